@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.18...4.0)
+project(zgrad LANGUAGES CXX)
+
+option(ZGRAD_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Link-time optimisation could move one ISA's instructions into another's code.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+include_directories(csrc)
+add_compile_options(-Wall -Wextra $<$<BOOL:${ZGRAD_WERROR}>:-Werror>)
+
+add_library(zgrad_core STATIC csrc/runtime/isa.cpp csrc/runtime/memory.cpp csrc/runtime/threads.cpp)
+target_link_libraries(zgrad_core PUBLIC Threads::Threads)
+
+# Builds every kernel over csrc/simd/<isa>.h. The other arguments are that ISA's compiler flags.
+function(zgrad_add_isa isa)
+  add_library(kernels_${isa} OBJECT csrc/kernels/build.cpp)
+  target_compile_definitions(kernels_${isa} PRIVATE
+    ZGRAD_ISA_NAME="${isa}" ZGRAD_ISA_HEADER="simd/${isa}.h" ZGRAD_ISA_TABLE=${isa}_kernels)
+  # Only an explicit fma() fuses, so a value never depends on how the compiler arranged a loop.
+  target_compile_options(kernels_${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
+  target_sources(zgrad_core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endfunction()
+
+zgrad_add_isa(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  zgrad_add_isa(avx2 -mavx2 -mfma)
+  zgrad_add_isa(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  zgrad_add_isa(neon)
+endif()
+
+file(GLOB bindings CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+pybind11_add_module(_native NO_EXTRAS ${bindings})
+# One unit, so that pybind11's headers are compiled once.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_link_libraries(_native PRIVATE zgrad_core)
+install(TARGETS _native DESTINATION zgrad/backends)

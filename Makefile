@@ -1,0 +1,55 @@
+# Every target sets up what it needs in .venv, and rebuilds the native module if its source changed.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+NATIVE_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
+# ON makes compiler warnings errors, as CI does.
+WERROR ?= OFF
+
+.PHONY: build demo test lint format parity bench check-all clean
+
+build: .venv/built
+
+demo: build
+	$(BIN)/zgrad train
+
+test: .venv/extra-test
+	$(BIN)/pytest tests --ignore tests/parity
+
+parity: .venv/extra-test .venv/extra-peers
+	$(BIN)/pytest tests/parity
+
+lint: .venv/extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+
+format: .venv/extra-lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+
+check-all: lint test parity
+
+clean:
+	rm -rf .venv build
+
+.venv/tools:
+	$(PYTHON) -m venv .venv
+	$(PIP) scikit-build-core pybind11 cmake ninja
+	touch $@
+
+INSTALL = PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation \
+	--config-settings=build-dir=build/native \
+	--config-settings=cmake.define.ZGRAD_WERROR=$(WERROR) --editable
+
+.venv/built: .venv/tools pyproject.toml CMakeLists.txt $(NATIVE_SOURCES)
+	@echo "Building zgrad; the first build takes a minute or two."
+	$(INSTALL) .
+	touch $@
+
+.venv/extra-%: pyproject.toml | .venv/built
+	$(INSTALL) ".[$*]"
+	touch $@

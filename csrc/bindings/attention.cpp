@@ -1,0 +1,111 @@
+#include "bindings/arrays.h"
+#include "bindings/bindings.h"
+
+namespace zgrad {
+namespace {
+
+Floats with_consecutive_rows(const Floats& x) {
+  require(x.ndim() == 4, "arrays of (batch, heads, length, width)");
+  return x.step(3) == 1 ? x : dense(x);
+}
+
+Heads heads_of(const Floats& x) { return {x.items(), x.step(0), x.step(1), x.step(2)}; }
+
+// Heads lie inside positions if they do in `x`, so that joining them again takes no copy.
+Floats new_heads_like(const Floats& x, int64_t width) {
+  static constexpr int kHeadsInside[] = {3, 1, 2, 0};
+  return new_floats({x.shape()[0], x.shape()[1], x.shape()[2], width},
+                    x.step(1) > 0 && x.step(1) < x.step(2) ? kHeadsInside : nullptr);
+}
+
+AttentionMask mask_of(const std::optional<py::array>& mask, const Shape& scores) {
+  if (!mask) return {};
+  const bool is_boolean = py::isinstance<ArrayOf<bool>>(*mask);
+  require((is_boolean || py::isinstance<Floats>(*mask)) && mask->ndim() == 4,
+          "a boolean or float32 mask of four dimensions");
+  int64_t steps[4];
+  for (int d = 0; d < 4; ++d) {
+    const py::ssize_t size = mask->shape()[d];
+    require(size == 1 || size == scores[d], "a mask that broadcasts to the scores");
+    steps[d] = size == 1 ? 0 : mask->strides()[d] / mask->itemsize();
+  }
+  return {mask->data(), is_boolean, steps[0], steps[1], steps[2], steps[3]};
+}
+
+// Holds the copies that its arguments may point into.
+struct Attention {
+  const Floats query, key, value;
+  AttentionArgs args{};
+
+  Attention(const Floats& q, const Floats& k, const Floats& v, const std::optional<py::array>& mask,
+            bool causal, float scale, double probability, uint64_t seed)
+      : query(with_consecutive_rows(q)),
+        key(with_consecutive_rows(k)),
+        value(with_consecutive_rows(v)) {
+    args.batch = q.shape()[0];
+    args.heads = q.shape()[1];
+    args.queries = q.shape()[2];
+    args.width = q.shape()[3];
+    args.kv_heads = v.shape()[1];
+    args.keys = v.shape()[2];
+    args.value_width = v.shape()[3];
+    require(shape_of(k) == Shape{args.batch, args.kv_heads, args.keys, args.width} &&
+                v.shape()[0] == args.batch && args.kv_heads > 0 && args.heads % args.kv_heads == 0,
+            "keys and values that match the queries");
+    require(probability >= 0 && probability <= 1, "a probability");
+    args.query = heads_of(query);
+    args.key = heads_of(key);
+    args.value = heads_of(value);
+    args.mask = mask_of(mask, shape_with(args.keys));
+    args.causal = causal;
+    args.scale = scale;
+    args.dropout = {seed, probability};
+  }
+
+  Shape shape_with(int64_t last) const { return {args.batch, args.heads, args.queries, last}; }
+  int64_t elements() const { return query.size() * args.keys; }
+};
+
+py::tuple attention(const Floats& query, const Floats& key, const Floats& value,
+                    const std::optional<py::array>& mask, bool causal, float scale,
+                    double probability, uint64_t seed) {
+  Attention job(query, key, value, mask, causal, scale, probability, seed);
+  const Floats out = new_heads_like(query, job.args.value_width);
+  const Floats stats = new_floats(job.shape_with(2));
+  job.args.out = heads_of(out);
+  job.args.stats = stats.items();
+  launch(job.elements(), kernels().attention, job.args);
+  return py::make_tuple(out, stats);
+}
+
+py::tuple attention_backward(const Floats& grad_out, const Floats& query, const Floats& key,
+                             const Floats& value, const std::optional<py::array>& mask,
+                             const Floats& result, const Floats& saved_stats, bool causal,
+                             float scale, double probability, uint64_t seed) {
+  Attention job(query, key, value, mask, causal, scale, probability, seed);
+  const Shape out_shape = job.shape_with(job.args.value_width);
+  require(shape_of(grad_out) == out_shape && shape_of(result) == out_shape &&
+              shape_of(saved_stats) == job.shape_with(2),
+          "the forward results, and a gradient of their shape");
+  const Floats grad = with_consecutive_rows(grad_out), out = with_consecutive_rows(result);
+  const Floats stats = dense(saved_stats);
+  job.args.out = heads_of(out);
+  job.args.stats = stats.items();
+
+  const Floats grad_query = new_heads_like(query, job.args.width);
+  const Floats grad_key = new_heads_like(key, job.args.width);
+  const Floats grad_value = new_heads_like(value, job.args.value_width);
+  launch(job.elements(), kernels().attention_backward, job.args,
+         AttentionGradients{heads_of(grad), heads_of(grad_query), heads_of(grad_key),
+                            heads_of(grad_value)});
+  return py::make_tuple(grad_query, grad_key, grad_value);
+}
+
+}  // namespace
+
+void bind_attention(py::module_& module) {
+  module.def("attention", attention);
+  module.def("attention_backward", attention_backward);
+}
+
+}  // namespace zgrad

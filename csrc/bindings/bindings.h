@@ -1,0 +1,14 @@
+// Each function adds one family of definitions to the module. _native.pyi describes them all.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace zgrad {
+
+void bind_storage(pybind11::module_& module);
+void bind_elementwise(pybind11::module_& module);
+void bind_matmul(pybind11::module_& module);
+void bind_layers(pybind11::module_& module);
+void bind_attention(pybind11::module_& module);
+
+}  // namespace zgrad

@@ -1,0 +1,123 @@
+// Kernels that take arrays of any shape and strides: maps, copies, reductions and the optimizer.
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "bindings/arrays.h"
+#include "bindings/bindings.h"
+
+namespace zgrad {
+namespace {
+
+// Takes the inputs, each an array or a number, and optionally the outputs after them.
+py::object run_map(int index, const py::args& operands) {
+  const MapKernel& kernel = kernels().maps[index];
+  const int given = static_cast<int>(operands.size());
+  require(given == kernel.inputs || given == kernel.inputs + kernel.outputs, "all its operands");
+
+  WalkBuilder walk;
+  for (int i = 0; i < kernel.inputs; ++i) {
+    if (py::isinstance<py::array>(operands[i])) {
+      walk.add_input(Floats(operands[i]));
+    } else {
+      walk.add_input(static_cast<float>(py::float_(operands[i]).cast<double>()));
+    }
+  }
+  py::tuple outputs(kernel.outputs);
+  for (int i = 0; i < kernel.outputs; ++i) {
+    if (given == kernel.inputs) {
+      outputs[i] = walk.add_new_output(py::dtype::of<float>());
+    } else {
+      outputs[i] = operands[kernel.inputs + i];
+      walk.add_output(Floats(outputs[i]));
+    }
+  }
+  walk.run(kernel.run);
+  return kernel.outputs == 1 ? py::object(outputs[0]) : py::object(outputs);
+}
+
+template <class Kernel, class Option>
+void transfer(const py::array& target, const py::array& source, Kernel kernel, Option option) {
+  require(is_plain(target.dtype()) && is_plain(source.dtype()), "plain dtypes");
+  WalkBuilder walk;
+  walk.add_input(source);
+  walk.add_output(target);
+  walk.run(kernel, option);
+}
+
+void copy(const py::array& target, const py::array& source) {
+  require(target.itemsize() == source.itemsize(), "items of one size");
+  transfer(target, source, kernels().copy, static_cast<int>(target.itemsize()));
+}
+
+void cast(const py::array& target, const py::array& source, bool bfloat16) {
+  const bool narrowing = source.itemsize() == 4;
+  require(target.itemsize() * source.itemsize() == 8 && (narrowing || source.itemsize() == 2),
+          "one 16-bit and one 32-bit array");
+  const Cast down = bfloat16 ? Cast::kFloatToBFloat16 : Cast::kFloatToFloat16;
+  const Cast up = bfloat16 ? Cast::kBFloat16ToFloat : Cast::kFloat16ToFloat;
+  transfer(target, source, kernels().cast, narrowing ? down : up);
+}
+
+// Keeps the axes, with size 1. Each run of neighbouring axes takes one pass.
+Floats reduce(const Floats& input, const std::vector<int>& axes, const std::string& name) {
+  static const std::map<std::string, Reduction> kReductions = {
+      {"sum", Reduction::kSum},
+      {"sum_of_squares", Reduction::kSumOfSquares},
+      {"amax", Reduction::kMax},
+      {"amin", Reduction::kMin}};
+  require(kReductions.count(name), "a known reduction");
+  Reduction reduction = kReductions.at(name);
+
+  const int dims = static_cast<int>(input.ndim());
+  std::vector<bool> pending(dims);
+  for (const int axis : axes) {
+    require(axis >= 0 && axis < dims, "axes that exist");
+    pending[axis] = true;
+  }
+  Floats x = dense(input);
+  do {  // at least once, since the result must be fresh
+    Shape shape = shape_of(x);
+    int64_t inner = 1, length = 1, outer = 1;
+    int d = dims - 1;
+    for (; d >= 0 && !pending[d]; --d) inner *= shape[d];
+    for (; d >= 0 && (pending[d] || shape[d] == 1); --d) {
+      length *= std::exchange(shape[d], 1);
+      pending[d] = false;
+    }
+    for (; d >= 0; --d) outer *= shape[d];
+    const Floats out = new_floats(shape);
+    launch(x.size(), kernels().reduce,
+           ReduceArgs{reduction, outer, length, inner, x.items(), out.items()});
+    x = out;
+    if (reduction == Reduction::kSumOfSquares) reduction = Reduction::kSum;
+  } while (std::find(pending.begin(), pending.end(), true) != pending.end());
+  return x;
+}
+
+void adamw_step(const Floats& parameter, const Floats& average, const Floats& square_average,
+                const Floats& grad, double step, double lr, double beta1, double beta2, double eps,
+                double weight_decay, double l2_penalty, bool maximize) {
+  WalkBuilder walk;
+  for (const Floats* input : {&parameter, &average, &square_average, &grad}) walk.add_input(*input);
+  for (const Floats* output : {&parameter, &average, &square_average}) walk.add_output(*output);
+  walk.run(kernels().adamw_step,
+           AdamWArgs{step, lr, beta1, beta2, eps, weight_decay, l2_penalty, maximize});
+}
+
+}  // namespace
+
+void bind_elementwise(py::module_& module) {
+  py::dict maps;
+  for (int index = 0; index < kernels().map_count; ++index) {
+    maps[kernels().maps[index].name] =
+        py::cpp_function([index](const py::args& operands) { return run_map(index, operands); });
+  }
+  module.attr("maps") = maps;
+  module.def("copy", copy);
+  module.def("cast", cast);
+  module.def("reduce", reduce);
+  module.def("adamw_step", adamw_step);
+}
+
+}  // namespace zgrad

@@ -1,0 +1,178 @@
+// Kernels that work on dense rows: an array's last dimension is the row, and the others count rows.
+#include "bindings/arrays.h"
+#include "bindings/bindings.h"
+
+namespace zgrad {
+namespace {
+
+int64_t row_count(const Floats& x) {
+  int64_t rows = 1;
+  for (int d = 0; d < x.ndim() - 1; ++d) rows *= x.shape()[d];
+  return rows;
+}
+
+// The shape of `x`, with rows of another width.
+Shape with_width(const Floats& x, int64_t width) {
+  Shape shape = shape_of(x);
+  require(!shape.empty(), "at least one dimension");
+  shape.back() = width;
+  return shape;
+}
+
+Floats softmax(const Floats& input, bool log) {
+  const Floats x = dense(input), out = new_floats(shape_of(x));
+  launch(x.size(), kernels().softmax,
+         SoftmaxArgs{row_count(x), x.last_size(), log, x.items(), nullptr, out.items()});
+  return out;
+}
+
+Floats softmax_backward(const Floats& grad_out, const Floats& result, bool log) {
+  require(shape_of(grad_out) == shape_of(result), "a gradient of the result's shape");
+  const Floats grad = dense(grad_out), y = dense(result), out = new_floats(shape_of(y));
+  launch(y.size(), kernels().softmax_backward,
+         SoftmaxArgs{row_count(y), y.last_size(), log, y.items(), grad.items(), out.items()});
+  return out;
+}
+
+// Holds the dense copies that its arguments point into.
+struct Norm {
+  const Floats x;
+  const MaybeFloats weight, bias;
+  const Floats stats;
+
+  NormArgs args(bool centered, float eps, float* out) const {
+    const int64_t width = x.last_size();
+    require(stats.size() == 2 * row_count(x), "statistics for each row");
+    require((!weight || weight->size() == width) && (!bias || bias->size() == width),
+            "a weight and a bias for each column");
+    return {row_count(x),        width,         centered, eps, x.items(), items_or_null(weight),
+            items_or_null(bias), stats.items(), out};
+  }
+};
+
+py::tuple normalize(const Floats& x, const MaybeFloats& weight, const MaybeFloats& bias, float eps,
+                    bool centered) {
+  const Norm norm{dense(x), dense(weight), dense(bias), new_floats(with_width(x, 2))};
+  const Floats out = new_floats(shape_of(x));
+  launch(x.size(), kernels().normalize, norm.args(centered, eps, out.items()));
+  return py::make_tuple(out, norm.stats);
+}
+
+py::tuple normalize_backward(const Floats& grad_out, const Floats& x, const MaybeFloats& weight,
+                             const Floats& stats, bool centered, bool want_x, bool want_weight,
+                             bool want_bias) {
+  require(shape_of(grad_out) == shape_of(x), "a gradient of the input's shape");
+  const Norm norm{dense(x), dense(weight), {}, dense(stats)};
+  const Floats grad = dense(grad_out);
+  MaybeFloats grad_x, grad_weight, grad_bias;
+  if (want_x) grad_x = new_floats(shape_of(x));
+  if (want_weight) grad_weight = new_floats({x.last_size()});
+  if (want_bias) grad_bias = new_floats({x.last_size()});
+  launch(x.size(), kernels().normalize_backward, norm.args(centered, 0, nullptr),
+         NormGradients{grad.items(), items_or_null(grad_x), items_or_null(grad_weight),
+                       items_or_null(grad_bias)});
+  return py::make_tuple(grad_x, grad_weight, grad_bias);
+}
+
+// A private copy, which no other thread can change between the check and the use.
+std::vector<int64_t> checked_ids(const Indices& indices, int64_t limit,
+                                 std::optional<int64_t> ignored = {}) {
+  const Indices source = dense(indices);
+  const std::vector<int64_t> ids(source.items(), source.items() + source.size());
+  for (const int64_t id : ids)
+    require((id >= 0 && id < limit) || id == ignored, "indices in range");
+  return ids;
+}
+
+Floats embedding(const Floats& weight, const Indices& indices) {
+  require(weight.ndim() == 2, "a matrix of embeddings");
+  const int64_t vocabulary = weight.shape()[0], width = weight.last_size();
+  const std::vector<int64_t> ids = checked_ids(indices, vocabulary);
+  Shape shape = shape_of(indices);
+  shape.push_back(width);
+  const Floats table = dense(weight), out = new_floats(shape);
+  launch(
+      out.size(), kernels().embedding,
+      EmbeddingArgs{indices.size(), vocabulary, width, ids.data(), -1, table.items(), out.items()});
+  return out;
+}
+
+Floats embedding_backward(const Floats& grad_out, const Indices& indices, int64_t vocabulary,
+                          int64_t padding_id) {
+  const int64_t width = grad_out.last_size();
+  require(grad_out.size() == indices.size() * width, "a row of gradient for each index");
+  const std::vector<int64_t> ids = checked_ids(indices, vocabulary);
+  const Floats grad = dense(grad_out), out = new_floats({vocabulary, width});
+  launch(out.size() + grad.size(), kernels().embedding_backward,
+         EmbeddingArgs{indices.size(), vocabulary, width, ids.data(), padding_id, grad.items(),
+                       out.items()});
+  return out;
+}
+
+Floats dropout(const Floats& input, double probability, uint64_t seed) {
+  require(probability >= 0 && probability <= 1, "a probability");
+  const Floats x = dense(input), out = new_floats(shape_of(x));
+  launch(x.size(), kernels().dropout,
+         DropoutArgs{row_count(x), x.last_size(), {seed, probability}, x.items(), out.items()});
+  return out;
+}
+
+struct CrossEntropy {
+  const Floats logits;
+  const MaybeFloats weight;
+  const int64_t ignored;
+  const std::vector<int64_t> targets;
+  const int64_t rows = static_cast<int64_t>(targets.size());
+
+  CrossEntropy(const Floats& scores, const Indices& indices, const MaybeFloats& class_weight,
+               int64_t ignored_target)
+      : logits(dense(scores)),
+        weight(dense(class_weight)),
+        ignored(ignored_target),
+        targets(checked_ids(indices, logits.last_size(), ignored)) {
+    require(logits.ndim() == 2 && logits.shape()[0] == rows, "a target for each row");
+    require(!weight || weight->size() == logits.last_size(), "a weight for each class");
+  }
+
+  CrossEntropyArgs args(const Floats& stats) const {
+    return {rows,    logits.last_size(),    logits.items(), targets.data(),
+            ignored, items_or_null(weight), stats.items()};
+  }
+};
+
+py::tuple cross_entropy(const Floats& logits, const Indices& targets, const MaybeFloats& weight,
+                        int64_t ignored) {
+  const CrossEntropy loss(logits, targets, weight, ignored);
+  const Floats losses = new_floats({loss.rows}), shares = new_floats({loss.rows});
+  const Floats stats = new_floats({loss.rows, 2});
+  launch(logits.size(), kernels().cross_entropy, loss.args(stats), losses.items(), shares.items());
+  return py::make_tuple(losses, shares, stats);
+}
+
+Floats cross_entropy_backward(const Floats& grad_losses, const Floats& logits,
+                              const Indices& targets, const MaybeFloats& weight,
+                              const Floats& saved_stats, int64_t ignored) {
+  const CrossEntropy loss(logits, targets, weight, ignored);
+  const Floats grad = dense(grad_losses), stats = dense(saved_stats);
+  require(grad.size() == loss.rows && stats.size() == 2 * loss.rows,
+          "a gradient and statistics for each row");
+  const Floats out = new_floats(shape_of(logits));
+  launch(out.size(), kernels().cross_entropy_backward, loss.args(stats), grad.items(), out.items());
+  return out;
+}
+
+}  // namespace
+
+void bind_layers(py::module_& module) {
+  module.def("softmax", softmax);
+  module.def("softmax_backward", softmax_backward);
+  module.def("normalize", normalize);
+  module.def("normalize_backward", normalize_backward);
+  module.def("embedding", embedding);
+  module.def("embedding_backward", embedding_backward);
+  module.def("dropout", dropout);
+  module.def("cross_entropy", cross_entropy);
+  module.def("cross_entropy_backward", cross_entropy_backward);
+}
+
+}  // namespace zgrad

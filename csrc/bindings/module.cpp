@@ -1,0 +1,44 @@
+#include <pybind11/numpy.h>
+#include <pybind11/stl.h>
+
+#include "bindings/bindings.h"
+#include "runtime/isa.h"
+#include "runtime/memory.h"
+#include "runtime/threads.h"
+
+namespace py = pybind11;
+
+namespace {
+
+// The dispatcher's cache key: a byte for each argument, which for an array names its dtype.
+py::bytes signature(const py::tuple& arguments) {
+  std::string key;
+  for (const py::handle argument : arguments) {
+    const bool is_array = py::isinstance<py::array>(argument);
+    key += static_cast<char>(
+        is_array ? 1 + py::reinterpret_borrow<py::array>(argument).dtype().num() : 0);
+  }
+  return key;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  using namespace zgrad;
+  module.def("signature", signature);
+  module.def("runnable_isas", runnable_isas);
+  module.def("select_isa", select_isa);
+  module.def("selected_isa", [] { return kernels().isa; });
+  module.def("thread_count", thread_count);
+  module.def("set_thread_count", set_thread_count);
+  module.def("empty_cache", empty_cache);
+  module.def("memory_use", [] {
+    const MemoryUse use = memory_use();
+    return py::make_tuple(use.live_bytes, use.peak_bytes, use.cached_bytes);
+  });
+  bind_storage(module);
+  bind_elementwise(module);
+  bind_matmul(module);
+  bind_layers(module);
+  bind_attention(module);
+}

@@ -1,0 +1,152 @@
+// Storage: the memory behind arrays, with a count of the writes to it.
+//
+// A Storage is the `base` at the end of a NumPy array's chain, so every view that NumPy makes of
+// the array leads back to it. It is a plain CPython type because each op makes one.
+#include <Python.h>
+#include <structmember.h>
+
+#include "bindings/arrays.h"
+#include "bindings/bindings.h"
+#include "runtime/memory.h"
+
+namespace zgrad {
+namespace {
+
+struct Storage {
+  PyObject ob_base;
+  char* data;
+  long long bytes;
+  long long version;
+  PyObject* lender;  // the foreign array that owns `data`; null if our allocator does
+};
+
+PyTypeObject* storage_type;
+
+void destroy_storage(PyObject* object) {
+  const Storage* storage = reinterpret_cast<Storage*>(object);
+  if (storage->lender) {
+    Py_DECREF(storage->lender);
+  } else if (storage->data) {
+    release(storage->data, storage->bytes);
+  }
+  PyObject_Free(object);
+  Py_DECREF(storage_type);
+}
+
+py::object define_storage_type() {
+  static PyMemberDef members[] = {
+      {"version", T_LONGLONG, offsetof(Storage, version), 0, nullptr},
+      {"nbytes", T_LONGLONG, offsetof(Storage, bytes), READONLY, nullptr},
+      {}};
+  static PyType_Slot slots[] = {
+      {Py_tp_dealloc, reinterpret_cast<void*>(destroy_storage)}, {Py_tp_members, members}, {}};
+  static PyType_Spec spec = {"zgrad.backends._native.Storage", sizeof(Storage), 0,
+                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+  PyObject* type = PyType_FromSpec(&spec);
+  if (!type) throw py::error_already_set();
+  storage_type = reinterpret_cast<PyTypeObject*>(type);
+  return py::reinterpret_borrow<py::object>(type);
+}
+
+Storage& fields(const py::object& storage) { return *reinterpret_cast<Storage*>(storage.ptr()); }
+
+py::object new_storage() {
+  PyObject* storage = PyType_GenericAlloc(storage_type, 0);
+  if (!storage) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(storage);
+}
+
+// Null if the array was not made or adopted here.
+py::object find_storage(const py::array& array) {
+  py::object base = array.base();
+  while (base && py::isinstance<py::array>(base))
+    base = py::reinterpret_borrow<py::array>(base).base();
+  return base && Py_TYPE(base.ptr()) == storage_type ? base : py::object();
+}
+
+py::object storage_of(const py::array& array) {
+  py::object storage = find_storage(array);
+  require(static_cast<bool>(storage), "an array that has a Storage");
+  return storage;
+}
+
+// Bytes from an array's first element to the end of its last.
+int64_t span(const Shape& shape, const Shape& strides, int64_t item_bytes) {
+  require(shape.size() == strides.size(), "a stride for each dimension");
+  int64_t bytes = item_bytes;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] == 0) return 0;
+    int64_t reach;
+    require(shape[d] > 0 && (strides[d] >= 0 || shape[d] == 1) &&
+                !__builtin_mul_overflow(shape[d] - 1, strides[d], &reach) &&
+                !__builtin_add_overflow(bytes, reach, &bytes),
+            "sizes and strides that are neither negative nor absurd");
+  }
+  return bytes;
+}
+
+py::array adopt(const py::array& array, bool writable) {
+  if (find_storage(array)) return array;
+  const Shape shape = shape_of(array), strides(array.strides(), array.strides() + array.ndim());
+  const py::object storage = new_storage();
+  fields(storage).bytes = span(shape, strides, array.itemsize());
+  fields(storage).lender = array.inc_ref().ptr();
+  fields(storage).data = static_cast<char*>(const_cast<void*>(array.data()));
+  const py::array adopted(array.dtype(), shape, strides, array.data(), storage);
+  if (!writable) adopted.attr("setflags")(false);
+  return adopted;
+}
+
+int64_t byte_offset(const py::array& array) {
+  return static_cast<const char*>(array.data()) - fields(storage_of(array)).data;
+}
+
+py::array restride(const py::array& array, const Shape& shape, const Shape& strides,
+                   int64_t offset) {
+  require(is_plain(array.dtype()), "a plain dtype");
+  const int64_t bytes = span(shape, strides, array.itemsize());
+  const int64_t before = byte_offset(array), after = fields(storage_of(array)).bytes - before;
+  require(bytes == 0 || (offset >= -before && offset <= after - bytes),
+          "a view that stays inside its storage");
+  return {array.dtype(), shape, strides,
+          static_cast<const char*>(array.data()) + (bytes ? offset : 0), array};
+}
+
+}  // namespace
+
+py::array new_array(const py::dtype& dtype, Shape shape, const int* order) {
+  const int dims = static_cast<int>(shape.size());
+  require(dims <= kMaxDims && is_plain(dtype), "a plain dtype and at most 64 dimensions");
+  Shape strides(dims);
+  int64_t bytes = dtype.itemsize();
+  bool empty = false;
+  for (int i = 0; i < dims; ++i) {
+    const int d = order ? order[i] : dims - 1 - i;
+    require(shape[d] >= 0, "sizes that are not negative");
+    strides[d] = bytes;
+    empty |= shape[d] == 0;
+    if (shape[d] && __builtin_mul_overflow(bytes, shape[d], &bytes)) throw std::bad_alloc();
+  }
+  const py::object storage = new_storage();
+  fields(storage).bytes = empty ? 0 : bytes;
+  fields(storage).data = static_cast<char*>(allocate(fields(storage).bytes));
+  return {dtype, std::move(shape), std::move(strides), fields(storage).data, storage};
+}
+
+void bind_storage(py::module_& module) {
+  module.attr("Storage") = define_storage_type();
+  module.def("storage_of", storage_of);
+  module.def("adopt", adopt);
+  module.def("byte_offset", byte_offset);
+  module.def("restride", restride);
+  module.def("empty", [](Shape shape, const py::dtype& dtype) {
+    return new_array(dtype, std::move(shape));
+  });
+  module.def("empty_like", [](const py::array& array, const py::dtype& dtype) {
+    WalkBuilder walk;
+    walk.add_input(array);
+    return walk.add_new_output(dtype);
+  });
+}
+
+}  // namespace zgrad

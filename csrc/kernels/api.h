@@ -1,0 +1,167 @@
+// What the bindings and the kernels share: each kernel's arguments, and the table of entry points.
+//
+// Only plain data belongs here, since every ISA's build includes it (see simd/vector.h). Strides
+// count elements. A buffer without strides is dense and row-major. Kernels trust their arguments.
+#pragma once
+
+#include <cstdint>
+
+namespace zgrad {
+
+constexpr int kMaxDims = 64;  // NumPy's limit
+constexpr int kMaxOperands = 7;
+
+// One loop nest over several strided arrays of one shape: the inputs, then the outputs.
+struct Walk {
+  int dims;                 // at least 2, innermost first
+  int64_t shape[kMaxDims];  // no zeros
+  int64_t strides[kMaxDims][kMaxOperands];
+  void* data[kMaxOperands];
+};
+
+struct MapKernel {
+  const char* name;
+  int inputs, outputs;
+  void (*run)(const Walk&);
+};
+
+enum class Cast { kFloatToFloat16, kFloat16ToFloat, kFloatToBFloat16, kBFloat16ToFloat };
+
+enum class Reduction { kSum, kSumOfSquares, kMax, kMin };
+
+struct ReduceArgs {
+  Reduction reduction;
+  int64_t outer, length, inner;
+  const float* x;  // (outer, length, inner)
+  float* out;      // (outer, inner)
+};
+
+struct Matrix {
+  const float* data;
+  int64_t row_stride, column_stride;
+};
+
+enum class Activation { kNone, kRelu, kGelu, kGeluTanh, kSilu, kSigmoid, kTanh };
+
+struct GemmArgs {
+  int64_t batch, m, n, k;
+  Matrix a, b;                           // (m, k) and (k, n)
+  const int64_t *a_offsets, *b_offsets;  // (batch): where each product's operands start
+  const float* bias;                     // (n), or null
+  float* out;                            // (batch, m, n): a @ b + bias
+  Activation activation;
+  float* activated;  // (batch, m, n): activation(out), unless that is kNone
+};
+
+struct SoftmaxArgs {
+  int64_t rows, width;
+  bool log;
+  const float* x;     // (rows, width): the input going forward, the forward result going backward
+  const float* grad;  // (rows, width), backward only
+  float* out;         // (rows, width)
+};
+
+struct NormArgs {
+  int64_t rows, width;
+  bool centered;  // LayerNorm subtracts the mean; RMSNorm does not
+  float eps;
+  const float* x;              // (rows, width)
+  const float *weight, *bias;  // (width), or null
+  float* stats;                // (rows, 2): mean and 1 / deviation, which forward writes
+  float* out;                  // (rows, width), forward only
+};
+
+struct NormGradients {
+  const float* out;      // (rows, width)
+  float* x;              // (rows, width), or null if unwanted
+  float *weight, *bias;  // (width), or null if unwanted
+};
+
+struct EmbeddingArgs {
+  int64_t count, vocabulary, width;
+  const int64_t* ids;   // (count), each below `vocabulary`
+  int64_t padding_id;   // gets no gradient
+  const float* source;  // forward the table (vocabulary, width); backward a gradient (count, width)
+  float* out;           // the other of those two shapes
+};
+
+struct Dropout {
+  uint64_t seed;
+  double probability;
+};
+
+struct DropoutArgs {
+  int64_t rows, width;
+  Dropout dropout;
+  const float* x;  // (rows, width)
+  float* out;      // (rows, width)
+};
+
+struct CrossEntropyArgs {
+  int64_t rows, classes;
+  const float* logits;     // (rows, classes)
+  const int64_t* targets;  // (rows), each a class or `ignored`
+  int64_t ignored;
+  const float* weight;  // (classes), or null
+  float* stats;  // (rows, 2): the largest logit and the log-sum past it, which forward writes
+};
+
+// A (batch, heads, length, width) array whose last stride is 1.
+struct Heads {
+  float* data;
+  int64_t batch_stride, head_stride, row_stride;
+};
+
+struct AttentionMask {
+  const void* data;  // (batch, heads, queries, keys), or null
+  bool is_boolean;   // bytes that are true where attending is allowed; otherwise floats to add
+  int64_t batch_stride, head_stride, query_stride, key_stride;
+};
+
+struct AttentionArgs {
+  int64_t batch, heads, kv_heads, queries, keys, width, value_width;
+  Heads query;  // (batch, heads, queries, width)
+  Heads key;    // (batch, kv_heads, keys, width)
+  Heads value;  // (batch, kv_heads, keys, value_width)
+  AttentionMask mask;
+  bool causal;
+  float scale;
+  Dropout dropout;
+  Heads out;     // (batch, heads, queries, value_width), which forward writes
+  float* stats;  // (batch, heads, queries, 2): largest score and 1 / sum, which forward writes
+};
+
+struct AttentionGradients {
+  Heads out, query, key, value;
+};
+
+struct AdamWArgs {
+  double step, lr, beta1, beta2, eps;
+  double weight_decay;  // shrinks the parameter, as in AdamW
+  double l2_penalty;    // joins the gradient, as in Adam
+  bool maximize;
+};
+
+struct Kernels {
+  const char* isa;
+  const MapKernel* maps;
+  int map_count;
+  void (*copy)(const Walk&, int item_bytes);
+  void (*cast)(const Walk&, Cast);
+  void (*reduce)(const ReduceArgs&);
+  void (*gemm)(const GemmArgs&);
+  void (*softmax)(const SoftmaxArgs&);
+  void (*softmax_backward)(const SoftmaxArgs&);
+  void (*normalize)(const NormArgs&);
+  void (*normalize_backward)(const NormArgs&, const NormGradients&);
+  void (*embedding)(const EmbeddingArgs&);
+  void (*embedding_backward)(const EmbeddingArgs&);
+  void (*dropout)(const DropoutArgs&);
+  void (*cross_entropy)(const CrossEntropyArgs&, float* losses, float* shares);
+  void (*cross_entropy_backward)(const CrossEntropyArgs&, const float* grad_losses, float* grad);
+  void (*attention)(const AttentionArgs&);
+  void (*attention_backward)(const AttentionArgs&, const AttentionGradients&);
+  void (*adamw_step)(const Walk&, const AdamWArgs&);
+};
+
+}  // namespace zgrad

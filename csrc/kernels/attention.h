@@ -1,0 +1,157 @@
+// What flash attention's forward and backward passes share.
+//
+// Both take a block of queries against a block of keys at a time, so the whole matrix of scores
+// never exists. A block of scores is held transposed, as (keys, kQueryBlock): each query then has a
+// lane of its own, and its softmax runs down the rows with no operation across lanes.
+#pragma once
+
+#include "kernels/dropout.h"
+#include "kernels/gemm_tile.h"
+#include "kernels/rows.h"
+#include "kernels/transpose.h"
+
+namespace zgrad {
+namespace {
+
+// Small, since a causal block on the diagonal wastes half of its square.
+constexpr int64_t kQueryBlock = kTileColumns > 48 ? kTileColumns : 48;
+constexpr int64_t kKeyBlock = 96;
+constexpr int64_t kScoreFloats = kKeyBlock * kQueryBlock;
+static_assert(kQueryBlock % kLanes == 0);
+
+// Rows of consecutive floats.
+struct Rows {
+  float* data;
+  int64_t stride;
+  float* operator[](int64_t row) const { return data + row * stride; }
+  Matrix matrix(int64_t first_row = 0) const { return {(*this)[first_row], stride, 1}; }
+};
+
+inline Rows head_rows(const Heads& x, int64_t batch, int64_t head, int64_t first_row = 0) {
+  return {x.data + batch * x.batch_stride + head * x.head_stride + first_row * x.row_stride,
+          x.row_stride};
+}
+
+// Hands out consecutive parts of a thread's scratch area.
+class Workspace {
+ public:
+  explicit Workspace(int64_t floats) : next_(thread_scratch(floats)) {}
+
+  static int64_t size_of(int64_t rows, int64_t width) { return rows * round_up(width, kLanes); }
+
+  // (rows, width), with each row padded to whole vectors.
+  Rows take(int64_t rows, int64_t width) {
+    const Rows taken{next_, round_up(width, kLanes)};
+    next_ += size_of(rows, width);
+    return taken;
+  }
+
+ private:
+  float* next_;
+};
+
+// Copies (rows, width) into a workspace's rows, where tiles can read it as their B.
+inline void copy_padded(const Rows& out, const Rows& x, int64_t rows, int64_t width) {
+  for (int64_t r = 0; r < rows; ++r)
+    for_each_vector(width, [&](int64_t i, auto part) { store(out[r] + i, part.load(x[r] + i)); });
+}
+
+// out (rows, columns) = a (rows, depth) @ b (depth, columns), or += if `accumulate`.
+inline void multiply_into(const Rows& out, const Matrix& a, const Rows& b, int64_t rows,
+                          int64_t depth, int64_t columns, bool accumulate) {
+  multiply_block({depth, a, b.data, b.stride, accumulate ? out.data : nullptr, out.stride, out.data,
+                  out.stride},
+                 rows, columns);
+}
+
+// Up to kQueryBlock consecutive queries of one head.
+class QueryBlock {
+ public:
+  const int64_t first, count;
+  const int64_t lanes;    // `count`, rounded up to whole vectors
+  const int64_t key_end;  // no later key is attended to
+  float* const stats;     // (count, 2)
+
+  QueryBlock(const AttentionArgs& args, int64_t batch, int64_t head, int64_t first_query)
+      : first(first_query),
+        count(min(kQueryBlock, args.queries - first)),
+        lanes(round_up(count, kLanes)),
+        key_end(args.causal ? min(args.keys, first + count) : args.keys),
+        stats(args.stats + 2 * ((batch * args.heads + head) * args.queries + first)),
+        args_(args),
+        batch_(batch),
+        head_(head),
+        dropout_(args.dropout) {
+    for (int64_t q = 0; has_dropout() && q < lanes; ++q) {
+      const uint64_t key = dropout_.row_key((batch * args.heads + head) * args.queries + first + q);
+      key_low_[q] = static_cast<uint32_t>(key);
+      key_high_[q] = static_cast<uint32_t>(key >> 32);
+    }
+  }
+
+  Rows rows_of(const Heads& x) const { return head_rows(x, batch_, head_, first); }
+
+  // out (width, kQueryBlock) = this block's rows of x, transposed, with zeros in the spare lanes.
+  void transpose_into(const Rows& out, const Heads& x, int64_t width) const {
+    for (int64_t r = 0; count < lanes && r < width; ++r) store(out[r] + lanes - kLanes, Vec{});
+    transpose_matrix(out.data, out.stride, rows_of(x).data, x.row_stride, count, width);
+  }
+
+  // scores (keys, kQueryBlock) = the scaled and masked scores of `keys` keys from `first_key` on.
+  // `queries` is (width, kQueryBlock), from transpose_into.
+  void score(const Rows& scores, const Rows& queries, const Rows& key_rows, int64_t first_key,
+             int64_t keys) const {
+    multiply_into(scores, key_rows.matrix(first_key), queries, keys, args_.width, lanes, false);
+    const float scale = args_.scale;
+    for (int64_t k = 0; k < keys; ++k)
+      for (int64_t q = 0; q < lanes; q += kLanes) store(scores[k] + q, load(scores[k] + q) * scale);
+    if (args_.mask.data) apply_mask(scores, first_key, keys);
+    if (args_.causal) hide_future(scores, first_key, keys);
+  }
+
+  bool has_dropout() const { return args_.dropout.probability > 0; }
+
+  // For a vector of queries from `query` on, counted within the block.
+  ZGRAD_INLINE Vec dropout_factor(int64_t query, int64_t key) const {
+    Bits low, high;
+    __builtin_memcpy(&low, key_low_ + query, sizeof low);
+    __builtin_memcpy(&high, key_high_ + query, sizeof high);
+    return dropout_.factor(low, high, splat_bits(static_cast<uint32_t>(key)));
+  }
+
+ private:
+  void apply_mask(const Rows& scores, int64_t first_key, int64_t keys) const {
+    const AttentionMask& mask = args_.mask;
+    const auto addend = [&](int64_t at) {
+      if (!mask.is_boolean) return static_cast<const float*>(mask.data)[at];
+      return static_cast<const uint8_t*>(mask.data)[at] ? 0.0f : -kInfinity;
+    };
+    for (int64_t k = 0; k < keys; ++k) {
+      const int64_t at = batch_ * mask.batch_stride + head_ * mask.head_stride +
+                         first * mask.query_stride + (first_key + k) * mask.key_stride;
+      if (mask.query_stride == 0) {  // a padding mask: one value for all queries
+        const float value = addend(at);
+        for (int64_t q = 0; q < lanes; q += kLanes)
+          store(scores[k] + q, load(scores[k] + q) + value);
+      } else {
+        for (int64_t q = 0; q < count; ++q) scores[k][q] += addend(at + q * mask.query_stride);
+      }
+    }
+  }
+
+  void hide_future(const Rows& scores, int64_t first_key, int64_t keys) const {
+    for (int64_t k = max(0, first + 1 - first_key); k < keys; ++k) {
+      const int hidden = static_cast<int>(first_key + k - first);  // queries before this key
+      for (int q = 0; q < hidden; q += kLanes)
+        store(scores[k] + q, lane_numbers() < hidden - q ? splat(-kInfinity) : load(scores[k] + q));
+    }
+  }
+
+  const AttentionArgs& args_;
+  const int64_t batch_, head_;
+  const DropoutMask dropout_;
+  uint32_t key_low_[kQueryBlock], key_high_[kQueryBlock];
+};
+
+}  // namespace
+}  // namespace zgrad

@@ -1,0 +1,81 @@
+// LayerNorm and RMSNorm, which is LayerNorm with its mean taken as zero.
+#pragma once
+
+#include "kernels/reduce.h"
+
+namespace zgrad {
+namespace {
+
+void normalize(const NormArgs& args) {
+  const int64_t width = args.width;
+  const float *weight = args.weight, *bias = args.bias;
+  parallel_for(args.rows, 2 * width, [&](int64_t row) {
+    const float* x = args.x + row * width;
+    float* out = args.out + row * width;
+    const float mean = args.centered ? reduce_row<Sum>(x, width) / width : 0.0f;
+    const float squares = sum_row(width, [&](int64_t i, auto part) {
+      const Vec centered = part.load(x + i) - mean;
+      return centered * centered;
+    });
+    const float scale = 1 / __builtin_sqrtf(squares / width + args.eps);
+    args.stats[2 * row] = mean;
+    args.stats[2 * row + 1] = scale;
+
+    for_each_vector(width, [&](int64_t i, auto part) {
+      Vec y = (part.load(x + i) - mean) * scale;
+      if (weight) y *= part.load(weight + i);
+      if (bias) y += part.load(bias + i);
+      part.store(out + i, y);
+    });
+  });
+}
+
+// Writes one row of grads.x, and adds the row's share to `weight_sum` (width); either may be null.
+inline void normalize_row_backward(const NormArgs& args, const NormGradients& grads, int64_t row,
+                                   float* weight_sum) {
+  const int64_t width = args.width;
+  const float *x = args.x + row * width, *grad = grads.out + row * width, *weight = args.weight;
+  const float mean = args.stats[2 * row], scale = args.stats[2 * row + 1];
+  const auto normalized = [&](int64_t i, auto part) { return (part.load(x + i) - mean) * scale; };
+  const auto weighted = [&](int64_t i, auto part) {
+    return weight ? part.load(grad + i) * part.load(weight + i) : part.load(grad + i);
+  };
+
+  if (weight_sum) {
+    for_each_vector(width, [&](int64_t i, auto part) {
+      part.store(weight_sum + i,
+                 fma(part.load(grad + i), normalized(i, part), part.load(weight_sum + i)));
+    });
+  }
+  if (!grads.x) return;
+
+  // Normalising hides a row's length, and if centered its mean, so the gradient loses those parts.
+  const float shift = args.centered ? sum_row(width, weighted) / width : 0.0f;
+  const float stretch =
+      sum_row(width,
+              [&](int64_t i, auto part) { return weighted(i, part) * normalized(i, part); }) /
+      width;
+  float* out = grads.x + row * width;
+  for_each_vector(width, [&](int64_t i, auto part) {
+    part.store(out + i,
+               scale * fma(normalized(i, part), splat(-stretch), weighted(i, part) - shift));
+  });
+}
+
+void normalize_backward(const NormArgs& args, const NormGradients& grads) {
+  constexpr int64_t kChunkRows = 16;
+  const int64_t width = args.width, chunks = divide_up(args.rows, kChunkRows);
+  const Buffer weight_sums(grads.weight ? chunks * width : 0);  // (chunks, width)
+
+  parallel_for(chunks, 4 * kChunkRows * width, [&](int64_t chunk) {
+    float* weight_sum = grads.weight ? weight_sums.data() + chunk * width : nullptr;
+    if (weight_sum) fill_row(weight_sum, width, 0);
+    for (int64_t row = chunk * kChunkRows; row < min(args.rows, (chunk + 1) * kChunkRows); ++row)
+      normalize_row_backward(args, grads, row, weight_sum);
+  });
+  if (grads.weight) reduce_middle<Sum>(grads.weight, weight_sums.data(), 1, chunks, width);
+  if (grads.bias) reduce_middle<Sum>(grads.bias, grads.out, 1, args.rows, width);
+}
+
+}  // namespace
+}  // namespace zgrad

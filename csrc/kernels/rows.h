@@ -1,0 +1,64 @@
+// Small operations on one dense row of floats.
+#pragma once
+
+#include "simd/math.h"
+
+namespace zgrad {
+namespace {
+
+ZGRAD_INLINE void fill_row(float* row, int64_t width, float value) {
+  for_each_vector(width, [&](int64_t i, auto part) { part.store(row + i, splat(value)); });
+}
+
+ZGRAD_INLINE void copy_row(float* out, const float* row, int64_t width) {
+  for_each_vector(width, [&](int64_t i, auto part) { part.store(out + i, part.load(row + i)); });
+}
+
+ZGRAD_INLINE void scale_row(float* out, const float* row, int64_t width, float factor) {
+  for_each_vector(width,
+                  [&](int64_t i, auto part) { part.store(out + i, part.load(row + i) * factor); });
+}
+
+// Combines term(offset, part) across a row, lane by lane. Four running values hide the latency.
+template <class Term, class Combine>
+ZGRAD_INLINE __attribute__((flatten)) Vec fold_row(int64_t width, float identity, Term term,
+                                                   Combine combine) {
+  Vec running[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
+  int64_t done = 0;
+  for (; done + 4 * kLanes <= width; done += 4 * kLanes) {
+    ZGRAD_UNROLL
+    for (int j = 0; j < 4; ++j) running[j] = combine(running[j], term(done + j * kLanes, Whole{}));
+  }
+  Vec result = combine(combine(running[0], running[1]), combine(running[2], running[3]));
+  for_each_vector(width - done, [&](int64_t i, auto part) {
+    result = combine(result, part.pad(term(done + i, part), identity));
+  });
+  return result;
+}
+
+template <class Term>
+ZGRAD_INLINE float sum_row(int64_t width, Term term) {
+  return sum_lanes(fold_row(width, 0.0f, term, [](Vec a, Vec b) { return a + b; }));
+}
+
+ZGRAD_INLINE float dot_rows(const float* a, const float* b, int64_t width) {
+  return sum_row(width, [&](int64_t i, auto part) { return part.load(a + i) * part.load(b + i); });
+}
+
+// Skips NaNs. Softmax and its kin meet them again when they exponentiate.
+ZGRAD_INLINE float largest_in_row(const float* row, int64_t width) {
+  const Vec largest = fold_row(
+      width, -kInfinity, [&](int64_t i, auto part) { return part.load(row + i); },
+      [](Vec a, Vec b) { return at_least(a, b); });
+  return fold_lanes(largest, [](float a, float b) { return b > a ? b : a; });
+}
+
+// log(sum(exp(row - largest)))
+ZGRAD_INLINE float log_sum_exp(const float* row, int64_t width, float largest) {
+  const float sum = sum_row(
+      width, [&](int64_t i, auto part) { return exp_nonpositive(part.load(row + i) - largest); });
+  return first_lane(log(splat(sum)));
+}
+
+}  // namespace
+}  // namespace zgrad

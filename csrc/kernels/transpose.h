@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernels/parallel.h"
+
+namespace zgrad {
+namespace {
+
+// out[j][i] = in[i][j] for a (rows, columns) input. Only moves bits, so it serves any 4-byte type.
+// Each argument's stride is that between its own rows.
+inline void transpose_matrix(float* out, int64_t out_stride, const float* in, int64_t in_stride,
+                             int64_t rows, int64_t columns) {
+  for_each_vector(rows, [&](int64_t i, auto down) {
+    for_each_vector(columns, [&](int64_t j, auto across) {
+      Vec square[kLanes];
+      ZGRAD_UNROLL
+      for (int r = 0; r < kLanes; ++r)
+        square[r] = r < down.count ? across.load(in + (i + r) * in_stride + j) : Vec{};
+      transpose(square);
+      ZGRAD_UNROLL
+      for (int c = 0; c < kLanes; ++c)
+        if (c < across.count) down.store(out + (j + c) * out_stride + i, square[c]);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace zgrad

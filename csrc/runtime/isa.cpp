@@ -1,0 +1,48 @@
+#include "runtime/isa.h"
+
+#include <atomic>
+#include <stdexcept>
+
+namespace zgrad {
+
+// Defined by kernels/build.cpp, once for each zgrad_add_isa() in CMakeLists.txt.
+extern const Kernels scalar_kernels, avx2_kernels, avx512_kernels, neon_kernels;
+
+namespace {
+
+std::vector<const Kernels*> runnable_builds() {
+  std::vector<const Kernels*> builds;
+#if defined(__x86_64__)
+  // These checks include the operating system's support for the wide registers.
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+    builds.push_back(&avx512_kernels);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    builds.push_back(&avx2_kernels);
+#elif defined(__aarch64__)
+  builds.push_back(&neon_kernels);
+#endif
+  builds.push_back(&scalar_kernels);
+  return builds;
+}
+
+std::atomic<const Kernels*> selected{runnable_builds().front()};
+
+}  // namespace
+
+std::vector<std::string> runnable_isas() {
+  std::vector<std::string> names;
+  for (const Kernels* build : runnable_builds()) names.emplace_back(build->isa);
+  return names;
+}
+
+void select_isa(const std::string& name) {
+  for (const Kernels* build : runnable_builds())
+    if (name == build->isa) return selected.store(build);
+  throw std::invalid_argument("this CPU cannot run the '" + name + "' kernels");
+}
+
+const Kernels& kernels() { return *selected.load(); }
+
+}  // namespace zgrad

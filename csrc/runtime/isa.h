@@ -1,0 +1,20 @@
+// Chooses among the builds of the kernels.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/api.h"
+
+namespace zgrad {
+
+// The builds that this CPU and its operating system can run, best first.
+std::vector<std::string> runnable_isas();
+
+// Throws std::invalid_argument unless `name` is runnable.
+void select_isa(const std::string& name);
+
+// The selected build: at first, the best.
+const Kernels& kernels();
+
+}  // namespace zgrad

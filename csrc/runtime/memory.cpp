@@ -1,0 +1,166 @@
+#include "runtime/memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+#include <unordered_map>
+
+namespace zgrad {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+constexpr int64_t kMappedFrom = 256 << 10;  // malloc might never give such blocks back
+constexpr int64_t kHugePage = 2 << 20;
+constexpr int64_t kLargestBlock = int64_t{1} << 56;
+
+// Live and cached blocks together stay within this, so changing shapes cannot grow the cache
+// without bound.
+int64_t budget(int64_t peak_bytes) { return peak_bytes + peak_bytes / 4 + (32 << 20); }
+
+// Eight sizes to each doubling: near sizes share blocks, and at most an eighth is wasted.
+int64_t size_class(int64_t bytes) {
+  const int64_t size = std::max(bytes, kAlignment);
+  const int64_t step = std::max(kAlignment, int64_t{1} << (60 - __builtin_clzll(size)));
+  return (size + step - 1) / step * step;
+}
+
+void* system_allocate(int64_t size) {
+  if (size < kMappedFrom) return std::aligned_alloc(kAlignment, size);
+  void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (block == MAP_FAILED) return nullptr;
+#ifdef MADV_HUGEPAGE
+  if (size >= kHugePage) madvise(block, size, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
+void system_release(void* block, int64_t size) {
+  if (size < kMappedFrom) {
+    std::free(block);
+  } else {
+    munmap(block, size);
+  }
+}
+
+class Cache {
+ public:
+  std::mutex mutex;
+  MemoryUse use{};
+
+  void* take(int64_t size) {
+    Shelf& shelf = shelves_[size];
+    void* block = shelf.newest ? unlink(shelf, shelf.newest, size) : take_from_system(size);
+    use.live_bytes += size;
+    use.peak_bytes = std::max(use.peak_bytes, use.live_bytes);
+    return block;
+  }
+
+  void put(void* block, int64_t size) noexcept {
+    Shelf& shelf = shelves_.find(size)->second;
+    auto* idle = new (block) Idle{shelf.newest, nullptr, ++clock_};
+    (shelf.newest ? shelf.newest->newer : shelf.oldest) = idle;
+    shelf.newest = idle;
+    use.live_bytes -= size;
+    use.cached_bytes += size;
+  }
+
+  // Frees the blocks that have been idle longest.
+  void trim_to(int64_t cached_bytes) {
+    const auto idle_since = [](const auto& entry) {
+      return entry.second.oldest ? entry.second.oldest->since : UINT64_MAX;
+    };
+    while (use.cached_bytes > cached_bytes) {
+      auto& [size, shelf] = *std::min_element(
+          shelves_.begin(), shelves_.end(),
+          [&](const auto& a, const auto& b) { return idle_since(a) < idle_since(b); });
+      system_release(unlink(shelf, shelf.oldest, size), size);
+    }
+  }
+
+ private:
+  // An idle block holds its own list links, so releasing it never allocates.
+  struct Idle {
+    Idle *older, *newer;
+    uint64_t since;
+  };
+  struct Shelf {
+    Idle *oldest = nullptr, *newest = nullptr;
+  };
+
+  void* unlink(Shelf& shelf, Idle* idle, int64_t size) {
+    (idle->older ? idle->older->newer : shelf.oldest) = idle->newer;
+    (idle->newer ? idle->newer->older : shelf.newest) = idle->older;
+    use.cached_bytes -= size;
+    return idle;
+  }
+
+  void* take_from_system(int64_t size) {
+    const int64_t live = use.live_bytes + size;
+    trim_to(budget(std::max(use.peak_bytes, live)) - live);
+    if (void* block = system_allocate(size)) return block;
+    trim_to(0);
+    if (void* block = system_allocate(size)) return block;
+    throw std::bad_alloc();
+  }
+
+  std::unordered_map<int64_t, Shelf> shelves_;  // by size class
+  uint64_t clock_ = 0;
+};
+
+// Never destroyed: arrays may outlive static destructors. Locked across fork, to copy it whole.
+Cache& cache = *new Cache;
+[[maybe_unused]] const int fork_handler = pthread_atfork(
+    [] { cache.mutex.lock(); }, [] { cache.mutex.unlock(); }, [] { cache.mutex.unlock(); });
+
+struct Scratch {
+  void* block = nullptr;
+  int64_t bytes = 0;
+
+  void clear() {
+    if (block) release(block, bytes);
+    block = nullptr;
+    bytes = 0;
+  }
+  ~Scratch() { clear(); }
+};
+
+}  // namespace
+
+void* allocate(int64_t bytes) {
+  if (bytes < 0 || bytes > kLargestBlock) throw std::bad_alloc();
+  const std::lock_guard lock(cache.mutex);
+  return cache.take(size_class(bytes));
+}
+
+void release(void* block, int64_t bytes) noexcept {
+  const std::lock_guard lock(cache.mutex);
+  cache.put(block, size_class(bytes));
+}
+
+float* thread_scratch(int64_t floats) {
+  thread_local Scratch scratch;
+  const int64_t bytes = floats * static_cast<int64_t>(sizeof(float));
+  if (bytes > scratch.bytes) {
+    scratch.clear();
+    scratch.block = allocate(bytes);
+    scratch.bytes = bytes;
+  }
+  return static_cast<float*>(scratch.block);
+}
+
+MemoryUse memory_use() {
+  const std::lock_guard lock(cache.mutex);
+  return cache.use;
+}
+
+void empty_cache() {
+  const std::lock_guard lock(cache.mutex);
+  cache.trim_to(0);
+  cache.use.peak_bytes = cache.use.live_bytes;
+}
+
+}  // namespace zgrad

@@ -1,0 +1,176 @@
+#include "runtime/threads.h"
+
+#include <pthread.h>
+#include <signal.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace zgrad {
+namespace {
+
+// Longer than the Python between two kernels of a step, so a worker sleeps only when training does.
+constexpr auto kSpinTime = std::chrono::milliseconds(1);
+constexpr int kCacheLine = 256;  // IBM Z's, the largest among our CPUs
+constexpr int64_t kMaxTasks = UINT32_MAX;
+
+void relax_cpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Polls for a few microseconds, then offers the core to any thread that has real work.
+template <class Condition>
+bool poll(Condition holds) {
+  for (int i = 0; i < 256; ++i) {
+    if (holds()) return true;
+    relax_cpu();
+  }
+  std::this_thread::yield();
+  return false;
+}
+
+class Pool {
+ public:
+  // Returns false, having run nothing, if another caller has the pool.
+  bool try_run(int64_t count, Task task, const void* context, int threads) {
+    const std::unique_lock turn(turn_, std::try_to_lock);
+    if (!turn) return false;
+    if (threads != threads_) restart(threads);
+
+    task_ = task;
+    context_ = context;
+    unfinished_.store(count, std::memory_order_relaxed);
+    unclaimed_.store(static_cast<uint64_t>(count));
+    if (sleepers_.load() > 0) wake_all();
+
+    while (run_one(End::kFront)) {
+    }
+    while (!poll([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+    }
+
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+    return true;
+  }
+
+ private:
+  // The caller takes tasks from the front and workers from the back, so that from one kernel to
+  // the next a thread tends to get the data that its cache already holds.
+  enum class End { kFront, kBack };
+
+  static uint64_t first(uint64_t range) { return range >> 32; }
+  static uint64_t last(uint64_t range) { return range & UINT32_MAX; }
+
+  bool run_one(End end) {
+    uint64_t range = unclaimed_.load(std::memory_order_relaxed), rest;
+    do {
+      if (first(range) == last(range)) return false;
+      rest = end == End::kFront ? range + (uint64_t{1} << 32) : range - 1;
+    } while (!unclaimed_.compare_exchange_weak(range, rest, std::memory_order_acquire));
+
+    // The claim keeps the job alive, so only now may its fields be read.
+    try {
+      task_(context_, static_cast<int64_t>(end == End::kFront ? first(range) : last(rest)));
+    } catch (...) {
+      const std::lock_guard lock(mutex_);
+      failure_ = std::current_exception();
+    }
+    unfinished_.fetch_sub(1, std::memory_order_release);
+    return true;
+  }
+
+  void work() {
+    sigset_t signals;  // leave signals to the interpreter's threads
+    sigemptyset(&signals);
+    for (int signal : {SIGINT, SIGTERM, SIGALRM}) sigaddset(&signals, signal);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+
+    while (!stopping_.load()) {
+      while (run_one(End::kBack)) {
+      }
+      wait_for_work();
+    }
+  }
+
+  void wait_for_work() {
+    const auto wanted = [&] {
+      const uint64_t range = unclaimed_.load();
+      return first(range) != last(range) || stopping_.load();
+    };
+    const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+    while (std::chrono::steady_clock::now() < deadline)
+      if (poll(wanted)) return;
+
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    // Any call ends the sleep, even if its tasks are gone by now: more are likely to follow.
+    if (!wanted()) awake_.wait(lock);
+    --sleepers_;
+  }
+
+  void wake_all() {
+    {
+      const std::lock_guard lock(mutex_);
+    }  // a worker about to sleep is now either asleep or awake
+    awake_.notify_all();
+  }
+
+  void restart(int threads) {
+    stopping_ = true;
+    wake_all();
+    for (std::thread& worker : workers_) worker.join();
+    workers_.clear();
+    stopping_ = false;
+    threads_ = threads;
+    try {
+      for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { work(); });
+    } catch (const std::system_error&) {
+      // The system has no more threads to give. Fewer workers compute the same results.
+    }
+  }
+
+  alignas(kCacheLine) std::atomic<uint64_t> unclaimed_{0};  // task range, as first << 32 | last
+  Task task_ = nullptr;
+  const void* context_ = nullptr;
+  alignas(kCacheLine) std::atomic<int64_t> unfinished_{0};
+  alignas(kCacheLine) std::atomic<int> sleepers_{0};
+  std::atomic<bool> stopping_{false};
+  alignas(kCacheLine) std::mutex turn_;
+  std::mutex mutex_;
+  std::condition_variable awake_;
+  std::exception_ptr failure_;
+  std::vector<std::thread> workers_;
+  int threads_ = 1;
+};
+
+std::atomic<int> wanted_threads{1};
+
+// Never destroyed, since another thread may still be in a kernel at exit. A forked child has none
+// of the workers and maybe a held lock, so it abandons its copy and starts afresh.
+Pool* pool = new Pool;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+
+}  // namespace
+
+void run_tasks(int64_t count, Task task, const void* context) {
+  const int threads = thread_count();
+  const bool shareable = count > 1 && count <= kMaxTasks && threads > 1;
+  if (shareable && pool->try_run(count, task, context, threads)) return;
+  for (int64_t i = 0; i < count; ++i) task(context, i);
+}
+
+int thread_count() { return wanted_threads.load(std::memory_order_relaxed); }
+
+void set_thread_count(int count) { wanted_threads.store(count < 1 ? 1 : count); }
+
+}  // namespace zgrad

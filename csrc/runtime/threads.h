@@ -1,0 +1,19 @@
+// The process's one thread pool.
+#pragma once
+
+#include <cstdint>
+
+namespace zgrad {
+
+using Task = void (*)(const void* context, int64_t index);
+
+// Runs task(context, i) for each i below `count`, in any order, and returns when all are done.
+// Any thread may call it: while the pool serves one caller, the others run their tasks themselves.
+// If a task throws, so does this.
+void run_tasks(int64_t count, Task task, const void* context);
+
+// Threads that share a job, the caller included.
+int thread_count();
+void set_thread_count(int count);
+
+}  // namespace zgrad

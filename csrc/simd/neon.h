@@ -1,0 +1,43 @@
+// 64-bit Arm: 32 registers of 4 floats.
+#pragma once
+
+#include <arm_neon.h>
+
+#include <cstdint>
+
+#include "simd/zip_transpose.h"
+
+namespace zgrad {
+namespace {
+
+constexpr int kLanes = 4;
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = 4;
+
+using Vec = float __attribute__((vector_size(16)));
+using Ints = int32_t __attribute__((vector_size(16)));
+using Bits = uint32_t __attribute__((vector_size(16)));
+using HalfBits = uint16_t __attribute__((vector_size(8)));
+
+inline Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+inline Vec sqrt(Vec x) { return vsqrtq_f32(x); }
+
+inline Vec load_first(const float* source, int count) {
+  Vec x{};
+  for (int i = 0; i < kLanes; ++i)
+    if (i < count) x[i] = source[i];
+  return x;
+}
+inline void store_first(float* target, Vec x, int count) {
+  for (int i = 0; i < kLanes; ++i)
+    if (i < count) target[i] = x[i];
+}
+
+inline void transpose(Vec (&rows)[kLanes]) {
+  zip_transpose(
+      rows, [](Vec a, Vec b) { return vzip1q_f32(a, b); },
+      [](Vec a, Vec b) { return vzip2q_f32(a, b); });
+}
+
+}  // namespace
+}  // namespace zgrad

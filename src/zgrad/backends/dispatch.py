@@ -1,0 +1,147 @@
+"""The kernel registry, and the choice of a backend for each call."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
+
+import numpy as np
+
+from zgrad.backends._native import signature
+from zgrad.backends.context import context
+from zgrad.backends.dtypes import BY_NUMPY, HALVES, DType, float32
+from zgrad.backends.reference.backend import ReferenceBackend
+from zgrad.backends.storage import Array, empty_like, storage_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Backend(Protocol):
+    name: str
+
+    def refusal(self, kernel: "AnyKernel", dtypes: Sequence[DType | None]) -> str | None:
+        """Why it cannot run `kernel`, if it cannot. A non-array argument's dtype is None."""
+
+    def implementation(self, kernel: "AnyKernel") -> Callable[..., Any]:
+        """A function that takes the reference's arguments and gives its results."""
+
+
+class Placement(NamedTuple):
+    run: Callable[..., Any]
+    backend: str
+    reason: str  # why the faster backends declined
+
+
+registry: dict[str, "AnyKernel"] = {}
+backends: list[Backend] = [ReferenceBackend()]  # fastest first
+
+
+def install_backend(backend: Backend) -> None:
+    """Put a backend ahead of those already installed."""
+    backends.insert(0, backend)
+    for kernel in registry.values():
+        kernel._placements.clear()
+
+
+class Kernel(Generic[P, R]):
+    """A named array function, defined by its NumPy reference and run by the fastest backend.
+
+    The first `arity` arguments are arrays. A kernel changes the first `writes` of them, and its
+    results are fresh arrays. Half-precision operands are computed in float32, unless the kernel
+    `converts` dtypes itself.
+    """
+
+    def __init__(
+        self,
+        reference: Callable[P, R],
+        category: str,
+        arity: int,
+        flops: Callable[..., int],
+        *,
+        writes: int = 0,
+        converts: bool = False,
+    ) -> None:
+        self.name = reference.__name__
+        self.reference = reference
+        self.category = category
+        self.arity = arity
+        self.flops = flops
+        self.writes = writes
+        self.converts = converts
+        self._placements: dict[bytes, Placement] = {}
+        registry[self.name] = self
+
+    def __call__(self, *args: P.args, **_: P.kwargs) -> R:
+        key = signature(args)
+        placement = self._placements.get(key)
+        if placement is None:
+            placement = self._placements[key] = self.place(args, backends)
+        if self.writes:
+            # Counted here, so that no backend's kernel can write behind the tape's back.
+            written: Any = args[: self.writes]
+            for array in written:
+                storage_of(array).version += 1
+        result: R = self._observe(placement, args) if context.observers else placement.run(*args)
+        return result
+
+    def place(self, args: Sequence[Any], candidates: Sequence[Backend]) -> Placement:
+        """Choose the first of `candidates` that accepts arguments like these."""
+        dtypes = [BY_NUMPY[arg.dtype] if isinstance(arg, np.ndarray) else None for arg in args]
+        widen = not self.converts and any(dtype in HALVES for dtype in dtypes)
+        if widen:
+            dtypes = [float32 if dtype in HALVES else dtype for dtype in dtypes]
+        reasons = []
+        for backend in candidates:
+            if refusal := backend.refusal(self, dtypes):
+                reasons.append(f"{backend.name}: {refusal}")
+                continue
+            run = backend.implementation(self)
+            if widen:
+                run = _in_float32(run, self.writes, candidates)
+            return Placement(run, backend.name, "; ".join(reasons))
+        raise NotImplementedError(f"{self.name}: no backend can run it ({'; '.join(reasons)})")
+
+    def _observe(self, placement: Placement, args: Sequence[Any]) -> Any:
+        start = perf_counter()
+        result = placement.run(*args)
+        seconds = perf_counter() - start
+        for observe in context.observers:
+            observe(self.name, placement.backend, placement.reason, seconds, self.flops(*args))
+        return result
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+
+AnyKernel = Kernel[..., Any]
+
+
+def _in_float32(
+    run: Callable[..., Any], writes: int, candidates: Sequence[Backend]
+) -> Callable[..., Any]:
+    """Widen half-precision operands, and round back what is written and the first result.
+
+    Further results are statistics, which stay wide, or gradients, which the tape casts.
+    """
+
+    def store(target: Array, source: Array) -> Array:
+        registry["copy"].place((target, source), candidates).run(target, source)
+        return target
+
+    def widened(*args: Any) -> Any:
+        dtypes = [BY_NUMPY[a.dtype] if isinstance(a, np.ndarray) else None for a in args]
+        wide = [
+            store(empty_like(arg, float32._numpy), arg) if dtype in HALVES else arg
+            for arg, dtype in zip(args, dtypes, strict=True)
+        ]
+        results = run(*wide)
+        for target, source in zip(args[:writes], wide, strict=False):
+            store(target, source)
+
+        first, *rest = results if isinstance(results, tuple) else (results,)
+        narrow = next(dtype for dtype in dtypes if dtype and dtype.is_floating_point)
+        if narrow in HALVES and first is not None and first.dtype == np.float32:
+            first = store(empty_like(first, narrow._numpy), first)
+        return (first, *rest) if isinstance(results, tuple) else first
+
+    return widened

@@ -1,0 +1,115 @@
+"""Element types, and how two of them combine."""
+
+from typing import Any
+
+import numpy as np
+
+_BOOLEAN, _INTEGER, _FLOATING = range(3)
+
+
+class DType:
+    """A tensor's element type, such as `zgrad.float32`."""
+
+    __slots__ = ("_kind", "_name", "_numpy")
+
+    def __init__(self, name: str, kind: int, numpy: Any = None) -> None:
+        self._name = name
+        self._kind = kind
+        self._numpy: np.dtype[Any] = np.dtype(numpy or name)
+
+    @property
+    def is_floating_point(self) -> bool:
+        return self._kind == _FLOATING
+
+    @property
+    def is_signed(self) -> bool:
+        return self._numpy.kind not in "bu"
+
+    @property
+    def itemsize(self) -> int:
+        return self._numpy.itemsize
+
+    def __repr__(self) -> str:
+        return f"zgrad.{self._name}"
+
+    def __reduce__(self) -> str:
+        return "bool_" if self is bool_ else self._name  # a copy is the same object
+
+
+bool_ = DType("bool", _BOOLEAN)
+uint8 = DType("uint8", _INTEGER)
+int8 = DType("int8", _INTEGER)
+int16 = DType("int16", _INTEGER)
+int32 = DType("int32", _INTEGER)
+int64 = DType("int64", _INTEGER)
+float16 = DType("float16", _FLOATING)
+# NumPy has no bfloat16. A one-field record can be viewed and indexed, but refuses arithmetic.
+bfloat16 = DType("bfloat16", _FLOATING, [("bfloat16", np.uint16)])
+float32 = DType("float32", _FLOATING)
+float64 = DType("float64", _FLOATING)
+
+ALL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+BY_NUMPY = {dtype._numpy: dtype for dtype in ALL}
+HALVES = (float16, bfloat16)
+
+_default = float32
+
+
+def get_default_dtype() -> DType:
+    """The dtype that Python floats and new floating-point tensors get."""
+    return _default
+
+
+def set_default_dtype(d: DType) -> None:
+    """Change the dtype that Python floats and new floating-point tensors get."""
+    global _default
+    if not isinstance(d, DType) or not d.is_floating_point:
+        raise TypeError(f"set_default_dtype: expected a floating-point dtype, got {d!r}")
+    _default = d
+
+
+def of_number(number: float) -> DType:
+    if isinstance(number, bool):
+        return bool_
+    return int64 if isinstance(number, int) else _default
+
+
+def promote_types(type1: DType, type2: DType) -> DType:
+    """The smallest dtype that holds both. Any float outranks any integer."""
+    if type1._kind != type2._kind:
+        return type1 if type1._kind > type2._kind else type2
+    if type1.itemsize != type2.itemsize:
+        return type1 if type1.itemsize > type2.itemsize else type2
+    if type1 is type2:
+        return type1
+    return float32 if type1.is_floating_point else int16
+
+
+def can_cast(from_: DType, to: DType) -> bool:
+    """Whether an in-place op may store a result of one dtype in another."""
+    return from_._kind <= to._kind
+
+
+class finfo:
+    """The limits of a floating-point dtype."""
+
+    def __init__(self, type: DType | None = None) -> None:
+        type = type or _default
+        if not isinstance(type, DType) or not type.is_floating_point:
+            raise TypeError(f"finfo: expected a floating-point dtype, got {type!r}")
+        self.bits = 8 * type.itemsize
+        limits = np.finfo(np.float32 if type is bfloat16 else type._numpy)
+        self.eps = 2.0**-7 if type is bfloat16 else float(limits.eps)
+        self.max: float = (2 - self.eps) * 2.0 ** (limits.maxexp - 1)
+        self.min = -self.max
+        self.tiny = self.smallest_normal = float(limits.tiny)
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: DType) -> None:
+        if not isinstance(type, DType) or type._kind != _INTEGER:
+            raise TypeError(f"iinfo: expected an integer dtype, got {type!r}")
+        limits = np.iinfo(type._numpy)
+        self.bits, self.min, self.max = limits.bits, int(limits.min), int(limits.max)

@@ -1,0 +1,55 @@
+"""FLOP formulas. Each takes its kernel's arguments, and counts a transcendental as one."""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from zgrad.backends.storage import Array
+
+
+def none(*_: Any) -> int:
+    return 0
+
+
+def per_element(count: int) -> Callable[..., int]:
+    """`count` for each element of the largest operand."""
+    return lambda *args: count * max(a.size for a in args if isinstance(a, np.ndarray))
+
+
+def per_result(count: int) -> Callable[..., int]:
+    """`count` for each element of the shape that the operands broadcast to."""
+    return lambda *args: count * prod(np.broadcast_shapes(*map(np.shape, args)))
+
+
+def matmul(a: Array, b: Array) -> int:
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return 2 * prod((*batch, *a.shape[-2:], b.shape[-1]))
+
+
+def grad_matmul(_grad: Array, a: Array, b: Array, want_a: bool, want_b: bool) -> int:
+    return matmul(a, b) * (want_a + want_b)
+
+
+def linear(x: Array, weight: Array, *_: Any) -> int:
+    return 2 * x.size * len(weight)
+
+
+def grad_norm(*grads: Array) -> int:
+    return 2 * sum(grad.size for grad in grads)
+
+
+def _attended_pairs(query: Array, key: Array, causal: bool) -> int:
+    queries, keys = int(query.shape[2]), int(key.shape[2])
+    rising = min(queries, keys) if causal else 0  # queries that see only some of the keys
+    return int(prod(query.shape[:2])) * (rising * (rising + 1) // 2 + (queries - rising) * keys)
+
+
+def attention(query: Array, key: Array, value: Array, _mask: Any, causal: bool, *_: Any) -> int:
+    return 2 * _attended_pairs(query, key, causal) * int(query.shape[3] + value.shape[3])
+
+
+def attention_backward(_grad: Array, query: Array, key: Array, value: Array, *rest: Any) -> int:
+    _mask, _out, _stats, causal, *_ = rest
+    return 2 * _attended_pairs(query, key, causal) * int(3 * query.shape[3] + 2 * value.shape[3])

@@ -1,0 +1,64 @@
+"""Where the time went: each kernel's calls, by phase and backend."""
+
+from dataclasses import dataclass
+
+from zgrad.backends.context import context
+
+
+@dataclass
+class ProfileRow:
+    """All the calls of one kernel in one phase on one backend."""
+
+    op: str
+    phase: str
+    backend: str
+    reason: str  # why a faster backend declined; empty if none did
+    calls: int = 0
+    seconds: float = 0.0
+    flops: int = 0
+
+
+class profile:
+    """Time the kernels that this thread runs inside a `with` block. Printing it gives a table."""
+
+    def __init__(self) -> None:
+        self._rows: dict[tuple[str, str, str, str], ProfileRow] = {}
+
+    @property
+    def rows(self) -> list[ProfileRow]:
+        """The rows, slowest first."""
+        return sorted(self._rows.values(), key=lambda row: -row.seconds)
+
+    def __enter__(self) -> "profile":
+        context.observers += (self._observe,)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        context.observers = tuple(other for other in context.observers if other != self._observe)
+
+    def _observe(self, op: str, backend: str, reason: str, seconds: float, flops: int) -> None:
+        key = (op, context.phase, backend, reason)
+        row = self._rows.get(key) or self._rows.setdefault(key, ProfileRow(*key))
+        row.calls += 1
+        row.seconds += seconds
+        row.flops += flops
+
+    def __str__(self) -> str:
+        rows = self.rows
+        total = sum(row.seconds for row in rows)
+        if not total:
+            return "No kernel ran."
+        lines = [
+            f"{'op':24} {'phase':8} {'backend':9} {'calls':>7} {'ms':>10} {'share':>6}"
+            f" {'GFLOP/s':>8}  reason"
+        ]
+        by_backend: dict[str, float] = {}
+        for row in rows:
+            by_backend[row.backend] = by_backend.get(row.backend, 0.0) + row.seconds
+            rate = f"{row.flops / row.seconds / 1e9:.1f}" if row.flops and row.seconds else "-"
+            lines.append(
+                f"{row.op:24} {row.phase:8} {row.backend:9} {row.calls:7} {1e3 * row.seconds:10.2f}"
+                f" {row.seconds / total:6.1%} {rate:>8}  {row.reason}".rstrip()
+            )
+        shares = ", ".join(f"{name} {time / total:.1%}" for name, time in by_backend.items())
+        return "\n".join([*lines, f"Kernel time {total:.3f} s: {shares}"])

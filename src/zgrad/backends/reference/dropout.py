@@ -1,0 +1,38 @@
+"""Dropout. An element's fate is a hash of the seed, its row and its column, on every backend."""
+
+from math import prod
+
+import numpy as np
+
+from zgrad.backends.storage import Array, Shape
+
+
+def split_mix(seed: int, counters: Array) -> Array:
+    """The SplitMix64 generator's outputs at the given positions."""
+    u = np.uint64
+    x = u(seed) + (counters.astype(u) + u(1)) * u(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> u(30))) * u(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> u(27))) * u(0x94D049BB133111EB)
+    return np.asarray(x ^ (x >> u(31)))
+
+
+def _mix(x: Array) -> Array:
+    """MurmurHash3's finaliser."""
+    u = np.uint32
+    x = (x ^ (x >> u(16))) * u(0x85EBCA6B)
+    x = (x ^ (x >> u(13))) * u(0xC2B2AE35)
+    return np.asarray(x ^ (x >> u(16)))
+
+
+def factors(shape: Shape, probability: float, seed: int) -> Array:
+    """Zero for each dropped element, and 1 / (1 - probability) for each kept one."""
+    keys = split_mix(seed, np.arange(prod(shape[:-1])))[:, None]
+    columns = np.arange(prod(shape[-1:])).astype(np.uint32)
+    low, high = keys.astype(np.uint32), (keys >> np.uint64(32)).astype(np.uint32)
+    draws = _mix(_mix(columns + low) ^ high) >> np.uint32(8)
+    gain = 1 / (1 - probability) if probability < 1 else 0.0
+    return np.where(draws < int(probability * 2**24 + 0.5), 0.0, gain).reshape(shape)
+
+
+def dropout(x: Array, probability: float, seed: int) -> Array:
+    return np.asarray(x * factors(x.shape, probability, seed), order="C")

@@ -1,0 +1,127 @@
+"""Presents the native module's functions under the kernels' names and signatures."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from zgrad.backends import _native
+from zgrad.backends.dispatch import AnyKernel
+from zgrad.backends.dtypes import HALVES, DType, bfloat16, bool_, float32, int64
+from zgrad.backends.storage import Array, adopt, empty_like
+
+# Operands are float32, but for these: (kernel, position) and the dtypes that it takes.
+_OTHER_OPERANDS = {
+    ("embedding", 1): (int64,),
+    ("embedding_backward", 1): (int64,),
+    ("cross_entropy", 1): (int64,),
+    ("cross_entropy_backward", 2): (int64,),
+    ("attention", 3): (float32, bool_),
+    ("attention_backward", 4): (float32, bool_),
+}
+
+
+class SimdBackend:
+    name = "simd"
+
+    def refusal(self, kernel: AnyKernel, dtypes: Sequence[DType | None]) -> str | None:
+        if kernel.name not in _IMPLEMENTATIONS:
+            return "no native kernel"
+        if kernel.name == "copy":
+            target, source = dtypes
+            if target is source or any({target, source} == {float32, half} for half in HALVES):
+                return None
+            return f"no cast from {source} to {target}"
+        for position, dtype in enumerate(dtypes):
+            if dtype and dtype not in _OTHER_OPERANDS.get((kernel.name, position), (float32,)):
+                return f"no kernel for {dtype}"
+        return None
+
+    def implementation(self, kernel: AnyKernel) -> Callable[..., Any]:
+        return _IMPLEMENTATIONS[kernel.name]
+
+
+def _copy(target: Array, source: Array) -> None:
+    if target.dtype == source.dtype:
+        _native.copy(target, source)
+    else:
+        _native.cast(target, source, bfloat16._numpy in (target.dtype, source.dtype))
+
+
+def _in_place(name: str) -> Callable[[Array, Array | float], None]:
+    function = _native.maps[name]
+
+    def update(target: Array, other: Array | float) -> None:
+        function(target, other, target)
+
+    return update
+
+
+def _product_laid_out_as(model: Array, left: Array, right: Array) -> Array:
+    """`left @ right`, column-major if `model` is, so that a weight's gradient needs no copy."""
+    if model.strides[-2] < model.strides[-1]:
+        return _native.gemm(right.swapaxes(-1, -2), left.swapaxes(-1, -2), None).swapaxes(-1, -2)
+    return _native.gemm(left, right, None)
+
+
+def _grad_matmul(
+    grad: Array, a: Array, b: Array, want_a: bool, want_b: bool
+) -> tuple[Array | None, Array | None]:
+    return (
+        _product_laid_out_as(a, grad, b.swapaxes(-1, -2)) if want_a else None,
+        _product_laid_out_as(b, a.swapaxes(-1, -2), grad) if want_b else None,
+    )
+
+
+def _rotation(name: str) -> Callable[[Array, Array, Array], Array]:
+    rotate = _native.maps[name]
+
+    def rope(x: Array, cos: Array, sin: Array) -> Array:
+        out, half = empty_like(x, x.dtype), x.shape[-1] // 2
+        rotate(x[..., :half], x[..., half:], cos, sin, out[..., :half], out[..., half:])
+        return out
+
+    return rope
+
+
+def _grad_norm(*grads: Array) -> Array:
+    squares = (_native.reduce(grad, range(grad.ndim), "sum_of_squares").item() for grad in grads)
+    return adopt(np.array(math.sqrt(sum(squares)), np.float32))
+
+
+_IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
+    **_native.maps,
+    **{f"{name}_": _in_place(name) for name in ("add", "sub", "mul", "div")},
+    "copy": _copy,
+    "sum": lambda x, axes: _native.reduce(x, axes, "sum"),
+    "amax": lambda x, axes: _native.reduce(x, axes, "amax"),
+    "amin": lambda x, axes: _native.reduce(x, axes, "amin"),
+    "matmul": lambda a, b: _native.gemm(a, b, None),
+    "grad_matmul": _grad_matmul,
+    "linear": lambda x, weight, bias: _native.gemm(x, weight.T, bias),
+    "linear_activation": lambda x, weight, *rest: _native.gemm_activated(x, weight.T, *rest),
+    "softmax": lambda x: _native.softmax(x, False),
+    "softmax_backward": lambda grad, y: _native.softmax_backward(grad, y, False),
+    "log_softmax": lambda x: _native.softmax(x, True),
+    "log_softmax_backward": lambda grad, y: _native.softmax_backward(grad, y, True),
+    "layer_norm": lambda x, weight, bias, eps: _native.normalize(x, weight, bias, eps, True),
+    "layer_norm_backward": lambda grad, x, weight, stats, *wanted: _native.normalize_backward(
+        grad, x, weight, stats, True, *wanted
+    ),
+    "rms_norm": lambda x, weight, eps: _native.normalize(x, weight, None, eps, False),
+    "rms_norm_backward": lambda grad, x, weight, stats, want_x, want_weight: (
+        _native.normalize_backward(grad, x, weight, stats, False, want_x, want_weight, False)[:2]
+    ),
+    "embedding": _native.embedding,
+    "embedding_backward": _native.embedding_backward,
+    "dropout": _native.dropout,
+    "rope": _rotation("rotate"),
+    "rope_backward": _rotation("rotate_back"),
+    "attention": _native.attention,
+    "attention_backward": _native.attention_backward,
+    "cross_entropy": _native.cross_entropy,
+    "cross_entropy_backward": _native.cross_entropy_backward,
+    "grad_norm": _grad_norm,
+    "adamw_step": _native.adamw_step,
+}
