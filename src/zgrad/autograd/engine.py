@@ -1,0 +1,275 @@
+"""The backward pass."""
+
+import heapq
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from zgrad.autograd.grad_mode import grad_mode, set_grad_enabled
+from zgrad.autograd.node import Node
+from zgrad.autograd.ops.creation import ones_like, zeros_like
+from zgrad.autograd.tape import Branch, Grads, Wanted
+from zgrad.autograd.tensor import Tensor, describe, node_of, wrap
+from zgrad.backends import kernels
+from zgrad.backends.context import in_phase
+from zgrad.backends.dtypes import BY_NUMPY
+from zgrad.backends.storage import empty_like, repeats_elements, storage_of
+
+Tensors = Tensor | Iterable[Tensor]
+MaybeTensors = Tensor | Iterable[Tensor | None] | None
+# Receives a node's whole gradient, and whether it is free to keep and change it.
+Sink = Callable[[Node, Tensor, bool], None]
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: MaybeTensors = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradient of `tensors` to the `.grad` of every leaf, or of `inputs` alone."""
+    seeds = _seeds("backward", tensors, grad_tensors)
+    if inputs is None:
+        _Pass(seeds, None).run(_accumulate_in_keeper, retain_graph, create_graph)
+        return
+    receivers = {_node("backward", "input", i, x): x for i, x in enumerate(_listed(inputs))}
+    if not receivers:
+        raise RuntimeError("backward: `inputs` cannot be empty")
+    _Pass(seeds, receivers).run(
+        lambda node, grad, owned: _accumulate(receivers[node], grad, owned),
+        retain_graph,
+        create_graph,
+    )
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: MaybeTensors = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Return the gradient of `outputs` for each of `inputs`, and leave every `.grad` alone.
+
+    An input that the outputs do not depend on is an error, unless `allow_unused` asks for None in
+    its place or `materialize_grads` for zeros.
+    """
+    seeds, inputs = _seeds("grad", outputs, grad_outputs), _listed(inputs)
+    nodes = [_node("grad", "input", i, x) for i, x in enumerate(inputs)]
+    if not nodes:
+        raise RuntimeError("grad: `inputs` cannot be empty")
+    found: dict[Node, Tensor] = {}
+    _Pass(seeds, set(nodes)).run(
+        lambda node, grad, _: found.update({node: grad}), retain_graph, create_graph
+    )
+    for i, (node, input) in enumerate(zip(nodes, inputs, strict=True)):
+        if node not in found and materialize_grads:
+            found[node] = zeros_like(input, requires_grad=create_graph)
+        elif node not in found and not allow_unused:
+            raise RuntimeError(
+                f"grad: the outputs do not depend on input {i}; allow_unused=True gives None for it"
+            )
+    return tuple(found.get(node) for node in nodes)
+
+
+def tensor_backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
+    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+def differentiate(
+    composition: Callable[..., Tensor],
+    grad_output: Tensor,
+    wanted: Wanted,
+    inputs: Sequence[Tensor | None],
+    *options: Any,
+) -> Grads:
+    """A fused op's rule under `create_graph`: differentiate an equivalent made of simple ops."""
+    # Aliases keep the inputs' gradients apart, even if one is another or was computed from it.
+    aliases = [None if input is None else input.view(input.shape) for input in inputs]
+    targets = [
+        alias for alias, want in zip(aliases, wanted, strict=False) if alias is not None and want
+    ]
+    if not targets:
+        return [None] * len(wanted)
+    output = composition(*aliases, *options)
+    grads = iter(grad(output, targets, grad_output, create_graph=True, allow_unused=True))
+    return [next(grads) if want else None for want in wanted]
+
+
+class _Pass:
+    """One walk from some outputs to `targets` or, without those, to all that keep a gradient."""
+
+    def __init__(self, seeds: list[tuple[Node, Tensor]], targets: Collection[Node] | None) -> None:
+        self.seeds = seeds
+        self.targets = targets
+        self.waiting = _count_consumers([node for node, _ in seeds], targets)
+        # A node's gradient so far, and whether only the walk holds it. A Fork's is a dict.
+        self.sums: dict[Node, tuple[Any, bool]] = {}
+        self.ready: list[tuple[bool, int, Node]] = []
+
+    def run(self, sink: Sink, retain_graph: bool | None, create_graph: bool) -> None:
+        retain = create_graph if retain_graph is None else retain_graph
+        with set_grad_enabled(create_graph), in_phase("backward"):
+            for node, seed in self.seeds:
+                if node in self.waiting:
+                    self._add(node, _fit(seed, node), False)
+                    self._count_down(node)
+            while self.ready:
+                self._visit(heapq.heappop(self.ready)[2], sink, retain)
+
+    def _visit(self, node: Node, sink: Sink, retain: bool) -> None:
+        grad, owned = self.sums.pop(node, (None, False))
+        wanted = [parent in self.waiting for parent in node.parents]
+        if grad is not None:
+            if node.hooks:
+                grad, owned = _run_hooks(node, grad), False
+            if node.keeper if self.targets is None else node in self.targets:
+                sink(node, grad, owned and not any(wanted))
+                owned = False
+            if any(wanted):
+                self._send_back(node, grad, owned, wanted)
+                if not retain:
+                    node.release()
+        for parent, want in zip(node.parents, wanted, strict=True):
+            if want and parent:
+                self._count_down(parent)
+
+    def _send_back(self, node: Node, grad: Any, owned: bool, wanted: Wanted) -> None:
+        if isinstance(node, Branch):
+            fork: Any = node.parents[0]
+            grads = self.sums.setdefault(fork, ({}, False))[0]
+            grads[node.index] = grads[node.index] + grad if node.index in grads else grad
+            return
+        # A view of `grad` stays ours only if `grad` was, and no other parent can get one too.
+        shared = None if isinstance(grad, dict) else storage_of(grad._array)
+        views_are_owned = owned and sum(wanted) == 1
+        results = node.backward(grad, wanted)
+        for parent, want, result in zip(node.parents, wanted, results, strict=True):
+            if want and parent and result is not None:
+                result = _fit(result, parent)
+                fresh = views_are_owned or storage_of(result._array) is not shared
+                self._add(parent, result, fresh and node.gives_fresh_gradients)
+
+    def _add(self, node: Node, grad: Tensor, owned: bool) -> None:
+        owned = owned and not grad_mode.enabled and not repeats_elements(grad._array)
+        if node not in self.sums:
+            self.sums[node] = grad, owned
+            return
+        total, total_is_owned = self.sums[node]
+        if total_is_owned or owned:
+            total, addend = (total, grad) if total_is_owned else (grad, total)
+            kernels.add_(total._array, addend._array)
+        else:
+            total = total + grad
+        self.sums[node] = total, not grad_mode.enabled
+
+    def _count_down(self, node: Node) -> None:
+        self.waiting[node] -= 1
+        if not self.waiting[node]:
+            # Leaves go first, to free their gradients early; then the ops, latest first.
+            heapq.heappush(self.ready, (bool(node.parents), -node.serial, node))
+
+
+def _count_consumers(roots: list[Node], targets: Collection[Node] | None) -> dict[Node, int]:
+    """How many gradients each node awaits. Nodes that lead to no target are left out."""
+    oldest = min(target.serial for target in targets) if targets else 0
+    counts: dict[Node, int] = {}
+    stack: list[Node | None] = [*roots]
+    while stack:
+        node = stack.pop()
+        if node in counts:
+            counts[node] += 1
+        elif node and node.serial >= oldest:
+            counts[node] = 1
+            stack += node.parents
+    if targets is None:
+        return counts
+    needed: dict[Node, int] = {}
+    for node in sorted(counts, key=lambda node: node.serial):
+        if node in targets or any(parent in needed for parent in node.parents):
+            needed[node] = counts[node]
+    return needed
+
+
+def _fit(grad: Tensor, node: Node) -> Tensor:
+    """Undo the broadcasting and the promotion that the forward op applied."""
+    if grad._array.shape != node.shape:
+        grad = grad.sum_to_size(node.shape)
+    return grad if grad._array.dtype == node.dtype else grad.to(BY_NUMPY[node.dtype])
+
+
+def _run_hooks(node: Node, grad: Tensor) -> Tensor:
+    for hook in list((node.hooks or {}).values()):
+        replacement = hook(grad)
+        if replacement is None:
+            continue
+        got = (
+            describe(replacement) if isinstance(replacement, Tensor) else type(replacement).__name__
+        )
+        if got != describe(grad):
+            raise RuntimeError(f"backward: a hook must return {describe(grad)} or None, got {got}")
+        grad = replacement
+    return grad
+
+
+def _accumulate_in_keeper(node: Node, grad: Tensor, owned: bool) -> None:
+    tensor = node.keeper() if node.keeper else None
+    if tensor is not None and tensor._node is node:
+        _accumulate(tensor, grad, owned)
+
+
+def _accumulate(tensor: Tensor, grad: Tensor, owned: bool) -> None:
+    if tensor._grad is not None:
+        tensor._grad = tensor._grad + grad if grad_mode.enabled else tensor._grad.add_(grad)
+    elif owned and grad.is_contiguous() and tensor.is_contiguous():
+        tensor._grad = wrap(grad._array)
+    else:
+        tensor._grad = wrap(empty_like(tensor._array, grad._array.dtype)).copy_(grad)
+
+
+def _listed(tensors: Any) -> list[Any]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _node(op: str, role: str, index: int, tensor: object) -> Node:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{op}: {role} {index} must be a tensor, got {type(tensor).__name__}")
+    node = node_of(tensor)
+    if node is None:
+        raise RuntimeError(
+            f"{op}: {role} {index} does not require grad and does not have a grad_fn"
+        )
+    return node
+
+
+def _seeds(op: str, outputs: Tensors, grads: MaybeTensors) -> list[tuple[Node, Tensor]]:
+    outputs = _listed(outputs)
+    grads = [None] * len(outputs) if grads is None else _listed(grads)
+    if len(grads) != len(outputs):
+        raise RuntimeError(f"{op}: got {len(grads)} gradients for {len(outputs)} outputs")
+    seeds = []
+    for i, (output, seed) in enumerate(zip(outputs, grads, strict=True)):
+        node = _node(op, "output", i, output)
+        if seed is None and output.numel() != 1:
+            raise RuntimeError(
+                f"{op}: output {i} has shape {list(output.shape)}, but a gradient can be"
+                " implicitly created only for scalar outputs"
+            )
+        if seed is not None and not (isinstance(seed, Tensor) and seed.shape == output.shape):
+            got = list(seed.shape) if isinstance(seed, Tensor) else type(seed).__name__
+            raise RuntimeError(
+                f"{op}: output {i} has shape {list(output.shape)}, its gradient {got}"
+            )
+        seeds.append((node, ones_like(output) if seed is None else seed))
+    return seeds

@@ -1,0 +1,87 @@
+"""Random number generators. The whole state is a seed and a count of the draws made."""
+
+import operator
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from zgrad.autograd.tensor import Tensor, describe, device, wrap
+from zgrad.backends.dtypes import uint8
+from zgrad.backends.reference.dropout import split_mix
+from zgrad.backends.storage import adopt
+
+_STATE_VERSION = 1
+_lock = threading.Lock()
+_check_device = device
+
+
+class Generator:
+    """A stream of random numbers that depends on neither the ISA nor the thread count."""
+
+    def __init__(self, device: str | device = "cpu") -> None:
+        _check_device(device)
+        self.manual_seed(0)
+
+    def manual_seed(self, seed: int) -> "Generator":
+        self._seed, self._draws = operator.index(seed) % 2**64, 0
+        return self
+
+    def seed(self) -> int:
+        """Take a seed from the operating system, and return it."""
+        return self.manual_seed(int.from_bytes(os.urandom(8), "little"))._seed
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """The state as bytes, which are the same on every host."""
+        words = np.array([_STATE_VERSION, self._seed, self._draws], "<u8")
+        return wrap(adopt(words.view(np.uint8)))
+
+    def set_state(self, new_state: Tensor) -> "Generator":
+        if not isinstance(new_state, Tensor):
+            raise TypeError(f"set_state: expected a tensor, got {type(new_state).__name__}")
+        well_formed = new_state.dtype is uint8 and new_state.shape == (24,)
+        words = np.frombuffer(new_state._array.tobytes(), "<u8").tolist() if well_formed else [0]
+        if words[0] != _STATE_VERSION:
+            raise RuntimeError(f"set_state: {describe(new_state)} is not a state from get_state()")
+        _, self._seed, self._draws = words
+        return self
+
+    def _next_key(self) -> int:
+        """64 bits from which one op derives all its random numbers."""
+        with _lock:
+            draw, self._draws = self._draws, self._draws + 1
+        # Mixing the seed first keeps the streams of neighbouring seeds unrelated.
+        return int(split_mix(int(split_mix(self._seed, np.zeros(1))[0]), np.array([draw]))[0])
+
+    def _next_stream(self) -> Any:
+        return np.random.default_rng(self._next_key())
+
+    @contextmanager
+    def _replayed(self) -> Iterator[None]:
+        """Rewind after the block, so that the same numbers come again."""
+        state = self._seed, self._draws
+        try:
+            yield
+        finally:
+            self._seed, self._draws = state
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generator, and return it."""
+    return default_generator.manual_seed(seed)
+
+
+seed = default_generator.seed
+initial_seed = default_generator.initial_seed
+get_rng_state = default_generator.get_state
+set_rng_state = default_generator.set_state

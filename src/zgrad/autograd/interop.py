@@ -1,0 +1,115 @@
+"""Tensors to and from NumPy and Python values."""
+
+import copy
+import operator
+from typing import Any
+
+import numpy as np
+
+from zgrad.autograd.tensor import Tensor, describe, wrap
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.storage import Array, adopt, empty_like
+
+
+def from_numpy(ndarray: Array) -> Tensor:
+    """A tensor that shares the array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, got {type(ndarray).__name__}")
+    if not ndarray.dtype.isnative:
+        raise ValueError(
+            "from_numpy: the byte order is not this machine's; zgrad.tensor converts it"
+        )
+    if ndarray.dtype not in dtypes.BY_NUMPY:
+        supported = ", ".join(d._name for d in dtypes.ALL if d is not dtypes.bfloat16)
+        raise TypeError(f"from_numpy: cannot hold {ndarray.dtype}; the dtypes are {supported}")
+    if not can_share(ndarray):
+        raise ValueError(
+            f"from_numpy: cannot share strides {ndarray.strides}, which are negative or"
+            " misaligned; pass array.copy()"
+        )
+    return wrap(adopt(np.asarray(ndarray).view(dtypes.BY_NUMPY[ndarray.dtype]._numpy)))
+
+
+def can_share(array: Array) -> bool:
+    offsets = (array.ctypes.data, *array.strides)
+    usable = all(offset >= 0 and offset % array.itemsize == 0 for offset in offsets)
+    return usable and array.dtype in dtypes.BY_NUMPY
+
+
+def values_of(tensor: Tensor) -> Array:
+    """The values, to be read at once and not written. bfloat16 arrives as float32."""
+    if tensor.dtype is not dtypes.bfloat16:
+        return tensor._array
+    wide = empty_like(tensor._array, dtypes.float32._numpy)
+    kernels.copy(wide, tensor._array)
+    return wide
+
+
+def numpy(self: Tensor, *, force: bool = False) -> Array:
+    """An array that shares this tensor's memory. `force` allows one that requires grad."""
+    if self.requires_grad and not force:
+        raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
+    if self.dtype is dtypes.bfloat16:
+        raise TypeError("numpy: NumPy has no bfloat16; use tensor.float().numpy()")
+    return self._array.view()
+
+
+def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    array = numpy(self)
+    if copy is False and dtype is not None and array.dtype != dtype:
+        raise ValueError(f"__array__: converting {self.dtype} to {dtype} needs a copy")
+    return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
+
+def tolist(self: Tensor) -> Any:
+    """The values as nested lists of Python numbers."""
+    return values_of(self).tolist()
+
+
+def item(self: Tensor) -> Any:
+    """The value of a one-element tensor, as a Python number."""
+    if self._array.size != 1:
+        raise RuntimeError(f"item: only one element converts to a number, got {describe(self)}")
+    return values_of(self).item()
+
+
+def as_bool(self: Tensor) -> bool:
+    if self._array.size != 1:
+        raise RuntimeError(f"bool: the truth of {describe(self)} is ambiguous; use any() or all()")
+    return bool(item(self))
+
+
+def as_float(self: Tensor) -> float:
+    return float(item(self))
+
+
+def as_int(self: Tensor) -> int:
+    return int(item(self))
+
+
+def as_index(self: Tensor) -> int:
+    if self.is_floating_point() or self._array.size != 1:
+        raise TypeError(f"index: expected a single integer, got {describe(self)}")
+    return operator.index(item(self))
+
+
+def reduce_for_pickle(self: Tensor) -> tuple[Any, ...]:
+    """Serves `pickle`, `copy` and `multiprocessing`. `zgrad.save` never pickles."""
+    attributes = {name: value for name, value in vars(self).items() if name != "_leaf"}
+    return _rebuild, (type(self), self._array, self.requires_grad), attributes or None
+
+
+def _rebuild(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
+    native = array.astype(array.dtype.newbyteorder("="), copy=False)
+    return wrap(from_numpy(native)._array, cls).requires_grad_(requires_grad)
+
+
+def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("deepcopy: only leaf tensors can be copied; use detach() or clone()")
+    rebuild, (cls, _, requires_grad), attributes = reduce_for_pickle(self)
+    result: Tensor = rebuild(cls, self.detach().clone()._array, requires_grad)
+    memo[id(self)] = result
+    vars(result).update(copy.deepcopy(attributes or {}, memo))
+    result._grad = copy.deepcopy(self._grad, memo)
+    return result

@@ -1,0 +1,206 @@
+"""Elementwise arithmetic. Operands broadcast, and may be tensors or numbers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from zgrad.autograd.interop import values_of
+from zgrad.autograd.ops.checks import check_choice
+from zgrad.autograd.ops.comparison import where
+from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.promotion import Operand, promote, promote_to_tensors, raw, reject_bool
+from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends import kernels
+from zgrad.backends.storage import Array
+
+
+def _scaled(op: str, a: Operand, b: Operand, alpha: float) -> tuple[Any, Any]:
+    a, b = promote(op, a, b)
+    if alpha == 1:
+        return a, b
+    if isinstance(alpha, float) and isinstance(b, Tensor) and not b.is_floating_point():
+        raise RuntimeError(f"{op}: alpha must be an integer for {b.dtype}, got {alpha}")
+    return promote(op, a, b * alpha)
+
+
+def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """`input + alpha * other`"""
+    a, b = _scaled("add", input, other, alpha)
+    return record_joint("add", kernels.add(raw(a), raw(b)), _add_backward, (a, b))
+
+
+def _add_backward(grad: Tensor, _wanted: Wanted) -> Grads:
+    return grad, grad
+
+
+def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """`input - alpha * other`"""
+    reject_bool("sub", input)
+    reject_bool("sub", other)
+    a, b = _scaled("sub", input, other, alpha)
+    return record_joint("sub", kernels.sub(raw(a), raw(b)), _sub_backward, (a, b))
+
+
+def _sub_backward(grad: Tensor, wanted: Wanted) -> Grads:
+    return grad, -grad if wanted[1] else None
+
+
+def mul(input: Operand, other: Operand) -> Tensor:
+    """`input * other`"""
+    a, b = promote("mul", input, other)
+    product = kernels.mul(raw(a), raw(b))
+    return record_joint("mul", product, _mul_backward, (a, b), needed_by(b, a), needed_by(a, b))
+
+
+def _mul_backward(grad: Tensor, wanted: Wanted, a: Operand, b: Operand) -> Grads:
+    return grad * b if wanted[0] else None, grad * a if wanted[1] else None
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, or that rounded: down with "floor", or towards zero with "trunc"."""
+    if rounding_mode is not None:
+        check_choice("div", "rounding_mode", rounding_mode, (None, "floor", "trunc"))
+        kernel = kernels.floor_divide if rounding_mode == "floor" else kernels.trunc_divide
+        a, b = _division_operands("div", input, other)
+        return record_joint("div", kernel(raw(a), raw(b)), _flat_backward, (a, b))
+    a, b = promote("div", input, other, to_float=True)
+    return record_joint(
+        "div", kernels.div(raw(a), raw(b)), _div_backward, (a, b), needed_by(b, a), b
+    )
+
+
+def _div_backward(grad: Tensor, wanted: Wanted, a: Operand, b: Operand) -> Grads:
+    return grad / b if wanted[0] else None, -grad * (a / b / b) if wanted[1] else None
+
+
+def _flat_backward(grad: Tensor, wanted: Wanted) -> Grads:
+    return [zeros_like(grad) if want else None for want in wanted]
+
+
+def _division_operands(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    dividend, divisor = promote_to_tensors(op, a, b)
+    reject_bool(op, dividend)
+    if not divisor.is_floating_point() and not values_of(divisor).all():
+        raise RuntimeError(f"{op}: integer division by zero")
+    return dividend, divisor
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """`input // other`"""
+    return div(input, other, rounding_mode="floor")
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """`input % other`, which has the sign of `other`."""
+    a, b = _division_operands("remainder", input, other)
+    rest = kernels.remainder(a._array, b._array)
+    return record_joint(
+        "remainder", rest, _remainder_backward, (a, b), needed_by(b, a), needed_by(b, b)
+    )
+
+
+def _remainder_backward(grad: Tensor, wanted: Wanted, a: Tensor, b: Tensor) -> Grads:
+    return grad, -grad * (a // b) if wanted[1] else None
+
+
+_FAST_POWERS: dict[float, Callable[[Array], Array]] = {
+    2.0: lambda x: kernels.mul(x, x),
+    3.0: lambda x: kernels.mul(kernels.mul(x, x), x),
+    0.5: kernels.sqrt,
+    -0.5: kernels.rsqrt,
+    -1.0: lambda x: kernels.div(1.0, x),
+}
+
+
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`"""
+    base, power = promote("pow", input, exponent)
+    if isinstance(power, float):
+        fast = _FAST_POWERS.get(power)
+        result = fast(base._array) if fast else kernels.pow(base._array, power)
+        return record("pow", result, _constant_power_backward, base, base, power)
+    base, power = promote_to_tensors("pow", base, power)
+    reject_bool("pow", base)
+    if isinstance(exponent, int) and exponent < 0:
+        raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
+    result = kernels.pow(base._array, power._array)
+    saved = base, power, needed_by(power, Output(result))
+    return record_joint("pow", result, _pow_backward, (base, power), *saved)
+
+
+def _constant_power_backward(grad: Tensor, base: Tensor, power: float) -> Tensor:
+    if power == 0:
+        return zeros_like(grad)
+    return grad * (power * (base if power == 2 else base ** (power - 1)))
+
+
+def _pow_backward(grad: Tensor, wanted: Wanted, base: Tensor, power: Tensor, y: Tensor) -> Grads:
+    # The formulas give 0 * inf where these select the limit, which is zero.
+    return (
+        grad * where((power == 0) & (base == 0), 0, power * base ** (power - 1))
+        if wanted[0]
+        else None,
+        grad * where((base == 0) & (power >= 0), 0, y * base.log()) if wanted[1] else None,
+    )
+
+
+def maximum(input: Tensor, other: Tensor) -> Tensor:
+    """The larger of each pair, or NaN if either is. A tie shares the gradient equally."""
+    a, b = promote_to_tensors("maximum", input, other)
+    return record_joint(
+        "maximum", kernels.maximum(a._array, b._array), _winner_backward, (a, b), a, b
+    )
+
+
+def minimum(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller of each pair, or NaN if either is. A tie shares the gradient equally."""
+    a, b = promote_to_tensors("minimum", input, other)
+    return record_joint(
+        "minimum", kernels.minimum(a._array, b._array), _winner_backward, (a, b), b, a
+    )
+
+
+def _winner_backward(grad: Tensor, wanted: Wanted, left: Tensor, right: Tensor) -> Grads:
+    """The first input wins where `left` is the larger."""
+    shared = where(left == right, grad / 2, grad)
+    return (
+        where(left < right, 0, shared) if wanted[0] else None,
+        where(left > right, 0, shared) if wanted[1] else None,
+    )
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Limit each element to [min, max]. An element that equals a bound keeps its gradient."""
+    if min is None and max is None:
+        raise RuntimeError("clamp: at least one of min and max must be given")
+    clamped = input
+    for bound, kernel in ((min, kernels.maximum), (max, kernels.minimum)):
+        if bound is not None:
+            x, edge = promote_to_tensors("clamp", clamped, bound)
+            ordered = (x, edge) if kernel is kernels.maximum else (edge, x)
+            limited = kernel(x._array, edge._array)
+            clamped = record_joint("clamp", limited, _clamp_backward, (x, edge), *ordered)
+    return clamped
+
+
+def _clamp_backward(grad: Tensor, wanted: Wanted, left: Tensor, right: Tensor) -> Grads:
+    """The input is within the bound where `left` is at least `right`."""
+    return (
+        where(left >= right, grad, 0) if wanted[0] else None,
+        where(left < right, grad, 0) if wanted[1] else None,
+    )
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`"""
+    return add(input, mul(sub(end, input), weight))
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`"""
+    return add(input, mul(tensor1, tensor2), alpha=value)
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`"""
+    return add(input, div(tensor1, tensor2), alpha=value)

@@ -1,0 +1,188 @@
+"""Attention and rotary position embeddings."""
+
+import math
+from typing import NamedTuple
+
+from zgrad.autograd.engine import differentiate
+from zgrad.autograd.generator import default_generator
+from zgrad.autograd.grad_mode import grad_mode
+from zgrad.autograd.ops.checks import (
+    array_of,
+    array_or_none,
+    broadcasts_to,
+    check_floats,
+    check_probability,
+    common_shape,
+)
+from zgrad.autograd.ops.creation import ones
+from zgrad.autograd.ops.dropout import drop
+from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.tape import (
+    Grads,
+    Output,
+    Wanted,
+    record,
+    record_joint,
+    recorded_parents,
+    wrap_all,
+)
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.storage import Array, Shape
+
+_OP = "scaled_dot_product_attention"
+
+
+def rope(input: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary embedding: turn each pair `(input[..., i], input[..., i + width / 2])` by an angle.
+
+    `input` is (..., length, width). `cos` and `sin` broadcast to (..., length, width / 2).
+    """
+    check_floats("rope", input, cos, sin)
+    *batch, width = input._array.shape or (1,)
+    pairs = (*batch, width // 2)
+    if width % 2 or not all(broadcasts_to(table._array.shape, pairs) for table in (cos, sin)):
+        raise RuntimeError(
+            f"rope: shape {list(input.shape)} needs an even width, and cos and sin that broadcast"
+            f" to {list(pairs)}; got {list(cos.shape)} and {list(sin.shape)}"
+        )
+    if recorded_parents((cos, sin)):  # learned angles, for which the kernel has no gradient
+        first, second = input.chunk(2, -1)
+        return cat([first * cos - second * sin, second * cos + first * sin], -1)
+    return _rotate(input, cos, sin, False)
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor, back: bool) -> Tensor:
+    result = (kernels.rope_backward if back else kernels.rope)(x._array, cos._array, sin._array)
+    return record("rope", result, _rotate, x, cos, sin, not back)
+
+
+class _Options(NamedTuple):
+    causal: bool
+    scale: float
+    probability: float
+    seed: int
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(query @ key.mT * scale + mask) @ value`, without storing the scores.
+
+    (..., heads, queries, width), (..., heads, keys, width), (..., heads, keys, value_width)
+    -> (..., heads, queries, value_width). With `enable_gqa`, keys and values may have fewer heads,
+    each shared by a group of query heads. `attn_mask` broadcasts to (..., heads, queries, keys),
+    and is either added to the scores or true where attending is allowed. A query that may see no
+    key gives zeros. `scale` defaults to 1 / sqrt(width).
+    """
+    check_floats(_OP, query, key, value)
+    check_probability(_OP, dropout_p)
+    batch, heads, kv_heads = _leading_sizes(query, key, value, enable_gqa)
+    q = _four_dims(query, batch, heads)
+    k, v = _four_dims(key, batch, kv_heads), _four_dims(value, batch, kv_heads)
+    rank = max(query.ndim, key.ndim, value.ndim)
+    leading = (*batch, heads, q.size(2))[-(rank - 1) :]
+    mask = None if attn_mask is None else _four_dim_mask(attn_mask, q, batch, (*leading, k.size(2)))
+
+    options = _Options(
+        bool(is_causal),
+        1 / math.sqrt(q.size(3) or 1) if scale is None else float(scale),
+        float(dropout_p),
+        default_generator._next_key() if dropout_p else 0,
+    )
+    if recorded_parents((mask,)):  # a learned bias, for which the kernel has no gradient
+        result = _composed(q, k, v, mask, options)
+    else:
+        out, stats = kernels.attention(q._array, k._array, v._array, array_or_none(mask), *options)
+        saved = q, k, v, mask, Output(out), stats, options
+        result = record_joint(_OP, out, _attention_backward, (q, k, v), *saved)
+    return result if rank == 4 else result.reshape(*leading, v.size(3))
+
+
+def _leading_sizes(query: Tensor, key: Tensor, value: Tensor, gqa: bool) -> tuple[Shape, int, int]:
+    """The common batch shape, the number of query heads and the number of key heads."""
+    shapes = [x._array.shape for x in (query, key, value)]
+
+    def mismatch(expectation: str) -> RuntimeError:
+        q, k, v = map(list, shapes)
+        return RuntimeError(f"{_OP}: {expectation}; got query {q}, key {k} and value {v}")
+
+    if (
+        min(map(len, shapes)) < 2
+        or shapes[0][-1] != shapes[1][-1]
+        or shapes[1][-2] != shapes[2][-2]
+    ):
+        raise mismatch("keys must be as wide as queries and as many as values")
+    try:
+        batch = common_shape(_OP, *(shape[:-3] for shape in shapes))
+        (kv_heads,) = common_shape(_OP, (1,), shapes[1][-3:-2], shapes[2][-3:-2])
+    except RuntimeError:
+        raise mismatch("the leading sizes must broadcast") from None
+    (heads,) = shapes[0][-3:-2] or (1,)
+    if heads == 1:
+        heads = kv_heads
+    if not kv_heads or heads % kv_heads or not (gqa or kv_heads in (1, heads)):
+        raise mismatch("heads must match or, with enable_gqa, key heads must divide query heads")
+    return batch, heads, kv_heads
+
+
+def _four_dims(x: Tensor, batch: Shape, heads: int) -> Tensor:
+    shape = (*batch, heads, *x._array.shape[-2:])
+    if len(shape) == 4 and x._array.shape == shape:
+        return x
+    return x.expand(shape).reshape(math.prod(batch), *shape[-3:])
+
+
+def _four_dim_mask(mask: Tensor, query: Tensor, batch: Shape, scores: Shape) -> Tensor:
+    shape = array_of(_OP, mask).shape
+    dtype_fits = mask.dtype in (dtypes.bool_, dtypes.float32, query.dtype)
+    if not dtype_fits or not broadcasts_to(shape, scores):
+        raise RuntimeError(
+            f"{_OP}: attn_mask must be bool or {query.dtype._name}, and broadcast to"
+            f" {list(scores)}; got {describe(mask)}"
+        )
+    if mask.is_floating_point():
+        mask = mask.to(dtypes.promote_types(mask.dtype, query.dtype))
+    padded = (1, 1, 1, 1, *shape)
+    if len(batch) <= 1 or len(shape) <= 3:
+        return mask.reshape(padded[-4:])
+    return _four_dims(mask, batch, padded[-3])
+
+
+def _composed(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: _Options) -> Tensor:
+    k, v = (x.repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
+    scores = q @ k.mT * options.scale
+    if mask is not None:
+        scores = scores + mask if mask.is_floating_point() else scores.where(mask, -math.inf)
+    if options.causal:
+        scores = scores.where(ones(scores.shape[2:], dtype=dtypes.bool_).tril(), -math.inf)
+    blind = (scores == -math.inf).all(-1, keepdim=True)
+    weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0).to(v.dtype)
+    return (
+        drop(weights, options.probability, options.seed) if options.probability else weights
+    ) @ v
+
+
+def _attention_backward(
+    grad: Tensor,
+    wanted: Wanted,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    out: Tensor,
+    stats: Array,
+    options: _Options,
+) -> Grads:
+    if grad_mode.enabled:
+        return differentiate(_composed, grad, wanted, (q, k, v), mask, options)
+    operands = grad._array, q._array, k._array, v._array, array_or_none(mask), out._array, stats
+    return wrap_all(kernels.attention_backward(*operands, *options))

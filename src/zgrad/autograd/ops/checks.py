@@ -1,0 +1,133 @@
+"""Argument checks. Each error names the op, what it expected and what it was given."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Array, Shape
+
+Dims = int | Sequence[int] | None
+
+
+def array_of(op: str, input: object) -> Array:
+    if not isinstance(input, Tensor):
+        raise TypeError(f"{op}: expected a tensor, got {type(input).__name__}")
+    return input._array
+
+
+def array_or_none(tensor: Tensor | None) -> Array | None:
+    return None if tensor is None else tensor._array
+
+
+def check_same_dtype(op: str, first: Tensor, *others: Tensor | None) -> None:
+    dtype = array_of(op, first).dtype
+    for other in others:
+        if other is not None and array_of(op, other).dtype != dtype:
+            raise RuntimeError(
+                f"{op}: expected tensors of one dtype, got {describe(first)} and {describe(other)}"
+            )
+
+
+def check_floats(op: str, first: Tensor, *others: Tensor | None) -> None:
+    """All that are given must have the same floating-point dtype."""
+    check_same_dtype(op, first, *others)
+    if not first.is_floating_point():
+        raise RuntimeError(f"{op}: expected a floating-point tensor, got {describe(first)}")
+
+
+def check_dtype(op: str, dtype: object) -> DType:
+    if not isinstance(dtype, DType):
+        raise TypeError(f"{op}: expected a dtype such as zgrad.float32, got {dtype!r}")
+    return dtype
+
+
+def check_probability(op: str, probability: float) -> None:
+    if not 0 <= probability <= 1:
+        raise ValueError(f"{op}: a probability must be between 0 and 1, got {probability}")
+
+
+def check_choice(op: str, name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{op}: {name} must be one of {listed}; got {value!r}")
+
+
+def whole_number(op: str, name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{op}: {name} must be an integer, got {value!r}") from None
+
+
+def wrap_dim(op: str, dim: int, ndim: int) -> int:
+    """Count a negative dimension from the end. A 0-d tensor answers to 0 and -1."""
+    dim, limit = whole_number(op, "dim", dim), ndim or 1
+    if not -limit <= dim < limit:
+        raise IndexError(f"{op}: dim must be from {-limit} to {limit - 1}, got {dim}")
+    return dim % limit
+
+
+def existing_dim(op: str, dim: int, array: Array) -> int:
+    if not array.ndim:
+        raise IndexError(f"{op}: a 0-d tensor has no dim {dim}")
+    return wrap_dim(op, dim, array.ndim)
+
+
+def wrap_dims(op: str, dims: Dims, ndim: int) -> Shape:
+    """The dimensions in the order given. None means all of them."""
+    if dims is None:
+        return tuple(range(ndim))
+    listed = dims if isinstance(dims, tuple | list) else (dims,)
+    wrapped = tuple(wrap_dim(op, dim, ndim) for dim in listed)
+    if len(set(wrapped)) != len(wrapped):
+        raise RuntimeError(f"{op}: a dimension appears twice in {list(listed)}")
+    return wrapped if ndim else ()
+
+
+def integers(op: str, values: Sequence[Any]) -> Shape:
+    """Sizes or dimensions, whether given one by one or as a single sequence."""
+    if len(values) == 1 and isinstance(values[0], (tuple, list)):
+        values = values[0]
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise TypeError(f"{op}: expected integers, got {values!r}") from None
+
+
+def new_shape(op: str, sizes: Sequence[Any]) -> Shape:
+    shape = integers(op, sizes)
+    if shape and min(shape) < 0:
+        raise RuntimeError(f"{op}: sizes cannot be negative, got {list(shape)}")
+    return shape
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, goal) for size, goal in pairs)
+
+
+def check_broadcasts_to(op: str, shape: Shape, target: Shape) -> None:
+    if shape != target and not broadcasts_to(shape, target):
+        raise RuntimeError(f"{op}: shape {list(shape)} does not broadcast to {list(target)}")
+
+
+@functools.lru_cache(maxsize=1024)
+def common_shape(op: str, *shapes: Shape) -> Shape:
+    """The shape that all of these broadcast to."""
+    ndim = max(map(len, shapes), default=0)
+    columns = zip(*((1,) * (ndim - len(shape)) + shape for shape in shapes), strict=True)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    if any(len(choices) > 1 for choices in sizes):
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise RuntimeError(f"{op}: shapes {listed} do not broadcast")
+    return tuple(choices.pop() for choices in sizes)
+
+
+def check_indices(op: str, indices: Array, lowest: int, size: int, what: str) -> None:
+    """Every index must be from `lowest` up to, but not including, `size`."""
+    for extreme in (indices.min(), indices.max()) if indices.size else ():
+        if not lowest <= int(extreme) < size:
+            raise IndexError(f"{op}: index {extreme} is out of bounds for {what}")

@@ -1,0 +1,161 @@
+"""Comparisons, logic, and choosing by a condition."""
+
+import math
+from collections.abc import Callable
+
+from zgrad.autograd.ops.checks import array_of, check_same_dtype, common_shape
+from zgrad.autograd.ops.conversion import cast
+from zgrad.autograd.ops.creation import full_like
+from zgrad.autograd.ops.promotion import Operand, promote_to_tensors
+from zgrad.autograd.tape import Grads, Wanted, record_joint
+from zgrad.autograd.tensor import Tensor, describe, wrap
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.storage import Array
+
+Binary = Callable[[Tensor, Operand], Tensor]
+
+
+def _comparison(op: str, symbol: str, kernel: Callable[[Array, Array], Array]) -> Binary:
+    def compare(input: Tensor, other: Operand) -> Tensor:
+        a, b = promote_to_tensors(op, input, other)
+        return wrap(kernel(a._array, b._array))
+
+    compare.__name__, compare.__doc__ = op, f"`input {symbol} other`, for each element."
+    return compare
+
+
+eq = _comparison("eq", "==", kernels.eq)
+ne = _comparison("ne", "!=", kernels.ne)
+lt = _comparison("lt", "<", kernels.lt)
+le = _comparison("le", "<=", kernels.le)
+gt = _comparison("gt", ">", lambda a, b: kernels.lt(b, a))
+ge = _comparison("ge", ">=", lambda a, b: kernels.le(b, a))
+
+
+def _bits_of(op: str, input: Tensor) -> Array:
+    array = array_of(op, input)
+    if input.is_floating_point():
+        raise RuntimeError(f"{op}: expected integers or booleans, got {describe(input)}")
+    return array
+
+
+def _bitwise(kernel: kernels.Elementwise, symbol: str) -> Binary:
+    op = kernel.name
+
+    def combine(input: Tensor, other: Operand) -> Tensor:
+        a, b = promote_to_tensors(op, input, other)
+        return wrap(kernel(_bits_of(op, a), b._array))
+
+    combine.__name__, combine.__doc__ = op, f"`input {symbol} other`, for each element."
+    return combine
+
+
+bitwise_and = _bitwise(kernels.bitwise_and, "&")
+bitwise_or = _bitwise(kernels.bitwise_or, "|")
+bitwise_xor = _bitwise(kernels.bitwise_xor, "^")
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """`~input`"""
+    return wrap(kernels.bitwise_not(_bits_of("bitwise_not", input)))
+
+
+def _truths(op: str, *inputs: Tensor) -> list[Tensor]:
+    common_shape(op, *(array_of(op, input).shape for input in inputs))
+    return [cast(input, dtypes.bool_) for input in inputs]
+
+
+def logical_not(input: Tensor) -> Tensor:
+    """True where `input` is zero."""
+    return bitwise_not(*_truths("logical_not", input))
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """True where neither is zero."""
+    return bitwise_and(*_truths("logical_and", input, other))
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """True where either is not zero."""
+    return bitwise_or(*_truths("logical_or", input, other))
+
+
+def isnan(input: Tensor) -> Tensor:
+    """True for each NaN."""
+    array = array_of("isnan", input)
+    return wrap(kernels.ne(array, array))
+
+
+def isinf(input: Tensor) -> Tensor:
+    """True for each infinity, of either sign."""
+    array_of("isinf", input)
+    if not input.is_floating_point():
+        return full_like(input, False, dtype=dtypes.bool_)
+    return eq(input.detach().abs(), math.inf)
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """True for each element that is neither infinite nor NaN."""
+    array_of("isfinite", input)
+    return ~(isnan(input) | isinf(input))
+
+
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """True where `|input - other| <= atol + rtol * |other|`."""
+    check_same_dtype("isclose", input, other)
+    common_shape("isclose", input._array.shape, other._array.shape)
+    a, b = input.detach().double(), other.detach().double()
+    distance = (a - b).abs()
+    close = (a == b) | (isfinite(distance) & (distance <= atol + rtol * b.abs()))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have the same shape and the same values."""
+    same_shape = array_of("equal", input).shape == array_of("equal", other).shape
+    return same_shape and bool(eq(input, other).all())
+
+
+def _choose(op: str, condition: Tensor, chosen: Operand, other: Operand) -> Tensor:
+    if array_of(op, condition).dtype.kind != "b":
+        raise RuntimeError(f"{op}: the condition must be a bool tensor, got {describe(condition)}")
+    a, b = promote_to_tensors(op, chosen, other)
+    common_shape(op, condition._array.shape, a._array.shape, b._array.shape)
+    result = kernels.where(condition._array, a._array, b._array)
+    return record_joint(op, result, _where_backward, (a, b), condition)
+
+
+def _where_backward(grad: Tensor, wanted: Wanted, condition: Tensor) -> Grads:
+    return (
+        where(condition, grad, 0) if wanted[0] else None,
+        where(condition, 0, grad) if wanted[1] else None,
+    )
+
+
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
+    """`input` where `condition` is true, and `other` elsewhere."""
+    return _choose("where", condition, input, other)
+
+
+def where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where `condition` is true, and `other` elsewhere."""
+    return where(condition, self, other)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input`, with `value` wherever `mask` is true."""
+    array_of("masked_fill", input)
+    if not isinstance(value, Tensor):
+        value = input.new_full((), value)
+    elif value.ndim:
+        raise RuntimeError(f"masked_fill: expected a number or a 0-d tensor, got {describe(value)}")
+    return _choose("masked_fill", mask, cast(value, input.dtype), input)

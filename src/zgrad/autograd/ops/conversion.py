@@ -1,0 +1,99 @@
+"""Copies and casts."""
+
+from collections.abc import Callable
+from typing import Any
+
+from zgrad.autograd.ops.checks import array_of, check_dtype
+from zgrad.autograd.tape import pass_through, record
+from zgrad.autograd.tensor import Tensor, device, wrap
+from zgrad.backends import kernels
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Array, empty, empty_like
+
+
+def check_device(where: str | device | None) -> None:
+    if where is not None:
+        device(where)
+
+
+def _copied(op: str, input: Tensor, out: Array) -> Tensor:
+    kernels.copy(out, input._array)
+    return wrap(out) if out.dtype.kind in "bui" else record(op, out, pass_through, input)
+
+
+def cast(input: Tensor, dtype: DType) -> Tensor:
+    if input._array.dtype == dtype._numpy:
+        return input
+    return _copied("to", input, empty_like(input._array, dtype._numpy))
+
+
+def clone(input: Tensor) -> Tensor:
+    """A copy that keeps the order of the dimensions in memory, and passes gradients back."""
+    array = array_of("clone", input)
+    return _copied("clone", input, empty_like(array, array.dtype))
+
+
+def contiguous(self: Tensor) -> Tensor:
+    """This tensor if it is dense and row-major, or else such a copy."""
+    array = self._array
+    if array.flags.c_contiguous:
+        return self
+    return _copied("contiguous", self, empty(array.shape, array.dtype))
+
+
+def detach(input: Tensor) -> Tensor:
+    """The same memory, with no history."""
+    return wrap(array_of("detach", input))
+
+
+def detach_(self: Tensor) -> Tensor:
+    """Forget this tensor's history."""
+    if self._view is not None:
+        raise RuntimeError("detach_: a view cannot be detached in place; use detach()")
+    self._node = None
+    return self
+
+
+def requested_dtype(
+    op: str, targets: tuple[Any, ...], dtype: DType | None, where: str | device | None
+) -> DType | None:
+    """Read the arguments of `to`: in any order, a dtype, a device or a tensor to match."""
+    check_device(where)
+    for target in targets:
+        if isinstance(target, Tensor | DType):
+            dtype = target.dtype if isinstance(target, Tensor) else target
+        elif isinstance(target, str | device | None):
+            check_device(target)
+        else:
+            raise TypeError(f"{op}: expected a dtype, a device or a tensor, got {target!r}")
+    return None if dtype is None else check_dtype(op, dtype)
+
+
+def to(
+    self: Tensor,
+    *targets: DType | Tensor | str | device | None,
+    dtype: DType | None = None,
+    device: str | device | None = None,
+    copy: bool = False,
+) -> Tensor:
+    """This tensor in another dtype. It is returned itself if nothing changes, unless `copy`."""
+    result = cast(self, requested_dtype("to", targets, dtype, device) or self.dtype)
+    return clone(self) if copy and result is self else result
+
+
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """This tensor in `other`'s dtype."""
+    return to(self, other)
+
+
+def itself(self: Tensor) -> Tensor:
+    """This tensor itself."""
+    return self
+
+
+def caster(dtype: DType) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        return cast(self, dtype)
+
+    method.__doc__ = f"This tensor as {dtype}."
+    return method

@@ -1,0 +1,242 @@
+"""New tensors. Every function here takes `dtype`, `device` and `requires_grad` as in PyTorch."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from zgrad.autograd.interop import can_share, from_numpy, values_of
+from zgrad.autograd.ops.checks import array_of, check_dtype, new_shape
+from zgrad.autograd.ops.conversion import cast, check_device
+from zgrad.autograd.ops.promotion import checked_operand, common_dtype
+from zgrad.autograd.tensor import Size, Tensor, device, wrap
+from zgrad.backends import dtypes, kernels, storage
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Array
+
+Device = str | device | None
+Sizes = int | Sequence[int]
+
+
+def chosen_dtype(
+    op: str, dtype: DType | None, device: Device, default: DType | None = None
+) -> DType:
+    check_device(device)
+    return (default or dtypes.get_default_dtype()) if dtype is None else check_dtype(op, dtype)
+
+
+def from_values(values: Any, dtype: DType, requires_grad: bool = False) -> Tensor:
+    """A tensor that takes over a fresh NumPy result."""
+    return cast(wrap(storage.adopt(np.asarray(values))), dtype).requires_grad_(requires_grad)
+
+
+def fill_array(op: str, array: Array, value: Any) -> None:
+    """Unlike arithmetic, filling refuses a number that an integer dtype cannot hold."""
+    number = checked_operand(op, value)
+    number = number.item() if isinstance(number, Tensor) else number
+    if array.dtype.kind in "ui":
+        limits = np.iinfo(array.dtype)
+        if not (limits.min or -limits.max) <= number <= limits.max:
+            raise RuntimeError(f"{op}: {number} does not fit in {dtypes.BY_NUMPY[array.dtype]}")
+    is_bfloat16 = array.dtype == dtypes.bfloat16._numpy
+    with np.errstate(over="ignore"):
+        source = np.array(number).astype(np.float32 if is_bfloat16 else array.dtype)
+    kernels.copy(array, source)
+
+
+def _maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
+    def make(
+        *sizes: Sizes,
+        size: Sequence[int] | None = None,
+        dtype: DType | None = None,
+        device: Device = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        shape = new_shape(op, sizes if size is None else (size, *sizes))
+        array = storage.empty(shape, chosen_dtype(op, dtype, device)._numpy)
+        return _filled(op, array, value, requires_grad)
+
+    make.__name__, make.__doc__ = op, f"A tensor of the given sizes, {summary}."
+    return make
+
+
+def _like_maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
+    def make(
+        input: Tensor,
+        *,
+        dtype: DType | None = None,
+        device: Device = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        return _filled(op, _blank_like(op, input, dtype, device), value, requires_grad)
+
+    make.__name__, make.__doc__ = op, f"A tensor of `input`'s shape and dtype, {summary}."
+    return make
+
+
+def _blank_like(op: str, input: Tensor, dtype: DType | None, device: Device) -> Array:
+    array = array_of(op, input)
+    return storage.empty_like(array, chosen_dtype(op, dtype, device, input.dtype)._numpy)
+
+
+def _filled(op: str, array: Array, value: Any, requires_grad: bool) -> Tensor:
+    if value is not None:
+        fill_array(op, array, value)
+    return wrap(array).requires_grad_(requires_grad)
+
+
+empty = _maker("empty", None, "uninitialised")
+zeros = _maker("zeros", 0, "all zero")
+ones = _maker("ones", 1, "all one")
+empty_like = _like_maker("empty_like", None, "uninitialised")
+zeros_like = _like_maker("zeros_like", 0, "all zero")
+ones_like = _like_maker("ones_like", 1, "all one")
+
+
+def full(
+    size: Sequence[int],
+    fill_value: float,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of one repeated value, whose type gives the default dtype."""
+    dtype = chosen_dtype("full", dtype, device, common_dtype(checked_operand("full", fill_value)))
+    array = storage.empty(new_shape("full", (size,)), dtype._numpy)
+    return _filled("full", array, fill_value, requires_grad)
+
+
+def full_like(
+    input: Tensor,
+    fill_value: float,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor of `input`'s shape and dtype, of one repeated value."""
+    array = _blank_like("full_like", input, dtype, device)
+    return _filled("full_like", array, checked_operand("full_like", fill_value), requires_grad)
+
+
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of a number, nested sequences, an array or a tensor, with no history."""
+    found: set[DType] = set()
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            found.add(item.dtype)
+            return values_of(item)
+        if isinstance(item, np.ndarray | np.generic):
+            native = np.asarray(item, item.dtype.newbyteorder("="))
+            if native.dtype not in dtypes.BY_NUMPY:
+                raise TypeError(f"tensor: cannot hold {item.dtype}")
+            found.add(dtypes.BY_NUMPY[native.dtype])
+            return native
+        if isinstance(item, int | float):
+            found.add(dtypes.of_number(item))
+            return item
+        if isinstance(item, str | bytes) or not isinstance(item, Sequence):
+            raise TypeError(f"tensor: expected numbers, got {type(item).__name__}")
+        # Most data is lists of plain numbers, where one element of each type speaks for all.
+        if set(map(type, item)) <= {bool, int, float}:
+            found.update(map(dtypes.of_number, {type(x): x for x in item}.values()))
+            return item
+        return [plain(element) for element in item]
+
+    nested = plain(data)
+    inferred = functools.reduce(dtypes.promote_types, found) if found else None
+    dtype = chosen_dtype("tensor", dtype, device, inferred)
+    try:
+        with np.errstate(over="ignore"):
+            values = np.array(
+                nested, np.float32 if dtype is dtypes.bfloat16 else dtype._numpy, order="C"
+            )
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"tensor: the data is not a regular array of {dtype}: {error}") from None
+    return from_values(values, dtype, requires_grad)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
+    """Like `tensor`, but shares memory and keeps history where it can."""
+    if isinstance(data, np.ndarray) and can_share(data):
+        data = from_numpy(data)
+    if isinstance(data, Tensor):
+        return data.to(dtype=dtype, device=device)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def arange(
+    start: float,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """The numbers from `start` up to but not including `end`; or, given one number, up to that."""
+    bounds = (0, start, step) if end is None else (start, end, step)
+    operands = [checked_operand("arange", x) for x in bounds]
+    numbers: list[Any] = [x.item() if isinstance(x, Tensor) else x for x in operands]
+    first, stop, stride = numbers
+    if not all(map(math.isfinite, numbers)) or stride == 0 or (stop - first) * stride < 0:
+        raise RuntimeError(f"arange: cannot get from {first} to {stop} in steps of {stride}")
+    whole = all(isinstance(number, int) for number in numbers)
+    count = len(range(first, stop, stride)) if whole else math.ceil((stop - first) / stride)
+    dtype = chosen_dtype("arange", dtype, device, dtypes.int64 if whole else None)
+    return from_values(first + stride * np.arange(count), dtype, requires_grad)
+
+
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced numbers, from `start` to `end` inclusive."""
+    (count,) = new_shape("linspace", (steps,))
+    values = np.linspace(float(start), float(end), count)
+    return from_values(values, chosen_dtype("linspace", dtype, device), requires_grad)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """An (n, m) matrix with ones on its diagonal."""
+    rows, columns = new_shape("eye", (n, n if m is None else m))
+    values = np.eye(rows, columns, dtype=np.bool_)
+    return from_values(values, chosen_dtype("eye", dtype, device), requires_grad)
+
+
+def defaulting_to_own_dtype(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Turn `zeros` into the method `new_zeros`, and so on."""
+
+    def method(self: Tensor, *args: Any, dtype: DType | None = None, **options: Any) -> Tensor:
+        return make(*args, dtype=dtype or self.dtype, **options)
+
+    method.__doc__ = f"`zgrad.{make.__name__}`, in this tensor's dtype by default."
+    return method
+
+
+def construct(self: Tensor, *args: Any) -> None:
+    """`Tensor(data)` copies data as the default float; `Tensor(2, 3)` is uninitialised."""
+    if len(args) == 1 and not isinstance(args[0], int | Size):
+        made = tensor(args[0], dtype=dtypes.get_default_dtype())
+    else:
+        made = empty(*(args or (0,)))
+    self._array = made._array
+    self._node = self._grad = self._view = None

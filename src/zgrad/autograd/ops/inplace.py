@@ -1,0 +1,125 @@
+"""Ops that change their first operand."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+
+from zgrad.autograd.ops import arithmetic
+from zgrad.autograd.ops.aliasing import check_writable, rebase
+from zgrad.autograd.ops.checks import array_of, check_broadcasts_to
+from zgrad.autograd.ops.creation import fill_array, zeros_like
+from zgrad.autograd.ops.promotion import Operand, raw
+from zgrad.autograd.tape import (
+    Grads,
+    Wanted,
+    pass_through,
+    record,
+    record_joint,
+    recorded_parents,
+)
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.storage import may_clobber, storage_of
+
+P = ParamSpec("P")
+
+
+def _safe_to_read(source: Tensor, target: Tensor) -> Tensor:
+    return source.clone() if may_clobber(target._array, source._array) else source
+
+
+def overwrite(op: str, target: Tensor, source: Tensor) -> Tensor:
+    check_broadcasts_to(op, array_of(op, source).shape, target._array.shape)
+    check_writable(op, target, source)
+    source = _safe_to_read(source, target)
+    kernels.copy(target._array, source._array)
+    if not target.is_floating_point():
+        return target
+    return rebase(target, record_joint(op, target._array, _overwrite_backward, (target, source)))
+
+
+def _overwrite_backward(grad: Tensor, wanted: Wanted) -> Grads:
+    return zeros_like(grad) if wanted[0] else None, grad
+
+
+def copy_(self: Tensor, src: Tensor) -> Tensor:
+    """Copy `src` into this tensor, broadcasting and casting it."""
+    return overwrite("copy_", self, src)
+
+
+def fill_(self: Tensor, value: Operand) -> Tensor:
+    """Set every element to a number or a 0-d tensor."""
+    if isinstance(value, Tensor):
+        if value.ndim:
+            raise RuntimeError(f"fill_: expected a number or a 0-d tensor, got {describe(value)}")
+        return overwrite("fill_", self, value)
+    check_writable("fill_", self)
+    fill_array("fill_", self._array, value)
+    return rebase(self, record("fill_", self._array, zeros_like, self))
+
+
+def zero_(self: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_(self, 0)
+
+
+def in_place(
+    function: Callable[Concatenate[Tensor, P], Tensor], *, saves_operands: bool = True
+) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """The in-place form of an op: it stores the op's result in the first operand."""
+    op = f"{function.__name__}_"
+
+    def method(self: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        operands = (self, *args, *kwargs.values())
+        check_writable(op, self, *operands)
+        if saves_operands and recorded_parents(operands):
+            # Backward may need the values that are about to be overwritten.
+            storage = storage_of(self._array)
+
+            def kept(x: Any) -> Any:
+                return x.clone() if isinstance(x, Tensor) and storage_of(x._array) is storage else x
+
+            result = function(
+                kept(self), *map(kept, args), **{k: kept(x) for k, x in kwargs.items()}
+            )
+        else:
+            result = function(self, *args, **kwargs)
+        if result.shape != self.shape or not dtypes.can_cast(result.dtype, self.dtype):
+            raise RuntimeError(
+                f"{op}: cannot store a result of {describe(result)} in {describe(self)}"
+            )
+        kernels.copy(self._array, result._array)
+        return rebase(self, record(op, self._array, pass_through, result))
+
+    method.__name__, method.__doc__ = op, f"`{function.__name__}`, in place."
+    return method
+
+
+def _arithmetic(
+    function: Callable[..., Tensor], kernel: Callable[..., None], saves_operands: bool
+) -> Callable[..., Tensor]:
+    """Like `in_place`, but unrecorded float arithmetic, an optimizer's say, takes a single pass."""
+    general = in_place(function, saves_operands=saves_operands)
+
+    @functools.wraps(general)
+    def method(self: Tensor, other: Operand, **options: Any) -> Tensor:
+        if isinstance(other, Tensor):
+            alike = other._array.dtype == self._array.dtype
+        else:
+            alike = type(other) in (int, float)
+        if options or not alike or not self.is_floating_point() or recorded_parents((self, other)):
+            return general(self, other, **options)
+        check_writable(general.__name__, self)
+        if isinstance(other, Tensor):
+            check_broadcasts_to(general.__name__, other._array.shape, self._array.shape)
+            other = _safe_to_read(other, self)
+        kernel(self._array, raw(other))
+        return self
+
+    return method
+
+
+add_ = _arithmetic(arithmetic.add, kernels.add_, saves_operands=False)
+sub_ = _arithmetic(arithmetic.sub, kernels.sub_, saves_operands=False)
+mul_ = _arithmetic(arithmetic.mul, kernels.mul_, saves_operands=True)
+div_ = _arithmetic(arithmetic.div, kernels.div_, saves_operands=True)

@@ -1,0 +1,169 @@
+"""Losses. `reduction` is "mean", "sum", or "none" for a loss at each position."""
+
+import warnings
+from math import prod
+
+import numpy as np
+
+from zgrad.autograd.engine import differentiate
+from zgrad.autograd.grad_mode import grad_mode
+from zgrad.autograd.ops.checks import (
+    array_of,
+    array_or_none,
+    check_choice,
+    check_floats,
+    check_indices,
+    check_probability,
+    common_shape,
+)
+from zgrad.autograd.tape import record, recorded_parents
+from zgrad.autograd.tensor import Tensor, describe, wrap
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.storage import Array
+
+
+def _reduced(op: str, losses: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
+    """The mean is over `shares`, if given: each position's weight."""
+    check_choice(op, "reduction", reduction, ("mean", "sum", "none"))
+    if reduction == "none":
+        return losses
+    wide = losses.float() if losses.dtype in dtypes.HALVES else losses
+    total = wide.sum()
+    if reduction == "mean":
+        total = total / (losses.numel() if shares is None else shares.sum(dtype=wide.dtype))
+    return total if wide is losses else total.to(losses.dtype)
+
+
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """`(input - target) ** 2`"""
+    shapes = array_of("mse_loss", input).shape, array_of("mse_loss", target).shape
+    common_shape("mse_loss", *shapes)
+    if shapes[0] != shapes[1]:
+        warnings.warn(
+            f"mse_loss: shapes {list(shapes[0])} and {list(shapes[1])} differ, and are broadcast",
+            stacklevel=2,
+        )
+    difference = input - target
+    check_floats("mse_loss", difference)
+    return _reduced("mse_loss", difference**2, reduction)
+
+
+def _class_rows(op: str, input: Tensor, weight: Tensor | None) -> Tensor:
+    """(classes), (batch, classes) or (batch, classes, ...) as (positions, classes)."""
+    check_floats(op, input, weight)
+    if not input.ndim:
+        raise RuntimeError(f"{op}: the input needs a dimension of classes, got {describe(input)}")
+    moved = input.movedim(1, -1) if input.ndim > 2 else input
+    *positions, classes = moved._array.shape
+    if weight is not None and (weight.shape != (classes,) or recorded_parents((weight,))):
+        raise RuntimeError(
+            f"{op}: weight must have shape [{classes}] and not require grad, got {describe(weight)}"
+        )
+    return moved if moved.ndim == 2 else moved.reshape(prod(positions), classes)
+
+
+def _position_shape(input: Tensor) -> tuple[int, ...]:
+    shape = input._array.shape
+    return shape[:1] + shape[2:] if len(shape) > 1 else ()
+
+
+def _class_numbers(op: str, input: Tensor, target: Tensor, classes: int, ignored: int) -> Tensor:
+    array = array_of(op, target)
+    if target.dtype not in (dtypes.int64, dtypes.uint8) or array.shape != _position_shape(input):
+        raise RuntimeError(
+            f"{op}: an input of shape {list(input.shape)} needs a target of int64"
+            f" {list(_position_shape(input))}, got {describe(target)}"
+        )
+    target = (target if target.ndim == 1 else target.flatten()).long()
+    numbers = target._array
+    if numbers.size and numbers.view(np.uint64).max() >= classes:  # negative ones look huge
+        check_indices(op, numbers[numbers != ignored], 0, classes, f"{classes} classes")
+    return target
+
+
+def _picked(
+    rows: Tensor, target: Tensor, weight: Tensor | None, ignored: int
+) -> tuple[Tensor, Tensor]:
+    """Each row's weighted negative log-probability, and its weight."""
+    counts = target != ignored
+    classes = target.where(counts, 0)
+    shares = counts.to(rows.dtype) if weight is None else weight[classes].where(counts, 0)
+    losses = -rows.gather(1, classes.unsqueeze(1)).squeeze(1) * shares
+    return losses.where(counts, 0), shares
+
+
+def _shaped(
+    op: str, losses: Tensor, shares: Tensor | None, input: Tensor, reduction: str
+) -> Tensor:
+    result = _reduced(op, losses, reduction, shares)
+    return result.view(_position_shape(input)) if reduction == "none" else result
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Tensor:
+    """`cross_entropy` for an input of log-probabilities and a target of class numbers."""
+    rows = _class_rows("nll_loss", input, weight)
+    numbers = _class_numbers("nll_loss", input, target, rows.size(1), ignore_index)
+    return _shaped("nll_loss", *_picked(rows, numbers, weight, ignore_index), input, reduction)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The cross-entropy of logits (batch, classes, ...) against a target.
+
+    The target holds class numbers (batch, ...), or probabilities in the input's shape. `weight`
+    (classes) weights the classes. Positions whose number is `ignore_index` count for nothing.
+    """
+    op = "cross_entropy"
+    rows = _class_rows(op, input, weight)
+    check_probability(op, label_smoothing)
+    classes = rows._array.shape[1]
+    if array_of(op, target).shape == input._array.shape and target.is_floating_point():
+        if ignore_index >= 0:
+            raise RuntimeError(f"{op}: ignore_index needs a target of class numbers")
+        chances = _class_rows(op, target, None) * (1 - label_smoothing) + label_smoothing / classes
+        return _shaped(op, _expected_surprise(rows, chances, weight), None, input, reduction)
+
+    numbers = _class_numbers(op, input, target, classes, ignore_index)
+    operands = rows._array, numbers._array, array_or_none(weight)
+    values, shares, stats = kernels.cross_entropy(*operands, ignore_index)
+    saved = rows, numbers, weight, stats, ignore_index
+    losses = record(op, values, _cross_entropy_backward, rows, *saved)
+    if label_smoothing:
+        uniform = _expected_surprise(rows, 1 / classes, weight).where(numbers != ignore_index, 0)
+        losses = losses.lerp(uniform, label_smoothing)
+    return _shaped(op, losses, wrap(shares), input, reduction)
+
+
+def _expected_surprise(rows: Tensor, chances: Tensor | float, weight: Tensor | None) -> Tensor:
+    return -(rows.log_softmax(1) * (chances if weight is None else chances * weight)).sum(1)
+
+
+def _cross_entropy_composed(
+    rows: Tensor, target: Tensor, weight: Tensor | None, ignored: int
+) -> Tensor:
+    return _picked(rows.log_softmax(1), target, weight, ignored)[0]
+
+
+def _cross_entropy_backward(
+    grad: Tensor, rows: Tensor, target: Tensor, weight: Tensor | None, stats: Array, ignored: int
+) -> Tensor | None:
+    if grad_mode.enabled:
+        return differentiate(
+            _cross_entropy_composed, grad, [True], [rows], target, weight, ignored
+        )[0]
+    operands = grad._array, rows._array, target._array, array_or_none(weight), stats
+    return wrap(kernels.cross_entropy_backward(*operands, ignored))

@@ -1,0 +1,144 @@
+"""Softmax and normalisation."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from zgrad.autograd.engine import differentiate
+from zgrad.autograd.grad_mode import grad_mode
+from zgrad.autograd.ops.checks import array_of, array_or_none, check_floats, integers, wrap_dim
+from zgrad.autograd.tape import Grads, Output, Wanted, record, record_joint, wrap_all
+from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Array
+
+
+def _along_dim(
+    op: str,
+    kernel: Callable[[Array], Array],
+    rule: Callable[..., Tensor],
+    input: Tensor,
+    dim: int,
+    dtype: DType | None,
+) -> Tensor:
+    """Apply a kernel that works on the last dimension."""
+    dim = wrap_dim(op, dim, array_of(op, input).ndim)
+    x = input.to(dtype=dtype)
+    check_floats(op, x)
+    if not x.ndim:
+        return _along_dim(op, kernel, rule, x.view(1), 0, None).view(())
+    if dim != x.ndim - 1:
+        moved = _along_dim(op, kernel, rule, x.transpose(dim, -1), -1, None)
+        return moved.transpose(dim, -1).contiguous()
+    y = kernel(x._array)
+    return record(op, y, rule, x, Output(y))
+
+
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    return _along_dim("softmax", kernels.softmax, _softmax_backward, input, dim, dtype)
+
+
+def _softmax_backward(grad: Tensor, y: Tensor) -> Tensor:
+    if grad_mode.enabled:
+        return y * (grad - (grad * y).sum(-1, keepdim=True))
+    return wrap(kernels.softmax_backward(grad._array, y._array))
+
+
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """The logarithm of `softmax`, accurate also where that underflows."""
+    return _along_dim("log_softmax", kernels.log_softmax, _log_softmax_backward, input, dim, dtype)
+
+
+def _log_softmax_backward(grad: Tensor, y: Tensor) -> Tensor:
+    if grad_mode.enabled:
+        return grad - y.exp() * grad.sum(-1, keepdim=True)
+    return wrap(kernels.log_softmax_backward(grad._array, y._array))
+
+
+def _as_rows(
+    op: str, input: Tensor, normalized_shape: Sequence[int], *parameters: Tensor | None
+) -> tuple[Tensor, list[Tensor | None]]:
+    """The input with its normalised dimensions merged into one, and the parameters to match."""
+    check_floats(op, input)
+    tail = integers(op, (normalized_shape,))
+    if not tail or input._array.shape[-len(tail) :] != tail:
+        raise RuntimeError(f"{op}: shape {list(input.shape)} does not end in {list(tail)}")
+    for parameter in parameters:
+        if parameter is not None and array_of(op, parameter).shape != tail:
+            raise RuntimeError(
+                f"{op}: weight and bias must have shape {list(tail)}, got {list(parameter.shape)}"
+            )
+    # A half-precision input may have float32 parameters.
+    wide = input.dtype in dtypes.HALVES
+    check_floats(
+        op,
+        input,
+        *(p for p in parameters if not (wide and p is not None and p.dtype is dtypes.float32)),
+    )
+    if len(tail) == 1:
+        return input, list(parameters)
+    return input.flatten(-len(tail)), [
+        p if p is None else p.reshape(prod(tail)) for p in parameters
+    ]
+
+
+def _unflattened(rows: Tensor, like: Tensor) -> Tensor:
+    return rows if rows.ndim == like.ndim else rows.view(like.shape)
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """`input / sqrt(mean(input ** 2) + eps) * weight`, over the trailing `normalized_shape`."""
+    x, (weight,) = _as_rows("rms_norm", input, normalized_shape, weight)
+    if eps is None:
+        eps = dtypes.finfo(dtypes.promote_types(x.dtype, dtypes.float32)).eps
+    y, stats = kernels.rms_norm(x._array, array_or_none(weight), eps)
+    result = record_joint("rms_norm", y, _rms_norm_backward, (x, weight), x, weight, stats, eps)
+    return _unflattened(result, input)
+
+
+def _rms_norm_composed(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+    y = x * ((x * x).mean(-1, keepdim=True) + eps).rsqrt()
+    return y if weight is None else y * weight
+
+
+def _rms_norm_backward(
+    grad: Tensor, wanted: Wanted, x: Tensor, weight: Tensor | None, stats: Array, eps: float
+) -> Grads:
+    if grad_mode.enabled:
+        return differentiate(_rms_norm_composed, grad, wanted, (x, weight), eps)
+    operands = grad._array, x._array, array_or_none(weight), stats
+    return wrap_all(kernels.rms_norm_backward(*operands, *wanted))
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`(input - mean) / sqrt(variance + eps) * weight + bias`, over the trailing dimensions."""
+    x, (weight, bias) = _as_rows("layer_norm", input, normalized_shape, weight, bias)
+    y, stats = kernels.layer_norm(x._array, array_or_none(weight), array_or_none(bias), eps)
+    inputs = x, weight, bias
+    result = record_joint("layer_norm", y, _layer_norm_backward, inputs, x, weight, stats, eps)
+    return _unflattened(result, input)
+
+
+def _layer_norm_composed(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
+    return _rms_norm_composed(x - x.mean(-1, keepdim=True), weight, eps)
+
+
+def _layer_norm_backward(
+    grad: Tensor, wanted: Wanted, x: Tensor, weight: Tensor | None, stats: Array, eps: float
+) -> Grads:
+    if grad_mode.enabled:
+        return *differentiate(_layer_norm_composed, grad, wanted[:2], (x, weight), eps), grad
+    operands = grad._array, x._array, array_or_none(weight), stats
+    return wrap_all(kernels.layer_norm_backward(*operands, *wanted))

@@ -1,0 +1,159 @@
+"""Matrix products."""
+
+from math import prod
+
+from zgrad.autograd.grad_mode import grad_mode
+from zgrad.autograd.ops.activations import RULES
+from zgrad.autograd.ops.checks import (
+    array_of,
+    array_or_none,
+    check_choice,
+    check_floats,
+    check_same_dtype,
+    common_shape,
+)
+from zgrad.autograd.ops.promotion import reject_bool
+from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint, wrap_all
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends import kernels
+from zgrad.backends.storage import Array, Shape, broadcast_view, empty
+
+
+def _mismatch(op: str, a: Tensor, b: Tensor, expectation: str) -> RuntimeError:
+    return RuntimeError(
+        f"{op}: cannot multiply shapes {list(a.shape)} and {list(b.shape)}; {expectation}"
+    )
+
+
+def _as_rows(input: Tensor) -> Tensor:
+    """(..., width) as a matrix, so that a batch makes one large product."""
+    *batch, width = input._array.shape
+    return input if len(batch) == 1 else input.reshape(prod(batch), width)
+
+
+def _from_rows(rows: Tensor, like: Tensor) -> Tensor:
+    return rows if like.ndim == 2 else rows.view(*like._array.shape[:-1], rows._array.shape[1])
+
+
+def _operand(tensor: Tensor | None, shape: Shape, grad: Tensor) -> Array:
+    """A saved operand; or, if only its shape is needed so that it was not saved, a stand-in."""
+    return broadcast_view(empty((), grad._array.dtype), shape) if tensor is None else tensor._array
+
+
+def _product(op: str, a: Tensor, b: Tensor) -> Tensor:
+    check_same_dtype(op, a, b)
+    reject_bool(op, a)
+    if not a.ndim or not b.ndim or a._array.shape[-1] != b._array.shape[-min(b.ndim, 2)]:
+        raise _mismatch(op, a, b, "their inner sizes must agree")
+    if b.ndim == 1:
+        return _product(op, a, b.unsqueeze(1)).squeeze(-1)
+    if b.ndim == 2 and a.ndim != 2:
+        return _from_rows(_product(op, _as_rows(a), b), a)
+    if a.ndim == 1:
+        return _product(op, a.unsqueeze(0), b).squeeze(-2)
+    try:
+        common_shape(op, a._array.shape[:-2], b._array.shape[:-2])
+    except RuntimeError:
+        raise _mismatch(op, a, b, "their batch sizes must broadcast") from None
+    saved = needed_by(b, a), needed_by(a, b), a._array.shape, b._array.shape
+    return record_joint(op, kernels.matmul(a._array, b._array), _matmul_backward, (a, b), *saved)
+
+
+def _matmul_backward(
+    grad: Tensor, wanted: Wanted, a: Tensor, b: Tensor, a_shape: Shape, b_shape: Shape
+) -> Grads:
+    if grad_mode.enabled:
+        return grad @ b.mT if wanted[0] else None, a.mT @ grad if wanted[1] else None
+    operands = _operand(a, a_shape, grad), _operand(b, b_shape, grad)
+    return wrap_all(kernels.grad_matmul(grad._array, *operands, wanted[0], wanted[1]))
+
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """(..., m, k) @ (..., k, n) -> (..., m, n). Batches broadcast, and either may be a vector."""
+    return _product("matmul", input, other)
+
+
+def _check_ranks(op: str, a: Tensor, b: Tensor, ndim: int, expectation: str) -> None:
+    check_same_dtype(op, a, b)
+    if a.ndim != ndim or b.ndim != ndim or a.shape[:-2] != b.shape[:-2]:
+        raise _mismatch(op, a, b, expectation)
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """(m, k) @ (k, n) -> (m, n)"""
+    _check_ranks("mm", input, mat2, 2, "both must be matrices")
+    return _product("mm", input, mat2)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """(batch, m, k) @ (batch, k, n) -> (batch, m, n)"""
+    _check_ranks("bmm", input, mat2, 3, "both must be batches of as many matrices")
+    return _product("bmm", input, mat2)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """(k) @ (k) -> ()"""
+    _check_ranks("dot", input, tensor, 1, "both must be vectors")
+    return _product("dot", input, tensor)
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """(m), (n) -> (m, n)"""
+    if array_of("outer", input).ndim != 1 or array_of("outer", vec2).ndim != 1:
+        raise _mismatch("outer", input, vec2, "both must be vectors")
+    return input.unsqueeze(1) * vec2
+
+
+def _check_linear(op: str, input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    check_same_dtype(op, input, weight, bias)
+    reject_bool(op, input)
+    if weight.ndim != 2 or input._array.shape[-1:] != weight._array.shape[1:]:
+        raise RuntimeError(
+            f"{op}: an input of shape {list(input.shape)} does not fit a weight of shape"
+            f" {list(weight.shape)}, which must be (out_features, in_features)"
+        )
+    if bias is not None and bias._array.shape != weight._array.shape[:1]:
+        raise RuntimeError(
+            f"{op}: a bias of shape {list(bias.shape)} does not fit a weight of shape"
+            f" {list(weight.shape)}"
+        )
+
+
+def _record_linear(result: Array, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    saved = needed_by(weight, x), needed_by(x, weight), x._array.shape[1]
+    return record_joint("linear", result, _linear_backward, (x, weight, bias), *saved)
+
+
+def _linear_backward(grad: Tensor, wanted: Wanted, x: Tensor, weight: Tensor, width: int) -> Grads:
+    # The engine sums the bias's gradient over the rows.
+    if grad_mode.enabled:
+        return grad @ weight if wanted[0] else None, grad.mT @ x if wanted[1] else None, grad
+    rows, outputs = grad._array.shape
+    a, b = _operand(x, (rows, width), grad), _operand(weight, (outputs, width), grad).T
+    grad_x, grad_b = kernels.grad_matmul(grad._array, a, b, wanted[0], wanted[1])
+    return *wrap_all((grad_x, None if grad_b is None else grad_b.T)), grad
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`: (..., inputs), (outputs, inputs), (outputs) -> (..., outputs)."""
+    _check_linear("linear", input, weight, bias)
+    x = _as_rows(input)
+    result = kernels.linear(x._array, weight._array, array_or_none(bias))
+    return _from_rows(_record_linear(result, x, weight, bias), input)
+
+
+def linear_activation(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, *, activation: str
+) -> Tensor:
+    """`linear`, then "relu", "sigmoid", "tanh", "silu", "gelu" or "gelu_tanh", in one kernel."""
+    _check_linear("linear_activation", input, weight, bias)
+    check_floats("linear_activation", input)
+    check_choice("linear_activation", "activation", activation, list(RULES))
+    x = _as_rows(input)
+    result, before = kernels.linear_activation(
+        x._array, weight._array, array_or_none(bias), activation
+    )
+    product = _record_linear(before, x, weight, bias)
+    rule, saves = RULES[activation]
+    saved = product if saves == "input" else Output(result)
+    return _from_rows(record(activation, result, rule, product, saved), input)

@@ -1,0 +1,108 @@
+"""Bringing operands to one dtype, by PyTorch's rules."""
+
+from typing import Any
+
+import numpy as np
+
+from zgrad.autograd.ops.checks import array_of, common_shape
+from zgrad.autograd.ops.conversion import cast
+from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.backends import dtypes
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import adopt
+
+Operand = Tensor | float
+
+
+def is_operand(value: object) -> bool:
+    return isinstance(value, (Tensor, float, int, np.floating, np.integer, np.bool_))
+
+
+def checked_operand(op: str, value: Any) -> Operand:
+    if not is_operand(value):
+        raise TypeError(f"{op}: expected a tensor or a number, got {type(value).__name__}")
+    result: Operand = value.item() if isinstance(value, np.generic) else value
+    return result
+
+
+def common_dtype(*operands: Operand) -> DType:
+    """Tensors with dimensions outrank 0-d tensors, which outrank numbers.
+
+    A lower rank matters only if its kind (boolean, integer, float) is higher.
+    """
+    by_rank: dict[int, DType] = {}
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            rank, dtype = (0 if operand.ndim else 1), operand.dtype
+        else:
+            rank, dtype = 2, dtypes.of_number(operand)
+        by_rank[rank] = dtypes.promote_types(by_rank.get(rank, dtype), dtype)
+    result, *lower = (by_rank[rank] for rank in sorted(by_rank))
+    for dtype in lower:
+        result = result if dtypes.can_cast(dtype, result) else dtype
+    return result
+
+
+def result_type(tensor1: Operand, tensor2: Operand) -> DType:
+    """The dtype of an arithmetic op on two tensors or numbers."""
+    return common_dtype(*(checked_operand("result_type", x) for x in (tensor1, tensor2)))
+
+
+def constant(op: str, number: float, dtype: DType) -> Tensor:
+    """A number as a 0-d tensor. An integer wraps around, as it does in PyTorch's arithmetic."""
+    if not dtype.is_floating_point and not -(2**63) <= number < 2**63:
+        raise RuntimeError(f"{op}: {number} does not fit in {dtype}")
+    exact = np.float64 if dtype.is_floating_point else None
+    return cast(wrap(adopt(np.array(number, exact))), dtype)
+
+
+def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Any, Any]:
+    """Two operands that broadcast, in their common dtype.
+
+    A number beside a floating-point tensor stays a Python float, which kernels take as it is.
+    """
+    if isinstance(a, Tensor) and a._array.dtype.kind == "f":  # the usual cases, quickly
+        if type(b) is float or type(b) is int:
+            return a, float(b)
+        if isinstance(b, Tensor) and b._array.dtype == a._array.dtype:
+            common_shape(op, a._array.shape, b._array.shape)
+            return a, b
+
+    operands = [checked_operand(op, a), checked_operand(op, b)]
+    shapes = [x._array.shape for x in operands if isinstance(x, Tensor)]
+    common_shape(op, *shapes)
+    dtype = common_dtype(*operands)
+    if to_float and not dtype.is_floating_point:
+        dtype = dtypes.get_default_dtype()
+
+    def convert(x: Operand) -> Operand:
+        if isinstance(x, Tensor):
+            return cast(x, dtype)
+        return float(x) if shapes and dtype.is_floating_point else constant(op, x, dtype)
+
+    return convert(operands[0]), convert(operands[1])
+
+
+def promote_to_tensors(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    """Like `promote`, but a number is rounded to the common dtype too."""
+    a, b = promote(op, a, b)
+    dtype = common_dtype(a, b)
+    first, second = (x if isinstance(x, Tensor) else constant(op, x, dtype) for x in (a, b))
+    return first, second
+
+
+def as_floating(op: str, input: Tensor) -> Tensor:
+    """Integers and booleans become the default float."""
+    if array_of(op, input).dtype.kind in "bui":
+        return cast(input, dtypes.get_default_dtype())
+    return input
+
+
+def raw(operand: Operand) -> Any:
+    """What a kernel takes: a tensor's array, or the number itself."""
+    return operand._array if isinstance(operand, Tensor) else operand
+
+
+def reject_bool(op: str, operand: Operand) -> None:
+    if isinstance(operand, Tensor) and operand._array.dtype.kind == "b":
+        raise RuntimeError(f"{op}: not defined for bool tensors; use a logical op, or cast first")

@@ -1,0 +1,157 @@
+"""Random tensors. Each function draws from `generator`, or else from the default one."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from zgrad.autograd.generator import Generator, default_generator
+from zgrad.autograd.interop import values_of
+from zgrad.autograd.ops.checks import array_of, check_floats, integers, new_shape
+from zgrad.autograd.ops.creation import Device, Sizes, chosen_dtype, from_values
+from zgrad.autograd.ops.inplace import overwrite
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends import dtypes
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Shape
+
+
+def _stream(generator: Generator | None) -> Any:
+    return (generator or default_generator)._next_stream()
+
+
+def _working_type(dtype: DType) -> Any:
+    return np.float64 if dtype is dtypes.float64 else np.float32
+
+
+def _uniform(shape: Shape, dtype: DType, generator: Generator | None) -> Any:
+    values = _stream(generator).random(shape, _working_type(dtype))
+    if dtype in dtypes.HALVES:  # round down, or some would reach 1
+        step = dtypes.finfo(dtype).eps / 2
+        values = np.floor(values / step) * step
+    return values
+
+
+def _normal(shape: Shape, dtype: DType, generator: Generator | None) -> Any:
+    return _stream(generator).standard_normal(shape, _working_type(dtype))
+
+
+def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., Tensor]:
+    def sample(
+        *sizes: Sizes,
+        size: Sequence[int] | None = None,
+        generator: Generator | None = None,
+        dtype: DType | None = None,
+        device: Device = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        dtype = chosen_dtype(op, dtype, device)
+        if not dtype.is_floating_point:
+            raise RuntimeError(f"{op}: expected a floating-point dtype, got {dtype}")
+        shape = new_shape(op, sizes if size is None else (size, *sizes))
+        return from_values(draw(shape, dtype, generator), dtype, requires_grad)
+
+    sample.__name__, sample.__doc__ = op, f"A tensor of the given sizes, {summary}."
+    return sample
+
+
+rand = _sampler("rand", _uniform, "uniform on [0, 1)")
+randn = _sampler("randn", _normal, "from the standard normal distribution")
+
+
+def rand_like(input: Tensor, *, dtype: DType | None = None, **options: Any) -> Tensor:
+    """`rand`, in `input`'s shape and dtype."""
+    return rand(array_of("rand_like", input).shape, dtype=dtype or input.dtype, **options)
+
+
+def randn_like(input: Tensor, *, dtype: DType | None = None, **options: Any) -> Tensor:
+    """`randn`, in `input`'s shape and dtype."""
+    return randn(array_of("randn_like", input).shape, dtype=dtype or input.dtype, **options)
+
+
+def randint(
+    *args: Any,
+    low: int | None = None,
+    high: int | None = None,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`randint(low=0, high, size)`: whole numbers from `low` up to but not including `high`."""
+    given = [*args, *(value for value in (low, high, size) if value is not None)]
+    if len(given) not in (2, 3) or not isinstance(given[-1], tuple | list):
+        raise TypeError(f"randint: expected (high, size) or (low, high, size), got {given}")
+    low, high = (0, *integers("randint", given[:-1]))[-2:]
+    dtype = chosen_dtype("randint", dtype, device, dtypes.int64)
+    if low >= high:
+        raise RuntimeError(f"randint: low must be below high, got {low} and {high}")
+    if dtype._numpy.kind in "ui" and (
+        low < dtypes.iinfo(dtype).min or high > dtypes.iinfo(dtype).max + 1
+    ):
+        raise RuntimeError(f"randint: the range from {low} to {high} does not fit in {dtype}")
+    values = _stream(generator).integers(low, high, new_shape("randint", given[-1:]))
+    return from_values(values, dtype, requires_grad)
+
+
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: Device = None
+) -> Tensor:
+    """The numbers below `n`, in random order."""
+    values = _stream(generator).permutation(*new_shape("randperm", (n,)))
+    return from_values(values, chosen_dtype("randperm", dtype, device, dtypes.int64))
+
+
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+    """Ones with the given probabilities, and otherwise zeros."""
+    check_floats("bernoulli", input)
+    chances = values_of(input)
+    if not ((chances >= 0) & (chances <= 1)).all():
+        raise RuntimeError("bernoulli: every probability must be between 0 and 1")
+    return from_values(_stream(generator).random(chances.shape) < chances, input.dtype)
+
+
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Indices drawn in proportion to the weights of (classes) or of each row of (rows, classes)."""
+    check_floats("multinomial", input)
+    if input.ndim not in (1, 2) or num_samples < 1:
+        raise RuntimeError(f"multinomial: cannot draw {num_samples} from {describe(input)}")
+    weights = np.atleast_2d(values_of(input).astype(np.float64))
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise RuntimeError("multinomial: a weight is negative, infinite or NaN")
+    needed = 1 if replacement else num_samples
+    if (np.count_nonzero(weights, 1) < needed).any():
+        raise RuntimeError(f"multinomial: each row needs at least {needed} positive weights")
+    stream = _stream(generator)
+    rows = [stream.choice(len(w), num_samples, replacement, w / w.sum()) for w in weights]
+    return from_values(np.reshape(rows, (*input.shape[:-1], num_samples)), dtypes.int64)
+
+
+def uniform_(
+    self: Tensor, a: float = 0.0, b: float = 1.0, /, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers uniform on [a, b)."""
+    check_floats("uniform_", self)
+    if not (math.isfinite(b - a) and a <= b):
+        raise RuntimeError(f"uniform_: expected finite bounds in order, got {a} and {b}")
+    values = _uniform(self.shape, self.dtype, generator) * float(b - a) + float(a)
+    return overwrite("uniform_", self, from_values(values, self.dtype))
+
+
+def normal_(
+    self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with normally distributed numbers."""
+    check_floats("normal_", self)
+    if not std >= 0:
+        raise RuntimeError(f"normal_: std cannot be negative, got {std}")
+    values = _normal(self.shape, self.dtype, generator) * float(std) + float(mean)
+    return overwrite("normal_", self, from_values(values, self.dtype))

@@ -1,0 +1,256 @@
+"""Reductions. Each takes `dim` (by default, all) and `keepdim`, which leaves those with size 1."""
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from zgrad.autograd.ops import arithmetic
+from zgrad.autograd.ops.checks import (
+    Dims,
+    array_of,
+    check_broadcasts_to,
+    check_dtype,
+    check_floats,
+    integers,
+    wrap_dim,
+    wrap_dims,
+)
+from zgrad.autograd.ops.comparison import where
+from zgrad.autograd.ops.conversion import cast
+from zgrad.autograd.ops.creation import Sizes
+from zgrad.autograd.ops.promotion import as_floating
+from zgrad.autograd.tape import Output, record
+from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Array, Shape
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _axes(op: str, input: Tensor, dim: Dims) -> Shape:
+    """As in PyTorch, an empty list of dimensions means all of them."""
+    every = isinstance(dim, tuple | list) and not dim
+    return wrap_dims(op, None if every else dim, array_of(op, input).ndim)
+
+
+def _count(input: Tensor, axes: Shape) -> int:
+    return math.prod(input._array.shape[axis] for axis in axes)
+
+
+def _squeezed(array: Array, axes: Shape, keepdim: bool) -> Array:
+    return array if keepdim else array.squeeze(axes)
+
+
+def _widened(input: Tensor) -> Tensor:
+    """Half precision is too narrow for a sum that is only a step towards the result."""
+    return input.float() if input.dtype in dtypes.HALVES else input
+
+
+def sum(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The sum. Integers and booleans add up as int64."""
+    axes = _axes("sum", input, dim)
+    if dtype is not None:
+        input = cast(input, check_dtype("sum", dtype))
+    kept = kernels.sum(input._array, axes)
+    total = _squeezed(kept, axes, keepdim)
+    result = record("sum", total, _sum_backward, input, kept.shape, input._array.shape)
+    return result if dtype is None else cast(result, dtype)
+
+
+def _sum_backward(grad: Tensor, kept_shape: Shape, shape: Shape) -> Tensor:
+    return (grad.reshape(kept_shape) if grad.ndim else grad).expand(shape)
+
+
+def sum_to_size(self: Tensor, *size: Sizes) -> Tensor:
+    """Sum down to a shape that broadcasts to this tensor's."""
+    shape, own = integers("sum_to_size", size), self._array.shape
+    if shape == own:
+        return self
+    check_broadcasts_to("sum_to_size", shape, own)
+    padded = (-1,) * (len(own) - len(shape)) + shape
+    return sum(self, [d for d in range(len(own)) if padded[d] != own[d]]).view(shape)
+
+
+def mean(
+    input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
+) -> Tensor:
+    """The mean."""
+    axes = _axes("mean", input, dim)
+    input = input.to(dtype=dtype)
+    check_floats("mean", input)
+    return cast(sum(_widened(input), axes, keepdim) / _count(input, axes), input.dtype)
+
+
+def _variance(
+    op: str,
+    input: Tensor,
+    dim: Dims,
+    unbiased: bool | None,
+    keepdim: bool,
+    correction: float | None,
+) -> Tensor:
+    check_floats(op, input)
+    if isinstance(dim, bool):  # var(unbiased)
+        dim, unbiased = None, dim
+    if correction is not None and unbiased is not None:
+        raise TypeError(f"{op}: give correction or unbiased, not both")
+    lost = (unbiased is not False) if correction is None else correction
+    axes, wide = _axes(op, input, dim), _widened(input)
+    squares = (wide - mean(wide, axes, keepdim=True)) ** 2
+    return sum(squares, axes, keepdim) / builtins.max(_count(input, axes) - lost, 0)
+
+
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The variance: squared deviations over the count less `correction`, which defaults to 1."""
+    return cast(_variance("var", input, dim, unbiased, keepdim, correction), input.dtype)
+
+
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    return cast(_root(_variance("std", input, dim, unbiased, keepdim, correction), 2), input.dtype)
+
+
+def _root(input: Tensor, degree: float) -> Tensor:
+    """`input ** (1 / degree)`, with a gradient of zero rather than infinity at zero."""
+    if not input.requires_grad:
+        return input ** (1 / degree)
+    is_zero = input == 0
+    return where(is_zero, input.detach() ** (1 / degree), where(is_zero, 1, input) ** (1 / degree))
+
+
+def norm(input: Tensor, p: float | str = "fro", dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The p-norm of the elements, taken as a vector. "fro" means 2."""
+    check_floats("norm", input)
+    order = 2 if p == "fro" else p
+    if isinstance(order, str):
+        raise ValueError(f"norm: p must be a number or 'fro', got {p!r}")
+    axes, wide = _axes("norm", input, dim), _widened(input)
+    if math.isinf(order):
+        result = (amax if order > 0 else amin)(wide.abs(), axes, keepdim)
+    elif order == 0:
+        result = sum(wide.sign().abs(), axes, keepdim)
+    else:
+        result = _root(sum((wide if order == 2 else wide.abs()) ** order, axes, keepdim), order)
+    return cast(result, input.dtype)
+
+
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))`, without overflow."""
+    input = as_floating("logsumexp", input)
+    axes, wide = _axes("logsumexp", input, dim), _widened(input)
+    shift = amax(wide.detach(), axes, True) if _count(input, axes) else wide.new_zeros(())
+    shift = where(shift.isinf(), 0, shift)
+    result = sum((wide - shift).exp(), axes, True).log() + shift
+    return cast(result if keepdim else result.squeeze(axes), input.dtype)
+
+
+def _check_not_empty(op: str, input: Tensor, axes: Shape) -> None:
+    if not _count(input, axes):
+        error = RuntimeError if len(axes) == input.ndim else IndexError
+        raise error(f"{op}: dims {list(axes)} of shape {list(input.shape)} have no elements")
+
+
+def _extreme(
+    op: str, kernel: Callable[..., Array], input: Tensor, dim: Dims, keepdim: bool
+) -> Tensor:
+    axes = _axes(op, input, dim)
+    _check_not_empty(op, input, axes)
+    result = _squeezed(kernel(input._array, axes), axes, keepdim)
+    return record(op, result, _extreme_backward, input, input, Output(result), axes)
+
+
+def _extreme_backward(grad: Tensor, input: Tensor, extreme: Tensor, axes: Shape) -> Tensor:
+    kept = [1 if axis in axes else size for axis, size in enumerate(input.shape)]
+    winners = (input == extreme.reshape(kept)) | input.isnan()
+    return where(winners, grad.reshape(kept) / sum(winners, axes, True), 0)
+
+
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The largest element. Ties share the gradient equally."""
+    return _extreme("amax", kernels.amax, input, dim, keepdim)
+
+
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The smallest element. Ties share the gradient equally."""
+    return _extreme("amin", kernels.amin, input, dim, keepdim)
+
+
+def _position(
+    op: str, kernel: Callable[..., Array], input: Tensor, dim: int | None, keepdim: bool
+) -> Tensor:
+    ndim = array_of(op, input).ndim
+    axes = _axes(op, input, None if dim is None else wrap_dim(op, dim, ndim))
+    _check_not_empty(op, input, axes)
+    if len(axes) == 1:
+        return wrap(_squeezed(kernel(input._array, *axes), axes, keepdim))
+    return wrap(kernel(input.flatten()._array, 0).reshape((1,) * ndim if keepdim else ()))
+
+
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first largest element."""
+    return _position("argmax", kernels.argmax, input, dim, keepdim)
+
+
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first smallest element."""
+    return _position("argmin", kernels.argmin, input, dim, keepdim)
+
+
+def _three_ways(
+    op: str,
+    whole: Callable[..., Array],
+    position: Callable[..., Array],
+    pairwise: Callable[[Tensor, Tensor], Tensor],
+) -> Callable[..., Any]:
+    def function(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+        if isinstance(dim, Tensor):
+            return pairwise(input, dim)
+        if dim is None:
+            return _extreme(op, whole, input, None, keepdim)
+        indices = _position(op, position, input, dim, True)
+        values = input.gather(dim, indices)
+        return ValuesAndIndices(*(x if keepdim else x.squeeze(dim) for x in (values, indices)))
+
+    function.__name__ = op
+    function.__doc__ = (
+        f"The {op}imum: of all elements; along `dim`, as (values, indices); or, given a second"
+        " tensor, of each pair."
+    )
+    return function
+
+
+max = _three_ways("max", kernels.amax, kernels.argmax, arithmetic.maximum)
+min = _three_ways("min", kernels.amin, kernels.argmin, arithmetic.minimum)
+
+
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether any element is not zero."""
+    axes = wrap_dims("any", dim, array_of("any", input).ndim)
+    return wrap(_squeezed(kernels.sum(input.bool()._array, axes), axes, keepdim)) != 0
+
+
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether no element is zero."""
+    axes = wrap_dims("all", dim, array_of("all", input).ndim)
+    return ~any(input.logical_not(), axes, keepdim)

@@ -1,0 +1,151 @@
+"""Named ways to select elements, all built on indexing."""
+
+from zgrad.autograd.ops.checks import (
+    array_of,
+    check_indices,
+    check_same_dtype,
+    existing_dim,
+    integers,
+    whole_number,
+    wrap_dim,
+    wrap_dims,
+)
+from zgrad.autograd.ops.creation import Sizes, arange
+from zgrad.autograd.ops.indexing import Picks, put_, take
+from zgrad.autograd.ops.promotion import Operand
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends import dtypes
+
+
+def _along(dim: int, item: int | slice) -> tuple[int | slice, ...]:
+    return (*[slice(None)] * dim, item)
+
+
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """A view of one slice along `dim`, without that dimension."""
+    dim = existing_dim("select", dim, array_of("select", input))
+    return input[_along(dim, whole_number("select", "index", index))]
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` slices along `dim`, from `start` on."""
+    dim = existing_dim("narrow", dim, array_of("narrow", input))
+    size, (first, count) = input.size(dim), integers("narrow", (start, length))
+    first += size if first < 0 else 0
+    if first < 0 or count < 0 or first + count > size:
+        raise RuntimeError(
+            f"narrow: dim {dim} of shape {list(input.shape)} has no {length} slices from {start}"
+        )
+    return input[_along(dim, slice(first, first + count))]
+
+
+def checked_positions(op: str, index: Tensor, size: int, what: str) -> Tensor:
+    """`index` as int64, once each element is known to be from 0 to `size` - 1."""
+    array = array_of(op, index)
+    if index.dtype not in (dtypes.int64, dtypes.int32):
+        raise RuntimeError(f"{op}: indices must be int64 or int32, got {describe(index)}")
+    check_indices(op, array, 0, size, what)
+    return index.long()
+
+
+def _positions_along(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
+    size = input.size(dim) if input.ndim else 1
+    return checked_positions(op, index, size, f"dim {dim} of shape {list(input.shape)}")
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+    dim = existing_dim("index_select", dim, array_of("index_select", input))
+    index = _positions_along("index_select", input, dim, index)
+    if index.ndim > 1:
+        raise IndexError(f"index_select: the index must be a vector, got {describe(index)}")
+    return take("index_select", input, [*[None] * dim, index.flatten()])
+
+
+def _element_picks(op: str, input: Tensor, dim: int, index: Tensor) -> Picks:
+    """For each element of `index`, its own position, with its value in place of the `dim`-th."""
+    dim = wrap_dim(op, dim, array_of(op, input).ndim)
+    index = _positions_along(op, input, dim, index)
+    sizes = list(enumerate(index.shape or (1,)))
+    limits = input.shape or (1,)
+    if len(sizes) != len(limits) or any(size > limits[d] for d, size in sizes if d != dim):
+        raise RuntimeError(
+            f"{op}: an index of shape {list(index.shape)} does not fit shape {list(input.shape)}"
+            f" apart from dim {dim}"
+        )
+    return [
+        _with_a_dim(index) if d == dim else arange(size).view(size, *[1] * (len(sizes) - d - 1))
+        for d, size in sizes
+    ]
+
+
+def _with_a_dim(tensor: Tensor) -> Tensor:
+    return tensor if tensor.ndim else tensor.view(1)
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For `dim` 0 of a matrix, `result[i][j] = input[index[i][j]][j]`; and likewise for others."""
+    picks = _element_picks("gather", input, dim, index)
+    return take("gather", _with_a_dim(input), picks).view(index.shape)
+
+
+def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> Tensor:
+    picks = _element_picks(op, input, dim, index)
+    if isinstance(src, Tensor):
+        check_same_dtype(op, input, src)
+        if src.ndim != index.ndim or any(map(int.__lt__, src.shape, index.shape)):
+            raise RuntimeError(
+                f"{op}: {describe(src)} is too small for an index of {describe(index)}"
+            )
+        values = src[tuple(map(slice, index.shape))]
+    else:
+        values = input.new_full((), src)
+    result = input.clone()
+    put_(op, _with_a_dim(result), picks, values, accumulate=add)
+    return result
+
+
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: float | None = None,
+) -> Tensor:
+    """`input`, with `src` or a single `value` written to the elements that `gather` would read."""
+    source = value if src is None else src
+    if source is None or (src is not None and value is not None):
+        raise TypeError("scatter: expected either src or value")
+    return _scatter("scatter", input, dim, index, source, add=False)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`input`, with `src` added to the elements that `gather` would read."""
+    return _scatter("scatter_add", input, dim, index, src, add=True)
+
+
+def flip(input: Tensor, *dims: Sizes) -> Tensor:
+    """A copy, reversed along each of `dims`."""
+    result = input
+    for dim in wrap_dims("flip", integers("flip", dims), array_of("flip", input).ndim):
+        result = take("flip", result, [*[None] * dim, arange(input.size(dim) - 1, -1, -1)])
+    return input.clone() if result is input else result
+
+
+def _diagonal_numbers(op: str, input: Tensor) -> Tensor:
+    if array_of(op, input).ndim < 2:
+        raise RuntimeError(f"{op}: expected at least 2 dimensions, got {describe(input)}")
+    return arange(input.size(-1)) - arange(input.size(-2)).unsqueeze(1)
+
+
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros above the given diagonal, counted upwards from the main one."""
+    above = _diagonal_numbers("tril", input) > diagonal
+    return input.masked_fill(above, 0)
+
+
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros below the given diagonal, counted upwards from the main one."""
+    below = _diagonal_numbers("triu", input) < diagonal
+    return input.masked_fill(below, 0)

@@ -1,0 +1,79 @@
+"""Elementwise functions of one tensor."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from zgrad.autograd.ops.checks import array_of
+from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.promotion import as_floating, reject_bool
+from zgrad.autograd.tape import Output, record
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends import kernels
+
+Unary = Callable[[Tensor], Tensor]
+
+
+def elementwise(
+    kernel: kernels.Elementwise,
+    summary: str,
+    rule: Callable[..., Tensor],
+    saves: Literal["input", "output"] | None = None,
+    *,
+    keeps_integers: bool = False,
+) -> Unary:
+    """An op whose rule takes the gradient and, if it `saves` one, the input or the output."""
+    op = kernel.name
+
+    def function(input: Tensor) -> Tensor:
+        if keeps_integers:
+            reject_bool(op, input)
+        else:
+            input = as_floating(op, input)
+        result = kernel(array_of(op, input))
+        saved = (input,) if saves == "input" else (Output(result),) if saves else ()
+        return record(op, result, rule, input, *saved)
+
+    function.__name__, function.__doc__ = op, f"{summary}, for each element."
+    return function
+
+
+def _piecewise_constant(kernel: kernels.Elementwise, summary: str) -> Unary:
+    return elementwise(kernel, summary, zeros_like, keeps_integers=True)
+
+
+neg = elementwise(kernels.neg, "`-input`", lambda grad: -grad, keeps_integers=True)
+abs = elementwise(
+    kernels.abs, "The absolute value", lambda grad, x: grad * x.sign(), "input", keeps_integers=True
+)
+sign = _piecewise_constant(kernels.sign, "-1, 0 or 1")
+floor = _piecewise_constant(kernels.floor, "The nearest whole number below")
+ceil = _piecewise_constant(kernels.ceil, "The nearest whole number above")
+round = _piecewise_constant(kernels.round, "The nearest whole number, or in a tie the even one")
+exp = elementwise(kernels.exp, "The exponential", lambda grad, y: grad * y, "output")
+expm1 = elementwise(kernels.expm1, "`exp(input) - 1`", lambda grad, y: grad * (y + 1), "output")
+log = elementwise(kernels.log, "The natural logarithm", lambda grad, x: grad / x, "input")
+log1p = elementwise(kernels.log1p, "`log(1 + input)`", lambda grad, x: grad / (x + 1), "input")
+sqrt = elementwise(kernels.sqrt, "The square root", lambda grad, y: grad / (2 * y), "output")
+rsqrt = elementwise(
+    kernels.rsqrt, "`1 / sqrt(input)`", lambda grad, y: -0.5 * grad * y**3, "output"
+)
+sin = elementwise(kernels.sin, "The sine", lambda grad, x: grad * x.cos(), "input")
+cos = elementwise(kernels.cos, "The cosine", lambda grad, x: -grad * x.sin(), "input")
+erf = elementwise(
+    kernels.erf,
+    "The error function",
+    lambda grad, x: grad * (-x * x).exp() * (2 / math.sqrt(math.pi)),
+    "input",
+)
+
+
+def square(input: Tensor) -> Tensor:
+    """`input ** 2`"""
+    array_of("square", input)
+    return input**2
+
+
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`"""
+    return 1 / as_floating("reciprocal", input)

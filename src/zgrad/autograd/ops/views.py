@@ -1,0 +1,202 @@
+"""Ops that show a tensor's memory in another shape or order."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+from zgrad.autograd.ops.aliasing import as_view
+from zgrad.autograd.ops.checks import (
+    Dims,
+    array_of,
+    broadcasts_to,
+    existing_dim,
+    integers,
+    wrap_dim,
+    wrap_dims,
+)
+from zgrad.autograd.ops.conversion import contiguous
+from zgrad.autograd.ops.creation import Sizes
+from zgrad.autograd.tape import pass_through, record
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.storage import Array, Shape, broadcast_view, restride
+
+
+def record_view(
+    op: str, array: Array, rule: Callable[..., Tensor], input: Tensor, *saved: Any
+) -> Tensor:
+    return as_view(record(op, array, rule, input, *saved), input)
+
+
+def size(self: Tensor, dim: int | None = None) -> Any:
+    """The shape, or the size of one dimension."""
+    return self.shape if dim is None else self._array.shape[existing_dim("size", dim, self._array)]
+
+
+def stride(self: Tensor, dim: int | None = None) -> Any:
+    """The step, in elements, along each dimension or along one."""
+    strides = tuple(step // self._array.itemsize for step in self._array.strides)
+    return strides if dim is None else strides[existing_dim("stride", dim, self._array)]
+
+
+def _resolved(op: str, old: Shape, sizes: Sequence[Any]) -> Shape:
+    """The shape asked for in place of `old`, with its -1 worked out."""
+    shape = asked = integers(op, sizes)
+    known = prod(size for size in asked if size != -1) if -1 in asked else 0
+    if known > 0 and asked.count(-1) == 1:
+        shape = tuple(prod(old) // known if size == -1 else size for size in asked)
+    if prod(shape) != prod(old) or min(shape, default=0) < 0:
+        raise RuntimeError(f"{op}: shape {list(old)} cannot become {list(asked)}")
+    return shape
+
+
+def _reshaped(array: Array, shape: Shape) -> Array | None:
+    """A view in the new shape, if strides can describe one."""
+    if array.flags.c_contiguous:
+        return array.reshape(shape)
+    runs: list[tuple[int, int]] = []  # the (length, stride) of each evenly spaced stretch
+    for length, step in zip(array.shape, array.strides, strict=True):
+        if length != 1:
+            joins = runs and runs[-1][1] == length * step
+            runs.append((runs.pop()[0] * length if joins else length, step))
+    strides, left, step = [], 1, array.itemsize
+    for length in reversed(shape):
+        if left == 1 and length != 1:
+            left, step = runs.pop()
+        if left % length:
+            return None
+        strides.append(step)
+        left, step = left // length, step * length
+    return restride(array, shape, strides[::-1], 0)
+
+
+def _reshape(op: str, input: Tensor, shape: Shape) -> Tensor:
+    array = _reshaped(input._array, shape)
+    if array is None:
+        input = contiguous(input)
+        array = input._array.reshape(shape)
+    return record_view(op, array, _reshape_backward, input, input._array.shape)
+
+
+def _reshape_backward(grad: Tensor, shape: Shape) -> Tensor:
+    return _reshape("reshape", grad, shape)
+
+
+def reshape(input: Tensor, *shape: Sizes) -> Tensor:
+    """The elements in another shape, with at most one size of -1: a view if possible."""
+    return _reshape("reshape", input, _resolved("reshape", array_of("reshape", input).shape, shape))
+
+
+def view(self: Tensor, *shape: Sizes) -> Tensor:
+    """Like `reshape`, but never copies."""
+    resolved = _resolved("view", self._array.shape, shape)
+    array = _reshaped(self._array, resolved)
+    if array is None:
+        raise RuntimeError(
+            f"view: shape {list(self.shape)} with strides {list(stride(self))} cannot be viewed as"
+            f" {list(resolved)}; use reshape()"
+        )
+    return record_view("view", array, _reshape_backward, self, self._array.shape)
+
+
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """A view in `other`'s shape."""
+    return view(self, array_of("view_as", other).shape)
+
+
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """The elements in `other`'s shape."""
+    return reshape(self, array_of("reshape_as", other).shape)
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the dimensions from `start_dim` to `end_dim` inclusive."""
+    shape = array_of("flatten", input).shape
+    first, last = (wrap_dim("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
+    if first > last:
+        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    merged = (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :])
+    return _reshape("flatten", input, merged)
+
+
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Split one dimension into several."""
+    array = array_of("unflatten", input)
+    dim = existing_dim("unflatten", dim, array)
+    parts = _resolved("unflatten", (array.shape[dim],), (sizes,))
+    return _reshape("unflatten", input, (*array.shape[:dim], *parts, *array.shape[dim + 1 :]))
+
+
+def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
+    """Drop the dimensions of size 1: all of them, or those among `dim`."""
+    shape = array_of("squeeze", input).shape
+    dims = wrap_dims("squeeze", dim, len(shape))
+    kept = tuple(size for d, size in enumerate(shape) if size != 1 or d not in dims)
+    return _reshape("squeeze", input, kept)
+
+
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size 1."""
+    shape = array_of("unsqueeze", input).shape
+    dim = wrap_dim("unsqueeze", dim, len(shape) + 1)
+    return _reshape("unsqueeze", input, (*shape[:dim], 1, *shape[dim:]))
+
+
+def permute(input: Tensor, *dims: Sizes) -> Tensor:
+    """Reorder the dimensions."""
+    array = array_of("permute", input)
+    order = wrap_dims("permute", integers("permute", dims), array.ndim)
+    if len(order) != array.ndim:
+        raise RuntimeError(f"permute: {list(order)} is not an order for shape {list(array.shape)}")
+    inverse = sorted(range(array.ndim), key=order.__getitem__)
+    return record_view("permute", array.transpose(order), permute, input, inverse)
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swap two dimensions."""
+    array = array_of("transpose", input)
+    dims = wrap_dim("transpose", dim0, array.ndim), wrap_dim("transpose", dim1, array.ndim)
+    swapped = array.swapaxes(*dims) if array.ndim else array.view()
+    return record_view("transpose", swapped, transpose, input, *dims)
+
+
+def t(input: Tensor) -> Tensor:
+    """The transpose of a tensor of at most two dimensions."""
+    if array_of("t", input).ndim > 2:
+        raise RuntimeError(f"t: expected at most 2 dimensions, got shape {list(input.shape)}")
+    return transpose(input, 0, -1)
+
+
+def movedim(input: Tensor, source: Sizes, destination: Sizes) -> Tensor:
+    """Move dimensions to new places, keeping the order of the others."""
+    ndim = array_of("movedim", input).ndim
+    sources, places = wrap_dims("movedim", source, ndim), wrap_dims("movedim", destination, ndim)
+    if len(sources) != len(places):
+        raise RuntimeError(f"movedim: cannot move {source} to {destination}")
+    order = [dim for dim in range(ndim) if dim not in sources]
+    for place, dim in sorted(zip(places, sources, strict=True)):
+        order.insert(place, dim)
+    return permute(input, order)
+
+
+def expand(self: Tensor, *sizes: Sizes) -> Tensor:
+    """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+    array, asked = self._array, integers("expand", sizes)
+    new_dims = len(asked) - array.ndim
+    shape = tuple(
+        array.shape[d - new_dims] if size == -1 and d >= new_dims >= 0 else size
+        for d, size in enumerate(asked)
+    )
+    if min(shape, default=0) < 0 or not broadcasts_to(array.shape, shape):
+        raise RuntimeError(f"expand: shape {list(array.shape)} does not broadcast to {list(asked)}")
+    return record_view("expand", broadcast_view(array, shape), pass_through, self)
+
+
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """Expand to `other`'s shape."""
+    return expand(self, array_of("expand_as", other).shape)
+
+
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """The same as `input.expand(size)`."""
+    array_of("broadcast_to", input)
+    return expand(input, size)

@@ -1,0 +1,57 @@
+"""A tensor as text, laid out as PyTorch does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from zgrad.autograd.interop import values_of
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends import dtypes
+from zgrad.backends.storage import Array
+
+_MOST_ELEMENTS, _EDGE_ELEMENTS, _LINE_WIDTH = 1000, 3, 80
+
+
+def represent(self: Tensor) -> str:
+    values = values_of(self)
+    notes = []
+    if not values.size and values.ndim != 1:
+        notes.append(f"size={values.shape}")
+    implied = (dtypes.get_default_dtype(), *((dtypes.int64, dtypes.bool_) if values.size else ()))
+    if self.dtype not in implied:
+        notes.append(f"dtype={self.dtype}")
+    if self.requires_grad:
+        notes.append(f"grad_fn={self.grad_fn}" if self.grad_fn else "requires_grad=True")
+    body = np.array2string(
+        values,
+        _LINE_WIDTH + 1,
+        separator=", ",
+        prefix="tensor(",
+        formatter={"all": _element_format(values)},
+        threshold=_MOST_ELEMENTS,
+        edgeitems=_EDGE_ELEMENTS,
+    )
+    return f"tensor({', '.join([body, *notes])})"
+
+
+def format_tensor(self: Tensor, spec: str) -> str:
+    return format(self.item(), spec) if self.ndim == 0 else object.__format__(self, spec)
+
+
+def _element_format(values: Array) -> Callable[[Any], str]:
+    """One format for all the elements that will be shown."""
+    if values.size > _MOST_ELEMENTS:
+        for axis, size in enumerate(values.shape):
+            if size > 2 * _EDGE_ELEMENTS:
+                values = np.take(values, range(-_EDGE_ELEMENTS, _EDGE_ELEMENTS), axis)
+    pattern, shown = "{}", values.ravel()
+    if values.dtype.kind == "f":
+        shown = shown[np.isfinite(shown) & (shown != 0)].astype(np.float64)
+        sizes = np.abs(shown) if shown.size else np.ones(1)
+        if sizes.max() > 1e8 or sizes.max() > 1e3 * sizes.min() or sizes.min() < 1e-4:
+            pattern = "{:.4e}"
+        else:
+            pattern = "{:#.0f}" if (sizes == np.ceil(sizes)).all() else "{:.4f}"
+    width = max((len(pattern.format(value)) for value in shown.tolist()), default=1)
+    return lambda value: pattern.format(value.item()).rjust(width)

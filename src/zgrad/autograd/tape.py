@@ -1,0 +1,167 @@
+"""Recording ops.
+
+An op hands `record` its result, its gradient rule, its inputs and the values that the rule will
+need. Rules are written with ops, so they are recorded in turn under `create_graph`. A rule returns
+new tensors or views of the gradient that it was given, never a saved tensor itself.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from zgrad.autograd.grad_mode import grad_mode
+from zgrad.autograd.node import Node
+from zgrad.autograd.tensor import Tensor, node_of, wrap
+from zgrad.backends.storage import Array, storage_of
+
+Wanted = Sequence[bool]
+Grads = Sequence[Tensor | None]
+
+
+class Output:
+    """Saves an op's own result, without the reference cycle that its tensor would form."""
+
+    __slots__ = ("_array", "index")
+
+    def __init__(self, array: Array, index: int = 0) -> None:
+        self._array = array
+        self.index = index
+
+
+class OpNode(Node):
+    """An op of several inputs. Its rule is `rule(grad, wanted, *saved)`, with a result for each."""
+
+    __slots__ = ("rule", "saved", "stamps")
+
+    def __init__(
+        self,
+        op: str,
+        parents: Sequence[Node | None],
+        array: Array,
+        rule: Callable[..., Any],
+        saved: Sequence[Any],
+    ) -> None:
+        Node.__init__(self, op, parents, array)
+        self.rule = rule
+        self.saved: Sequence[Any] | None = saved
+        self.stamps = [
+            (value, value._array, storage_of(value._array).version)
+            for value in saved
+            if isinstance(value, (Tensor, Output))
+        ]
+
+    def backward(self, grad: Any, wanted: Wanted, /) -> Sequence[Any]:
+        grads: Sequence[Any] = self.rule(grad, wanted, *self.unpack())
+        return grads
+
+    def release(self) -> None:
+        if self.stamps:
+            self.saved, self.stamps = None, []
+
+    def unpack(self) -> Sequence[Any]:
+        """The saved values, checked to be as they were."""
+        if self.saved is None:
+            raise RuntimeError(
+                f"{self.op}: backward ran a second time, but the first freed the saved tensors;"
+                " pass retain_graph=True to the first"
+            )
+        has_output = False
+        for value, array, version in self.stamps:
+            if value._array is not array or storage_of(array).version != version:
+                raise RuntimeError(
+                    f"{self.op}: a tensor of shape {list(array.shape)} that its gradient needs has"
+                    " been modified by an inplace operation since; clone it before changing it"
+                )
+            has_output |= type(value) is Output
+        if not has_output:
+            return self.saved
+        return [self.restore(value) if type(value) is Output else value for value in self.saved]
+
+    def restore(self, output: Output) -> Tensor:
+        tensor = wrap(output._array)
+        tensor._node = self
+        return tensor
+
+
+class UnaryNode(OpNode):
+    """An op of one input. Its rule is `rule(grad, *saved)`, with one result."""
+
+    __slots__ = ()
+
+    def backward(self, grad: Any, _wanted: Wanted, /) -> Sequence[Any]:
+        return (self.rule(grad, *self.unpack()),)
+
+
+class Fork(OpNode):
+    """An op of several results. Its rule gets their gradients as a dict, by position."""
+
+    __slots__ = ()
+
+    def restore(self, output: Output) -> Tensor:
+        return self.branch(output._array, output.index)
+
+    def branch(self, array: Array, index: int) -> Tensor:
+        tensor = wrap(array)
+        tensor._node = Branch(self, array, index)
+        return tensor
+
+
+class Branch(Node):
+    """One result of a Fork."""
+
+    __slots__ = ("index",)
+
+    def __init__(self, fork: Fork, array: Array, index: int) -> None:
+        super().__init__(fork.op, (fork,), array)
+        self.index = index
+
+
+def record(
+    op: str, array: Array, rule: Callable[..., Tensor | None], input: Tensor, *saved: Any
+) -> Tensor:
+    """The result of an op of one differentiable input."""
+    result = wrap(array)
+    if grad_mode.enabled and (parent := node_of(input)) is not None:
+        result._node = UnaryNode(op, (parent,), array, rule, saved)
+    return result
+
+
+def record_joint(
+    op: str, array: Array, rule: Callable[..., Grads], inputs: Sequence[object], *saved: Any
+) -> Tensor:
+    """The result of an op of several inputs, of which some may be numbers or None."""
+    result = wrap(array)
+    if parents := recorded_parents(inputs):
+        result._node = OpNode(op, parents, array, rule, saved)
+    return result
+
+
+def record_fork(
+    op: str, arrays: Sequence[Array], rule: Callable[..., Grads], input: Tensor, *saved: Any
+) -> list[Tensor]:
+    """The results of an op that has several."""
+    if not (arrays and (parents := recorded_parents((input,)))):
+        return [wrap(array) for array in arrays]
+    fork = Fork(op, parents, arrays[0], rule, saved)
+    return [fork.branch(array, index) for index, array in enumerate(arrays)]
+
+
+def recorded_parents(inputs: Sequence[object]) -> list[Node | None] | None:
+    """The inputs' nodes, or None if an op on them is not to be recorded."""
+    if not grad_mode.enabled:
+        return None
+    parents = [node_of(input) if isinstance(input, Tensor) else None for input in inputs]
+    return parents if any(parents) else None
+
+
+def needed_by(other: object, value: Any) -> Any:
+    """`value` if `other` will get a gradient. What is not saved can be freed or changed."""
+    return value if isinstance(other, Tensor) and node_of(other) is not None else None
+
+
+def wrap_all(arrays: Sequence[Array | None]) -> list[Tensor | None]:
+    return [None if array is None else wrap(array) for array in arrays]
+
+
+def pass_through(grad: Tensor) -> Tensor:
+    """The rule of an op that only copies, casts or broadcasts: the engine undoes those."""
+    return grad
