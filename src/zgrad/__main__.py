@@ -1,0 +1,5 @@
+import sys
+
+from zgrad.cli import main
+
+sys.exit(main())

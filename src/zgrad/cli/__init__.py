@@ -1,0 +1,43 @@
+"""The `zgrad` command. Results go to standard output, and progress to standard error."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from zgrad.cli import generate, info, train
+from zgrad.cli.arguments import Parser
+from zgrad.version import __version__
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status: 2, after one line, for a user's mistake."""
+    parser = Parser(prog="zgrad", description="Train small models on CPUs.")
+    parser.add_argument("--version", action="version", version=f"zgrad {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in {"train": train, "generate": generate, "info": info}.items():
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    try:
+        args = parser.parse_args(argv)
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        return _refuse(f"{error.filename}: {error.strerror}" if error.filename else error)
+    except MemoryError:
+        return _refuse("out of memory; try a smaller model, --batch-size or --max-length")
+    except ValueError as error:
+        return _refuse(error)
+    return status
+
+
+def _refuse(cause: object) -> int:
+    print(f"zgrad: {cause}", file=sys.stderr)
+    return 2

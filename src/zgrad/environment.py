@@ -1,0 +1,29 @@
+"""The environment variables, read once at import."""
+
+import os
+import sys
+
+from zgrad.backends.simd import settings
+from zgrad.backends.simd.cpu_limits import usable_cpus
+
+
+def apply_environment() -> None:
+    try:
+        if isa := os.environ.get("ZGRAD_ISA"):
+            settings.choose_isa("ZGRAD_ISA", isa)
+        default = min(usable_cpus(), settings.MAX_THREADS)
+        count = os.environ.get("ZGRAD_NUM_THREADS", "").strip() or str(default)
+        settings.choose_threads("ZGRAD_NUM_THREADS", int(count) if count.isdecimal() else count)
+    except ValueError as error:
+        # The command imports the package before its own handling of mistakes can begin.
+        if not _running_as_command():
+            raise
+        print(f"zgrad: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _running_as_command() -> bool:
+    program = sys.argv[0]
+    return (
+        os.path.basename(sys.orig_argv[-len(sys.argv)] if program == "-m" else program) == "zgrad"
+    )

@@ -1,0 +1,146 @@
+"""The safetensors format: an 8-byte length, a JSON header of that length, then raw tensors."""
+
+import io
+import json
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.backends import dtypes
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Array, empty
+
+MAX_HEADER_BYTES = 100_000_000  # the format's own limit
+MAX_DIMS = 32  # NumPy 1's limit
+METADATA = "__metadata__"
+
+_CODES = {
+    dtypes.bool_: "BOOL",
+    dtypes.uint8: "U8",
+    dtypes.int8: "I8",
+    dtypes.int16: "I16",
+    dtypes.int32: "I32",
+    dtypes.int64: "I64",
+    dtypes.float16: "F16",
+    dtypes.bfloat16: "BF16",
+    dtypes.float32: "F32",
+    dtypes.float64: "F64",
+}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+
+
+class FormatError(ValueError):
+    """A file is not what it should be. The reader's caller adds the file's name."""
+
+
+class _Entry(NamedTuple):
+    start: int
+    end: int
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+def _words(array: Array) -> Array:
+    """A dense array's items as unsigned integers, whose bytes NumPy can swap."""
+    return array.reshape(-1).view(f"u{array.itemsize}")
+
+
+def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
+    # Widest items first, after a padded header, keeps every tensor aligned.
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].element_size())
+    header: dict[str, Any] = {METADATA: dict(metadata)}
+    offset = 0
+    for name, tensor in ordered:
+        start, offset = offset, offset + tensor.numel() * tensor.element_size()
+        code = _CODES[tensor.dtype]
+        header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": (start, offset)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > MAX_HEADER_BYTES:
+        raise FormatError(f"the header would take {len(text)} bytes; store bulk data as tensors")
+    file.write(len(text).to_bytes(8, "little") + text)
+    for _, tensor in ordered:
+        words = _words(tensor.detach().contiguous()._array)
+        file.write((words.byteswap() if sys.byteorder == "big" else words).view(np.uint8).data)
+
+
+def read(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the metadata. Everything is checked before any tensor is allocated."""
+    position = file.tell()
+    available = file.seek(0, io.SEEK_END) - position
+    file.seek(position)
+    header, header_bytes = _read_header(file, available)
+    metadata = header.pop(METADATA, None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(x, str) for x in metadata.values()):
+        raise FormatError("its metadata is not a dict of strings")
+    entries = sorted((_entry(*item) for item in header.items()), key=lambda entry: entry[:2])
+
+    offset = 0
+    for entry in entries:
+        if entry.start != offset:
+            raise FormatError(f"tensor {entry.name!r} starts at byte {entry.start}, not {offset}")
+        offset = entry.end
+    if header_bytes + offset != available:
+        cause = "it is truncated" if header_bytes + offset > available else "it has stray bytes"
+        raise FormatError(f"{cause}: expected {header_bytes + offset} bytes, found {available}")
+    tensors = {entry.name: _read_tensor(file, entry) for entry in entries}
+    return {name: tensors[name] for name in header}, metadata
+
+
+def _read_header(file: BinaryIO, available: int) -> tuple[dict[str, Any], int]:
+    prefix = file.read(8)
+    length = int.from_bytes(prefix, "little")
+    if length > min(MAX_HEADER_BYTES, available - 8):
+        if prefix.startswith((b"PK\x03\x04", b"\x80")):
+            raise FormatError(
+                "it looks like a pickle, which zgrad never loads; convert it to safetensors"
+            )
+        raise FormatError("it is truncated, or is not a safetensors file")
+    try:
+        header = json.loads(file.read(length).decode())
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"its header is not valid JSON ({error})") from None
+    if not isinstance(header, dict):
+        raise FormatError("its header is not a JSON object")
+    return header, 8 + length
+
+
+def _is_sizes(value: Any) -> bool:
+    return isinstance(value, list) and all(type(n) is int and n >= 0 for n in value)
+
+
+def _entry(name: str, fields: Any) -> _Entry:
+    fields = fields if isinstance(fields, dict) else {}
+    code, shape, offsets = (fields.get(key) for key in ("dtype", "shape", "data_offsets"))
+    if not (
+        isinstance(code, str) and _is_sizes(shape) and _is_sizes(offsets) and len(offsets) == 2
+    ):
+        raise FormatError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
+    if code not in _DTYPES:
+        raise FormatError(f"tensor {name!r} has dtype {code}; zgrad reads {', '.join(_DTYPES)}")
+    if len(shape) > MAX_DIMS or math.prod(filter(None, shape)) >= 2**56:
+        raise FormatError(f"tensor {name!r} has an impossible shape")
+    entry = _Entry(offsets[0], offsets[1], name, _DTYPES[code], tuple(shape))
+    if entry.end - entry.start != math.prod(shape) * entry.dtype.itemsize:
+        raise FormatError(f"tensor {name!r} of {code} {shape} does not fill the bytes {offsets}")
+    return entry
+
+
+def _read_tensor(file: Any, entry: _Entry) -> Tensor:
+    array = empty(entry.shape, entry.dtype._numpy)
+    words = _words(array)
+    unread = words.view(np.uint8).data
+    while unread:
+        if not (count := file.readinto(unread)):
+            raise FormatError(f"it ends inside tensor {entry.name!r}")
+        unread = unread[count:]
+    if sys.byteorder == "big":
+        words.byteswap(inplace=True)
+    if entry.dtype is dtypes.bool_:
+        np.minimum(words, 1, out=words)
+    return wrap(array)

@@ -1,0 +1,124 @@
+"""Nested state in a safetensors file.
+
+Each tensor is stored under its dotted path, so other tools read a flat state dict as it is. The
+nesting and all other values are JSON in the file's metadata; docs/formats.md has the layout.
+"""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from zgrad.autograd.ops.conversion import check_device
+from zgrad.autograd.ops.creation import Device
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends import dtypes
+from zgrad.formats import safetensors
+from zgrad.formats.files import replacing
+from zgrad.formats.safetensors import FormatError
+
+FORMAT_VERSION = 1
+MAX_DEPTH = 100
+_VERSION_KEY, _TREE_KEY = "zgrad.format_version", "zgrad.tree"
+
+File = str | os.PathLike[str] | BinaryIO
+
+
+def save(obj: Any, f: File) -> None:
+    """Write tensors, numbers, strings, dtypes and None, nested in dicts, lists and tuples.
+
+    `f` is a path, which is replaced whole or not at all, or a binary file.
+    """
+    encoder = _Encoder()
+    tree = json.dumps(encoder.encode(obj, ()), separators=(",", ":"))
+    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _TREE_KEY: tree}
+    with replacing(Path(f)) if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
+        safetensors.write(file, encoder.tensors, metadata)
+
+
+def load(f: File, map_location: Device = None, *, weights_only: bool = True) -> Any:
+    """Read what `save` wrote, or any other safetensors file as a dict. No code is ever run."""
+    check_device(map_location)
+    if not weights_only:
+        raise ValueError("load: zgrad never unpickles objects, so weights_only cannot be False")
+    try:
+        with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
+            tensors, metadata = safetensors.read(file)
+        return _restore(tensors, metadata) if _VERSION_KEY in metadata else tensors
+    except FormatError as error:
+        name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file")
+        raise ValueError(f"cannot load {name}: {error}") from None
+
+
+class _Encoder:
+    def __init__(self) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self._names: dict[tuple[Any, ...], str] = {}  # by memory, so that tied tensors stay tied
+
+    def encode(self, value: Any, path: tuple[Any, ...]) -> Any:
+        if len(path) > MAX_DEPTH:
+            raise ValueError(f"save: the state contains itself, or nests over {MAX_DEPTH} deep")
+        if isinstance(value, np.integer | np.floating | np.bool_):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": repr(value)}
+        if isinstance(value, str | int | float | None):
+            return value
+        if isinstance(value, Tensor):
+            return {"tensor": [self._store(value, path), value.requires_grad]}
+        if isinstance(value, dtypes.DType):
+            return {"dtype": value._name}
+        if isinstance(value, Mapping):
+            return {
+                "dict": [[self.encode(x, (*path, item[0])) for x in item] for item in value.items()]
+            }
+        if isinstance(value, list | tuple):
+            items = [self.encode(item, (*path, i)) for i, item in enumerate(value)]
+            return items if isinstance(value, list) else {"tuple": items}
+        hint = "; save its state_dict()" if hasattr(value, "state_dict") else ""
+        raise TypeError(f"save: cannot store the {type(value).__name__} at {list(path)}{hint}")
+
+    def _store(self, tensor: Tensor, path: tuple[Any, ...]) -> str:
+        memory = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+        if memory not in self._names:
+            name = ".".join(map(str, path)) or "tensor"
+            while name in self.tensors or name == safetensors.METADATA:
+                name += "'"
+            self.tensors[name], self._names[memory] = tensor, name
+        return self._names[memory]
+
+
+def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
+    if metadata[_VERSION_KEY] != str(FORMAT_VERSION):
+        raise FormatError(
+            f"it has format version {metadata[_VERSION_KEY]}, and this zgrad reads"
+            f" {FORMAT_VERSION}; upgrade zgrad"
+        )
+
+    def decode(node: Any) -> Any:
+        match node:
+            case list():
+                return [decode(item) for item in node]
+            case {"tuple": list(items)}:
+                return tuple(map(decode, items))
+            case {"dict": list(items)}:
+                return {decode(key): decode(value) for key, value in items}
+            case {"tensor": [str(name), bool(requires_grad)]}:
+                return tensors[name].detach().requires_grad_(requires_grad)
+            case {"dtype": str(name)}:
+                return {dtype._name: dtype for dtype in dtypes.ALL}[name]
+            case {"float": str(text)}:
+                return float(text)
+            case dict():
+                raise ValueError(f"unknown entry {list(node)}")
+        return node
+
+    try:
+        return decode(json.loads(metadata[_TREE_KEY]))
+    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise FormatError(f"its description of the state is damaged ({error!r})") from None

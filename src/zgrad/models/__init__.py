@@ -1,0 +1,3 @@
+"""The models that the command line trains."""
+
+__all__: list[str] = []

@@ -1,0 +1,169 @@
+"""Attention layers."""
+
+import functools
+import math
+
+import numpy as np
+
+from zgrad.autograd.ops.checks import check_floats, check_probability
+from zgrad.autograd.ops.creation import Device, from_values, ones
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends import dtypes
+from zgrad.backends.dtypes import DType
+from zgrad.nn import functional as F
+from zgrad.nn import init
+from zgrad.nn.layers import Linear
+from zgrad.nn.module import Module
+from zgrad.nn.parameter import Parameter, blank_parameter
+
+
+class RotaryEmbedding(Module):
+    """Applies `functional.rope` to (..., length, dim), with positions counted from `offset`.
+
+    At position p, pair i turns by p * base ** (-2 i / dim).
+    """
+
+    def __init__(self, dim: int, base: float = 10000.0) -> None:
+        super().__init__()
+        if dim <= 0 or dim % 2 or not base > 0:
+            raise ValueError(
+                f"RotaryEmbedding: dim must be even and base positive, got {dim}, {base}"
+            )
+        self.dim, self.base = dim, base
+
+    def forward(self, input: Tensor, offset: int = 0) -> Tensor:
+        check_floats("RotaryEmbedding", input)
+        if input.ndim < 2 or input.size(-1) != self.dim or offset < 0:
+            raise RuntimeError(
+                f"RotaryEmbedding: expected (..., length, {self.dim}) and an offset of at least 0,"
+                f" got {describe(input)} and {offset}"
+            )
+        end = offset + input.size(-2)
+        cos, sin = _angle_tables(self.dim, self.base, 1 << end.bit_length(), input.dtype)
+        return F.rope(input, cos[offset:end], sin[offset:end])
+
+    def extra_repr(self) -> str:
+        return self._settings("dim", "base")
+
+
+@functools.lru_cache(maxsize=8)
+def _angle_tables(dim: int, base: float, length: int, dtype: DType) -> tuple[Tensor, Tensor]:
+    angles = np.outer(np.arange(length), base ** (-np.arange(0, dim, 2) / dim))
+    return from_values(np.cos(angles), dtype), from_values(np.sin(angles), dtype)
+
+
+class MultiheadAttention(Module):
+    """PyTorch's attention layer, for queries, keys and values that are all `embed_dim` wide.
+
+    Inputs are (length, batch, embed_dim), or (batch, length, embed_dim) with `batch_first`, or
+    (length, embed_dim). Pass `need_weights=False` to use flash attention.
+    """
+
+    in_proj_bias: Parameter | None
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        batch_first: bool = False,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        if min(embed_dim, num_heads) <= 0 or embed_dim % num_heads:
+            raise ValueError(f"MultiheadAttention: {num_heads} heads do not divide {embed_dim}")
+        check_probability("MultiheadAttention", dropout)
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.dropout, self.batch_first = dropout, batch_first
+        self.in_proj_weight = blank_parameter((3 * embed_dim, embed_dim), device, dtype)
+        self.register_parameter(
+            "in_proj_bias", blank_parameter(3 * embed_dim, device, dtype) if bias else None
+        )
+        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        init.xavier_uniform_(self.in_proj_weight)
+        for zeroed in (self.in_proj_bias, self.out_proj.bias):
+            if zeroed is not None:
+                init.zeros_(zeroed)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The result and, if needed, the weights (batch, queries, keys), averaged over heads.
+
+        `key_padding_mask` is (batch, keys). `attn_mask` is (queries, keys) or (batch * heads,
+        queries, keys). Each is added to the scores, or is true where attending is forbidden.
+        """
+        if {x.ndim for x in (query, key, value)} not in ({2}, {3}):
+            shapes = [list(x.shape) for x in (query, key, value)]
+            raise RuntimeError(
+                f"MultiheadAttention: expected all 2 or all 3 dimensions, got {shapes}"
+            )
+        batch_dim = 0 if self.batch_first or query.ndim == 2 else 1
+        biases = (None,) * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
+        q, k, v = (
+            self._split_heads(F.linear(x, weight, bias), batch_dim)
+            for x, weight, bias in zip(
+                (query, key, value), self.in_proj_weight.chunk(3), biases, strict=True
+            )
+        )
+        mask = self._score_mask(q, k, attn_mask, key_padding_mask)
+        dropout = self.dropout if self.training else 0.0
+
+        weights = None
+        if need_weights:
+            scores = q @ k.mT / math.sqrt(self.head_dim)
+            scores = scores if mask is None else scores + mask
+            if is_causal:
+                scores = scores.where(ones(scores.shape[2:], dtype=dtypes.bool_).tril(), -math.inf)
+            weights = F.dropout(scores.softmax(-1), dropout)
+            heads = weights @ v
+            weights = weights.mean(1) if average_attn_weights else weights
+        else:
+            heads = F.scaled_dot_product_attention(q, k, v, mask, dropout, is_causal)
+        result = self.out_proj(heads.transpose(1, 2).transpose(0, batch_dim).flatten(2))
+        if query.ndim == 2:
+            return result[0], None if weights is None else weights[0]
+        return result, weights
+
+    def _split_heads(self, x: Tensor, batch_dim: int) -> Tensor:
+        batched = x.unsqueeze(0) if x.ndim == 2 else x.transpose(0, batch_dim)
+        return batched.unflatten(2, (self.num_heads, self.head_dim)).transpose(1, 2)
+
+    def _score_mask(
+        self, q: Tensor, k: Tensor, attn_mask: Tensor | None, key_padding_mask: Tensor | None
+    ) -> Tensor | None:
+        """Both masks as one addend to the scores (batch, heads, queries, keys)."""
+        (batch, heads, queries, _), keys = q.shape, k.size(2)
+        attn_shapes = {
+            (queries, keys): (queries, keys),
+            (batch * heads, queries, keys): (batch, heads, queries, keys),
+        }
+        padding_shapes = {(batch, keys): (batch, 1, 1, keys), (keys,): (keys,)}
+        total = None
+        for name, mask, shapes in (
+            ("attn_mask", attn_mask, attn_shapes),
+            ("key_padding_mask", key_padding_mask, padding_shapes),
+        ):
+            if mask is None:
+                continue
+            if mask.shape not in shapes:
+                raise RuntimeError(
+                    f"MultiheadAttention: {name} must have a shape in {list(shapes)},"
+                    f" got {describe(mask)}"
+                )
+            if not mask.is_floating_point():
+                mask = q.new_zeros(mask.shape).masked_fill(mask, -math.inf)
+            addend = mask.reshape(shapes[mask.shape])
+            total = addend if total is None else total + addend
+        return total

@@ -1,0 +1,144 @@
+"""Fills tensors with starting values, in place and unrecorded. Each returns its tensor."""
+
+import math
+
+from zgrad.autograd.generator import Generator
+from zgrad.autograd.grad_mode import no_grad
+from zgrad.autograd.ops.checks import check_choice, check_floats
+from zgrad.autograd.ops.creation import eye, from_values
+from zgrad.autograd.ops.random import rand
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import float64
+
+__all__ = [
+    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
+    "ones_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
+
+_LINEAR = ["linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3))]
+_GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor that keeps a signal's variance through a nonlinearity. `param` is a leak."""
+    check_choice("calculate_gain", "nonlinearity", nonlinearity, [*_GAINS, "leaky_relu"])
+    return _GAINS.get(nonlinearity) or math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+
+
+@no_grad()
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    """One value throughout."""
+    return tensor.fill_(val)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    """All zero."""
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    """All one."""
+    return constant_(tensor, 1)
+
+
+@no_grad()
+def eye_(tensor: Tensor) -> Tensor:
+    """The identity matrix."""
+    if tensor.ndim != 2:
+        raise ValueError(f"eye_: expected a matrix, got shape {list(tensor.shape)}")
+    return tensor.copy_(eye(*tensor.shape))
+
+
+@no_grad()
+def uniform_(
+    tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None
+) -> Tensor:
+    """Uniform on [a, b)."""
+    return tensor.uniform_(a, b, generator=generator)
+
+
+@no_grad()
+def normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
+) -> Tensor:
+    """Normally distributed."""
+    return tensor.normal_(mean, std, generator=generator)
+
+
+@no_grad()
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Normally distributed, given that the value lies in [a, b]."""
+    from statistics import NormalDist  # slow to import
+
+    check_floats("trunc_normal_", tensor)
+    if not (std > 0 and a < b):
+        raise ValueError(f"trunc_normal_: expected std > 0 and a < b, got {std}, {a} and {b}")
+    normal = NormalDist(mean, std)
+    low, high = normal.cdf(a), normal.cdf(b)
+    chances = low + (high - low) * rand(tensor.numel(), dtype=float64, generator=generator)
+    values = list(map(normal.inv_cdf, chances.clamp(1e-300, 1 - 1e-16).tolist()))
+    return tensor.copy_(from_values(values, float64).clamp(a, b).view(tensor.shape))
+
+
+def _fans(op: str, tensor: Tensor) -> dict[str, int]:
+    if tensor.ndim < 2:
+        raise ValueError(f"{op}: expected at least 2 dimensions, got shape {list(tensor.shape)}")
+    outputs, inputs, *window = tensor.shape
+    return {"fan_in": inputs * math.prod(window), "fan_out": outputs * math.prod(window)}
+
+
+def _xavier_std(op: str, tensor: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / (sum(_fans(op, tensor).values()) or 1))
+
+
+def _kaiming_std(op: str, tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    check_choice(op, "mode", mode, ("fan_in", "fan_out"))
+    return calculate_gain(nonlinearity, a) / math.sqrt(_fans(op, tensor)[mode] or 1)
+
+
+def _uniform_with_std(tensor: Tensor, std: float, generator: Generator | None) -> Tensor:
+    return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std, generator)
+
+
+def xavier_uniform_(
+    tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
+) -> Tensor:
+    """Uniform, with deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
+    return _uniform_with_std(tensor, _xavier_std("xavier_uniform_", tensor, gain), generator)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Normal, with deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
+    return normal_(tensor, 0, _xavier_std("xavier_normal_", tensor, gain), generator)
+
+
+def kaiming_uniform_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
+) -> Tensor:
+    """Uniform, with deviation `calculate_gain(nonlinearity, a) / sqrt(fan)`."""
+    std = _kaiming_std("kaiming_uniform_", tensor, a, mode, nonlinearity)
+    return _uniform_with_std(tensor, std, generator)
+
+
+def kaiming_normal_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
+) -> Tensor:
+    """Normal, with deviation `calculate_gain(nonlinearity, a) / sqrt(fan)`."""
+    return normal_(
+        tensor, 0, _kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity), generator
+    )

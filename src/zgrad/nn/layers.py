@@ -1,0 +1,136 @@
+"""The basic layers."""
+
+import math
+from typing import Any
+
+from zgrad.autograd.ops.checks import check_probability
+from zgrad.autograd.ops.creation import Device
+from zgrad.autograd.ops.embedding import wrap_padding
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import DType
+from zgrad.nn import functional as F
+from zgrad.nn import init
+from zgrad.nn.module import Module
+from zgrad.nn.parameter import Parameter, blank_parameter
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *_args: Any, **_kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
+class Linear(Module):
+    """`input @ weight.T + bias`: (..., in_features) -> (..., out_features).
+
+    Both parameters start uniform within 1 / sqrt(in_features) of zero.
+    """
+
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_features, self.out_features = in_features, out_features
+        self.weight = blank_parameter((out_features, in_features), device, dtype)
+        self.register_parameter(
+            "bias", blank_parameter(out_features, device, dtype) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0
+        for parameter in self.parameters(recurse=False):
+            init.uniform_(parameter, -bound, bound)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self._settings('in_features', 'out_features')}, bias={self.bias is not None}"
+
+
+class Embedding(Module):
+    """Looks indices up in a table: (...) -> (..., embedding_dim).
+
+    The table starts standard normal. Row `padding_idx` starts at zero and is not trained.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        if padding_idx is not None:
+            padding_idx = wrap_padding("Embedding", padding_idx, num_embeddings)
+        self.padding_idx = padding_idx
+        self.weight = blank_parameter((num_embeddings, embedding_dim), device, dtype)
+        self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
+    ) -> "Embedding":
+        """A layer over an existing (num_embeddings, embedding_dim) table."""
+        if embeddings.ndim != 2:
+            raise ValueError(f"from_pretrained: expected a matrix, got {list(embeddings.shape)}")
+        layer = cls(len(embeddings), 0, padding_idx)
+        layer.embedding_dim, layer.weight = embeddings.size(1), Parameter(embeddings, not freeze)
+        return layer
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach()[self.padding_idx])
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.embedding(input, self.weight, self.padding_idx)
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class Dropout(Module):
+    """While training, zeroes each element with probability `p` and scales up the rest."""
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        check_probability("Dropout", p)
+        self.p, self.inplace = p, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("p", "inplace")
+
+
+class Flatten(Module):
+    """Merges the dimensions from `start_dim` to `end_dim`."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        super().__init__()
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_dim, self.end_dim)
+
+    def extra_repr(self) -> str:
+        return self._settings("start_dim", "end_dim")

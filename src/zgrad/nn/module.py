@@ -1,0 +1,331 @@
+"""The base of all layers and models."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from zgrad.autograd.grad_mode import no_grad
+from zgrad.autograd.hooks import RemovableHandle
+from zgrad.autograd.ops.conversion import requested_dtype
+from zgrad.autograd.ops.creation import Device
+from zgrad.autograd.tensor import Tensor, clear_gradients
+from zgrad.backends import dtypes
+from zgrad.backends.dtypes import DType
+from zgrad.nn.hooks import CallHooks
+from zgrad.nn.parameter import Parameter
+
+M = TypeVar("M", bound="Module")
+Role = Literal["parameter", "buffer", "unsaved buffer", "module"]
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def _no_forward(self: Module, *_args: Any, **_kwargs: Any) -> Any:
+    raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+
+class Module:
+    """Holds parameters, buffers and other modules as attributes. Subclasses define `forward`."""
+
+    forward: Callable[..., Any] = _no_forward
+    training: bool
+    # Members are ordinary attributes, so reading one costs nothing. This says which they are.
+    _roles: dict[str, Role]
+    _hooks: CallHooks | None
+
+    def __init__(self) -> None:
+        vars(self).update(training=True, _roles={}, _hooks=None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._hooks is None:
+            return self.forward(*args, **kwargs)
+        return self._hooks.call(self, args, kwargs)
+
+    # Members
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        role = vars(self).get("_roles", {}).get(name)
+        if isinstance(value, Parameter):
+            role = "parameter"
+        elif isinstance(value, Module) and role != "parameter":
+            role = "module"
+        if role is None:
+            object.__setattr__(self, name, value)
+        else:
+            self._register(name, value, role, replace=not hasattr(type(self), name))
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._roles.pop(name, None)
+
+    def _register(self, name: str, value: Any, role: Role, replace: bool = False) -> None:
+        owner = type(self).__name__
+        if "_roles" not in vars(self):
+            raise AttributeError(f"{owner}: call super().__init__() before assigning {name!r}")
+        kind = {"parameter": Parameter, "module": Module}.get(role, Tensor)
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(
+                f"{owner}: {role} {name!r} must be a {kind.__name__} or None,"
+                f" got {type(value).__name__}"
+            )
+        if not isinstance(name, str) or not name or "." in name:
+            raise KeyError(f"{owner}: a member's name must be a string without dots, got {name!r}")
+        # A class may declare a member's default, as in `bias = None`.
+        taken = getattr(self, name, None) is not None and name not in self._roles
+        if taken and not replace:
+            raise KeyError(f"{owner}: attribute {name!r} already exists")
+        self._roles[name], vars(self)[name] = role, value
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter, or reserve its name with None."""
+        self._register(name, param, "parameter")
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that is not trained. It is in the state dict if `persistent`."""
+        self._register(name, tensor, "buffer" if persistent else "unsaved buffer")
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child."""
+        self._register(name, module, "module")
+
+    def _own(self, *roles: Role) -> Iterator[tuple[str, Any]]:
+        for name, role in list(self._roles.items()):
+            if role in roles and (member := vars(self)[name]) is not None:
+                yield name, member
+
+    # Walking the tree
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _distinct(self._own("module"))
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, *, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, with their dotted paths."""
+        seen: set[int] = set()
+        stack = [(prefix, self)]
+        while stack:
+            path, module = stack.pop()
+            if not (remove_duplicate and id(module) in seen):
+                seen.add(id(module))
+                yield path, module
+                stack += reversed([(_join(path, n), child) for n, child in module._own("module")])
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def _named(
+        self, roles: tuple[Role, ...], prefix: str, recurse: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
+        members = (
+            (_join(path, name), member)
+            for path, module in (modules if recurse else [(prefix, self)])
+            for name, member in module._own(*roles)
+        )
+        return _distinct(members) if remove_duplicate else members
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their dotted names. A tied one comes once, by its first name."""
+        return self._named(("parameter",), prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named(("buffer", "unsaved buffer"), prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path."""
+        module = self
+        for name in target.split(".") if target else ():
+            child: Module | None = dict(module._own("module")).get(name)
+            if child is None:
+                raise AttributeError(f"get_submodule: no module {name!r} on the path {target!r}")
+            module = child
+        return module
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter with a dotted name."""
+        found = dict(self.named_parameters(remove_duplicate=False)).get(target)
+        if found is None:
+            raise AttributeError(f"get_parameter: there is no parameter {target!r}")
+        return found
+
+    def apply(self: M, fn: Callable[[Module], object]) -> M:
+        """Call `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Modes and dtypes
+
+    def train(self: M, mode: bool = True) -> M:
+        """Switch layers such as dropout on or off, here and below."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: mode must be True or False, got {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self: M) -> M:
+        return self.train(False)
+
+    def requires_grad_(self: M, requires_grad: bool = True) -> M:
+        """Freeze or unfreeze all the parameters."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        clear_gradients(self.parameters(), set_to_none)
+
+    def to(self: M, *targets: Any, dtype: DType | None = None, device: Device = None) -> M:
+        """Cast the floating-point parameters, gradients and buffers in place."""
+        dtype = requested_dtype("to", targets, dtype, device)
+        if dtype is not None and not dtype.is_floating_point:
+            raise TypeError(f"to: a module takes only floating-point dtypes, got {dtype}")
+        for tensor in (*self.parameters(), *self.buffers()):
+            if dtype is not None and tensor.is_floating_point() and tensor.dtype is not dtype:
+                tensor.data = tensor.detach().to(dtype)
+                tensor.grad = None if tensor.grad is None else tensor.grad.to(dtype)
+        return self
+
+    def cpu(self: M) -> M:
+        return self
+
+    def half(self: M) -> M:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self: M) -> M:
+        return self.to(dtypes.bfloat16)
+
+    def float(self: M) -> M:
+        return self.to(dtypes.float32)
+
+    def double(self: M) -> M:
+        return self.to(dtypes.float64)
+
+    # State
+
+    def _saved_members(self, prefix: str) -> Iterator[tuple[str, Module, str, Tensor]]:
+        for path, module in self.named_modules(remove_duplicate=False):
+            for name, tensor in (*module._own("parameter"), *module._own("buffer")):
+                yield prefix + _join(path, name), module, name, tensor
+
+    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> OrderedDict[str, Tensor]:
+        """The parameters and persistent buffers by name, sharing their memory."""
+        members = self._saved_members(prefix)
+        return OrderedDict((key, x if keep_vars else x.detach()) for key, _, _, x in members)
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copy values in or, with `assign`, use the given tensors. An error changes nothing."""
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
+        own = self.state_dict()
+        keys = IncompatibleKeys(
+            [key for key in own if key not in state_dict],
+            [key for key in state_dict if key not in own],
+        )
+        faults = [
+            f"{kind} {names}"
+            for kind, names in zip(("missing keys", "unexpected keys"), keys, strict=True)
+            if strict and names
+        ]
+        for key in (key for key in own if key in state_dict):
+            value = state_dict[key]
+            got = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
+            if got != list(own[key].shape):
+                faults.append(
+                    f"size mismatch for {key}: expected {list(own[key].shape)}, got {got}"
+                )
+        if faults:
+            raise RuntimeError(f"load_state_dict of {type(self).__name__}: {'; '.join(faults)}")
+
+        for key, module, name, tensor in list(self._saved_members("")):
+            if key in state_dict and assign:
+                value, trained = state_dict[key], isinstance(tensor, Parameter)
+                setattr(module, name, Parameter(value, tensor.requires_grad) if trained else value)
+            elif key in state_dict:
+                with no_grad():
+                    tensor.copy_(state_dict[key])
+        return keys
+
+    # Hooks
+
+    def _call_hooks(self) -> CallHooks:
+        hooks = self._hooks = self._hooks or CallHooks()
+        return hooks
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before forward. It may return new arguments."""
+        return RemovableHandle(self._call_hooks().before, (hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after forward. It may return a new output."""
+        return RemovableHandle(self._call_hooks().after, (hook, with_kwargs), prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_output)` before backward. It may return a new `grad_output`."""
+        return RemovableHandle(self._call_hooks().before_backward, hook, prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)`. It may return a new `grad_input`."""
+        return RemovableHandle(self._call_hooks().after_backward, hook, prepend)
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """The settings to show in `repr`."""
+        return ""
+
+    def _settings(self, *names: str) -> str:
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+    def __repr__(self) -> str:
+        extra = self.extra_repr()
+        children = [f"({name}): {child!r}" for name, child in self._own("module")]
+        if not children:
+            return f"{type(self).__name__}({extra})"
+        lines = textwrap.indent("\n".join(filter(None, [extra, *children])), "  ")
+        return f"{type(self).__name__}(\n{lines}\n)"
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _distinct(members: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen: set[int] = set()
+    for name, member in members:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member

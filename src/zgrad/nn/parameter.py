@@ -1,0 +1,22 @@
+"""Tensors that a module trains."""
+
+from zgrad.autograd.ops.checks import array_of
+from zgrad.autograd.ops.creation import Device, Sizes, empty
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import DType
+
+
+class Parameter(Tensor):
+    """A tensor that a module registers when it is assigned as an attribute. It shares `data`."""
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        self._array = array_of("Parameter", empty(0) if data is None else data)
+        self._node = self._grad = self._view = None
+        self.requires_grad_(requires_grad)
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+
+def blank_parameter(shape: Sizes, device: Device, dtype: DType | None) -> Parameter:
+    return Parameter(empty(shape, device=device, dtype=dtype))

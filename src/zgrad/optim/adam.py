@@ -1,0 +1,118 @@
+"""Adam and AdamW."""
+
+import math
+from typing import Any
+
+from zgrad.autograd.ops.aliasing import check_writable
+from zgrad.autograd.ops.creation import zeros, zeros_like
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends import kernels
+from zgrad.backends.dtypes import float32
+from zgrad.optim.optimizer import Optimizer, Options, Parameters
+
+
+class Adam(Optimizer):
+    """Steps by the gradient's running average over the root of its square's running average.
+
+    `weight_decay` is an L2 penalty, unless it is decoupled as in AdamW. A step takes one fused
+    kernel a parameter, unless `amsgrad` is on or `fused` is False.
+    """
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "fused": fused,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, defaults)
+
+    def _check_options(self, group: Options) -> None:
+        name = type(self).__name__
+        self._check_not_negative(group, "lr", "eps", "weight_decay")
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ValueError(f"{name}: betas must be two numbers in [0, 1), got {group['betas']}")
+        if group["fused"] and group["amsgrad"]:
+            raise ValueError(f"{name}: amsgrad has no fused kernel; leave fused unset")
+
+    def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
+        state = self.state[parameter]
+        if not state:
+            state["step"] = zeros((), dtype=float32)
+            state["exp_avg"], state["exp_avg_sq"] = zeros_like(parameter), zeros_like(parameter)
+        operands = parameter, state["exp_avg"], state["exp_avg_sq"], grad
+        self._check_operands(*operands)
+        kernels.add_(state["step"]._array, 1.0)
+        step, decay = state["step"].item(), group["weight_decay"]
+        decays = (decay, 0.0) if group["decoupled_weight_decay"] else (0.0, decay)
+        if group["amsgrad"] or group["fused"] is False:
+            _unfused_update(parameter, grad, state, group, *decays)
+            return
+        numbers = step, float(group["lr"]), *group["betas"], group["eps"], *decays
+        arguments: list[Any] = [*(x._array for x in operands), *numbers, bool(group["maximize"])]
+        kernels.adamw_step(*arguments)
+
+    def _check_operands(self, parameter: Tensor, *others: Tensor) -> None:
+        name, array = type(self).__name__, parameter._array
+        check_writable(name, parameter)
+        for other in others:
+            if other._array.shape != array.shape or other._array.dtype != array.dtype:
+                raise RuntimeError(
+                    f"{name}: a parameter is now {describe(parameter)}, but its gradient or state"
+                    f" is {describe(other)}"
+                )
+
+
+def _unfused_update(
+    parameter: Tensor, grad: Tensor, state: Options, group: Options, decay: float, penalty: float
+) -> None:
+    (beta1, beta2), step = group["betas"], state["step"].item()
+    grad = -grad if group["maximize"] else grad
+    if penalty:
+        grad = grad + parameter * penalty
+    average = state["exp_avg"].lerp_(grad, 1 - beta1)
+    squares = state["exp_avg_sq"].mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
+    if group["amsgrad"]:
+        largest = state.get("max_exp_avg_sq", squares).maximum(squares)
+        squares = state["max_exp_avg_sq"] = largest
+    scale = squares.sqrt() / math.sqrt(1 - beta2**step) + group["eps"]
+    parameter.mul_(1 - group["lr"] * decay).sub_(
+        average / scale * (group["lr"] / (1 - beta1**step))
+    )
+
+
+class AdamW(Adam):
+    """Adam, with `weight_decay` shrinking the parameters directly."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        options = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(
+            params, *options, maximize=maximize, fused=fused, decoupled_weight_decay=True
+        )

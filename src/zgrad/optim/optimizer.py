@@ -1,0 +1,136 @@
+"""What all optimizers share: parameter groups, state and the loop over parameters."""
+
+import copy
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from zgrad.autograd.grad_mode import enable_grad, no_grad
+from zgrad.autograd.tensor import Tensor, clear_gradients, describe
+from zgrad.backends.context import in_phase
+
+Options = dict[str, Any]
+Parameters = Iterable[Tensor] | Iterable[Options]
+
+
+class Optimizer:
+    """Updates parameters from their gradients. A subclass overrides `step`.
+
+    `params` lists tensors, or groups: dicts that hold "params" and any options that differ from
+    `defaults`. A tensor that a group lists twice is updated once.
+    """
+
+    def __init__(self, params: Parameters, defaults: Options) -> None:
+        name = type(self).__name__
+        if isinstance(params, Tensor):
+            raise TypeError(f"{name}: expected an iterable of tensors or of dicts, got one tensor")
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, Options] = defaultdict(dict)
+        self.param_groups: list[Options] = []
+        listed: list[Any] = list(params)
+        if not listed:
+            raise ValueError(f"{name}: got an empty list of parameters")
+        for group in listed if isinstance(listed[0], dict) else [{"params": listed}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Options) -> None:
+        """Add parameters, with options of their own."""
+        name, given = type(self).__name__, param_group["params"]
+        if isinstance(given, set):
+            raise TypeError(
+                f"{name}: a set's order changes between runs; give a list of parameters"
+            )
+        params = list(dict.fromkeys([given] if isinstance(given, Tensor) else given))
+        for parameter in params:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(
+                    f"{name}: can only optimize tensors, got {type(parameter).__name__}"
+                )
+            if not parameter.is_leaf:
+                raise ValueError(
+                    f"{name}: can only optimize leaves, got a result of {parameter.grad_fn}"
+                )
+        if not set(params).isdisjoint(self._parameters()):
+            raise ValueError(f"{name}: a parameter appears in more than one group")
+        group = {**self.defaults, **param_group, "params": params}
+        self._check_options(group)
+        self.param_groups.append(group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. Returns the loss of `closure`, if given."""
+        loss = None if closure is None else enable_grad()(closure)()
+        with no_grad(), in_phase("step"):
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    if parameter._grad is not None:
+                        self._update(parameter, parameter._grad, group)
+        return loss
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients, or else fill them with zeros."""
+        clear_gradients(self._parameters(), set_to_none)
+
+    def state_dict(self) -> Options:
+        """The state and the groups, with each parameter replaced by its number."""
+        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        return {
+            "state": {numbers[p]: dict(state) for p, state in self.state.items() if p in numbers},
+            "param_groups": [
+                {**group, "params": [numbers[parameter] for parameter in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Options) -> None:
+        """Take a copy of a saved state. An error changes nothing."""
+        saved_groups = copy.deepcopy(state_dict["param_groups"])
+        sizes = [[len(group["params"]) for group in x] for x in (self.param_groups, saved_groups)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(
+                f"load_state_dict: expected groups of sizes {sizes[0]}, got {sizes[1]}"
+            )
+        numbers = itertools.chain.from_iterable(group["params"] for group in saved_groups)
+        state = {
+            parameter: _restored(state_dict["state"][number], parameter, number)
+            for number, parameter in zip(numbers, self._parameters(), strict=True)
+            if number in state_dict["state"]
+        }
+        self.state = defaultdict(dict, state)
+        self.param_groups = [
+            {**self.defaults, **saved, "params": own["params"]}
+            for own, saved in zip(self.param_groups, saved_groups, strict=True)
+        ]
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def _check_options(self, _group: Options, /) -> None:
+        """Raise if a group's options make no sense."""
+
+    def _check_not_negative(self, group: Options, *names: str) -> None:
+        for name in names:
+            if not group[name] >= 0:
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be at least 0, got {group[name]}"
+                )
+
+    def _update(self, _parameter: Tensor, _grad: Tensor, _group: Options, /) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not define step")
+
+    def __repr__(self) -> str:
+        groups = [{**group, "params": len(group["params"])} for group in self.param_groups]
+        return f"{type(self).__name__}({', '.join(map(str, groups))})"
+
+
+def _restored(saved: Options, parameter: Tensor, number: int) -> Options:
+    state = copy.deepcopy(saved)
+    for key, value in state.items():
+        if isinstance(value, Tensor) and key != "step" and value.is_floating_point():
+            if value.ndim and value.shape != parameter.shape:
+                raise ValueError(
+                    f"load_state_dict: parameter {number} is {describe(parameter)}, but its {key}"
+                    f" is {describe(value)}"
+                )
+            state[key] = value.to(parameter.dtype)
+    return state

@@ -1,0 +1,69 @@
+"""Batches for the training loop."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from zgrad.autograd.generator import Generator
+from zgrad.autograd.interop import from_numpy
+from zgrad.autograd.ops.random import randint, randperm
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.storage import Array
+
+IGNORED = -100
+
+
+class Batch(NamedTuple):
+    inputs: Tensor  # (rows, length)
+    targets: Tensor  # the same shape; IGNORED where there is nothing to predict
+
+    @property
+    def target_count(self) -> int:
+        return int(np.count_nonzero(self.targets.numpy() != IGNORED))
+
+
+class Batches(Protocol):
+    """Training data. An epoch depends only on its number, so a run can resume anywhere."""
+
+    def __len__(self) -> int:
+        """The batches in an epoch."""
+
+    def epoch(self, number: int, first_batch: int) -> Iterator[Batch]: ...
+
+
+def _windows(tokens: Array, starts: Array, length: int) -> Batch:
+    """Each window's tokens and their successors. Past the end of `tokens`, nothing counts."""
+    positions = starts[:, None] + np.arange(length + 1)
+    window = tokens.take(positions, mode="clip").astype(np.int64)
+    targets = np.where(positions[:, 1:] < len(tokens), window[:, 1:], IGNORED)
+    return Batch(from_numpy(window[:, :-1].copy()), from_numpy(targets))
+
+
+class ShuffledWindows:
+    """Cuts a stream of tokens into windows, at new places and in a new order each epoch."""
+
+    def __init__(self, tokens: Array, length: int, batch_size: int, seed: int) -> None:
+        self._tokens, self._batch_size, self._seed = tokens, batch_size, seed
+        self._length = min(length, len(tokens) - 1)
+        # Leave up to a window spare, for the cuts to move in.
+        self._count = max(1, len(tokens) // self._length - 1)
+
+    def __len__(self) -> int:
+        return -(-self._count // self._batch_size)
+
+    def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
+        generator = Generator().manual_seed(self._seed + ((number + 1) << 32))
+        spare = len(self._tokens) - self._count * self._length
+        offset = randint(spare, (), generator=generator).item()
+        starts = offset + self._length * randperm(self._count, generator=generator).numpy()
+        for first in range(first_batch * self._batch_size, self._count, self._batch_size):
+            yield _windows(self._tokens, starts[first : first + self._batch_size], self._length)
+
+
+def consecutive_windows(tokens: Array, length: int, batch_size: int) -> Iterator[Batch]:
+    """Batches in which every token but the first is a target exactly once."""
+    length = min(length, len(tokens) - 1)
+    starts = np.arange(0, len(tokens) - 1, length)
+    for first in range(0, len(starts), batch_size):
+        yield _windows(tokens, starts[first : first + batch_size], length)

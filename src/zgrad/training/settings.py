@@ -1,0 +1,19 @@
+"""What a run was asked to do."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    steps: int
+    batch_size: int = 16
+    accumulate: int = 1  # batches in a step
+    max_length: int = 128
+    lr: float = 3e-3
+    seed: int = 0
+    eval_every: int = 100
+    save_every: int = 250
+    weight_decay: float = 0.1
+    max_grad_norm: float = 1.0
+    warm_up_share: float = 0.05  # of the steps
+    final_lr_share: float = 0.1  # of the peak
