@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from zgrad import nn
 from zgrad.autograd.tensor import Tensor
+from zgrad.formats.fields import check_number_fields
 from zgrad.nn import functional as F
 
 
@@ -20,9 +21,7 @@ class DecoderConfig:
     rope_theta: float = 10000.0
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not isinstance(value, int | float) or not value > 0:
-                raise ValueError(f"the model's {name} must be a positive number, got {value!r}")
+        check_number_fields(self)
         width, heads, kv_heads = (
             self.hidden_size,
             self.num_attention_heads,

@@ -12,7 +12,6 @@ from zgrad.autograd.generator import manual_seed
 from zgrad.data.text import read_text
 from zgrad.formats import state
 from zgrad.models.decoder import Decoder, DecoderConfig
-from zgrad.nn import init
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
 from zgrad.training.loop import Trainer
 from zgrad.training.run_folder import RunFolder
@@ -87,12 +86,8 @@ class ByteRun:
         """A trainer at step zero."""
         settings = self.settings
         manual_seed(settings.seed)
-        model = Decoder(self.config)
-        for parameter in model.parameters():
-            if parameter.ndim > 1:
-                init.normal_(parameter, std=0.02)
         return Trainer(
-            model,
+            Decoder(self.config),
             corpus.batches(settings),
             lambda: consecutive_windows(
                 corpus.validation, settings.max_length, settings.batch_size

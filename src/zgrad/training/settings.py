@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from zgrad.formats.fields import check_number_fields
+
 
 @dataclass(frozen=True)
 class TrainingSettings:
@@ -17,3 +19,8 @@ class TrainingSettings:
     max_grad_norm: float = 1.0
     warm_up_share: float = 0.05  # of the steps
     final_lr_share: float = 0.1  # of the peak
+
+    def __post_init__(self) -> None:
+        check_number_fields(
+            self, may_be_zero=("seed", "weight_decay", "warm_up_share", "final_lr_share")
+        )

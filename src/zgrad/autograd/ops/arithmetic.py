@@ -7,7 +7,14 @@ from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import check_choice
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import zeros_like
-from zgrad.autograd.ops.promotion import Operand, promote, promote_to_tensors, raw, reject_bool
+from zgrad.autograd.ops.promotion import (
+    Operand,
+    check_operands,
+    promote,
+    promote_to_tensors,
+    raw,
+    reject_bool,
+)
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
@@ -61,8 +68,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if rounding_mode is not None:
         check_choice("div", "rounding_mode", rounding_mode, (None, "floor", "trunc"))
         kernel = kernels.floor_divide if rounding_mode == "floor" else kernels.trunc_divide
-        a, b = _division_operands("div", input, other)
-        return record_joint("div", kernel(raw(a), raw(b)), _flat_backward, (a, b))
+        return _rounded_quotient("div", kernel, input, other)
     a, b = promote("div", input, other, to_float=True)
     return record_joint(
         "div", kernels.div(raw(a), raw(b)), _div_backward, (a, b), needed_by(b, a), b
@@ -71,6 +77,11 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 
 def _div_backward(grad: Tensor, wanted: Wanted, a: Operand, b: Operand) -> Grads:
     return grad / b if wanted[0] else None, -grad * (a / b / b) if wanted[1] else None
+
+
+def _rounded_quotient(op: str, kernel: kernels.Elementwise, a: Operand, b: Operand) -> Tensor:
+    operands = _division_operands(op, a, b)
+    return record_joint(op, kernel(*map(raw, operands)), _flat_backward, operands)
 
 
 def _flat_backward(grad: Tensor, wanted: Wanted) -> Grads:
@@ -87,7 +98,7 @@ def _division_operands(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
     """`input // other`"""
-    return div(input, other, rounding_mode="floor")
+    return _rounded_quotient("floor_divide", kernels.floor_divide, input, other)
 
 
 def remainder(input: Operand, other: Operand) -> Tensor:
@@ -173,6 +184,7 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """Limit each element to [min, max]. An element that equals a bound keeps its gradient."""
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of min and max must be given")
+    check_operands("clamp", input, *(bound for bound in (min, max) if bound is not None))
     clamped = input
     for bound, kernel in ((min, kernels.maximum), (max, kernels.minimum)):
         if bound is not None:
@@ -193,14 +205,17 @@ def _clamp_backward(grad: Tensor, wanted: Wanted, left: Tensor, right: Tensor) -
 
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`"""
+    check_operands("lerp", input, end, weight)
     return add(input, mul(sub(end, input), weight))
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`"""
+    check_operands("addcmul", input, tensor1, tensor2)
     return add(input, mul(tensor1, tensor2), alpha=value)
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`"""
+    check_operands("addcdiv", input, tensor1, tensor2)
     return add(input, div(tensor1, tensor2), alpha=value)

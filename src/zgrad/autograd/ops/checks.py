@@ -126,6 +126,10 @@ def common_shape(op: str, *shapes: Shape) -> Shape:
     return tuple(choices.pop() for choices in sizes)
 
 
+def describe_dim(dim: int, shape: Shape) -> str:
+    return f"dim {dim} of shape {list(shape)}"
+
+
 def check_indices(op: str, indices: Array, lowest: int, size: int, what: str) -> None:
     """Every index must be from `lowest` up to, but not including, `size`."""
     for extreme in (indices.min(), indices.max()) if indices.size else ():

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from zgrad.autograd.ops.checks import array_of, check_same_dtype, common_shape
 from zgrad.autograd.ops.conversion import cast
-from zgrad.autograd.ops.creation import full_like
-from zgrad.autograd.ops.promotion import Operand, promote_to_tensors
+from zgrad.autograd.ops.creation import as_element, full_like
+from zgrad.autograd.ops.promotion import Operand, check_operands, promote_to_tensors
 from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
-from zgrad.backends.storage import Array
+from zgrad.backends.storage import Array, adopt
 
 Binary = Callable[[Tensor, Operand], Tensor]
 
@@ -128,8 +128,8 @@ def equal(input: Tensor, other: Tensor) -> bool:
 def _choose(op: str, condition: Tensor, chosen: Operand, other: Operand) -> Tensor:
     if array_of(op, condition).dtype.kind != "b":
         raise RuntimeError(f"{op}: the condition must be a bool tensor, got {describe(condition)}")
+    check_operands(op, condition, chosen, other)
     a, b = promote_to_tensors(op, chosen, other)
-    common_shape(op, condition._array.shape, a._array.shape, b._array.shape)
     result = kernels.where(condition._array, a._array, b._array)
     return record_joint(op, result, _where_backward, (a, b), condition)
 
@@ -155,7 +155,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input`, with `value` wherever `mask` is true."""
     array_of("masked_fill", input)
     if not isinstance(value, Tensor):
-        value = input.new_full((), value)
+        value = wrap(adopt(as_element("masked_fill", value, input.dtype)))
     elif value.ndim:
         raise RuntimeError(f"masked_fill: expected a number or a 0-d tensor, got {describe(value)}")
     return _choose("masked_fill", mask, cast(value, input.dtype), input)

@@ -32,18 +32,22 @@ def from_values(values: Any, dtype: DType, requires_grad: bool = False) -> Tenso
     return cast(wrap(storage.adopt(np.asarray(values))), dtype).requires_grad_(requires_grad)
 
 
-def fill_array(op: str, array: Array, value: Any) -> None:
-    """Unlike arithmetic, filling refuses a number that an integer dtype cannot hold."""
+def as_element(op: str, value: Any, dtype: DType) -> Array:
+    """A number as a 0-d array. Unlike arithmetic, this refuses what an integer cannot hold."""
     number = checked_operand(op, value)
     number = number.item() if isinstance(number, Tensor) else number
-    if array.dtype.kind in "ui":
-        limits = np.iinfo(array.dtype)
+    if dtype._numpy.kind in "ui":
+        limits = dtypes.iinfo(dtype)
         if not (limits.min or -limits.max) <= number <= limits.max:
-            raise RuntimeError(f"{op}: {number} does not fit in {dtypes.BY_NUMPY[array.dtype]}")
-    is_bfloat16 = array.dtype == dtypes.bfloat16._numpy
+            raise RuntimeError(f"{op}: {number} does not fit in {dtype}")
+    element = np.empty((), dtype._numpy)
     with np.errstate(over="ignore"):
-        source = np.array(number).astype(np.float32 if is_bfloat16 else array.dtype)
-    kernels.copy(array, source)
+        kernels.copy.reference(element, np.array(number))
+    return element
+
+
+def fill_array(op: str, array: Array, value: Any) -> None:
+    kernels.copy(array, as_element(op, value, dtypes.BY_NUMPY[array.dtype]))
 
 
 def _maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:

@@ -17,6 +17,7 @@ from zgrad.autograd.ops.checks import (
     check_broadcasts_to,
     check_indices,
     common_shape,
+    describe_dim,
     whole_number,
 )
 from zgrad.autograd.ops.inplace import overwrite
@@ -87,7 +88,9 @@ def _parse(shape: Shape, index: Any) -> _Index:
         used = spare if item is Ellipsis else _dims_used(item)
         if isinstance(item, int):
             if not -shape[dim] <= item < shape[dim]:
-                raise IndexError(f"index: index {item} is out of bounds for {_dim_of(dim, shape)}")
+                raise IndexError(
+                    f"index: index {item} is out of bounds for {describe_dim(dim, shape)}"
+                )
             basic.append(item)
         elif not isinstance(item, Tensor):
             kept = [_WHOLE] * used if item is Ellipsis else [item and _checked_slice(item)]
@@ -96,22 +99,18 @@ def _parse(shape: Shape, index: Any) -> _Index:
         elif item.dtype is dtypes.bool_:
             if item.shape != shape[dim : dim + used]:
                 raise IndexError(
-                    f"index: a mask of shape {list(item.shape)} does not fit {_dim_of(dim, shape)}"
+                    f"index: a mask of {describe(item)} does not fit {describe_dim(dim, shape)}"
                 )
             basic += [_WHOLE] * used or [None]  # a 0-d mask picks from a new dimension
             picks += nonzero(item, as_tuple=True)
         else:
-            check_indices("index", item._array, -shape[dim], shape[dim], _dim_of(dim, shape))
+            check_indices("index", item._array, -shape[dim], shape[dim], describe_dim(dim, shape))
             basic.append(_WHOLE)
             picks.append(item)
         dim += used
     if all(pick is None for pick in picks):
         picks = []
     return _Index((*basic, ...), picks)  # the Ellipsis keeps a single element an array
-
-
-def _dim_of(dim: int, shape: Shape) -> str:
-    return f"dim {dim} of shape {list(shape)}"
 
 
 def _picked_shape(shape: Shape, picks: Picks) -> Shape:
@@ -179,9 +178,9 @@ def getitem(self: Tensor, index: Any) -> Tensor:
 def setitem(self: Tensor, index: Any, value: Any) -> None:
     basic, picks = _parse(self._array.shape, index)
     view = _slice(self, basic)
+    shape = _picked_shape(view._array.shape, picks) if picks else view._array.shape
     if not isinstance(value, Tensor):
         value = self.new_full((), value) if is_operand(value) else self.new_tensor(value)
-    shape = _picked_shape(view._array.shape, picks) if picks else view._array.shape
     while value.ndim > len(shape) and len(value) == 1:
         value = value.squeeze(0)
     check_broadcasts_to("setitem", value._array.shape, shape)

@@ -22,9 +22,12 @@ from zgrad.backends import dtypes, kernels
 from zgrad.backends.storage import Array
 
 
-def _reduced(op: str, losses: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
-    """The mean is over `shares`, if given: each position's weight."""
+def _check_reduction(op: str, reduction: str) -> None:
     check_choice(op, "reduction", reduction, ("mean", "sum", "none"))
+
+
+def _reduced(losses: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
+    """The mean is over `shares`, if given: each position's weight."""
     if reduction == "none":
         return losses
     wide = losses.float() if losses.dtype in dtypes.HALVES else losses
@@ -36,6 +39,7 @@ def _reduced(op: str, losses: Tensor, reduction: str, shares: Tensor | None = No
 
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """`(input - target) ** 2`"""
+    _check_reduction("mse_loss", reduction)
     shapes = array_of("mse_loss", input).shape, array_of("mse_loss", target).shape
     common_shape("mse_loss", *shapes)
     if shapes[0] != shapes[1]:
@@ -45,7 +49,7 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tenso
         )
     difference = input - target
     check_floats("mse_loss", difference)
-    return _reduced("mse_loss", difference**2, reduction)
+    return _reduced(difference**2, reduction)
 
 
 def _class_rows(op: str, input: Tensor, weight: Tensor | None) -> Tensor:
@@ -92,10 +96,8 @@ def _picked(
     return losses.where(counts, 0), shares
 
 
-def _shaped(
-    op: str, losses: Tensor, shares: Tensor | None, input: Tensor, reduction: str
-) -> Tensor:
-    result = _reduced(op, losses, reduction, shares)
+def _shaped(losses: Tensor, shares: Tensor | None, input: Tensor, reduction: str) -> Tensor:
+    result = _reduced(losses, reduction, shares)
     return result.view(_position_shape(input)) if reduction == "none" else result
 
 
@@ -108,9 +110,10 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`cross_entropy` for an input of log-probabilities and a target of class numbers."""
+    _check_reduction("nll_loss", reduction)
     rows = _class_rows("nll_loss", input, weight)
     numbers = _class_numbers("nll_loss", input, target, rows.size(1), ignore_index)
-    return _shaped("nll_loss", *_picked(rows, numbers, weight, ignore_index), input, reduction)
+    return _shaped(*_picked(rows, numbers, weight, ignore_index), input, reduction)
 
 
 def cross_entropy(
@@ -128,14 +131,15 @@ def cross_entropy(
     (classes) weights the classes. Positions whose number is `ignore_index` count for nothing.
     """
     op = "cross_entropy"
-    rows = _class_rows(op, input, weight)
+    _check_reduction(op, reduction)
     check_probability(op, label_smoothing)
+    rows = _class_rows(op, input, weight)
     classes = rows._array.shape[1]
     if array_of(op, target).shape == input._array.shape and target.is_floating_point():
         if ignore_index >= 0:
             raise RuntimeError(f"{op}: ignore_index needs a target of class numbers")
         chances = _class_rows(op, target, None) * (1 - label_smoothing) + label_smoothing / classes
-        return _shaped(op, _expected_surprise(rows, chances, weight), None, input, reduction)
+        return _shaped(_expected_surprise(rows, chances, weight), None, input, reduction)
 
     numbers = _class_numbers(op, input, target, classes, ignore_index)
     operands = rows._array, numbers._array, array_or_none(weight)
@@ -145,7 +149,7 @@ def cross_entropy(
     if label_smoothing:
         uniform = _expected_surprise(rows, 1 / classes, weight).where(numbers != ignore_index, 0)
         losses = losses.lerp(uniform, label_smoothing)
-    return _shaped(op, losses, wrap(shares), input, reduction)
+    return _shaped(losses, wrap(shares), input, reduction)
 
 
 def _expected_surprise(rows: Tensor, chances: Tensor | float, weight: Tensor | None) -> Tensor:

@@ -25,6 +25,13 @@ def checked_operand(op: str, value: Any) -> Operand:
     return result
 
 
+def check_operands(op: str, *values: Any) -> list[Operand]:
+    """Each must be a tensor or a number, and the tensors must broadcast."""
+    operands = [checked_operand(op, value) for value in values]
+    common_shape(op, *(x._array.shape for x in operands if isinstance(x, Tensor)))
+    return operands
+
+
 def common_dtype(*operands: Operand) -> DType:
     """Tensors with dimensions outrank 0-d tensors, which outrank numbers.
 
@@ -68,9 +75,8 @@ def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple
             common_shape(op, a._array.shape, b._array.shape)
             return a, b
 
-    operands = [checked_operand(op, a), checked_operand(op, b)]
-    shapes = [x._array.shape for x in operands if isinstance(x, Tensor)]
-    common_shape(op, *shapes)
+    operands = check_operands(op, a, b)
+    has_tensor = any(isinstance(x, Tensor) for x in operands)
     dtype = common_dtype(*operands)
     if to_float and not dtype.is_floating_point:
         dtype = dtypes.get_default_dtype()
@@ -78,7 +84,7 @@ def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple
     def convert(x: Operand) -> Operand:
         if isinstance(x, Tensor):
             return cast(x, dtype)
-        return float(x) if shapes and dtype.is_floating_point else constant(op, x, dtype)
+        return float(x) if has_tensor and dtype.is_floating_point else constant(op, x, dtype)
 
     return convert(operands[0]), convert(operands[1])
 

@@ -4,6 +4,7 @@ from zgrad.autograd.ops.checks import (
     array_of,
     check_indices,
     check_same_dtype,
+    describe_dim,
     existing_dim,
     integers,
     whole_number,
@@ -24,7 +25,12 @@ def _along(dim: int, item: int | slice) -> tuple[int | slice, ...]:
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one slice along `dim`, without that dimension."""
     dim = existing_dim("select", dim, array_of("select", input))
-    return input[_along(dim, whole_number("select", "index", index))]
+    index, size = whole_number("select", "index", index), input.size(dim)
+    if not -size <= index < size:
+        raise IndexError(
+            f"select: index {index} is out of bounds for {describe_dim(dim, input.shape)}"
+        )
+    return input[_along(dim, index)]
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
@@ -50,7 +56,7 @@ def checked_positions(op: str, index: Tensor, size: int, what: str) -> Tensor:
 
 def _positions_along(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
     size = input.size(dim) if input.ndim else 1
-    return checked_positions(op, index, size, f"dim {dim} of shape {list(input.shape)}")
+    return checked_positions(op, index, size, describe_dim(dim, input.shape))
 
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:

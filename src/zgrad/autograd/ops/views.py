@@ -86,26 +86,31 @@ def reshape(input: Tensor, *shape: Sizes) -> Tensor:
     return _reshape("reshape", input, _resolved("reshape", array_of("reshape", input).shape, shape))
 
 
-def view(self: Tensor, *shape: Sizes) -> Tensor:
-    """Like `reshape`, but never copies."""
-    resolved = _resolved("view", self._array.shape, shape)
-    array = _reshaped(self._array, resolved)
+def _view(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:
+    shape = _resolved(op, input._array.shape, sizes)
+    array = _reshaped(input._array, shape)
     if array is None:
         raise RuntimeError(
-            f"view: shape {list(self.shape)} with strides {list(stride(self))} cannot be viewed as"
-            f" {list(resolved)}; use reshape()"
+            f"{op}: shape {list(input.shape)} with strides {list(stride(input))} cannot be viewed"
+            f" as {list(shape)}; use reshape()"
         )
-    return record_view("view", array, _reshape_backward, self, self._array.shape)
+    return record_view(op, array, _reshape_backward, input, input._array.shape)
+
+
+def view(self: Tensor, *shape: Sizes) -> Tensor:
+    """Like `reshape`, but never copies."""
+    return _view("view", self, shape)
 
 
 def view_as(self: Tensor, other: Tensor) -> Tensor:
     """A view in `other`'s shape."""
-    return view(self, array_of("view_as", other).shape)
+    return _view("view_as", self, array_of("view_as", other).shape)
 
 
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     """The elements in `other`'s shape."""
-    return reshape(self, array_of("reshape_as", other).shape)
+    shape = _resolved("reshape_as", self._array.shape, array_of("reshape_as", other).shape)
+    return _reshape("reshape_as", self, shape)
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -178,25 +183,28 @@ def movedim(input: Tensor, source: Sizes, destination: Sizes) -> Tensor:
     return permute(input, order)
 
 
-def expand(self: Tensor, *sizes: Sizes) -> Tensor:
-    """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
-    array, asked = self._array, integers("expand", sizes)
+def _expand(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:
+    array, asked = array_of(op, input), integers(op, sizes)
     new_dims = len(asked) - array.ndim
     shape = tuple(
         array.shape[d - new_dims] if size == -1 and d >= new_dims >= 0 else size
         for d, size in enumerate(asked)
     )
     if min(shape, default=0) < 0 or not broadcasts_to(array.shape, shape):
-        raise RuntimeError(f"expand: shape {list(array.shape)} does not broadcast to {list(asked)}")
-    return record_view("expand", broadcast_view(array, shape), pass_through, self)
+        raise RuntimeError(f"{op}: shape {list(array.shape)} does not broadcast to {list(asked)}")
+    return record_view(op, broadcast_view(array, shape), pass_through, input)
+
+
+def expand(self: Tensor, *sizes: Sizes) -> Tensor:
+    """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+    return _expand("expand", self, sizes)
 
 
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
     """Expand to `other`'s shape."""
-    return expand(self, array_of("expand_as", other).shape)
+    return _expand("expand_as", self, array_of("expand_as", other).shape)
 
 
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     """The same as `input.expand(size)`."""
-    array_of("broadcast_to", input)
-    return expand(input, size)
+    return _expand("broadcast_to", input, (size,))

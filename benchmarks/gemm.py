@@ -1,0 +1,68 @@
+"""zgrad's GEMM beside NumPy's OpenBLAS, on the three products of a linear layer."""
+
+import os
+
+# Both make OpenBLAS choose a slower kernel, and it reads them when it loads.
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+
+import argparse
+from functools import partial
+
+import numpy as np
+import threadpoolctl
+from timing import describe_host, median_seconds
+
+import zgrad
+
+# Tokens, input features and output features.
+LAYERS = {
+    "classifier": (64, 256, 256),
+    "`zgrad train` attention": (2048, 128, 128),
+    "`zgrad train` feed-forward": (2048, 128, 352),
+    "small Llama attention": (2048, 256, 256),
+    "small Llama up": (2048, 256, 704),
+    "small Llama down": (2048, 704, 256),
+    "small Llama output": (2048, 256, 4096),
+    "MiniLM up": (2048, 384, 1536),
+    "SmolLM2-135M up": (1024, 576, 1536),
+    "SmolLM2-135M down": (1024, 1536, 576),
+}
+
+
+def compare(a: zgrad.Tensor, b: zgrad.Tensor, rounds: int) -> str:
+    # Both sides read the same memory, and NumPy is spared allocating its result.
+    out = a @ b
+    expected = a.numpy() @ b.numpy()
+    np.testing.assert_allclose(out.numpy(), expected, rtol=1e-4)
+    contenders = {
+        "zgrad": partial(zgrad.matmul, a, b),
+        "openblas": partial(np.matmul, a.numpy(), b.numpy(), out=out.numpy()),
+    }
+    seconds = median_seconds(contenders, rounds, 0.15)
+    rate = 2e-9 * a.numel() * b.size(1) / seconds["zgrad"]
+    return f"{seconds['openblas'] / seconds['zgrad']:.2f}x ({rate:.0f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    rounds = parser.parse_args().rounds
+
+    threadpoolctl.threadpool_limits(zgrad.get_num_threads())
+    print(describe_host())
+    for blas in threadpoolctl.ThreadpoolController().select(user_api="blas").info():
+        name, kernel = f"{blas['internal_api']} {blas['version']}", blas.get("architecture")
+        print(f"NumPy {np.__version__}: {name}, {kernel} kernel, {blas['num_threads']} threads")
+    print("zgrad's speed as a multiple of NumPy's (and zgrad's GFLOP/s)\n")
+    print("| Layer | Tokens x in x out | `x @ w.T` | `grad @ w` | `grad.T @ x` |")
+    print("|---|---|---|---|---|")
+    for layer, (tokens, inputs, outputs) in LAYERS.items():
+        x, w = zgrad.rand(tokens, inputs), zgrad.rand(outputs, inputs)
+        grad = zgrad.rand(tokens, outputs)
+        cells = [compare(a, b, rounds) for a, b in [(x, w.T), (grad, w), (grad.T, x)]]
+        print(f"| {layer} | {tokens} x {inputs} x {outputs} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

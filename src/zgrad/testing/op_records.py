@@ -1,0 +1,103 @@
+"""The form of an op's record. Records run unchanged on zgrad and on PyTorch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Values:
+    """Stands for a random tensor. Without a dtype, it takes the floating-point one under test."""
+
+    shape: tuple[int, ...]
+    low: float = -2
+    high: float = 2
+    dtype: str | None = None
+    differentiable: bool = True
+
+
+def real(*shape: int) -> Values:
+    return Values(shape)
+
+
+def positive(*shape: int) -> Values:
+    return Values(shape, 0.5, 2)
+
+
+def constant(*shape: int) -> Values:
+    return Values(shape, 0.5, 2, differentiable=False)
+
+
+def below(high: int, *shape: int, low: int = 0) -> Values:
+    return Values(shape, low, high, "int64")
+
+
+def mask(*shape: int) -> Values:
+    return Values(shape, 0, 2, "bool")
+
+
+class Call:
+    """The arguments of one call, among which `Values` may be nested in lists and tuples."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.args, self.kwargs = args, kwargs
+
+    def __repr__(self) -> str:
+        return f"Call{self.args}{self.kwargs or ''}"
+
+    def bind(
+        self, framework: Any, dtype: str, strided: bool = False
+    ) -> tuple[list[Any], Callable[..., tuple[Any, Any]]]:
+        """The differentiable tensors, and a function from those to the (args, kwargs)."""
+        random, made = np.random.default_rng(0), []
+
+        def make(spec: Values) -> Any:
+            draw = random.integers if spec.dtype else random.uniform
+            values = np.array(draw(spec.low, spec.high, spec.shape), order="F" if strided else "C")  # type: ignore[operator]
+            tensor = framework.from_numpy(values).to(getattr(framework, spec.dtype or dtype))
+            if spec.dtype or not spec.differentiable:
+                return tensor
+            made.append(tensor.requires_grad_())
+            return _Variable(len(made) - 1)
+
+        template = _substitute([self.args, list(self.kwargs.values())], Values, make)
+
+        def arguments(*variables: Any) -> tuple[Any, Any]:
+            args, values = _substitute(template, _Variable, lambda slot: variables[slot.number])
+            return args, dict(zip(self.kwargs, values, strict=True))
+
+        return made, arguments
+
+
+@dataclass(frozen=True)
+class _Variable:
+    number: int
+
+
+def _substitute(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_substitute(item, kind, replace) for item in value)
+    return replace(value) if isinstance(value, kind) else value
+
+
+@dataclass(frozen=True)
+class Op:
+    """An op's samples, and the calls that it must refuse."""
+
+    path: str  # below the framework's top module
+    samples: Sequence[Call]
+    refused: Sequence[Call] = ()
+    # For an op that PyTorch lacks: the same thing, from the framework and the op's arguments.
+    definition: Callable[..., Any] | None = None
+    # Calls whose results depend on the framework's own random numbers.
+    random_samples: Sequence[Call] = ()
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    def function(self, framework: Any) -> Any:
+        return functools.reduce(getattr, self.path.split("."), framework)

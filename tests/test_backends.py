@@ -1,0 +1,71 @@
+"""Placement, the profile, settings, threads and memory."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import zgrad
+from helpers import leaf, run_python
+from zgrad.backends import simd
+
+
+def test_the_profile_gives_phase_backend_flops_and_reason():
+    w = leaf([[1, 2, 3]])
+    with zgrad.profile() as outer:
+        with zgrad.profile() as inner:
+            (zgrad.ones(4, 1) @ w).sin().sum().backward()
+        zgrad.optim.AdamW([w]).step()
+        w.double().exp()
+    w.tanh()
+    rows = {
+        row.op: (row.phase, row.backend, row.calls, row.flops, row.reason) for row in outer.rows
+    }
+    assert rows["matmul"] == ("forward", "simd", 1, 24, "")
+    assert rows["grad_matmul"] == ("backward", "simd", 1, 24, "")
+    assert rows["adamw_step"][:2] == ("step", "simd")
+    assert rows["sin"] == ("forward", "reference", 1, 12, "simd: no native kernel")
+    assert rows["exp"][4] == "simd: no kernel for zgrad.float64"
+    assert "tanh" not in rows
+    assert "adamw_step" not in str(inner)
+    assert str(outer).splitlines()[1].startswith(outer.rows[0].op)
+
+
+def test_the_environment_chooses_isa_and_threads():
+    code = "import zgrad; print(zgrad.backends.simd.get_isa(), zgrad.get_num_threads())"
+    assert run_python("-c", code, ZGRAD_ISA="scalar", ZGRAD_NUM_THREADS="3").stdout == "scalar 3\n"
+    assert "ValueError: ZGRAD_ISA: this CPU runs" in run_python("-c", code, ZGRAD_ISA="mmx").stderr
+
+
+@pytest.mark.parametrize("count", [0, -1, 2.0, 10**9])
+def test_a_bad_thread_count_is_refused(count):
+    with pytest.raises(ValueError, match="from 1 to"):
+        zgrad.set_num_threads(count)
+
+
+def test_several_threads_can_use_the_pool_at_once():
+    def work(value):
+        x = zgrad.full((150, 150), float(value), requires_grad=True)
+        for i in range(30):
+            zgrad.set_num_threads(2 + i // 10)
+            (x @ x).sum().backward()
+        return set(x.grad.flatten().tolist())
+
+    with ThreadPoolExecutor(4) as callers:
+        assert list(callers.map(work, range(4))) == [{9000.0 * value} for value in range(4)]
+
+
+def test_freed_memory_is_reused_and_can_be_given_back():
+    simd.empty_cache()
+    address = zgrad.empty(1 << 20).data_ptr()
+    assert simd.memory_use().cached >= 4 << 20
+    assert zgrad.empty(1 << 20).data_ptr() == address
+    simd.empty_cache()
+    assert simd.memory_use().cached == 0
+
+
+def test_changing_sizes_do_not_grow_the_cache_without_bound():
+    simd.empty_cache()
+    for megabytes in range(1, 64):
+        zgrad.empty(megabytes << 18)
+    use = simd.memory_use()
+    assert use.live + use.cached <= use.peak * 1.25 + (32 << 20)

@@ -1,0 +1,110 @@
+"""Datasets, the loader and the text reader."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import zgrad
+from zgrad.data.text import read_text
+from zgrad.utils import data
+
+NUMBERS = data.TensorDataset(zgrad.arange(10), zgrad.arange(10.0).view(10, 1))
+
+
+def batches(dataset=NUMBERS, **options):
+    loader = data.DataLoader(dataset, **options)
+    result = [batch[0].tolist() for batch in loader]
+    assert len(loader) == len(result)
+    return result
+
+
+@pytest.mark.parametrize("dataset", [NUMBERS, data.Subset(NUMBERS, range(10))])
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_batching(dataset, num_workers):
+    options = {"dataset": dataset, "num_workers": num_workers}
+    assert batches(batch_size=4, **options) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
+    assert batches(batch_size=4, drop_last=True, **options) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert batches(batch_size=None, **options) == list(range(10))
+    assert batches(sampler=[3, 1], **options) == [[3], [1]]
+    assert batches(batch_sampler=[[3, 1], [2]], **options) == [[3, 1], [2]]
+
+
+def test_shuffling_is_seeded_and_new_each_epoch():
+    def epochs():
+        loader = data.DataLoader(NUMBERS, 10, True, generator=zgrad.Generator().manual_seed(3))
+        return [next(iter(loader))[0].tolist() for _ in range(2)]
+
+    first, second = epochs()
+    assert [first, second] == epochs()
+    assert first != second
+    assert sorted(first) == list(range(10))
+    assert sorted(data.RandomSampler(range(2), num_samples=4)) == [0, 0, 1, 1]
+    assert set(data.RandomSampler(range(2), replacement=True, num_samples=40)) == {0, 1}
+
+
+def test_collation_keeps_the_structure():
+    point = namedtuple("point", "x name")
+    samples = [{"p": point(np.full(2, i, np.float32), f"n{i}"), "w": (i, i / 2)} for i in range(2)]
+    (batch,) = data.DataLoader(samples, 2)
+    assert (batch["p"].x.tolist(), batch["p"].name) == ([[0, 0], [1, 1]], ("n0", "n1"))
+    assert [x.dtype for x in batch["w"]] == [zgrad.int64, zgrad.float64]
+
+
+def test_a_stream_is_batched():
+    class Countdown(data.IterableDataset):
+        def __iter__(self):
+            return iter([3, 2, 1])
+
+    assert list(data.DataLoader(Countdown(), 2, collate_fn=sum)) == [5, 1]
+    with pytest.raises(ValueError, match="IterableDataset"):
+        data.DataLoader(Countdown(), shuffle=True)
+
+
+def test_random_split():
+    parts = data.random_split(range(11), [0.7, 0.3])
+    assert [len(part) for part in parts] == [8, 3]
+    assert sorted([*parts[0], *parts[1]]) == list(range(11))
+    with pytest.raises(ValueError, match="cannot split 11"):
+        data.random_split(range(11), [5, 5])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: data.DataLoader(NUMBERS, 0),
+        lambda: data.DataLoader(NUMBERS, shuffle=True, sampler=[0]),
+        lambda: data.DataLoader(NUMBERS, 2, batch_sampler=[[0]]),
+        lambda: data.TensorDataset(zgrad.ones(2), zgrad.ones(3)),
+    ],
+)
+def test_contradictions_are_refused(make):
+    with pytest.raises(ValueError, match=r"batch_size|exclude|one length"):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        ("café\nb\n".encode(), None),
+        ("café\r\nb\r\n".encode("utf-8-sig"), None),
+        ("café\rb\r".encode("utf-8-sig"), "utf-8"),
+        ("café\r\nb\r\n".encode("utf-16"), None),
+        ("café\nb\n".encode("utf-32"), None),
+        ("café\nb\n".encode("cp1252"), "cp1252"),
+        ("café\x85b\x85".encode("cp037"), "cp037"),
+    ],
+)
+def test_text_reads_the_same_however_it_was_saved(tmp_path, content, encoding):
+    (tmp_path / "a.txt").write_bytes(content)
+    assert read_text(tmp_path / "a.txt", encoding) == "café\nb\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"a\ncaf\xe9\n", "a.txt, line 2: byte 0xe9"), ("ab".encode("utf-16-le"), "line 1: a NUL")],
+)
+def test_undecodable_text_is_located(tmp_path, content, message):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        read_text(tmp_path / "a.txt")

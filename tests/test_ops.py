@@ -1,0 +1,122 @@
+"""Everything that follows from the ops' records."""
+
+import inspect
+
+import pytest
+
+import zgrad
+from helpers import assert_close, results_and_gradients
+from zgrad.autograd import gradcheck, gradgradcheck
+from zgrad.testing.op_checks import OPS, prepared
+
+every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.path)
+
+
+def calls(op):
+    return [*op.samples, *op.random_samples]
+
+
+def outcome(op, call, dtype, **options):
+    zgrad.manual_seed(0)
+    return results_and_gradients(zgrad, *prepared(op, call, zgrad, dtype, **options))
+
+
+def test_every_op_has_a_record():
+    recorded = {op.name for op in OPS} | {"clip", "concat"}
+    tested_apart = {"allclose", "equal", "detach", "result_type"}
+    for module in (zgrad, zgrad.nn.functional):
+        for name in set(module.__all__) - recorded - tested_apart:
+            function = getattr(module, name)
+            family = function.__module__ if inspect.isfunction(function) else ""
+            assert ".ops." not in family or family.endswith((".creation", ".random")), name
+
+
+@every_op
+def test_gradients_of_first_and_second_order(op):
+    for call in calls(op):
+        function, variables = prepared(op, call, zgrad, "float64")
+        if variables and any(y.is_floating_point() for y in function(*variables)):
+            fast = sum(x.numel() for x in variables) > 30
+            assert gradcheck(function, variables, fast_mode=fast), call
+            assert gradgradcheck(function, variables, fast_mode=fast), call
+
+
+@every_op
+@pytest.mark.parametrize("strided", [False, True])
+def test_float32_kernels_agree_with_float64(op, isa, strided):
+    for call in calls(op):
+        actual = outcome(op, call, "float32", strided=strided)
+        for pair in zip(actual, outcome(op, call, "float64"), strict=True):
+            assert_close(*pair, 2e-5, call)
+        assert all(x.dtype is not zgrad.float64 for x in actual), call
+
+
+@every_op
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.01), ("bfloat16", 0.08)])
+def test_half_precision_keeps_its_dtype(op, dtype, tolerance):
+    for call in calls(op):
+        function, variables = prepared(op, call, zgrad, dtype)
+        if not variables:
+            continue
+        zgrad.manual_seed(0)
+        actual = results_and_gradients(zgrad, function, variables)
+        assert {x.dtype for x in actual if x.is_floating_point()} <= {getattr(zgrad, dtype)}, call
+        wide, _ = prepared(op, call, zgrad, "float32")
+        zgrad.manual_seed(0)
+        inputs = [x.detach().float().requires_grad_() for x in variables]
+        for pair in zip(actual, results_and_gradients(zgrad, wide, inputs), strict=True):
+            assert_close(*pair, tolerance, call)
+
+
+@every_op
+def test_backward_gives_each_leaf_a_gradient_of_its_own(op):
+    for call in calls(op):
+        function, variables = prepared(op, call, zgrad, "float32")
+        outputs = [y for y in function(*variables) if y.requires_grad]
+        seeds = [zgrad.ones_like(y) for y in outputs]
+        zgrad.autograd.backward(outputs, seeds)
+        grads = [x.grad for x in variables if x.grad is not None]
+        others = [x.detach().clone() for x in (*variables, *outputs, *seeds)]
+        for number, grad in enumerate(grads):
+            grad.fill_(number)
+        assert all((grad == number).all() for number, grad in enumerate(grads)), call
+        for now, before in zip((*variables, *outputs, *seeds), others, strict=True):
+            assert_close(now, before, 0, call)
+
+
+@pytest.mark.parametrize(
+    "op", [op for op in OPS if hasattr(zgrad.Tensor, f"{op.path}_")], ids=lambda op: op.path
+)
+def test_the_in_place_form_agrees(op):
+    checked = 0
+    for call in op.samples:
+        function, variables = prepared(op, call, zgrad, "float64")
+        (target, *_), _ = call.bind(zgrad, "float64")[1](*variables)
+        (result,) = function(*variables)
+        if not zgrad.is_tensor(target):
+            continue
+        method = getattr(zgrad.Tensor, f"{op.name}_")
+        if result.shape != target.shape or not zgrad.can_cast(result.dtype, target.dtype):
+            with pytest.raises(RuntimeError, match=f"{op.name}_"):
+                outcome(op, call, "float64", function=method)
+            continue
+        checked += 1
+        expected = outcome(op, call, "float64")
+        for pair in zip(outcome(op, call, "float64", function=method), expected, strict=True):
+            assert_close(*pair, 1e-12, call)
+        with zgrad.no_grad():
+            assert_close(outcome(op, call, "float32", function=method)[0], expected[0], 2e-5, call)
+    assert checked
+
+
+@every_op
+def test_bad_input_is_refused_by_name(op):
+    names = ("index", "setitem") if op.name.startswith("__") else (op.name,)
+    for call in op.refused:
+        variables, arguments = call.bind(zgrad, "float32")
+        args, kwargs = arguments(*(x.detach() for x in variables))
+        errors = (RuntimeError, IndexError, TypeError, ValueError)
+        with zgrad.profile() as profile, pytest.raises(errors) as error:
+            op.function(zgrad)(*args, **kwargs)
+        assert str(error.value).partition(":")[0] in names, call
+        assert all(row.backend == "reference" for row in profile.rows), call

@@ -1,0 +1,94 @@
+"""Optimizers and schedules. parity/ compares their steps with PyTorch's."""
+
+import io
+
+import pytest
+
+import zgrad
+from helpers import leaf
+from zgrad import nn, optim
+from zgrad.optim import lr_scheduler
+
+
+def setup(make_optimizer):
+    zgrad.manual_seed(0)
+    model = nn.Linear(3, 2)
+    optimizer = make_optimizer([{"params": model.weight}, {"params": [model.bias], "lr": 0.3}])
+    stages = [
+        lr_scheduler.LinearLR(optimizer, 0.1, total_iters=2),
+        lr_scheduler.CosineAnnealingLR(optimizer, 6),
+    ]
+    return model, optimizer, lr_scheduler.SequentialLR(optimizer, stages, [2])
+
+
+def train(model, optimizer, schedule, steps):
+    def closure():
+        optimizer.zero_grad()
+        loss = model(zgrad.ones(3)).square().sum()
+        loss.backward()
+        return loss.item()
+
+    return [(optimizer.step(closure), schedule.step())[0] for _ in range(steps)]
+
+
+@pytest.mark.parametrize(
+    "make_optimizer",
+    [
+        lambda groups: optim.SGD(groups, 0.05, momentum=0.5),
+        lambda groups: optim.Adam(groups, 0.05, amsgrad=True),
+        lambda groups: optim.AdamW(groups, 0.05),
+    ],
+)
+@pytest.mark.parametrize("pause", [1, 4])
+def test_saved_state_continues_bit_for_bit(make_optimizer, pause):
+    unbroken = train(*setup(make_optimizer), 8)
+    before, after, file = setup(make_optimizer), setup(make_optimizer), io.BytesIO()
+    losses = train(*before, pause)
+    zgrad.save([part.state_dict() for part in before], file)
+    file.seek(0)
+    for part, state in zip(after, zgrad.load(file), strict=True):
+        part.load_state_dict(state)
+    assert losses + train(*after, 8 - pause) == unbroken
+    assert unbroken[-1] < unbroken[0]
+
+
+def test_warm_up_then_cosine():
+    _, optimizer, schedule = setup(lambda groups: optim.SGD(groups, 1.0))
+    rates = [(optimizer.param_groups[0]["lr"], schedule.step())[0] for _ in range(9)]
+    assert rates == pytest.approx([0.1, 0.55, 1, 0.93301, 0.75, 0.5, 0.25, 0.06699, 0], abs=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [zgrad.float16, zgrad.bfloat16])
+def test_half_precision_and_strided_parameters_are_updated(dtype):
+    p = zgrad.ones(2, 3, dtype=dtype).t().requires_grad_()
+    p.grad = zgrad.ones(3, 2, dtype=dtype)
+    optim.AdamW([p], lr=0.25, weight_decay=0).step()
+    assert (p == 0.75).all()
+
+
+def test_a_state_of_another_shape_is_refused():
+    p, other = leaf([1, 2]), optim.Adam([leaf([1])])
+    p.grad = zgrad.ones(2)
+    optimizer = optim.Adam([p], lr=0.5)
+    optimizer.step()
+    with pytest.raises(ValueError, match=r"its exp_avg is float32 \[2\]"):
+        other.load_state_dict(optimizer.state_dict())
+    assert other.param_groups[0]["lr"] == 1e-3
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda p: optim.SGD([]), "empty"),
+        (lambda p: optim.SGD([p], lr=-1), "lr must be at least 0"),
+        (lambda p: optim.SGD([p], nesterov=True), "momentum"),
+        (lambda p: optim.SGD([p * 2]), "leaves"),
+        (lambda p: optim.SGD([{"params": [p]}, {"params": [p]}]), "more than one group"),
+        (lambda p: optim.AdamW([{"params": [p], "betas": (0.9, 1)}]), "betas"),
+        (lambda p: optim.Adam([p], amsgrad=True, fused=True), "no fused kernel"),
+        (lambda p: lr_scheduler.LinearLR(optim.SGD([p]), 0), "start_factor"),
+    ],
+)
+def test_bad_options(make, message):
+    with pytest.raises(ValueError, match=message):
+        make(leaf([1]))

@@ -1,0 +1,85 @@
+"""The training loop and its batches."""
+
+import math
+
+import numpy as np
+import pytest
+
+import zgrad
+from helpers import assert_close
+from zgrad import nn
+from zgrad.models.decoder import Decoder, DecoderConfig
+from zgrad.training.batches import Batch, ShuffledWindows, consecutive_windows
+from zgrad.training.loop import Diverged, Trainer, learning_rate
+from zgrad.training.run_folder import RunFolder
+from zgrad.training.settings import TrainingSettings
+
+
+class Listed(list):
+    def epoch(self, number, first_batch):
+        return iter(self[first_batch:])
+
+
+def batch(*targets):
+    return Batch(zgrad.zeros(len(targets), dtype=zgrad.int64), zgrad.tensor(targets))
+
+
+def bigram_trainer(path, batches, **settings):
+    zgrad.manual_seed(0)
+    model = nn.Embedding(1, 3)
+    return Trainer(
+        model, Listed(batches), lambda: [batch(0)], TrainingSettings(**settings), RunFolder(path)
+    )
+
+
+def test_a_batch_with_every_label_ignored_is_skipped_and_counted(tmp_path):
+    trainer = bigram_trainer(tmp_path, [batch(-100), batch(1)], steps=2)
+    before, steps = trainer.model.weight.tolist(), trainer.run()
+    assert next(steps)["tokens"] == 0
+    assert trainer.model.weight.tolist() == before
+    assert math.isfinite(next(steps)["loss"])
+    assert (trainer.empty_batches, trainer.non_finite_steps) == (1, 0)
+    assert trainer.folder.metrics()[0]["loss"] is None
+
+
+def test_accumulation_weighs_every_token_alike(tmp_path):
+    apart = bigram_trainer(tmp_path, [batch(0), batch(1, 2, 2)], steps=1, accumulate=3)
+    together = bigram_trainer(tmp_path, [batch(0, 1, 2, 2)], steps=1)
+    assert next(apart.run())["loss"] == pytest.approx(next(together.run())["loss"])
+    assert_close(apart.model.weight.grad, together.model.weight.grad)
+
+
+def test_divergence_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
+    trainer = bigram_trainer(tmp_path, [batch(1)], steps=50, save_every=1)
+    steps = trainer.run()
+    next(steps)
+    trainer.model.weight.data.fill_(math.nan)
+    with pytest.raises(Diverged, match="step 11"):
+        list(steps)
+    assert [path.name for path in trainer.folder.checkpoints()] == ["step-000001.safetensors"]
+
+
+def test_the_rate_warms_up_and_decays():
+    settings = TrainingSettings(steps=200, lr=1)
+    rates = [learning_rate(settings, step) for step in (1, 10, 105, 200)]
+    assert rates == pytest.approx([0.1, 1, 0.55, 0.1])
+
+
+@pytest.mark.parametrize("size", [2, 8, 9, 17, 100])
+def test_windows_pair_each_token_with_its_successor(size):
+    tokens = np.arange(size)
+    targets = [t for b in consecutive_windows(tokens, 8, 3) for t in b.targets.flatten().tolist()]
+    assert [target for target in targets if target >= 0] == list(range(1, size))
+
+    windows = ShuffledWindows(tokens, 8, 3, seed=0)
+    for epoch in range(5):
+        batches = list(windows.epoch(epoch, 0))
+        assert len(batches) == len(windows)
+        assert all(zgrad.equal(b.inputs + 1, b.targets) for b in batches)
+
+
+def test_the_decoder_does_not_see_the_future():
+    model = Decoder(DecoderConfig(9, 8, 8, 2, 2, 1, 8))
+    a, b = (model(zgrad.tensor([[1, 2, 3, last]])) for last in (4, 5))
+    assert zgrad.equal(a[0, :3], b[0, :3])
+    assert not zgrad.allclose(a[0, 3], b[0, 3])
