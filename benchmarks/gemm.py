@@ -7,6 +7,7 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 import argparse
+import statistics
 from functools import partial
 
 import numpy as np
@@ -35,18 +36,17 @@ def compare(a: zgrad.Tensor, b: zgrad.Tensor, rounds: int) -> str:
     out = a @ b
     expected = a.numpy() @ b.numpy()
     np.testing.assert_allclose(out.numpy(), expected, rtol=1e-4)
-    contenders = {
-        "zgrad": partial(zgrad.matmul, a, b),
-        "openblas": partial(np.matmul, a.numpy(), b.numpy(), out=out.numpy()),
-    }
-    seconds = median_seconds(contenders, rounds, 0.15)
-    rate = 2e-9 * a.numel() * b.size(1) / seconds["zgrad"]
-    return f"{seconds['openblas'] / seconds['zgrad']:.2f}x ({rate:.0f})"
+    contenders = partial(zgrad.matmul, a, b), partial(np.matmul, a.numpy(), b.numpy(), out.numpy())
+    # The machine's speed drifts, so each ratio compares neighbours in time.
+    pairs = [[median_seconds(run, 0.05) for run in contenders] for _ in range(rounds)]
+    ratio = statistics.median(theirs / ours for ours, theirs in pairs)
+    rate = 2e-9 * a.numel() * b.size(1) / statistics.median(ours for ours, _ in pairs)
+    return f"{ratio:.2f}x ({rate:.0f})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     rounds = parser.parse_args().rounds
 
     threadpoolctl.threadpool_limits(zgrad.get_num_threads())

@@ -81,7 +81,7 @@ def measure(framework: str, job: str) -> dict[str, Any]:
         return float(loss.item())
 
     losses = [step() for _ in range(3)]
-    seconds = median_seconds({job: step}, 1, 1.0)[job]
+    seconds = median_seconds(step, 1.0)
     before = resource.getrusage(resource.RUSAGE_SELF)
     step()
     faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before.ru_minflt

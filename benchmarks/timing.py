@@ -4,26 +4,20 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 
-def median_seconds(
-    contenders: Mapping[str, Callable[[], object]], rounds: int, seconds: float
-) -> dict[str, float]:
-    """Each contender's median time in its best round. They take turns, to share the noise."""
-    best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(rounds):
-        for name, run in contenders.items():
-            time.sleep(0.15)  # let the last contender's threads stop spinning
-            run()
-            times, end = [], time.perf_counter() + seconds
-            while len(times) < 3 or time.perf_counter() < end:
-                start = time.perf_counter()
-                run()
-                times.append(time.perf_counter() - start)
-            best[name] = min(best[name], statistics.median(times))
-    return best
+def median_seconds(run: Callable[[], object], seconds: float) -> float:
+    """The median time of the calls that fit in about `seconds`, after one to warm up."""
+    time.sleep(0.15)  # let the last contender's threads stop spinning
+    run()
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def describe_host() -> str:

@@ -76,11 +76,20 @@ inline int64_t even_block(int64_t size, int64_t limit, int64_t unit) {
   return round_up(divide_up(size, divide_up(size, limit / unit * unit)), unit);
 }
 
+inline int64_t depth_block_of(int64_t depth) { return even_block(max(depth, 1), kDepthBlock, 16); }
+
+inline int64_t column_block_of(int64_t columns, int64_t depth) {
+  return even_block(columns, kPackedFloats / depth_block_of(depth), kTileColumns);
+}
+
+// A is read where it lies if its rows are consecutive.
+inline bool packs_a(const GemmArgs& args) { return args.a.column_stride != 1; }
+
 inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
-  const int64_t depth_block = even_block(part.depth, kDepthBlock, 16);
-  const int64_t column_block = even_block(part.columns, kPackedFloats / depth_block, kTileColumns);
-  // A is read where it lies if its rows are consecutive, and B if it would be read only once.
-  const bool pack_a = part.a.column_stride != 1;
+  const int64_t depth_block = depth_block_of(part.depth);
+  const int64_t column_block = column_block_of(part.columns, part.depth);
+  const bool pack_a = packs_a(args);
+  // B is read where it lies only if it would be read just once.
   const bool pack_b = part.b.column_stride != 1 || part.rows > kTileRows || part.columns % kLanes;
   const int64_t a_floats = pack_a ? round_up(part.rows, kTileRows) * depth_block : 0;
   float* const packed_b = thread_scratch(column_block * depth_block + a_floats);
@@ -127,7 +136,7 @@ inline Grid choose_grid(const GemmArgs& args) {
   const int64_t threads = max(1, min(thread_count(), products / kTaskProducts));
   const int64_t wanted = divide_up(threads, args.batch);
   // In multiply-adds for each element copied.
-  const int64_t a_cost = args.a.column_stride == 1 ? kLanes : 3 * kLanes, b_cost = 3 * kLanes;
+  const int64_t a_cost = packs_a(args) ? 3 * kLanes : kLanes, b_cost = 3 * kLanes;
 
   Grid best{};
   int64_t least = INT64_MAX;
@@ -144,6 +153,8 @@ inline Grid choose_grid(const GemmArgs& args) {
       best = grid;
     }
   }
+  // Unless A is packed, a task for each block of B costs nothing, and lets a fast core take more.
+  if (!packs_a(args)) best.columns = column_block_of(best.columns, args.k);
   return best;
 }
 

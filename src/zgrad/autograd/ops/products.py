@@ -43,19 +43,20 @@ def _operand(tensor: Tensor | None, shape: Shape, grad: Tensor) -> Array:
 def _product(op: str, a: Tensor, b: Tensor) -> Tensor:
     check_same_dtype(op, a, b)
     reject_bool(op, a)
-    if not a.ndim or not b.ndim or a._array.shape[-1] != b._array.shape[-min(b.ndim, 2)]:
+    left, right = a._array.shape, b._array.shape
+    if not left or not right or left[-1] != right[-min(len(right), 2)]:
         raise _mismatch(op, a, b, "their inner sizes must agree")
-    if b.ndim == 1:
+    if len(right) == 1:
         return _product(op, a, b.unsqueeze(1)).squeeze(-1)
-    if b.ndim == 2 and a.ndim != 2:
+    if len(right) == 2 and len(left) != 2:
         return _from_rows(_product(op, _as_rows(a), b), a)
-    if a.ndim == 1:
+    if len(left) == 1:
         return _product(op, a.unsqueeze(0), b).squeeze(-2)
     try:
-        common_shape(op, a._array.shape[:-2], b._array.shape[:-2])
+        common_shape(op, left[:-2], right[:-2])
     except RuntimeError:
         raise _mismatch(op, a, b, "their batch sizes must broadcast") from None
-    saved = needed_by(b, a), needed_by(a, b), a._array.shape, b._array.shape
+    saved = needed_by(b, a), needed_by(a, b), left, right
     return record_joint(op, kernels.matmul(a._array, b._array), _matmul_backward, (a, b), *saved)
 
 
