@@ -11,14 +11,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Link-time optimisation could move one ISA's instructions into another's code.
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python REQUIRED COMPONENTS Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 include_directories(csrc)
 add_compile_options(-Wall -Wextra $<$<BOOL:${ZGRAD_WERROR}>:-Werror>)
 
-add_library(zgrad_core STATIC csrc/runtime/isa.cpp csrc/runtime/memory.cpp csrc/runtime/threads.cpp)
+# The module and the simulators share this library, and so one thread pool and one allocator.
+set(CMAKE_INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+add_library(zgrad_core SHARED csrc/runtime/isa.cpp csrc/runtime/memory.cpp csrc/runtime/threads.cpp)
 target_link_libraries(zgrad_core PUBLIC Threads::Threads)
 
 # Builds every kernel over csrc/simd/<isa>.h. The other arguments are that ISA's compiler flags.
@@ -37,6 +39,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   zgrad_add_isa(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   zgrad_add_isa(neon)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "s390x")
+  zgrad_add_isa(vxe -march=z14 -mzvector)
+  zgrad_add_isa(vxe2 -march=z15 -mzvector)
 endif()
 
 file(GLOB bindings CONFIGURE_DEPENDS csrc/bindings/*.cpp)
@@ -44,4 +49,19 @@ pybind11_add_module(_native NO_EXTRAS ${bindings})
 # One unit, so that pybind11's headers are compiled once.
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_native PRIVATE zgrad_core)
-install(TARGETS _native DESTINATION zgrad/backends)
+install(TARGETS _native zgrad_core DESTINATION zgrad/backends)
+
+# A stand-in for one version of libzdnn on one generation of IBM Z.
+function(zgrad_add_simulator generation library)
+  set(target zdnn_sim_z${generation})
+  file(GLOB sources CONFIGURE_DEPENDS csrc/zdnn_sim/*.cpp)
+  add_library(${target} MODULE ${sources})
+  target_compile_definitions(${target} PRIVATE
+    ZDNN_SIM_GENERATION=${generation} ZDNN_SIM_LIBRARY=${library} ZGRAD_ISA_HEADER="simd/scalar.h")
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-trapping-math)
+  target_link_libraries(${target} PRIVATE zgrad_core)
+  install(TARGETS ${target} DESTINATION zgrad/backends)
+endfunction()
+
+zgrad_add_simulator(16 0x010001)
+zgrad_add_simulator(17 0x010102)

@@ -4,9 +4,11 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
 # ON makes compiler warnings errors, as CI does.
-WERROR ?= OFF
+export WERROR ?= OFF
+# The emulated targets run every essential test, and one in this many of the others.
+EVERY ?= 8
 
-.PHONY: build demo test lint format parity bench check-all clean
+.PHONY: build demo test test-s390x test-arm lint format parity bench check-all clean
 
 build: .venv/built
 
@@ -18,6 +20,12 @@ test: .venv/extra-test
 
 parity: .venv/extra-test .venv/extra-peers
 	$(BIN)/pytest tests/parity
+
+test-s390x: build
+	tests/emulated/run.sh s390x $(EVERY)
+
+test-arm: build
+	tests/emulated/run.sh arm64 $(EVERY)
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .
@@ -35,7 +43,8 @@ bench: .venv/extra-test .venv/extra-peers
 	$(BIN)/python benchmarks/gemm.py
 	$(BIN)/python benchmarks/steps.py
 
-check-all: lint test parity
+check-all: EVERY = 1
+check-all: lint test parity test-s390x test-arm
 
 clean:
 	rm -rf .venv build

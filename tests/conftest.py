@@ -1,18 +1,51 @@
+import zlib
+
 import hypothesis
 import pytest
 
+import helpers
 import zgrad
 from zgrad.backends import simd
 
-hypothesis.settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=60,
-    suppress_health_check=list(hypothesis.HealthCheck),
-)
-hypothesis.settings.load_profile("seeded")
+
+def pytest_addoption(parser):
+    parser.addoption("--emulated", metavar="ISA", help="under qemu, where this ISA must be chosen")
+    parser.addoption("--every", type=int, default=1, metavar="N", help="run about one test in N")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "heavy: too slow for an emulator")
+    config.addinivalue_line("markers", "always: never left out by --every")
+    emulated = helpers.emulated = config.getoption("emulated")
+    if emulated not in (None, simd.get_isa()):
+        raise pytest.UsageError(f"zgrad chose {simd.get_isa()} on a CPU made for {emulated}")
+    hypothesis.settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=4 if emulated else 60,
+        suppress_health_check=[hypothesis.HealthCheck.too_slow],
+    )
+    hypothesis.settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if "isa" in metafunc.fixturenames:
+        isas = [helpers.emulated] if helpers.emulated else simd.available_isas()
+        metafunc.parametrize("isa", isas, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def wanted(item):
+        if helpers.emulated and item.get_closest_marker("heavy"):
+            return False
+        # Each ISA gets a different sample.
+        number = zlib.crc32(f"{simd.get_isa()} {item.nodeid}".encode())
+        return item.get_closest_marker("always") or number % config.getoption("every") == 0
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +57,29 @@ def _seeded_and_restored():
     zgrad.set_num_threads(threads)
 
 
-@pytest.fixture(params=simd.available_isas())
+@pytest.fixture(autouse=True)
+def _nothing_fatal_on_the_simulators():
+    before = helpers.fatal_calls()
+    yield
+    assert helpers.fatal_calls() == before, "a call would have killed the process on a real NNPA"
+
+
+@pytest.fixture
 def isa(request):
     simd.set_isa(request.param)
     return request.param
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a `zgrad` command line in an empty folder, and returns what it printed."""
+    from zgrad.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fox.txt").write_text(helpers.FOX * 20)
+
+    def run(line, *more, status=0):
+        assert main([*line.split(), *more]) == status
+        return capsys.readouterr()
+
+    return run

@@ -1,10 +1,30 @@
+import ctypes
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import zgrad
+from zgrad.backends.nnpa.library import simulator_path
+
+FOX = "the quick brown fox jumps over the lazy dog\n"
+TINY = "--layers 1 --width 32 --heads 2 --max-length 16 --batch-size 8"
+
+emulated = None  # the ISA under test, when running under qemu
+simulators = [ctypes.CDLL(simulator_path(generation)) for generation in ("z16", "z17")]
+
+
+def fatal_calls():
+    return sum(simulator.zdnn_sim_fatal_calls() for simulator in simulators)
+
+
+def metrics(folder, *keys):
+    rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    return [{key: row[key] for key in keys or row if key in row} for row in rows]
 
 
 def leaf(values, dtype=None):
@@ -39,6 +59,8 @@ def results_and_gradients(framework, function, variables):
 
 
 def run_python(*args, cwd=None, **environment):
+    if emulated:
+        pytest.skip("an emulated process cannot start another")
     return subprocess.run(
         [sys.executable, *map(str, args)],
         capture_output=True,

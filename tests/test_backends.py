@@ -42,6 +42,7 @@ def test_a_bad_thread_count_is_refused(count):
         zgrad.set_num_threads(count)
 
 
+@pytest.mark.heavy
 def test_several_threads_can_use_the_pool_at_once():
     def work(value):
         x = zgrad.full((150, 150), float(value), requires_grad=True)

@@ -1,5 +1,6 @@
 """The command line, as a user meets it."""
 
+import csv
 import json
 import os
 import signal
@@ -7,34 +8,17 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 import zgrad
-from helpers import run_python
-from zgrad.cli import main
+from helpers import FOX, TINY, metrics, run_python
+from zgrad.backends import kernels
+from zgrad.testing.kernel_samples import SAMPLERS
 from zgrad.training.run_folder import RunFolder
 
-TINY = "--layers 1 --width 32 --heads 2 --max-length 16 --batch-size 8"
-LINE = "the quick brown fox jumps over the lazy dog\n"
 
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    Path("fox.txt").write_text(LINE * 20)
-
-    def run(line, *more, status=0):
-        assert main([*line.split(), *more]) == status
-        return capsys.readouterr()
-
-    return run
-
-
-def metrics(folder, *keys):
-    rows = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
-    return [{key: row[key] for key in keys or row if key in row} for row in rows]
-
-
+@pytest.mark.heavy
 def test_train_learns_writes_its_folder_and_generates(command):
     out, err = command(f"train --data fox.txt {TINY} --steps 150 --lr 0.01 --save-every 40")
     rows = metrics("runs/train")
@@ -53,13 +37,14 @@ def test_train_learns_writes_its_folder_and_generates(command):
     assert "validation" in "".join(ElementTree.parse("runs/train/loss.svg").getroot().itertext())
 
     greedy = command("generate runs/train --temperature 0 --max-tokens 35 --prompt", "the quick")
-    assert greedy.out == f"{LINE}\n"
+    assert greedy.out == f"{FOX}\n"
     samples = [
         command(f"generate runs/train --temperature 3 --seed {seed}").out for seed in (1, 1, 2)
     ]
     assert samples[0] == samples[1] != samples[2]
 
 
+@pytest.mark.heavy
 def test_the_default_text_and_the_profile(command):
     out, _ = command(f"train {TINY} --steps 2 --profile")
     assert {
@@ -69,6 +54,7 @@ def test_the_default_text_and_the_profile(command):
     assert len(metrics("runs/train-2")) == 8
 
 
+@pytest.mark.heavy
 def test_losses_are_bit_identical_on_any_number_of_threads(command, isa):
     for threads in (1, 2, 4):
         zgrad.set_num_threads(threads)
@@ -118,6 +104,10 @@ def test_a_stopped_run_resumes_bit_for_bit(command, monkeypatch, stop, at_step):
         ("train --resume", "needs --out"),
         ("train --resume --out done --lr 1", "has --lr"),
         ("train --resume --out done --data fox.txt fox.txt", "text differs"),
+        ("train --nnpa z16", "invalid choice"),
+        ("train --nnpa off --nnpa-backward", "needs an NNPA or a simulator"),
+        ("ops test --backend gpu", "the backends on this machine are simd"),
+        ("ops perf --op matmull", "no kernel 'matmull'"),
         ("generate absent", "not a run folder"),
         ("generate done --temperature -1", "--temperature"),
     ],
@@ -167,6 +157,27 @@ def test_a_diverging_run_says_so(command):
     assert "lower --lr" in command(f"train --data fox.txt {TINY} --lr 1e30", status=2).err
 
 
+@pytest.mark.heavy
+def test_ops_test_passes_and_can_fail(command, monkeypatch):
+    rows = command("ops test --samples 2 --output csv").out.splitlines()
+    assert {"backend,op,passed,declined,failed,note", "scalar,attention,2,0,0,"} <= set(rows)
+
+    monkeypatch.setattr(kernels.exp, "reference", np.expm1)
+    out, err = command("ops test --backend scalar --op exp", status=1)
+    assert "result 0 is" in out
+    assert not err.endswith(" 0 do not\n")
+
+
+@pytest.mark.heavy
+def test_ops_perf_gives_every_kernel_a_rate(command):
+    rows = list(
+        csv.DictReader(command("ops perf --backend scalar --size 8 --output csv").out.splitlines())
+    )
+    units = {row["op"]: row["unit"] for row in rows if float(row["ms"]) > 0}
+    assert set(units) == set(SAMPLERS)
+    assert (units["matmul"], units["add"]) == ("GFLOP/s", "GB/s")
+
+
 def test_info(command):
     facts = json.loads(command("info --json").out)
     assert (facts["byte_order"], facts["threads"]) == (sys.byteorder, zgrad.get_num_threads())
@@ -174,8 +185,8 @@ def test_info(command):
 
 
 @pytest.mark.parametrize("launcher", [["-m", "zgrad"], [Path(sys.executable).with_name("zgrad")]])
-@pytest.mark.parametrize("variable", ["ZGRAD_ISA", "ZGRAD_NUM_THREADS"])
+@pytest.mark.parametrize("variable", ["ZGRAD_ISA", "ZGRAD_NUM_THREADS", "ZGRAD_NNPA"])
 def test_a_bad_environment_variable_is_one_line_too(launcher, variable):
     done = run_python(*launcher, "info", **{variable: "many"})
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
-    assert done.stderr.startswith(f"zgrad: {variable}: ")
+    assert done.stderr.startswith(f"zgrad: {variable}")

@@ -34,6 +34,7 @@ def entry(dtype="F32", shape=(1,), offsets=(0, 4)):
     return {"dtype": dtype, "shape": shape, "data_offsets": offsets}
 
 
+@pytest.mark.always
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 2)])
 def test_tensors_come_back_whole_and_writable(dtype, shape):
@@ -72,6 +73,7 @@ def test_ties_clashing_names_and_flags_survive():
     assert repr(result["more"]) == "(nan, zgrad.float16)"
 
 
+@pytest.mark.always
 def test_files_are_little_endian_on_every_host():
     file = handmade(
         {"one": entry(), "halves": entry("BF16", [2], [4, 8])}, bytes.fromhex("0000803f 803f20c0")
@@ -79,6 +81,13 @@ def test_files_are_little_endian_on_every_host():
     state = loaded(file)
     assert (state["one"].tolist(), state["halves"].tolist()) == ([1.0], [1.0, -2.5])
     assert saved(state).endswith(file[-8:])
+
+
+@pytest.mark.always
+def test_bfloat16_is_a_floats_upper_half_on_every_host(isa):
+    for dtype in (zgrad.float32, zgrad.float64):
+        halves = zgrad.tensor([1.0, 1.00390625, 1.01171875], dtype=dtype).bfloat16()
+        assert saved(halves).endswith(bytes.fromhex("803f 803f 823f"))
 
 
 def test_format_version_1_stays_readable():
@@ -117,6 +126,7 @@ def test_a_bad_file_is_refused_with_its_name_and_cause(tmp_path, content, messag
         zgrad.load(tmp_path / "bad.bin")
 
 
+@pytest.mark.heavy
 def test_no_single_damaged_byte_crashes_the_reader():
     content = saved({"w": zgrad.ones(2), "n": (1, zgrad.int8)})
     refused = 0

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import helpers
 import zgrad
 from zgrad.backends import _native, dispatch, kernels
 from zgrad.backends.simd.backend import SimdBackend
@@ -40,9 +41,10 @@ def test_matches_the_reference(isa, name, data):
     check(name, *SAMPLERS[name](Draws(lambda low, high: data.draw(st.integers(low, high)))))
 
 
+@pytest.mark.always
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_matches_the_reference_on_evenly_drawn_sizes(isa, name):
-    for seed in range(25):  # hypothesis favours small sizes
+    for seed in range(3 if helpers.emulated else 25):  # hypothesis favours small sizes
         check(name, *SAMPLERS[name](Draws.seeded(seed)))
 
 
@@ -77,6 +79,7 @@ def large_cases():
     ]
 
 
+@pytest.mark.heavy
 def test_work_shared_among_threads_is_right_and_bit_identical(isa):
     for name, *args in large_cases():
         outcomes = set()
@@ -127,6 +130,7 @@ def test_transcendentals_keep_their_stated_error(isa, name, low, high, ulps):
     assert error.max() <= ulps
 
 
+@pytest.mark.always
 @pytest.mark.parametrize("half", [zgrad.float16, zgrad.bfloat16])
 def test_every_half_precision_value_and_tie_converts_exactly(isa, half):
     every = adopt(np.arange(2**16, dtype=np.uint16).view(half._numpy))

@@ -138,6 +138,7 @@ def test_all_labels_ignored(isa, dtype, smoothing):
     assert logits.grad.tolist() == [[0, 0, 0]]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("run_backward", [False, True])
 def test_a_deep_graph_is_walked_and_freed(run_backward):
     y = x = leaf(0.0)
@@ -180,6 +181,7 @@ def test_a_transposed_tensor_is_saved_in_order(tmp_path):
     assert zgrad.load(tmp_path / "x").tolist() == [[1, 4], [2, 5], [3, 6]]
 
 
+@pytest.mark.heavy
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_can_use_the_pool():
     def works():

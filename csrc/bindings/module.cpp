@@ -1,4 +1,3 @@
-#include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.h"
@@ -8,24 +7,8 @@
 
 namespace py = pybind11;
 
-namespace {
-
-// The dispatcher's cache key: a byte for each argument, which for an array names its dtype.
-py::bytes signature(const py::tuple& arguments) {
-  std::string key;
-  for (const py::handle argument : arguments) {
-    const bool is_array = py::isinstance<py::array>(argument);
-    key += static_cast<char>(
-        is_array ? 1 + py::reinterpret_borrow<py::array>(argument).dtype().num() : 0);
-  }
-  return key;
-}
-
-}  // namespace
-
 PYBIND11_MODULE(_native, module) {
   using namespace zgrad;
-  module.def("signature", signature);
   module.def("runnable_isas", runnable_isas);
   module.def("select_isa", select_isa);
   module.def("selected_isa", [] { return kernels().isa; });

@@ -17,13 +17,18 @@ struct Storage {
   char* data;
   long long bytes;
   long long version;
-  PyObject* lender;  // the foreign array that owns `data`; null if our allocator does
+  long long aliases;  // NumPy arrays through which users can write uncounted
+  PyObject* lender;   // the foreign array that owns `data`; null if our allocator does
+  PyObject* copies;   // what an accelerator keeps of the contents
+  PyObject* pending;  // while only an accelerator has the contents, what fetches them
 };
 
 PyTypeObject* storage_type;
 
 void destroy_storage(PyObject* object) {
   const Storage* storage = reinterpret_cast<Storage*>(object);
+  Py_XDECREF(storage->copies);
+  Py_XDECREF(storage->pending);
   if (storage->lender) {
     Py_DECREF(storage->lender);
   } else if (storage->data) {
@@ -36,6 +41,9 @@ void destroy_storage(PyObject* object) {
 py::object define_storage_type() {
   static PyMemberDef members[] = {
       {"version", T_LONGLONG, offsetof(Storage, version), 0, nullptr},
+      {"aliases", T_LONGLONG, offsetof(Storage, aliases), 0, nullptr},
+      {"copies", T_OBJECT, offsetof(Storage, copies), 0, nullptr},
+      {"pending", T_OBJECT, offsetof(Storage, pending), 0, nullptr},
       {"nbytes", T_LONGLONG, offsetof(Storage, bytes), READONLY, nullptr},
       {}};
   static PyType_Slot slots[] = {
@@ -70,6 +78,10 @@ py::object storage_of(const py::array& array) {
   return storage;
 }
 
+Shape strides_of(const py::array& array) {
+  return {array.strides(), array.strides() + array.ndim()};
+}
+
 // Bytes from an array's first element to the end of its last.
 int64_t span(const Shape& shape, const Shape& strides, int64_t item_bytes) {
   require(shape.size() == strides.size(), "a stride for each dimension");
@@ -85,16 +97,47 @@ int64_t span(const Shape& shape, const Shape& strides, int64_t item_bytes) {
   return bytes;
 }
 
+// The same elements over another base.
+py::array rebased(const py::array& array, const py::object& base, bool writable) {
+  const py::array result(array.dtype(), shape_of(array), strides_of(array), array.data(), base);
+  if (!writable) result.attr("setflags")(false);
+  return result;
+}
+
 py::array adopt(const py::array& array, bool writable) {
   if (find_storage(array)) return array;
-  const Shape shape = shape_of(array), strides(array.strides(), array.strides() + array.ndim());
   const py::object storage = new_storage();
-  fields(storage).bytes = span(shape, strides, array.itemsize());
+  fields(storage).bytes = span(shape_of(array), strides_of(array), array.itemsize());
   fields(storage).lender = array.inc_ref().ptr();
   fields(storage).data = static_cast<char*>(const_cast<void*>(array.data()));
-  const py::array adopted(array.dtype(), shape, strides, array.data(), storage);
-  if (!writable) adopted.attr("setflags")(false);
-  return adopted;
+  return rebased(array, storage, writable);
+}
+
+// An array for users, which its Storage counts as an alias until it and all its views are gone.
+py::array lend(const py::array& array) {
+  const py::object storage = storage_of(array);
+  const py::capsule loan(
+      static_cast<const void*>(storage.ptr()), +[](void* lent) {
+        --static_cast<Storage*>(lent)->aliases;
+        Py_DECREF(static_cast<PyObject*>(lent));
+      });
+  storage.inc_ref();
+  ++fields(storage).aliases;
+  return rebased(array, loan, array.writeable());
+}
+
+// The dispatcher's cache key: a byte for each argument, which for an array names its dtype. None
+// if an array's contents are still on an accelerator.
+py::object signature(const py::tuple& arguments) {
+  std::string key(arguments.size(), 0);
+  for (size_t i = 0; i < key.size(); ++i) {
+    if (!py::isinstance<py::array>(arguments[i])) continue;
+    const auto array = py::reinterpret_borrow<py::array>(arguments[i]);
+    const py::object storage = find_storage(array);
+    if (storage && fields(storage).pending && fields(storage).pending != Py_None) return py::none();
+    key[i] = static_cast<char>(1 + array.dtype().num());
+  }
+  return py::bytes(key);
 }
 
 int64_t byte_offset(const py::array& array) {
@@ -136,7 +179,13 @@ py::array new_array(const py::dtype& dtype, Shape shape, const int* order) {
 void bind_storage(py::module_& module) {
   module.attr("Storage") = define_storage_type();
   module.def("storage_of", storage_of);
+  module.def("find_storage", [](const py::array& array) {
+    const py::object storage = find_storage(array);
+    return storage ? storage : py::none();
+  });
   module.def("adopt", adopt);
+  module.def("lend", lend);
+  module.def("signature", signature);
   module.def("byte_offset", byte_offset);
   module.def("restride", restride);
   module.def("empty", [](Shape shape, const py::dtype& dtype) {

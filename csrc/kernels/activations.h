@@ -9,6 +9,11 @@ namespace {
 ZGRAD_INLINE Vec relu(Vec x) { return at_least(x, Vec{}); }
 ZGRAD_INLINE Vec relu_backward(Vec grad, Vec y) { return y <= 0.0f ? Vec{} : grad; }
 
+ZGRAD_INLINE Vec leaky_relu(Vec x, Vec slope) { return x > 0.0f ? x : x * slope; }
+ZGRAD_INLINE Vec leaky_relu_backward(Vec grad, Vec x, Vec slope) {
+  return x > 0.0f ? grad : grad * slope;
+}
+
 ZGRAD_INLINE Vec sigmoid_backward(Vec grad, Vec y) { return grad * (1.0f - y) * y; }
 
 ZGRAD_INLINE Vec tanh_backward(Vec grad, Vec y) { return grad * fma(-y, y, splat(1.0f)); }

@@ -38,46 +38,52 @@ constexpr MapKernel many(const char* name) {
           }};
 }
 
-template <Vec (*Function)(Vec)>
-constexpr MapKernel unary(const char* name) {
-  return {name, 1, 1, [](const Walk& walk) {
-            map_vectors<1, 1>(walk, [](const Vec* in, Vec* out) { *out = Function(in[0]); });
-          }};
+template <class Function>
+constexpr int kArity = 0;
+template <class... Operands>
+constexpr int kArity<Vec (*)(Operands...)> = sizeof...(Operands);
+
+template <auto Function>
+ZGRAD_INLINE void one_result(const Vec* in, Vec* out) {
+  constexpr int kInputs = kArity<decltype(Function)>;
+  if constexpr (kInputs == 1) *out = Function(in[0]);
+  if constexpr (kInputs == 2) *out = Function(in[0], in[1]);
+  if constexpr (kInputs == 3) *out = Function(in[0], in[1], in[2]);
 }
 
-template <Vec (*Function)(Vec, Vec)>
-constexpr MapKernel binary(const char* name) {
-  return {name, 2, 1, [](const Walk& walk) {
-            map_vectors<2, 1>(walk, [](const Vec* in, Vec* out) { *out = Function(in[0], in[1]); });
-          }};
+template <auto Function>
+constexpr MapKernel single(const char* name) {
+  return many<kArity<decltype(Function)>, 1, one_result<Function>>(name);
 }
 
 constexpr MapKernel kMapKernels[] = {
-    unary<neg>("neg"),
-    unary<abs>("abs"),
-    unary<exp>("exp"),
-    unary<log>("log"),
-    unary<sqrt>("sqrt"),
-    unary<rsqrt>("rsqrt"),
-    binary<add>("add"),
-    binary<sub>("sub"),
-    binary<mul>("mul"),
-    binary<div>("div"),
-    binary<maximum>("maximum"),
-    binary<minimum>("minimum"),
-    unary<relu>("relu"),
-    binary<relu_backward>("relu_backward"),
-    unary<sigmoid>("sigmoid"),
-    binary<sigmoid_backward>("sigmoid_backward"),
-    unary<tanh>("tanh"),
-    binary<tanh_backward>("tanh_backward"),
-    unary<silu>("silu"),
-    binary<silu_backward>("silu_backward"),
-    unary<gelu>("gelu"),
-    binary<gelu_backward>("gelu_backward"),
-    unary<gelu_tanh>("gelu_tanh"),
-    binary<gelu_tanh_backward>("gelu_tanh_backward"),
-    binary<swiglu>("swiglu"),
+    single<neg>("neg"),
+    single<abs>("abs"),
+    single<exp>("exp"),
+    single<log>("log"),
+    single<sqrt>("sqrt"),
+    single<rsqrt>("rsqrt"),
+    single<add>("add"),
+    single<sub>("sub"),
+    single<mul>("mul"),
+    single<div>("div"),
+    single<maximum>("maximum"),
+    single<minimum>("minimum"),
+    single<relu>("relu"),
+    single<relu_backward>("relu_backward"),
+    single<leaky_relu>("leaky_relu"),
+    single<leaky_relu_backward>("leaky_relu_backward"),
+    single<sigmoid>("sigmoid"),
+    single<sigmoid_backward>("sigmoid_backward"),
+    single<tanh>("tanh"),
+    single<tanh_backward>("tanh_backward"),
+    single<silu>("silu"),
+    single<silu_backward>("silu_backward"),
+    single<gelu>("gelu"),
+    single<gelu_backward>("gelu_backward"),
+    single<gelu_tanh>("gelu_tanh"),
+    single<gelu_tanh_backward>("gelu_tanh_backward"),
+    single<swiglu>("swiglu"),
     many<3, 2, swiglu_backward>("swiglu_backward"),
     many<4, 2, rotate<false>>("rotate"),
     many<4, 2, rotate<true>>("rotate_back"),

@@ -1,12 +1,17 @@
 #include "runtime/isa.h"
 
+#ifdef __s390x__
+#include <sys/auxv.h>
+#endif
+
 #include <atomic>
 #include <stdexcept>
 
 namespace zgrad {
 
 // Defined by kernels/build.cpp, once for each zgrad_add_isa() in CMakeLists.txt.
-extern const Kernels scalar_kernels, avx2_kernels, avx512_kernels, neon_kernels;
+extern const Kernels scalar_kernels, avx2_kernels, avx512_kernels, neon_kernels, vxe_kernels,
+    vxe2_kernels;
 
 namespace {
 
@@ -22,6 +27,12 @@ std::vector<const Kernels*> runnable_builds() {
     builds.push_back(&avx2_kernels);
 #elif defined(__aarch64__)
   builds.push_back(&neon_kernels);
+#elif defined(__s390x__)
+  // Linux sets these bits only if it also saves the vector registers. Older C libraries lack names.
+  const auto has = [](int bit) { return (getauxval(AT_HWCAP) >> bit & 1) != 0; };
+  constexpr int kVx = 11, kVxe = 13, kVxe2 = 15;
+  if (has(kVx) && has(kVxe) && has(kVxe2)) builds.push_back(&vxe2_kernels);
+  if (has(kVx) && has(kVxe)) builds.push_back(&vxe_kernels);
 #endif
   builds.push_back(&scalar_kernels);
   return builds;

@@ -6,6 +6,7 @@
 
 #include "kernels/api.h"
 
+#pragma GCC visibility push(default)
 namespace zgrad {
 
 // The builds that this CPU and its operating system can run, best first.
@@ -18,3 +19,4 @@ void select_isa(const std::string& name);
 const Kernels& kernels();
 
 }  // namespace zgrad
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace zgrad {
 
 // Uninitialised and aligned for any vector. Throws std::bad_alloc.
@@ -21,3 +22,4 @@ MemoryUse memory_use();
 void empty_cache();
 
 }  // namespace zgrad
+#pragma GCC visibility pop

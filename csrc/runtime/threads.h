@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace zgrad {
 
 using Task = void (*)(const void* context, int64_t index);
@@ -17,3 +18,4 @@ int thread_count();
 void set_thread_count(int count);
 
 }  // namespace zgrad
+#pragma GCC visibility pop

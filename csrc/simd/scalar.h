@@ -18,10 +18,8 @@ using HalfBits = uint16_t;
 // Two roundings: a true FMA is a slow library call on CPUs that lack the instruction.
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 inline Vec sqrt(Vec x) { return __builtin_sqrtf(x); }
-inline Vec load_first(const float* source, int count) { return count ? *source : 0.0f; }
-inline void store_first(float* target, Vec x, int count) {
-  if (count) *target = x;
-}
+inline Vec load_first(const float* source, int) { return *source; }
+inline void store_first(float* target, Vec x, int) { *target = x; }
 inline void transpose(Vec (&)[kLanes]) {}
 
 }  // namespace

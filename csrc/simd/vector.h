@@ -7,7 +7,7 @@
 //   kTileRows, kTileVectors     the GEMM tile, which must fit in the registers with its operands
 //   Vec, Ints, Bits, HalfBits   kLanes of float, int32_t, uint32_t and uint16_t
 //   fma, sqrt
-//   load_first, store_first     touch only the first `count` floats; other lanes load as zero
+//   load_first, store_first     touch only the first `count` floats (1 or more); others load as 0
 //   transpose                   kLanes vectors, in place
 //
 // Everything here and in kernels/ has internal linkage and uses no inline code from the standard

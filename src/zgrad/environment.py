@@ -3,6 +3,8 @@
 import os
 import sys
 
+from zgrad.backends.nnpa.modes import set_process_default
+from zgrad.backends.nnpa.problems import Unavailable
 from zgrad.backends.simd import settings
 from zgrad.backends.simd.cpu_limits import usable_cpus
 
@@ -14,7 +16,9 @@ def apply_environment() -> None:
         default = min(usable_cpus(), settings.MAX_THREADS)
         count = os.environ.get("ZGRAD_NUM_THREADS", "").strip() or str(default)
         settings.choose_threads("ZGRAD_NUM_THREADS", int(count) if count.isdecimal() else count)
-    except ValueError as error:
+        mode, library = os.environ.get("ZGRAD_NNPA"), os.environ.get("ZGRAD_ZDNN_LIBRARY")
+        set_process_default("ZGRAD_NNPA", mode or "auto", library or None)
+    except (ValueError, Unavailable) as error:
         # The command imports the package before its own handling of mistakes can begin.
         if not _running_as_command():
             raise

@@ -97,12 +97,36 @@ def test_casts():
 
 
 SPECIAL_CASES = {
-    **{name: (lambda fw, x, y, name=name: getattr(fw, name)(x)) for name in (
-        "abs", "sign", "exp", "log", "log1p", "sqrt", "rsqrt", "reciprocal", "relu", "sigmoid", "tanh", "floor",
-    )},
-    **{name: (lambda fw, x, y, name=name: getattr(fw, name)(x, y)) for name in (
-        "add", "mul", "div", "maximum", "minimum", "eq", "le", "isclose",
-    )},
+    **{
+        name: (lambda fw, x, y, name=name: getattr(fw, name)(x))
+        for name in (
+            "abs",
+            "sign",
+            "exp",
+            "log",
+            "log1p",
+            "sqrt",
+            "rsqrt",
+            "reciprocal",
+            "relu",
+            "sigmoid",
+            "tanh",
+            "floor",
+        )
+    },
+    **{
+        name: (lambda fw, x, y, name=name: getattr(fw, name)(x, y))
+        for name in (
+            "add",
+            "mul",
+            "div",
+            "maximum",
+            "minimum",
+            "eq",
+            "le",
+            "isclose",
+        )
+    },
     **{f"power {p}": (lambda fw, x, y, p=p: x**p) for p in (0, 1, 2, 1.5, 0.5)},
     "clamp": lambda fw, x, y: x.clamp(0, 1),
     "silu": lambda fw, x, y: fw.nn.functional.silu(x),
@@ -115,7 +139,7 @@ SPECIAL_CASES = {
     "cross_entropy": lambda fw, x, y: fw.nn.functional.cross_entropy(
         fw.stack([x, y], -1), fw.zeros(len(x), dtype=fw.int64), reduction="none"
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", SPECIAL_CASES)

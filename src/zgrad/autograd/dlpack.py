@@ -7,8 +7,8 @@ import numpy as np
 
 from zgrad.autograd.interop import from_numpy
 from zgrad.autograd.tensor import Tensor
-from zgrad.backends import _native
 from zgrad.backends.dtypes import bfloat16
+from zgrad.backends.storage import borrow, lend
 
 _CPU = (1, 0)
 _UNSIGNED_CODE, _BFLOAT_CODE = 1, 4
@@ -62,7 +62,7 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     array = np.from_dlpack(_Producer(capsule))
     array = array.view(bfloat16._numpy) if is_bfloat16 else array
     # NumPy marks it read-only to be safe, but capsules of this kind are always writable.
-    return from_numpy(_native.adopt(array, True))
+    return from_numpy(borrow(array, True))
 
 
 def export(self: Tensor, **options: Any) -> Any:
@@ -71,7 +71,7 @@ def export(self: Tensor, **options: Any) -> Any:
     if self.dtype is not bfloat16:
         return self.numpy().__dlpack__(**options)
     options.pop("max_version", None)  # a consumer must accept the older kind of capsule too
-    capsule = self._array.view(np.uint16).__dlpack__(**options)
+    capsule = lend(self._array).view(np.uint16).__dlpack__(**options)
     _header(capsule).code = _BFLOAT_CODE
     return capsule
 

@@ -12,6 +12,7 @@ from zgrad.autograd.grad_mode import enable_grad
 from zgrad.autograd.interop import from_numpy, values_of
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import float64
+from zgrad.backends.nnpa import offload
 from zgrad.backends.storage import Array
 
 Evaluate = Callable[[], Sequence[Tensor]]
@@ -91,7 +92,7 @@ def _prepare(op: str, func: Any, inputs: Any) -> tuple[Evaluate, dict[str, Tenso
         warnings.warn(f"{op}: {coarse[0]} is not float64, so rounding may fail it", stacklevel=3)
 
     def evaluate() -> Sequence[Tensor]:
-        with enable_grad(), default_generator._replayed():
+        with enable_grad(), offload("off"), default_generator._replayed():
             result = func(*args)
         outputs = result if isinstance(result, tuple | list) else [result]
         floats = [y for y in outputs if isinstance(y, Tensor) and y.is_floating_point()]
@@ -118,7 +119,8 @@ def _vjp(
 ) -> Sequence[Tensor]:
     pairs = [(y, v) for y, v in zip(outputs, cotangents, strict=True) if y.requires_grad]
     ys, vs = [y for y, _ in pairs], [v for _, v in pairs]
-    return engine.grad(ys, inputs, vs, True, create_graph, materialize_grads=True)
+    with offload("off"):
+        return engine.grad(ys, inputs, vs, True, create_graph, materialize_grads=True)
 
 
 def _one_hots(tensor: Tensor) -> Iterator[Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
-from zgrad.backends.storage import Array, adopt, empty_like
+from zgrad.backends.storage import Array, adopt, borrow, empty_like, lend, settle
 
 
 def from_numpy(ndarray: Array) -> Tensor:
@@ -27,7 +27,8 @@ def from_numpy(ndarray: Array) -> Tensor:
             f"from_numpy: cannot share strides {ndarray.strides}, which are negative or"
             " misaligned; pass array.copy()"
         )
-    return wrap(adopt(np.asarray(ndarray).view(dtypes.BY_NUMPY[ndarray.dtype]._numpy)))
+    plain = np.asarray(ndarray).view(dtypes.BY_NUMPY[ndarray.dtype]._numpy)
+    return wrap(borrow(plain, plain.flags.writeable))
 
 
 def can_share(array: Array) -> bool:
@@ -39,7 +40,7 @@ def can_share(array: Array) -> bool:
 def values_of(tensor: Tensor) -> Array:
     """The values, to be read at once and not written. bfloat16 arrives as float32."""
     if tensor.dtype is not dtypes.bfloat16:
-        return tensor._array
+        return settle(tensor._array)
     wide = empty_like(tensor._array, dtypes.float32._numpy)
     kernels.copy(wide, tensor._array)
     return wide
@@ -51,7 +52,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Array:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
     if self.dtype is dtypes.bfloat16:
         raise TypeError("numpy: NumPy has no bfloat16; use tensor.float().numpy()")
-    return self._array.view()
+    return lend(self._array)
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -96,12 +97,14 @@ def as_index(self: Tensor) -> int:
 def reduce_for_pickle(self: Tensor) -> tuple[Any, ...]:
     """Serves `pickle`, `copy` and `multiprocessing`. `zgrad.save` never pickles."""
     attributes = {name: value for name, value in vars(self).items() if name != "_leaf"}
-    return _rebuild, (type(self), self._array, self.requires_grad), attributes or None
+    return _rebuild, (type(self), settle(self._array), self.requires_grad), attributes or None
 
 
 def _rebuild(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
     native = array.astype(array.dtype.newbyteorder("="), copy=False)
-    return wrap(from_numpy(native)._array, cls).requires_grad_(requires_grad)
+    return wrap(adopt(native.view(dtypes.BY_NUMPY[native.dtype]._numpy)), cls).requires_grad_(
+        requires_grad
+    )
 
 
 def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:

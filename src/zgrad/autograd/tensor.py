@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from zgrad.autograd.hooks import RemovableHandle
 from zgrad.autograd.node import Hook, Node
 from zgrad.backends.dtypes import BY_NUMPY, DType
-from zgrad.backends.storage import Array, byte_offset, storage_of
+from zgrad.backends.storage import Array, byte_offset, settle, storage_of
 
 if TYPE_CHECKING:
     from zgrad.autograd.methods import Methods
@@ -112,7 +112,7 @@ class Tensor(Methods):
         return byte_offset(self._array) // self._array.itemsize
 
     def data_ptr(self) -> int:
-        return self._array.ctypes.data
+        return settle(self._array).ctypes.data
 
     @property
     def T(self) -> Tensor:

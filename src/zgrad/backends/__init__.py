@@ -1,9 +1,9 @@
 """Kernels and their placement. Nothing here knows of tensors or gradients."""
 
-from zgrad.backends import simd
+from zgrad.backends import nnpa, simd
 from zgrad.backends.dispatch import install_backend
 from zgrad.backends.simd.backend import SimdBackend
 
-__all__ = ["simd"]
+__all__ = ["nnpa", "simd"]
 
 install_backend(SimdBackend())

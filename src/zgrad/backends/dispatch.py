@@ -7,10 +7,10 @@ from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 import numpy as np
 
 from zgrad.backends._native import signature
-from zgrad.backends.context import context
+from zgrad.backends.context import context, report
 from zgrad.backends.dtypes import BY_NUMPY, HALVES, DType, float32
 from zgrad.backends.reference.backend import ReferenceBackend
-from zgrad.backends.storage import Array, empty_like, storage_of
+from zgrad.backends.storage import Array, empty_like, settle, storage_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -72,7 +72,15 @@ class Kernel(Generic[P, R]):
         registry[self.name] = self
 
     def __call__(self, *args: P.args, **_: P.kwargs) -> R:
-        key = signature(args)
+        declined = ""
+        if (accelerator := context.accelerator) is not None:
+            outcome: R | str = accelerator.attempt(self, args)
+            if not isinstance(outcome, str):
+                return outcome
+            declined = outcome
+        while (key := signature(args)) is None:
+            for array in (arg for arg in args if isinstance(arg, np.ndarray)):
+                settle(array)
         placement = self._placements.get(key)
         if placement is None:
             placement = self._placements[key] = self.place(args, backends)
@@ -81,7 +89,15 @@ class Kernel(Generic[P, R]):
             written: Any = args[: self.writes]
             for array in written:
                 storage_of(array).version += 1
-        result: R = self._observe(placement, args) if context.observers else placement.run(*args)
+        if not context.observers:
+            return placement.run(*args)  # type: ignore[no-any-return]
+        start = perf_counter()
+        result: R = placement.run(*args)
+        seconds, reason = (
+            perf_counter() - start,
+            "; ".join(filter(None, (declined, placement.reason))),
+        )
+        report(self.name, placement.backend, reason, seconds, self.flops(*args))
         return result
 
     def place(self, args: Sequence[Any], candidates: Sequence[Backend]) -> Placement:
@@ -100,14 +116,6 @@ class Kernel(Generic[P, R]):
                 run = _in_float32(run, self.writes, candidates)
             return Placement(run, backend.name, "; ".join(reasons))
         raise NotImplementedError(f"{self.name}: no backend can run it ({'; '.join(reasons)})")
-
-    def _observe(self, placement: Placement, args: Sequence[Any]) -> Any:
-        start = perf_counter()
-        result = placement.run(*args)
-        seconds = perf_counter() - start
-        for observe in context.observers:
-            observe(self.name, placement.backend, placement.reason, seconds, self.flops(*args))
-        return result
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"

@@ -68,6 +68,8 @@ div_ = _in_place(ew.div_)
 
 relu = _elementwise(act.relu, 1)
 relu_backward = _elementwise(act.relu_backward, 2)
+leaky_relu = _elementwise(act.leaky_relu, 2)
+leaky_relu_backward = _elementwise(act.leaky_relu_backward, 3)
 sigmoid = _elementwise(act.sigmoid, 1, 3)
 sigmoid_backward = _elementwise(act.sigmoid_backward, 2, 3)
 tanh = _elementwise(act.tanh, 1)

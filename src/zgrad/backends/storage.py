@@ -5,6 +5,7 @@ the writes to its memory. Arrays from `empty` have one, views inherit it, and `a
 any other array without copying it.
 """
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,46 @@ from zgrad.backends import _native
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+_fetching = threading.RLock()
+
 empty = _native.empty
 empty_like = _native.empty_like  # keeps the order in which the dimensions lie in memory
 restride = _native.restride
 storage_of = _native.storage_of
+find_storage = _native.find_storage  # None if the array has none
 byte_offset = _native.byte_offset
 
 
 def adopt(array: Array) -> Array:
     return _native.adopt(array, array.flags.writeable)
+
+
+def settle(array: Array) -> Array:
+    """The array, with its contents fetched if an accelerator had them. Call before reading it."""
+    storage = find_storage(array)
+    if storage and storage.pending is not None:
+        with _fetching:
+            _fetch(storage, array)
+    return array
+
+
+def _fetch(storage: _native.Storage, array: Array) -> None:
+    if storage.pending is not None:  # another thread may just have done it
+        storage.pending(array)
+        storage.pending = None
+
+
+def lend(array: Array) -> Array:
+    """An array through which a user may write. While it lives, no copy of it can be trusted."""
+    storage_of(settle(array)).copies = None
+    return _native.lend(array)
+
+
+def borrow(array: Array, writable: bool) -> Array:
+    """Adopt a user's array. They keep their own way to write to it."""
+    adopted = _native.adopt(array, writable)
+    storage_of(adopted).aliases += 1
+    return adopted
 
 
 def broadcast_view(array: Array, shape: Shape) -> Array:

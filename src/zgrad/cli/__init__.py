@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from zgrad.cli import generate, info, train
+from zgrad.backends.nnpa.problems import Unavailable
+from zgrad.cli import generate, info, ops, train
 from zgrad.cli.arguments import Parser
 from zgrad.version import __version__
 
@@ -16,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="zgrad", description="Train small models on CPUs.")
     parser.add_argument("--version", action="version", version=f"zgrad {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, command in {"train": train, "generate": generate, "info": info}.items():
+    for name, command in {"train": train, "generate": generate, "ops": ops, "info": info}.items():
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _refuse(f"{error.filename}: {error.strerror}" if error.filename else error)
     except MemoryError:
         return _refuse("out of memory; try a smaller model, --batch-size or --max-length")
-    except ValueError as error:
+    except (ValueError, Unavailable) as error:
         return _refuse(error)
     return status
 

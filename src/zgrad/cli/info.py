@@ -4,9 +4,11 @@ import argparse
 import json
 import platform
 import sys
+from typing import Any
 
 import numpy as np
 
+from zgrad.backends import nnpa
 from zgrad.backends.simd import settings
 from zgrad.version import __version__
 
@@ -25,10 +27,19 @@ def run(args: argparse.Namespace) -> int:
         "isa": settings.get_isa(),
         "available_isas": settings.available_isas(),
         "threads": settings.get_num_threads(),
+        "nnpa": nnpa.describe(),
     }
     if args.json:
         print(json.dumps(facts, indent=2))
         return 0
-    for name, value in facts.items():
-        print(f"{name:15} {', '.join(value) if isinstance(value, list) else value}")
+    _print(facts)
     return 0
+
+
+def _print(facts: dict[str, Any], indent: str = "") -> None:
+    for name, value in facts.items():
+        if isinstance(value, dict):
+            print(f"{indent}{name}")
+            _print(value, f"{indent}  ")
+        else:
+            print(f"{indent + name:19} {', '.join(value) if isinstance(value, list) else value}")

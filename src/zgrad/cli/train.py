@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from zgrad.backends.nnpa import modes
 from zgrad.backends.profiler import profile
 from zgrad.backends.simd.settings import get_isa, get_num_threads
 from zgrad.cli.arguments import natural, positive_float, positive_int
@@ -55,6 +56,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="the run folder (default: a new one in runs/)")
     add("--resume", action="store_true", help="continue the run in --out, with its settings")
     add("--profile", action="store_true", help="print the time that each kernel took")
+    add(
+        "--nnpa",
+        choices=modes.MODES,
+        help="offload to IBM Z's accelerator (default: ZGRAD_NNPA, or auto)",
+    )
+    add("--nnpa-backward", action="store_true", help="offload the gradients' matmuls too")
 
     training = parser.add_argument_group("training")
     length = training.add_mutually_exclusive_group()
@@ -74,6 +81,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.encoding and not args.data and not args.resume:
         raise ValueError("--encoding needs --data")
+    mode = args.nnpa or modes.default_mode
+    found = modes.describe(mode)
+    if args.nnpa_backward and not found["enabled"]:
+        raise ValueError(f"--nnpa-backward needs an NNPA or a simulator, but {found['reason']}")
+    with modes.offload(mode, backward=args.nnpa_backward) as counts:
+        status = _train(args)
+    if found["enabled"]:
+        tally = ", ".join(f"{count:,} {name}" for name, count in vars(counts).items())
+        label = " (simulated: its times say nothing of the hardware)" if found["simulated"] else ""
+        print(f"NNPA {found['generation']}{label}: {tally}")
+    return status
+
+
+def _train(args: argparse.Namespace) -> int:
     trainer, corpus = _resumed(args) if args.resume else _started(args)
     print(
         f"{sum(p.numel() for p in trainer.parameters):,} parameters; {len(corpus.training):,} bytes"

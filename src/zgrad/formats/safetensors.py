@@ -12,7 +12,7 @@ import numpy as np
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
-from zgrad.backends.storage import Array, empty
+from zgrad.backends.storage import Array, empty, settle
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 MAX_DIMS = 32  # NumPy 1's limit
@@ -65,7 +65,7 @@ def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, 
         raise FormatError(f"the header would take {len(text)} bytes; store bulk data as tensors")
     file.write(len(text).to_bytes(8, "little") + text)
     for _, tensor in ordered:
-        words = _words(tensor.detach().contiguous()._array)
+        words = _words(settle(tensor.detach().contiguous()._array))
         file.write((words.byteswap() if sys.byteorder == "big" else words).view(np.uint8).data)
 
 

@@ -1,7 +1,17 @@
 """Modules, layers and losses."""
 
 from zgrad.nn import functional, init, utils
-from zgrad.nn.activations import GELU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, SwiGLU, Tanh
+from zgrad.nn.activations import (
+    GELU,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    SwiGLU,
+    Tanh,
+)
 from zgrad.nn.attention import MultiheadAttention, RotaryEmbedding
 from zgrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from zgrad.nn.layers import Dropout, Embedding, Flatten, Identity, Linear
@@ -12,7 +22,8 @@ from zgrad.nn.parameter import Parameter
 
 __all__ = [
     "GELU", "CrossEntropyLoss", "Dropout", "Embedding", "Flatten", "Identity", "LayerNorm",
-    "Linear", "LogSoftmax", "MSELoss", "Module", "ModuleDict", "ModuleList", "MultiheadAttention",
-    "NLLLoss", "Parameter", "ParameterDict", "ParameterList", "RMSNorm", "ReLU", "RotaryEmbedding",
-    "Sequential", "SiLU", "Sigmoid", "Softmax", "SwiGLU", "Tanh", "functional", "init", "utils",
+    "LeakyReLU", "Linear", "LogSoftmax", "MSELoss", "Module", "ModuleDict", "ModuleList",
+    "MultiheadAttention", "NLLLoss", "Parameter", "ParameterDict", "ParameterList", "RMSNorm",
+    "ReLU", "RotaryEmbedding", "Sequential", "SiLU", "Sigmoid", "Softmax", "SwiGLU", "Tanh",
+    "functional", "init", "utils",
 ]  # fmt: skip

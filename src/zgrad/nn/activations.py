@@ -25,6 +25,20 @@ class ReLU(_MaybeInPlace):
         return F.relu(input, self.inplace)
 
 
+class LeakyReLU(_MaybeInPlace):
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.negative_slope = negative_slope
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.leaky_relu(input, self.negative_slope, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("negative_slope", "inplace")
+
+
 class SiLU(_MaybeInPlace):
     """`input * sigmoid(input)`"""
 

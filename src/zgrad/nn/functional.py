@@ -1,7 +1,7 @@
 """The layers and losses as plain functions."""
 
 from zgrad.autograd.ops.activations import functional_relu as relu
-from zgrad.autograd.ops.activations import gelu, sigmoid, silu, swiglu, tanh
+from zgrad.autograd.ops.activations import gelu, leaky_relu, sigmoid, silu, swiglu, tanh
 from zgrad.autograd.ops.attention import rope, scaled_dot_product_attention
 from zgrad.autograd.ops.dropout import dropout
 from zgrad.autograd.ops.embedding import embedding, one_hot
@@ -10,7 +10,7 @@ from zgrad.autograd.ops.normalization import layer_norm, log_softmax, rms_norm, 
 from zgrad.autograd.ops.products import linear, linear_activation
 
 __all__ = [
-    "cross_entropy", "dropout", "embedding", "gelu", "layer_norm", "linear", "linear_activation",
-    "log_softmax", "mse_loss", "nll_loss", "one_hot", "relu", "rms_norm", "rope",
-    "scaled_dot_product_attention", "sigmoid", "silu", "softmax", "swiglu", "tanh",
+    "cross_entropy", "dropout", "embedding", "gelu", "layer_norm", "leaky_relu", "linear",
+    "linear_activation", "log_softmax", "mse_loss", "nll_loss", "one_hot", "relu", "rms_norm",
+    "rope", "scaled_dot_product_attention", "sigmoid", "silu", "softmax", "swiglu", "tanh",
 ]  # fmt: skip

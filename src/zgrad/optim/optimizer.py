@@ -1,6 +1,7 @@
 """What all optimizers share: parameter groups, state and the loop over parameters."""
 
 import copy
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -34,6 +35,17 @@ class Optimizer:
         for group in listed if isinstance(listed[0], dict) else [{"params": listed}]:
             self.add_param_group(group)
 
+    def __init_subclass__(cls) -> None:
+        # A subclass's own step is a step too: the profile shows it as one, and it never offloads.
+        if own_step := vars(cls).get("step"):
+
+            @functools.wraps(own_step)
+            def step(*args: Any, **kwargs: Any) -> Any:
+                with in_phase("step"):
+                    return own_step(*args, **kwargs)
+
+            cls.step = step  # type: ignore[method-assign]
+
     def add_param_group(self, param_group: Options) -> None:
         """Add parameters, with options of their own."""
         name, given = type(self).__name__, param_group["params"]
@@ -59,7 +71,8 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Returns the loss of `closure`, if given."""
-        loss = None if closure is None else enable_grad()(closure)()
+        with enable_grad(), in_phase("forward"):
+            loss = None if closure is None else closure()
         with no_grad(), in_phase("step"):
             for group in self.param_groups:
                 for parameter in group["params"]:

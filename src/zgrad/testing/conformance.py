@@ -29,10 +29,10 @@ def check_kernel(
     """
     precise = [_precise_copy(arg, exact=kernel.converts) for arg in args]
     with np.errstate(all="ignore"):
-        expected = _listed(kernel.reference(*precise)) + precise[: kernel.writes]
+        expected = listed(kernel.reference(*precise)) + precise[: kernel.writes]
     arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
     before = [_bytes_outside(array, i < kernel.writes) for i, array in enumerate(arrays)]
-    results = _listed(run(*args))
+    results = listed(run(*args))
 
     def fail(fault: str) -> Mismatch:
         return Mismatch(f"{kernel.name}({', '.join(map(_summary, args))}): {fault}")
@@ -49,7 +49,7 @@ def check_kernel(
             raise fail(f"result {i} {fault}")
 
 
-def _listed(results: Any) -> list[Any]:
+def listed(results: Any) -> list[Any]:
     return list(results) if isinstance(results, tuple) else [] if results is None else [results]
 
 

@@ -13,7 +13,7 @@ _GUARD_ITEMS = 32
 
 
 class Draws:
-    """Makes every choice through `integer(low, high)`, inclusive: a seeded stream, or hypothesis."""
+    """Makes every choice through `integer(low, high)`, inclusive: seeded, or by hypothesis."""
 
     def __init__(self, integer: Callable[[int, int], int]) -> None:
         self.integer = integer
@@ -62,8 +62,9 @@ class Draws:
         items = int(np.prod(padded))
         memory = np.full((items + 2 * _GUARD_ITEMS) * values.itemsize, 0xFF, np.uint8)
         inner = adopt(memory).view(values.dtype)[_GUARD_ITEMS : _GUARD_ITEMS + items]
-        spaced = inner.reshape(padded)[(*(slice(None, None, step) for step in steps), ...)]
-        array = spaced.transpose(np.argsort(order).tolist())
+        gaps: Any = (*(slice(None, None, step) for step in steps), ...)
+        spaced = inner.reshape(padded)[gaps]
+        array: Array = spaced.transpose(np.argsort(order).tolist())
         array[...] = values
         return array
 

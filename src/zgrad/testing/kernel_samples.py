@@ -206,6 +206,8 @@ SAMPLERS: dict[str, Sampler] = {
     **_named("relu_backward silu_backward swiglu", partial(_elementwise, arity=2)),
     **_named("gelu_backward gelu_tanh_backward", partial(_elementwise, arity=2)),
     **_named("sigmoid_backward tanh_backward", partial(_elementwise, arity=2, low=0, high=1)),
+    "leaky_relu": lambda draw: (*_elementwise(draw, 1), draw.choice([0.01, 0.5, -2.0])),
+    "leaky_relu_backward": lambda draw: (*_elementwise(draw, 2), 0.25),
     "swiglu_backward": partial(_elementwise, arity=3),
     "copy": _copy,
     "sum": partial(_reduction, least=0),

@@ -55,8 +55,8 @@ class Call:
         random, made = np.random.default_rng(0), []
 
         def make(spec: Values) -> Any:
-            draw = random.integers if spec.dtype else random.uniform
-            values = np.array(draw(spec.low, spec.high, spec.shape), order="F" if strided else "C")  # type: ignore[operator]
+            draw: Any = random.integers if spec.dtype else random.uniform
+            values = np.array(draw(spec.low, spec.high, spec.shape), order="F" if strided else "C")
             tensor = framework.from_numpy(values).to(getattr(framework, spec.dtype or dtype))
             if spec.dtype or not spec.differentiable:
                 return tensor

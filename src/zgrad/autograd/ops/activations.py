@@ -9,7 +9,7 @@ from zgrad.autograd.ops.checks import check_choice, check_floats, common_shape
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.inplace import in_place
 from zgrad.autograd.ops.unary import elementwise
-from zgrad.autograd.tape import Grads, Wanted, record_joint, wrap_all
+from zgrad.autograd.tape import Grads, Wanted, record, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import kernels
 
@@ -84,6 +84,25 @@ _silu_ = in_place(_silu)
 def functional_relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(input, 0)`"""
     return relu_(input) if inplace else relu(input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+    check_floats("leaky_relu", input)
+    if inplace:
+        return _leaky_relu_(input, negative_slope)
+    slope = float(negative_slope)
+    result = kernels.leaky_relu(input._array, slope)
+    return record("leaky_relu", result, _leaky_relu_backward, input, input, slope)
+
+
+def _leaky_relu_backward(grad: Tensor, x: Tensor, slope: float) -> Tensor:
+    if grad_mode.enabled:
+        return where(x > 0, grad, grad * slope)
+    return wrap(kernels.leaky_relu_backward(grad._array, x._array, slope))
+
+
+_leaky_relu_ = in_place(leaky_relu)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:

@@ -121,16 +121,18 @@ def _check_linear(op: str, input: Tensor, weight: Tensor, bias: Tensor | None) -
 
 
 def _record_linear(result: Array, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    saved = needed_by(weight, x), needed_by(x, weight), x._array.shape[1]
+    saved = needed_by(weight, x), needed_by(x, weight), weight._array
     return record_joint("linear", result, _linear_backward, (x, weight, bias), *saved)
 
 
-def _linear_backward(grad: Tensor, wanted: Wanted, x: Tensor, weight: Tensor, width: int) -> Grads:
+def _linear_backward(
+    grad: Tensor, wanted: Wanted, x: Tensor, weight: Tensor, layout: Array
+) -> Grads:
     # The engine sums the bias's gradient over the rows.
     if grad_mode.enabled:
         return grad @ weight if wanted[0] else None, grad.mT @ x if wanted[1] else None, grad
-    rows, outputs = grad._array.shape
-    a, b = _operand(x, (rows, width), grad), _operand(weight, (outputs, width), grad).T
+    # `layout` is the weight's array, whose values are read only if the weight was saved too.
+    a, b = _operand(x, (len(grad._array), layout.shape[1]), grad), layout.T
     grad_x, grad_b = kernels.grad_matmul(grad._array, a, b, wanted[0], wanted[1])
     return *wrap_all((grad_x, None if grad_b is None else grad_b.T)), grad
 

@@ -19,6 +19,14 @@ def relu_backward(grad: Array, y: Array) -> Any:
     return np.where(y <= 0, 0.0, grad)
 
 
+def leaky_relu(x: Array, slope: float) -> Any:
+    return np.where(x > 0, x, x * slope)
+
+
+def leaky_relu_backward(grad: Array, x: Array, slope: float) -> Any:
+    return np.where(x > 0, grad, grad * slope)
+
+
 def sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 

@@ -42,7 +42,7 @@ class SimdBackend:
         return _IMPLEMENTATIONS[kernel.name]
 
 
-def _copy(target: Array, source: Array) -> None:
+def copy(target: Array, source: Array) -> None:
     if target.dtype == source.dtype:
         _native.copy(target, source)
     else:
@@ -58,20 +58,31 @@ def _in_place(name: str) -> Callable[[Array, Array | float], None]:
     return update
 
 
-def _product_laid_out_as(model: Array, left: Array, right: Array) -> Array:
-    """`left @ right`, column-major if `model` is, so that a weight's gradient needs no copy."""
-    if model.strides[-2] < model.strides[-1]:
-        return _native.gemm(right.swapaxes(-1, -2), left.swapaxes(-1, -2), None).swapaxes(-1, -2)
-    return _native.gemm(left, right, None)
-
-
-def _grad_matmul(
+def gradient_products(
     grad: Array, a: Array, b: Array, want_a: bool, want_b: bool
-) -> tuple[Array | None, Array | None]:
-    return (
-        _product_laid_out_as(a, grad, b.swapaxes(-1, -2)) if want_a else None,
-        _product_laid_out_as(b, a.swapaxes(-1, -2), grad) if want_b else None,
-    )
+) -> list[tuple[Array, Array, bool] | None]:
+    """For each wanted gradient of `a @ b`: two factors, and whether to transpose their product.
+
+    A column-major operand gets a column-major gradient, so that a weight's needs no copy.
+    """
+
+    def laid_out_as(model: Array, left: Array, right: Array) -> tuple[Array, Array, bool]:
+        if model.strides[-2] < model.strides[-1]:
+            return right.swapaxes(-1, -2), left.swapaxes(-1, -2), True
+        return left, right, False
+
+    return [
+        laid_out_as(a, grad, b.swapaxes(-1, -2)) if want_a else None,
+        laid_out_as(b, a.swapaxes(-1, -2), grad) if want_b else None,
+    ]
+
+
+def _grad_matmul(*args: Any) -> tuple[Array | None, ...]:
+    def multiply(left: Array, right: Array, transposed: bool) -> Array:
+        product = _native.gemm(left, right, None)
+        return product.swapaxes(-1, -2) if transposed else product
+
+    return tuple(multiply(*product) if product else None for product in gradient_products(*args))
 
 
 def _rotation(name: str) -> Callable[[Array, Array, Array], Array]:
@@ -93,7 +104,7 @@ def _grad_norm(*grads: Array) -> Array:
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     **_native.maps,
     **{f"{name}_": _in_place(name) for name in ("add", "sub", "mul", "div")},
-    "copy": _copy,
+    "copy": copy,
     "sum": lambda x, axes: _native.reduce(x, axes, "sum"),
     "amax": lambda x, axes: _native.reduce(x, axes, "amax"),
     "amin": lambda x, axes: _native.reduce(x, axes, "amin"),

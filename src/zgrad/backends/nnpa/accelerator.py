@@ -1,0 +1,212 @@
+"""Decides whether a kernel call goes to the device, and runs it there."""
+
+import math
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from zgrad.backends import _native, dispatch, dtypes
+from zgrad.backends.context import context, report
+from zgrad.backends.dispatch import AnyKernel
+from zgrad.backends.nnpa import abi, plans
+from zgrad.backends.nnpa.cost import REQUIRED_GAIN, Costs
+from zgrad.backends.nnpa.device import Device
+from zgrad.backends.nnpa.plans import Plan
+from zgrad.backends.nnpa.problems import (
+    BadStatus,
+    Declined,
+    LibraryWarning,
+    OutOfRange,
+    RangeWarning,
+)
+from zgrad.backends.nnpa.residency import OffloadCounts, Operand
+from zgrad.backends.nnpa.tiling import Tiles
+from zgrad.backends.nnpa.ztensor import HOST_TYPES
+from zgrad.backends.simd.backend import copy, gradient_products
+from zgrad.backends.storage import Array, empty, empty_like, settle, storage_of
+
+# A gradient is scaled so that its largest element is about 2 to this power. That leaves 2^25 above
+# for its products and sums, and 2^39 below before anything underflows.
+_GRADIENT_EXPONENT = 8
+_NOT_WORTH_IT = "the CPU is estimated to be faster"
+_MOST_VERDICTS = 4096
+_RERUN = "ran again on the CPU after infinity, NaN or overflow"
+
+
+class Accelerator:
+    def __init__(self, device: Device, costs: Costs | None, backward: bool) -> None:
+        """Without `costs`, everything that can run on the device does."""
+        self.device, self.library, self.costs, self.backward = (
+            device,
+            device.library,
+            costs,
+            backward,
+        )
+        self.counts = OffloadCounts()
+        self._runners: dict[str, Callable[..., Any]] = {
+            **dict.fromkeys(plans.PLANNERS, self._run_planned),
+            "linear_activation": self._run_linear_activation,
+            "grad_matmul": self._run_grad_matmul,
+        }
+        self._hopeless: set[Hashable] = set()  # calls that would lose even with nothing to upload
+
+    def knows(self, kernel: AnyKernel) -> bool:
+        return kernel.name in self._runners
+
+    def attempt(self, kernel: AnyKernel, args: Sequence[Any]) -> Any:
+        """The kernel's result, or else a string that says why the CPU must compute it."""
+        if refusal := self._refusal(kernel, args):
+            return f"nnpa: {refusal}"
+        try:
+            result, seconds = self._runners[kernel.name](kernel, args)
+        except Declined as reason:
+            return f"nnpa: {reason}"
+        except OutOfRange:
+            self.counts.reruns += 1
+            if self.counts.reruns == 1:
+                message = f"NNPA: {kernel.name} {_RERUN}; further reruns are only counted"
+                warnings.warn(message, RangeWarning, stacklevel=2)
+            return f"nnpa: {_RERUN}"
+        except BadStatus as error:
+            self.counts.failures += 1
+            warnings.warn(f"NNPA: {error}; {kernel.name} ran on the CPU", LibraryWarning, 2)
+            return f"nnpa: {error}"
+        self.counts.ops += 1
+        if context.observers:
+            report(kernel.name, "nnpa", "", seconds, kernel.flops(*args))
+        return result
+
+    def _refusal(self, kernel: AnyKernel, args: Sequence[Any]) -> str | None:
+        if context.phase == "step":
+            return "the optimizer stays on the CPU"
+        if context.phase == "backward" and not (self.backward and kernel.name == "grad_matmul"):
+            return (
+                "only gradient matmuls leave the CPU"
+                if self.backward
+                else "backward stays on the CPU"
+            )
+        if not self.knows(kernel):
+            return "no such op on the device"
+        for array in _arrays(args):
+            if array.dtype not in HOST_TYPES:
+                return f"{dtypes.BY_NUMPY[array.dtype]} never offloads"
+            if not array.size:
+                return "an empty operand"
+        return None
+
+    def _run_planned(self, kernel: AnyKernel, args: Sequence[Any]) -> tuple[Array, float]:
+        (plan,) = self._accepted(
+            kernel, args, lambda: [plans.PLANNERS[kernel.name](self.device, *args)]
+        )
+        return self._execute(plan, _arrays(args)[0].dtype)
+
+    def _run_linear_activation(self, kernel: AnyKernel, args: Sequence[Any]) -> tuple[Any, float]:
+        *operands, name = args
+        (plan,) = self._accepted(kernel, args, lambda: [plans.linear(self.device, *operands)])
+        product, seconds = self._execute(plan, operands[0].dtype)
+        # The activation is placed in its own right, and finds its operand on the device.
+        return (dispatch.registry[name](product), product), seconds
+
+    def _run_grad_matmul(self, kernel: AnyKernel, args: Sequence[Any]) -> tuple[Any, float]:
+        grad, *rest = args
+
+        def plan_for(grad: Array) -> list[Plan]:
+            return [plans.matmul(self.device, *p[:2]) for p in gradient_products(grad, *rest) if p]
+
+        self._accepted(kernel, args, lambda: plan_for(grad))
+        start = perf_counter()
+        scaled, scale = _scaled_up(grad)
+        seconds, results = perf_counter() - start, list[Array | None]()
+        for product in gradient_products(scaled, *rest):
+            if product is None:
+                results.append(None)
+                continue
+            left, right, transposed = product
+            result, taken = self._execute(plans.matmul(self.device, left, right), scaled.dtype)
+            settle(result)
+            start = perf_counter()
+            _native.maps["mul"](result, 1 / scale, result)
+            storage_of(result).copies = None  # the device's copy is still scaled
+            seconds += taken + perf_counter() - start
+            results.append(result.swapaxes(-1, -2) if transposed else result)
+        return tuple(results), seconds
+
+    def _accepted(
+        self, kernel: AnyKernel, args: Sequence[Any], make_plans: Callable[[], list[Plan]]
+    ) -> list[Plan]:
+        """The plans for a call, unless the CPU is expected to finish it sooner."""
+        if self.costs is None:
+            return make_plans()
+        costs, threads = self.costs, _native.thread_count()
+        pending = [array for array in _arrays(args) if storage_of(array).pending]
+        key = kernel.name, threads, *(getattr(arg, "shape", arg is True) for arg in args)
+        if key in self._hopeless and not pending:
+            raise Declined(_NOT_WORTH_IT)
+
+        made = make_plans()
+        cpu = sum(costs.on_cpu(plan.steps, plan.shape, plan.depth, threads) for plan in made)
+        device = sum(
+            costs.on_device(plan.steps, plan.shape, plan.depth)
+            + costs.on_device(["unstick"], plan.shape)
+            for plan in made
+        )
+        if device * REQUIRED_GAIN > cpu and len(self._hopeless) < _MOST_VERDICTS:
+            self._hopeless.add(key)
+        for operand in (operand for plan in made for operand in plan.operands):
+            if operand.resident(self.library) is None:
+                # Values that op after op asks for, as a frozen weight's are, share one conversion.
+                device += costs.on_device(["stick"], operand.shape) / operand.note_request()
+            elif storage_of(operand.array).pending:
+                device -= costs.on_device(["unstick"], operand.shape)  # the CPU would need it
+        if device * REQUIRED_GAIN > cpu:
+            raise Declined(_NOT_WORTH_IT)
+        return made
+
+    def _execute(self, plan: Plan, dtype: Any) -> tuple[Array, float]:
+        """The result, and the seconds that it took apart from conversions."""
+        operands = [self._on_device(operand) for operand in plan.operands]
+        start = perf_counter()
+        result = plan.run(operands)
+        seconds = perf_counter() - start
+        return result.as_array(plan.full, dtype, self.library, self.counts), seconds
+
+    def _on_device(self, operand: Operand) -> Tiles:
+        if tiles := operand.resident(self.library):
+            return tiles
+        # The library prints a line for each value that it refuses, so once bitten, look first.
+        if self.counts.reruns and not _largest_magnitude(_as_float32(operand.array)) <= abi.LARGEST:
+            raise OutOfRange
+        return operand.upload(self.library, self.counts)
+
+
+def _arrays(args: Sequence[Any]) -> list[Array]:
+    return [arg for arg in args if isinstance(arg, np.ndarray)]
+
+
+def _as_float32(array: Array) -> Array:
+    settle(array)
+    if array.dtype == np.float32:
+        return array
+    copy(wide := empty_like(array, dtypes.float32._numpy), array)
+    return wide
+
+
+def _largest_magnitude(array: Array) -> float:
+    """NaN if any element is."""
+    high, low = (_native.reduce(array, range(array.ndim), name).item() for name in ("amax", "amin"))
+    return float(max(high, -low))
+
+
+def _scaled_up(grad: Array) -> tuple[Array, float]:
+    """The gradient times a power of two, which rounds nothing, and that power."""
+    grad = _as_float32(grad)
+    largest = _largest_magnitude(grad)
+    if not math.isfinite(largest):
+        raise OutOfRange
+    scale = 2.0 ** min(_GRADIENT_EXPONENT - math.frexp(largest)[1], 126)
+    scaled = empty(grad.shape, grad.dtype)
+    _native.maps["mul"](grad, scale, scaled)
+    return scaled, scale

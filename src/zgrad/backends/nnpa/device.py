@@ -1,0 +1,84 @@
+"""The accelerator's ops on single ztensors.
+
+The library checks no shapes, and the hardware kills the process if they disagree. So each op here
+checks its operands, and makes its own result.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from zgrad.backends.nnpa import abi
+from zgrad.backends.nnpa.library import Library
+from zgrad.backends.nnpa.problems import BadStatus
+from zgrad.backends.nnpa.ztensor import Shape3, ZTensor, page_aligned
+
+
+class Device:
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.has = library.functions.__contains__
+        self._constant_rows = functools.lru_cache(maxsize=64)(self._make_constant_rows)
+
+    def _make_constant_rows(self, value: float, stack: int, columns: int) -> ZTensor:
+        shape = stack, 1, columns
+        return ZTensor(self.library, shape, is_bias=True).stick(np.full(shape, value, np.float32))
+
+    def _run(self, name: str, shape: Shape3, *args: Any) -> ZTensor:
+        if not self.has(name):
+            raise BadStatus(f"{name} is not available")
+        out = ZTensor(self.library, shape)
+        handles = (arg.handle if isinstance(arg, ZTensor) else arg for arg in args)
+        self.library.call(abi.FUNCTIONS[name].symbol, *handles, out.handle)
+        return out
+
+    def unary(self, name: str, x: ZTensor, *numbers: float) -> ZTensor:
+        no_clip = (self.library.ffi.NULL,) if name in ("relu", "leaky_relu") else ()
+        return self._run(name, x.shape, x, *no_clip, *numbers)
+
+    def binary(self, name: str, a: ZTensor, b: ZTensor) -> ZTensor:
+        if a.shape != b.shape:
+            raise BadStatus(f"{name} of shapes {list(a.shape)} and {list(b.shape)}")
+        return self._run(name, a.shape, a, b)
+
+    def affine(self, x: ZTensor, scale: float, shift: float) -> ZTensor:
+        """`x * scale + shift`. Other ops take no numbers, so this is how those get there."""
+        rows = (self._constant_rows(number, 1, x.shape[2]) for number in (scale, shift))
+        return self._run("affine", x.shape, x, *rows)
+
+    def softmax(self, x: ZTensor, log: bool) -> ZTensor:
+        _keep_alive, save_area = page_aligned(self.library, abi.SAVE_AREA_BYTES)
+        return self._run(
+            "softmax", x.shape, x, save_area, abi.SOFTMAX_LOG if log else abi.SOFTMAX_PLAIN
+        )
+
+    def matmul(
+        self, a: ZTensor, b: ZTensor, bias: ZTensor | None, transposed: tuple[bool, bool]
+    ) -> ZTensor:
+        """`a @ b + bias`, where an operand may be stored transposed, or be shared by the stack."""
+        (m, k), (depth, n) = (
+            x.shape[:0:-1] if flag else x.shape[1:]
+            for x, flag in zip((a, b), transposed, strict=True)
+        )
+        left, right = a.shape[0], b.shape[0]
+        bias = bias or self._constant_rows(0.0, right, n)  # the device insists on one
+        if (
+            k != depth
+            or bias.shape != (right, 1, n)
+            or min(left, right) not in (1, max(left, right))
+        ):
+            raise BadStatus(f"matmul of shapes {[list(x.shape) for x in (a, b, bias)]}")
+        form = matmul_form(left, right)
+        shape = max(left, right), m, n
+        if any(transposed) and self.has(form):
+            return self._run(
+                "matmul_transposed", shape, a, b, bias, *transposed, abi.MATMUL_ADDITION
+            )
+        return self._run(form, shape, a, b, bias, abi.MATMUL_ADDITION)
+
+
+def matmul_form(left_stack: int, right_stack: int) -> str:
+    if left_stack == right_stack:
+        return "matmul"
+    return "matmul_shared_left" if left_stack == 1 else "matmul_shared_right"

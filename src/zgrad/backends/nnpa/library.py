@@ -1,0 +1,93 @@
+"""Opens libzdnn, or the simulator in its place, and finds out what it and the machine can do."""
+
+import functools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zgrad.backends import _native
+from zgrad.backends.nnpa import abi
+from zgrad.backends.nnpa.problems import BadStatus, OutOfRange, Unavailable
+
+
+class Limits(NamedTuple):
+    stack: int
+    rows: int
+    columns: int
+    bytes: int
+
+
+@functools.cache
+def foreign_interface() -> Any:
+    import cffi  # slow to import, and most hosts never need it
+
+    ffi = cffi.FFI()
+    ffi.cdef(abi.DECLARATIONS)
+    return ffi
+
+
+def simulator_path(generation: str) -> str:
+    return str(Path(_native.__file__).with_name(f"libzdnn_sim_{generation}.so"))
+
+
+class Library:
+    def __init__(self, path: str) -> None:
+        self.path, self.ffi = path, foreign_interface()
+        try:
+            self.c = self.ffi.dlopen(path)
+            # The library loads anywhere, but without the facility any other call may be fatal.
+            installed = self.c.zdnn_is_nnpa_installed()
+        except OSError as error:
+            detail = str(error).partition(": ")[2].partition(".  ")[0] or error
+            raise Unavailable(f"libzdnn cannot be loaded ({detail})") from None
+        except AttributeError:
+            raise Unavailable(f"{path} is not IBM's libzdnn") from None
+        if not installed:
+            raise Unavailable(
+                f"{path} loaded, but this machine has no NNPA facility; that needs z16 or later,"
+                " and a hypervisor that exposes it"
+            )
+
+        self.version = self.c.zdnn_get_library_version()
+        self.version_text = self.ffi.string(self.c.zdnn_get_library_version_str()).decode()
+        self.generation = "z17" if self._has_format(1) else "z16"
+        self.functions = {name for name in abi.FUNCTIONS if self._has_function(name)}
+        self.limits = Limits(
+            self._dim_limit(4),
+            self._dim_limit(2),
+            self._dim_limit(1),
+            self.c.zdnn_get_nnpa_max_tensor_size(),
+        )
+        if min(self.limits[:3]) < abi.STICK_CELLS or self.limits.bytes < 2 * abi.PAGE_BYTES:
+            raise Unavailable(f"{path} reports limits that no tensor fits: {self.limits}")
+
+    @property
+    def is_simulator(self) -> bool:
+        """Only for labelling results. Nothing computes differently because of it."""
+        return "simulator" in self.version_text
+
+    def _has_format(self, number: int) -> bool:
+        return bool(self.c.zdnn_is_nnpa_parmblk_fmt_installed(1, self.ffi.cast("int", number)))
+
+    def _has_function(self, name: str) -> bool:
+        symbol, code, block_format = abi.FUNCTIONS[name]
+        return (
+            hasattr(self.c, symbol)
+            and (self.version >= abi.VERSION_1_1 or name not in abi.NEEDS_LIBRARY_1_1)
+            and self.c.zdnn_is_nnpa_function_installed(1, self.ffi.cast("int", code))
+            and self._has_format(block_format)
+        )
+
+    def _dim_limit(self, dimension: int) -> int:
+        has_own = hasattr(self.c, "zdnn_get_max_for_dim")
+        own = self.c.zdnn_get_max_for_dim(dimension) if has_own else 0
+        return int(own or self.c.zdnn_get_nnpa_max_dim_idx_size())
+
+    def call(self, symbol: str, *args: Any) -> None:
+        """Call a function that returns a status, and raise unless that is OK."""
+        status = getattr(self.c, symbol)(*args)
+        if status in (abi.RANGE_VIOLATION, abi.CONVERT_FAILURE):
+            raise OutOfRange
+        if status != abi.OK:
+            text = self.c.zdnn_get_status_message(status)
+            message = self.ffi.string(text).decode(errors="replace") if text else "unknown"
+            raise BadStatus(f"{symbol} returned {status:#010x} ({message})")

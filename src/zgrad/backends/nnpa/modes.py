@@ -1,0 +1,107 @@
+"""Turning offload on and off."""
+
+import functools
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from zgrad.backends.context import context
+from zgrad.backends.nnpa import abi
+from zgrad.backends.nnpa.accelerator import Accelerator
+from zgrad.backends.nnpa.cost import costs_for
+from zgrad.backends.nnpa.device import Device
+from zgrad.backends.nnpa.library import Library, simulator_path
+from zgrad.backends.nnpa.problems import Unavailable
+from zgrad.backends.nnpa.residency import OffloadCounts
+
+SIMULATORS = ("sim-z16", "sim-z17")
+MODES = ("auto", "off", "require", *SIMULATORS)
+POLICIES = ("cost", "all")
+
+default_mode = "auto"
+_library_path: str | None = None  # in place of the system's libzdnn
+
+
+@functools.cache
+def _device_at(path: str) -> Device:
+    return Device(Library(path))
+
+
+def device_for(mode: str) -> Device:
+    """Raises Unavailable, with the reason, if this mode has no device."""
+    if mode == "off":
+        raise Unavailable("offload is turned off")
+    if mode in SIMULATORS:
+        return _device_at(simulator_path(mode.removeprefix("sim-")))
+    if _library_path is None and platform.machine() != "s390x":
+        raise Unavailable(f"this machine is {platform.machine()}, not IBM Z, and has no libzdnn")
+    return _device_at(_library_path or abi.SONAME)
+
+
+def _check_choice(source: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{source} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def _accelerator(mode: str, policy: str | None, backward: bool) -> Accelerator | None:
+    try:
+        device = device_for(mode)
+    except Unavailable as reason:
+        if mode in ("auto", "off"):
+            return None
+        raise Unavailable(f"NNPA mode {mode!r} cannot be met: {reason}") from None
+    weighs = policy == "cost" or (policy is None and mode not in SIMULATORS)
+    return Accelerator(device, costs_for(device.library.generation) if weighs else None, backward)
+
+
+def set_process_default(source: str, mode: str, library_path: str | None) -> None:
+    """Choose the mode of every thread that is outside any `offload` block."""
+    global default_mode, _library_path
+    _check_choice(source, mode, MODES)
+    default_mode, _library_path = mode, library_path
+    type(context).accelerator = _accelerator(mode, None, False)
+
+
+@contextmanager
+def offload(
+    mode: str = "auto", policy: str | None = None, backward: bool = False
+) -> Iterator[OffloadCounts]:
+    """Send this thread's forward matmuls and activations to the NNPA, within a `with` block.
+
+    `mode` is "auto" (the hardware if there is any), "off", "require" (the hardware, or an error),
+    "sim-z16" or "sim-z17". `policy` is "cost", which offloads what is estimated to gain and is the
+    default on hardware, or "all", the default on a simulator. With `backward`, a backward pass
+    inside the block offloads its matmuls too.
+    """
+    _check_choice("offload: mode", mode, MODES)
+    _check_choice("offload: policy", "all" if policy is None else policy, POLICIES)
+    accelerator, outer = _accelerator(mode, policy, backward), context.accelerator
+    context.accelerator = accelerator
+    try:
+        yield accelerator.counts if accelerator else OffloadCounts()
+    finally:
+        context.accelerator = outer
+
+
+def describe(mode: str | None = None) -> dict[str, Any]:
+    """What a mode, by default the environment's, finds on this machine, and why it is on or off."""
+    mode = mode or default_mode
+    _check_choice("describe: mode", mode, MODES)
+    try:
+        library = device_for(mode).library
+    except Unavailable as reason:
+        return {"mode": mode, "enabled": False, "reason": str(reason)}
+    kind = "a simulated" if library.is_simulator else "a"
+    return {
+        "mode": mode,
+        "enabled": True,
+        "reason": f"found {kind} {library.generation} accelerator",
+        "simulated": library.is_simulator,
+        "generation": library.generation,
+        "library": library.path,
+        "library_version": library.version_text,
+        "functions": [name for name in abi.FUNCTIONS if name in library.functions],
+        "limits": library.limits._asdict(),
+        "costs": costs_for(library.generation).source,
+    }

@@ -1,0 +1,162 @@
+"""Keeping arrays on the device.
+
+A Storage remembers the device copies of its views until it is next written to. A device result
+gets a host array at once, but that is filled only when something on the host reads it.
+"""
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from math import prod
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zgrad.backends import dtypes
+from zgrad.backends.context import Phase, context, in_phase, report
+from zgrad.backends.nnpa.library import Library
+from zgrad.backends.nnpa.problems import BadStatus, LibraryWarning, OutOfRange
+from zgrad.backends.nnpa.tiling import Tiles, places
+from zgrad.backends.nnpa.ztensor import Shape3, ZTensor
+from zgrad.backends.simd.backend import copy
+from zgrad.backends.storage import (
+    Array,
+    Shape,
+    broadcast_view,
+    byte_offset,
+    empty,
+    restride,
+    settle,
+    storage_of,
+)
+
+_MOST_VIEWS = 8  # of one storage that the device keeps
+
+
+@dataclass
+class OffloadCounts:
+    """What has happened since an `offload` block began."""
+
+    ops: int = 0  # kernels that ran on the device
+    uploads: int = 0  # arrays converted for the device
+    downloads: int = 0  # results converted for the host
+    reruns: int = 0  # kernels that met infinity, NaN or overflow, and ran again on the CPU
+    failures: int = 0  # calls that the library refused
+
+
+@dataclass
+class _Copies:
+    version: int
+    tiles: dict[Hashable, Tiles] = field(default_factory=dict)
+    requests: int = 0  # ops that have considered this version for the device
+
+
+def _copies_of(array: Array) -> _Copies:
+    storage = storage_of(array)
+    if storage.aliases:  # NumPy can write to it at any time, so keep nothing
+        return _Copies(storage.version)
+    if storage.copies is None or storage.copies.version != storage.version:
+        storage.copies = _Copies(storage.version)
+    copies: _Copies = storage.copies
+    return copies
+
+
+def _dense(array: Array) -> Array:
+    if array.flags.c_contiguous:
+        return array
+    copy(result := empty(array.shape, array.dtype), array)
+    return result
+
+
+class Operand(NamedTuple):
+    """An array as the device is to see it: broadcast to `full`, and then reshaped to `shape`."""
+
+    array: Array
+    full: Shape
+    shape: Shape3
+    tile: Shape3
+    is_bias: bool = False
+
+    def _key(self, library: Library) -> Hashable:
+        array = self.array
+        # Dense arrays that start at one place are the same elements, whatever their dimensions.
+        is_plain = array.flags.c_contiguous and array.size == prod(self.shape)
+        view = None if is_plain else (array.shape, array.strides, self.full)
+        return library, byte_offset(array), view, self.shape, self.tile, self.is_bias
+
+    def resident(self, library: Library) -> Tiles | None:
+        return _copies_of(self.array).tiles.get(self._key(library))
+
+    def note_request(self) -> int:
+        """Count an op that wanted these values, and return how many have."""
+        copies = _copies_of(self.array)
+        copies.requests += 1
+        return copies.requests
+
+    def upload(self, library: Library, counts: OffloadCounts) -> Tiles:
+        settle(self.array)
+        start = perf_counter()
+        values = _dense(broadcast_view(self.array, self.full)).reshape(self.shape)
+        tiles = {}
+        for place, part in places(self.shape, self.tile):
+            dense: Any = _dense(values[part])
+            tiles[place] = ZTensor(library, dense.shape, self.is_bias).stick(dense)
+        self.keep(library, tiles)
+        counts.uploads += 1
+        report("stick", "nnpa", "", perf_counter() - start, 0)
+        return tiles
+
+    def keep(self, library: Library, tiles: Tiles) -> None:
+        kept = _copies_of(self.array).tiles
+        if len(kept) >= _MOST_VIEWS:  # such as batch after batch sliced from one dataset
+            kept.clear()
+        kept[self._key(library)] = tiles
+
+
+class Result(NamedTuple):
+    """Values that the device has computed."""
+
+    tiles: Tiles
+    shape: Shape3
+    tile: Shape3
+
+    def as_array(self, full: Shape, dtype: Any, library: Library, counts: OffloadCounts) -> Array:
+        array = empty(full, dtype)
+        storage_of(array).pending = _Download(self, counts, context.phase)
+        if dtype == dtypes.float16._numpy:
+            settle(array)  # it may overflow float16, which the next op must see as infinity
+        else:
+            Operand(array, full, self.shape, self.tile).keep(library, self.tiles)
+        return array
+
+
+@dataclass
+class _Download:
+    """Fills a result's host memory, given any view of that."""
+
+    result: Result
+    counts: OffloadCounts
+    phase: Phase  # it finishes the op that made the result, whichever op now reads that
+
+    def __call__(self, view: Array) -> None:
+        start, (tiles, shape, tile) = perf_counter(), self.result
+        flat = restride(view, (prod(shape),), (view.itemsize,), -byte_offset(view))
+        for place, part in places(shape, tile):
+            self._fetch(tiles[place], flat.reshape(shape)[part])
+        self.counts.downloads += 1
+        with in_phase(self.phase):
+            report("unstick", "nnpa", "", perf_counter() - start, 0)
+
+    def _fetch(self, tile: ZTensor, target: Array) -> None:
+        direct = target.flags.c_contiguous and target.dtype == np.float32
+        values = target if direct else empty(target.shape, dtypes.float32._numpy)
+        try:
+            tile.unstick(values)
+        except (BadStatus, OutOfRange) as error:
+            # The op's inputs may be gone by now, so it cannot be run again.
+            values[...] = tile.decode()
+            self.counts.failures += 1
+            warnings.warn(f"NNPA: {error!r}; zgrad read the result itself", LibraryWarning, 2)
+        if not direct:
+            copy(target, values)

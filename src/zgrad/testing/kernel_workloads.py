@@ -1,0 +1,52 @@
+"""Large, dense arguments on which to time each kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from zgrad.backends import kernels
+from zgrad.backends.dispatch import AnyKernel
+from zgrad.backends.storage import Array, adopt
+
+
+def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
+    """Matrices are (size, size); attention has 8 heads of 64 over `size` positions."""
+    random = np.random.default_rng(0)
+
+    def x(*shape: int) -> Array:
+        # Near 1, so that a kernel that writes to its operand can be repeated.
+        return adopt(random.uniform(0.999, 1.001, shape or (size, size)).astype(np.float32))
+
+    def heads() -> Array:
+        return x(1, 8, size, 64)
+
+    def attention_backward() -> tuple[Any, ...]:
+        operands = heads(), heads(), heads(), None
+        return heads(), *operands, *kernels.attention(*operands, *causal), *causal
+
+    ids, causal = adopt(random.integers(size, size=size)), (True, 0.125, 0.0, 0)
+    special = {
+        ("sum", "amax", "amin"): lambda: (x(), (1,)),
+        ("leaky_relu",): lambda: (x(), 0.01),
+        ("leaky_relu_backward",): lambda: (x(), x(), 0.01),
+        ("grad_matmul",): lambda: (x(), x(), x().T, True, True),
+        ("linear",): lambda: (x(), x(), x(size)),
+        ("linear_activation",): lambda: (x(), x(), x(size), "relu"),
+        ("rms_norm",): lambda: (x(), x(size), 1e-5),
+        ("rms_norm_backward",): lambda: (x(), x(), x(size), x(size, 2), True, True),
+        ("layer_norm",): lambda: (x(), x(size), x(size), 1e-5),
+        ("layer_norm_backward",): lambda: (x(), x(), x(size), x(size, 2), True, True, True),
+        ("embedding",): lambda: (x(), ids),
+        ("embedding_backward",): lambda: (x(), ids, size, -1),
+        ("dropout",): lambda: (x(), 0.1, 0),
+        ("rope", "rope_backward"): lambda: (heads(), x(size, 32), x(size, 32)),
+        ("attention",): lambda: (heads(), heads(), heads(), None, *causal),
+        ("attention_backward",): attention_backward,
+        ("cross_entropy",): lambda: (x(), ids, None, -100),
+        ("cross_entropy_backward",): lambda: (x(size), x(), ids, None, x(size, 2), -100),
+        ("adamw_step",): lambda: (x(), x(), x(), x(), 9.0, 1e-3, 0.9, 0.99, 1e-8, 0.1, 0.0, False),
+    }
+    for names, make in special.items():
+        if kernel.name in names:
+            return make()  # type: ignore[no-untyped-call]
+    return tuple(x() for _ in range(kernel.arity))
