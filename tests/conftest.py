@@ -5,6 +5,7 @@ import pytest
 
 import helpers
 import zgrad
+from zgrad import cli
 from zgrad.backends import simd
 
 
@@ -25,7 +26,10 @@ def pytest_configure(config):
         database=None,
         deadline=None,
         max_examples=4 if emulated else 60,
-        suppress_health_check=[hypothesis.HealthCheck.too_slow],
+        suppress_health_check=[
+            hypothesis.HealthCheck.too_slow,
+            hypothesis.HealthCheck.function_scoped_fixture,
+        ],
     )
     hypothesis.settings.load_profile("seeded")
 
@@ -73,13 +77,13 @@ def isa(request):
 @pytest.fixture
 def command(tmp_path, monkeypatch, capsys):
     """Runs a `zgrad` command line in an empty folder, and returns what it printed."""
-    from zgrad.cli import main
-
+    if helpers.emulated:
+        monkeypatch.setattr(cli.train, "DEFAULT_TOKENS", 2)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "fox.txt").write_text(helpers.FOX * 20)
 
     def run(line, *more, status=0):
-        assert main([*line.split(), *more]) == status
+        assert cli.main([*line.split(), *more]) == status
         return capsys.readouterr()
 
     return run

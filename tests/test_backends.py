@@ -55,6 +55,16 @@ def test_several_threads_can_use_the_pool_at_once():
         assert list(callers.map(work, range(4))) == [{9000.0 * value} for value in range(4)]
 
 
+def test_python_can_exit_while_a_daemon_thread_is_in_a_kernel():
+    code = (
+        "import threading, time, zgrad; x = zgrad.ones(100, 100)\n"
+        "def work():\n  while True: x @ x\n"
+        "threading.Thread(target=work, daemon=True).start(); time.sleep(0.1)"
+    )
+    done = run_python("-c", code)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_freed_memory_is_reused_and_can_be_given_back():
     simd.empty_cache()
     address = zgrad.empty(1 << 20).data_ptr()

@@ -10,7 +10,7 @@ from zgrad import nn, optim
 from zgrad.optim import lr_scheduler
 
 
-def setup(make_optimizer):
+def new_run(make_optimizer):
     zgrad.manual_seed(0)
     model = nn.Linear(3, 2)
     optimizer = make_optimizer([{"params": model.weight}, {"params": [model.bias], "lr": 0.3}])
@@ -41,8 +41,8 @@ def train(model, optimizer, schedule, steps):
 )
 @pytest.mark.parametrize("pause", [1, 4])
 def test_saved_state_continues_bit_for_bit(make_optimizer, pause):
-    unbroken = train(*setup(make_optimizer), 8)
-    before, after, file = setup(make_optimizer), setup(make_optimizer), io.BytesIO()
+    unbroken = train(*new_run(make_optimizer), 8)
+    before, after, file = new_run(make_optimizer), new_run(make_optimizer), io.BytesIO()
     losses = train(*before, pause)
     zgrad.save([part.state_dict() for part in before], file)
     file.seek(0)
@@ -53,7 +53,7 @@ def test_saved_state_continues_bit_for_bit(make_optimizer, pause):
 
 
 def test_warm_up_then_cosine():
-    _, optimizer, schedule = setup(lambda groups: optim.SGD(groups, 1.0))
+    _, optimizer, schedule = new_run(lambda groups: optim.SGD(groups, 1.0))
     rates = [(optimizer.param_groups[0]["lr"], schedule.step())[0] for _ in range(9)]
     assert rates == pytest.approx([0.1, 0.55, 1, 0.93301, 0.75, 0.5, 0.25, 0.06699, 0], abs=1e-5)
 

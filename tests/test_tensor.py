@@ -106,6 +106,7 @@ def test_python_protocols():
     assert (len(x), f"{x[0, 1]:.2f}", "abc"[x[0, 0].long()]) == (2, "2.00", "b")
     assert (np.float32(2) * x - 1).tolist() == [[1, 3], [5, 7]]
     assert (x == "x", x in {x}, x.shape[1:].numel()) == (False, True, 2)
+    assert ((np.ones(2) - x[0]).tolist(), 4 in x, 5 in x) == ([0, -1], True, False)
     assert zgrad.allclose(x, x + 1e-6)
     assert not zgrad.equal(x, x[0])
     assert zgrad.result_type(x.half(), zgrad.tensor(1.0)) is zgrad.float16

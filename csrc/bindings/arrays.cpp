@@ -1,11 +1,23 @@
 #include "bindings/arrays.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <iterator>
 #include <utility>
 
 namespace zgrad {
+
+InterpreterUnlocked::~InterpreterUnlocked() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // Python is exiting, and ends this daemon thread by unwinding it. That would abort the process,
+    // so wait for the exit instead.
+    for (;;) pause();
+  }
+}
 
 Floats new_floats(Shape shape, const int* order) {
   return py::reinterpret_steal<Floats>(

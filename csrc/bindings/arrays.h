@@ -73,11 +73,22 @@ ArrayOf<T> dense(const ArrayOf<T>& array) {
 
 inline MaybeFloats dense(const MaybeFloats& array) { return array ? dense(*array) : array; }
 
+// Lets other Python threads run for as long as it lives.
+class InterpreterUnlocked {
+ public:
+  InterpreterUnlocked() : state_(PyEval_SaveThread()) {}
+  InterpreterUnlocked(const InterpreterUnlocked&) = delete;
+  ~InterpreterUnlocked();
+
+ private:
+  PyThreadState* state_;
+};
+
 // Calls a kernel. Other Python threads may run meanwhile, unless it has so few `elements` to handle
 // that getting the interpreter back could take longer.
 template <class Kernel, class... Args>
 void launch(int64_t elements, Kernel kernel, const Args&... args) {
-  std::optional<py::gil_scoped_release> unlocked;
+  std::optional<InterpreterUnlocked> unlocked;
   if (elements > 4096) unlocked.emplace();
   kernel(args...);
 }

@@ -58,8 +58,8 @@ from zgrad.autograd.ops.comparison import (
     lt,
     masked_fill,
     ne,
-    where,
 )
+from zgrad.autograd.ops.comparison import where_or_positions as where
 from zgrad.autograd.ops.conversion import clone, detach
 from zgrad.autograd.ops.creation import (
     arange,

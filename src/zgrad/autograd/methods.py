@@ -7,6 +7,8 @@ it at import; a type checker sees this class as Tensor's base.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from zgrad.autograd import dlpack, engine, interop, printing
 from zgrad.autograd.ops import (
     activations,
@@ -34,12 +36,18 @@ Operator = Callable[[Any, Operand], Tensor]
 
 
 def _operator(op: Callable[..., Tensor]) -> Operator:
-    """Leaves an operand of a foreign type to that type's own operator."""
-    return lambda self, other: op(self, other) if is_operand(other) else NotImplemented
+    def method(self: Tensor, other: Any) -> Any:
+        if is_operand(other):
+            return op(self, other)
+        if isinstance(other, np.ndarray):
+            return op(self, creation.as_tensor(other))
+        return NotImplemented  # a foreign type may have an operator of its own
+
+    return method
 
 
 def _reflected(op: Callable[..., Tensor]) -> Operator:
-    return lambda self, other: op(other, self) if is_operand(other) else NotImplemented
+    return _operator(lambda self, other: op(other, self))
 
 
 class Methods:
@@ -58,6 +66,7 @@ class Methods:
     __float__ = interop.as_float
     __int__ = interop.as_int
     __index__ = interop.as_index
+    __contains__ = comparison.contains
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
 
@@ -67,6 +76,7 @@ class Methods:
     numpy = interop.numpy
 
     to = conversion.to
+    type = conversion.with_type
     type_as = conversion.type_as
     cpu = conversion.itself
     clone = conversion.clone

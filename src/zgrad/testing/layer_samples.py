@@ -83,7 +83,11 @@ _FUNCTIONS = [
         )
         for name in ("softmax", "log_softmax")
     ),
-    Op("linear", _LINEAR, _BAD_LINEAR),
+    Op(
+        "linear",
+        [*_LINEAR, Call(real(2, 3), real(3)), Call(real(2, 3), real(4, 3), real(2, 1))],
+        _BAD_LINEAR,
+    ),
     Op(
         "linear_activation",
         [

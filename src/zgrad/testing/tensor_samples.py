@@ -129,6 +129,7 @@ ELEMENTWISE = [
         [
             Call(mask(2, 3), real(3), real(2, 1)),
             Call(mask(4), real(4), 0.0),
+            Call(mask(3, 2)),
             Call(mask(4), below(5, 4), real(4)),
             Call(mask(0), real(0), real()),
         ],
@@ -229,7 +230,7 @@ _BAD_RESHAPES = [
 ]
 
 SHAPES = [
-    Op("reshape", _RESHAPES, _BAD_RESHAPES),
+    Op("reshape", [*_RESHAPES, Call(real(4), shape=(2, 2))], _BAD_RESHAPES),
     Op("Tensor.view", [Call(real(2, 6), 2, 3, -1), *_RESHAPES[1:]], _BAD_RESHAPES),
     Op("Tensor.view_as", [Call(real(6), mask(2, 3))], [Call(real(6), real(4))]),
     Op("Tensor.reshape_as", [Call(real(3, 2), mask(2, 3))], [Call(real(6), real(4))]),
@@ -252,7 +253,7 @@ SHAPES = [
     Op("unsqueeze", [Call(real(2, 3), 1), Call(real(2), -1), Call(real(), 0)], [Call(real(2), 2)]),
     Op(
         "permute",
-        [Call(real(2, 3, 4), (2, 0, -2)), Call(real(), ())],
+        [Call(real(2, 3, 4), dims=(2, 0, -2)), Call(real(), ())],
         [Call(real(2, 3), (0,)), *_REPEATED_DIM],
     ),
     Op("transpose", [Call(real(2, 3, 4), 0, -1), Call(real(), 0, 0)], [Call(real(2, 3), 0, 2)]),
@@ -410,7 +411,7 @@ INDEXING = [
             ("scatter_add", [Call(real(3), 0, below(3, 8), real(8))]),
         ]
     ),
-    Op("flip", [Call(real(2, 3), (0, -1)), Call(real(3), ())], _REPEATED_DIM),
+    Op("flip", [Call(real(2, 3), dims=(0, -1)), Call(real(3), ())], _REPEATED_DIM),
     *(
         Op(name, [Call(real(3, 4)), Call(real(2, 4, 3), -1), Call(mask(3, 3), 1)], [Call(real(3))])
         for name in ("tril", "triu")

@@ -97,6 +97,13 @@ def integers(op: str, values: Sequence[Any]) -> Shape:
         raise TypeError(f"{op}: expected integers, got {values!r}") from None
 
 
+def one_way(op: str, positional: Sequence[Any], keyword: Sequence[int] | None) -> Sequence[Any]:
+    """What `integers` takes, from a function that accepts it by position or by name."""
+    if keyword is not None and positional:
+        raise TypeError(f"{op}: got both {positional} by position and {keyword} by name")
+    return positional if keyword is None else (keyword,)
+
+
 def new_shape(op: str, sizes: Sequence[Any]) -> Shape:
     shape = integers(op, sizes)
     if shape and min(shape) < 0:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from zgrad.autograd.ops.checks import array_of, check_same_dtype, common_shape
 from zgrad.autograd.ops.conversion import cast
@@ -125,6 +126,10 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return same_shape and bool(eq(input, other).all())
 
 
+def contains(self: Tensor, element: Operand) -> bool:
+    return bool(eq(self, element).any())
+
+
 def _choose(op: str, condition: Tensor, chosen: Operand, other: Operand) -> Tensor:
     if array_of(op, condition).dtype.kind != "b":
         raise RuntimeError(f"{op}: the condition must be a bool tensor, got {describe(condition)}")
@@ -142,8 +147,17 @@ def _where_backward(grad: Tensor, wanted: Wanted, condition: Tensor) -> Grads:
 
 
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
-    """`input` where `condition` is true, and `other` elsewhere."""
     return _choose("where", condition, input, other)
+
+
+def where_or_positions(
+    condition: Tensor, input: Operand | None = None, other: Operand | None = None
+) -> Any:
+    """`input` where `condition` is true, and `other` elsewhere; without those, its positions."""
+    if input is None and other is None:
+        array_of("where", condition)
+        return condition.nonzero(as_tuple=True)
+    return where(condition, *check_operands("where", input, other))
 
 
 def where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:

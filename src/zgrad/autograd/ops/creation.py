@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd.interop import can_share, from_numpy, values_of
-from zgrad.autograd.ops.checks import array_of, check_dtype, new_shape
+from zgrad.autograd.ops.checks import array_of, check_dtype, new_shape, one_way
 from zgrad.autograd.ops.conversion import cast, check_device
 from zgrad.autograd.ops.promotion import checked_operand, common_dtype
 from zgrad.autograd.tensor import Size, Tensor, device, wrap
@@ -58,7 +58,7 @@ def _maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
         device: Device = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        shape = new_shape(op, sizes if size is None else (size, *sizes))
+        shape = new_shape(op, one_way(op, sizes, size))
         array = storage.empty(shape, chosen_dtype(op, dtype, device)._numpy)
         return _filled(op, array, value, requires_grad)
 
@@ -176,7 +176,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> T
 
 
 def arange(
-    start: float,
+    start: float | None = None,
     end: float | None = None,
     step: float = 1,
     *,
@@ -185,7 +185,7 @@ def arange(
     requires_grad: bool = False,
 ) -> Tensor:
     """The numbers from `start` up to but not including `end`; or, given one number, up to that."""
-    bounds = (0, start, step) if end is None else (start, end, step)
+    bounds = (0, start, step) if end is None else (0 if start is None else start, end, step)
     operands = [checked_operand("arange", x) for x in bounds]
     numbers: list[Any] = [x.item() if isinstance(x, Tensor) else x for x in operands]
     first, stop, stride = numbers

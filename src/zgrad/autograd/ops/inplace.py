@@ -8,7 +8,7 @@ from zgrad.autograd.ops import arithmetic
 from zgrad.autograd.ops.aliasing import check_writable, rebase
 from zgrad.autograd.ops.checks import array_of, check_broadcasts_to
 from zgrad.autograd.ops.creation import fill_array, zeros_like
-from zgrad.autograd.ops.promotion import Operand, raw
+from zgrad.autograd.ops.promotion import Operand, checked_operand, raw
 from zgrad.autograd.tape import (
     Grads,
     Wanted,
@@ -42,9 +42,11 @@ def _overwrite_backward(grad: Tensor, wanted: Wanted) -> Grads:
     return zeros_like(grad) if wanted[0] else None, grad
 
 
-def copy_(self: Tensor, src: Tensor) -> Tensor:
+def copy_(self: Tensor, src: Operand) -> Tensor:
     """Copy `src` into this tensor, broadcasting and casting it."""
-    return overwrite("copy_", self, src)
+    if isinstance(src, Tensor):
+        return overwrite("copy_", self, src)
+    return fill_(self, checked_operand("copy_", src))
 
 
 def fill_(self: Tensor, value: Operand) -> Tensor:

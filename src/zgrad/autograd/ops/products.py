@@ -7,6 +7,7 @@ from zgrad.autograd.ops.activations import RULES
 from zgrad.autograd.ops.checks import (
     array_of,
     array_or_none,
+    broadcasts_to,
     check_choice,
     check_floats,
     check_same_dtype,
@@ -105,19 +106,25 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
-def _check_linear(op: str, input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+def _check_linear(op: str, input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether the kernel applies: PyTorch also allows a vector weight, and a bias to broadcast."""
     check_same_dtype(op, input, weight, bias)
     reject_bool(op, input)
-    if weight.ndim != 2 or input._array.shape[-1:] != weight._array.shape[1:]:
+    shape, weight_shape = input._array.shape, weight._array.shape
+    if len(weight_shape) not in (1, 2) or shape[-1:] != weight_shape[-1:]:
         raise RuntimeError(
-            f"{op}: an input of shape {list(input.shape)} does not fit a weight of shape"
-            f" {list(weight.shape)}, which must be (out_features, in_features)"
+            f"{op}: an input of shape {list(shape)} does not fit a weight of shape"
+            f" {list(weight_shape)}, which must be (out_features, in_features)"
         )
-    if bias is not None and bias._array.shape != weight._array.shape[:1]:
+    outputs = weight_shape[:-1]
+    if bias is None or bias._array.shape == outputs:
+        return bool(outputs)
+    if not broadcasts_to(bias._array.shape, shape[:-1] + outputs):
         raise RuntimeError(
             f"{op}: a bias of shape {list(bias.shape)} does not fit a weight of shape"
-            f" {list(weight.shape)}"
+            f" {list(weight_shape)}"
         )
+    return False
 
 
 def _record_linear(result: Array, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -139,7 +146,9 @@ def _linear_backward(
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`: (..., inputs), (outputs, inputs), (outputs) -> (..., outputs)."""
-    _check_linear("linear", input, weight, bias)
+    if not _check_linear("linear", input, weight, bias):
+        product = _product("linear", input, weight.t())
+        return product if bias is None else product + bias
     x = _as_rows(input)
     result = kernels.linear(x._array, weight._array, array_or_none(bias))
     return _from_rows(_record_linear(result, x, weight, bias), input)
@@ -149,7 +158,10 @@ def linear_activation(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, activation: str
 ) -> Tensor:
     """`linear`, then "relu", "sigmoid", "tanh", "silu", "gelu" or "gelu_tanh", in one kernel."""
-    _check_linear("linear_activation", input, weight, bias)
+    if not _check_linear("linear_activation", input, weight, bias):
+        raise RuntimeError(
+            "linear_activation: expected a matrix weight, and a bias for each row of it"
+        )
     check_floats("linear_activation", input)
     check_choice("linear_activation", "activation", activation, list(RULES))
     x = _as_rows(input)

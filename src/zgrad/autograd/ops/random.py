@@ -8,7 +8,7 @@ import numpy as np
 
 from zgrad.autograd.generator import Generator, default_generator
 from zgrad.autograd.interop import values_of
-from zgrad.autograd.ops.checks import array_of, check_floats, integers, new_shape
+from zgrad.autograd.ops.checks import array_of, check_floats, integers, new_shape, one_way
 from zgrad.autograd.ops.creation import Device, Sizes, chosen_dtype, from_values
 from zgrad.autograd.ops.inplace import overwrite
 from zgrad.autograd.tensor import Tensor, describe
@@ -49,7 +49,7 @@ def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., T
         dtype = chosen_dtype(op, dtype, device)
         if not dtype.is_floating_point:
             raise RuntimeError(f"{op}: expected a floating-point dtype, got {dtype}")
-        shape = new_shape(op, sizes if size is None else (size, *sizes))
+        shape = new_shape(op, one_way(op, sizes, size))
         return from_values(draw(shape, dtype, generator), dtype, requires_grad)
 
     sample.__name__, sample.__doc__ = op, f"A tensor of the given sizes, {summary}."

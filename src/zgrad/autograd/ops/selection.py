@@ -1,5 +1,7 @@
 """Named ways to select elements, all built on indexing."""
 
+from collections.abc import Sequence
+
 from zgrad.autograd.ops.checks import (
     array_of,
     check_indices,
@@ -7,6 +9,7 @@ from zgrad.autograd.ops.checks import (
     describe_dim,
     existing_dim,
     integers,
+    one_way,
     whole_number,
     wrap_dim,
     wrap_dims,
@@ -131,10 +134,10 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scatter("scatter_add", input, dim, index, src, add=True)
 
 
-def flip(input: Tensor, *dims: Sizes) -> Tensor:
+def flip(input: Tensor, *listed: Sizes, dims: Sequence[int] | None = None) -> Tensor:
     """A copy, reversed along each of `dims`."""
-    result = input
-    for dim in wrap_dims("flip", integers("flip", dims), array_of("flip", input).ndim):
+    result, chosen = input, integers("flip", one_way("flip", listed, dims))
+    for dim in wrap_dims("flip", chosen, array_of("flip", input).ndim):
         result = take("flip", result, [*[None] * dim, arange(input.size(dim) - 1, -1, -1)])
     return input.clone() if result is input else result
 

@@ -11,6 +11,7 @@ from zgrad.autograd.ops.checks import (
     broadcasts_to,
     existing_dim,
     integers,
+    one_way,
     wrap_dim,
     wrap_dims,
 )
@@ -81,9 +82,12 @@ def _reshape_backward(grad: Tensor, shape: Shape) -> Tensor:
     return _reshape("reshape", grad, shape)
 
 
-def reshape(input: Tensor, *shape: Sizes) -> Tensor:
+def reshape(input: Tensor, *sizes: Sizes, shape: Sequence[int] | None = None) -> Tensor:
     """The elements in another shape, with at most one size of -1: a view if possible."""
-    return _reshape("reshape", input, _resolved("reshape", array_of("reshape", input).shape, shape))
+    resolved = _resolved(
+        "reshape", array_of("reshape", input).shape, one_way("reshape", sizes, shape)
+    )
+    return _reshape("reshape", input, resolved)
 
 
 def _view(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:
@@ -146,10 +150,10 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return _reshape("unsqueeze", input, (*shape[:dim], 1, *shape[dim:]))
 
 
-def permute(input: Tensor, *dims: Sizes) -> Tensor:
+def permute(input: Tensor, *listed: Sizes, dims: Sequence[int] | None = None) -> Tensor:
     """Reorder the dimensions."""
     array = array_of("permute", input)
-    order = wrap_dims("permute", integers("permute", dims), array.ndim)
+    order = wrap_dims("permute", integers("permute", one_way("permute", listed, dims)), array.ndim)
     if len(order) != array.ndim:
         raise RuntimeError(f"permute: {list(order)} is not an order for shape {list(array.shape)}")
     inverse = sorted(range(array.ndim), key=order.__getitem__)
