@@ -42,6 +42,7 @@ format: .venv/extra-lint
 bench: .venv/extra-test .venv/extra-peers
 	$(BIN)/python benchmarks/gemm.py
 	$(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/simulator.py
 
 check-all: EVERY = 1
 check-all: lint test parity test-s390x test-arm

@@ -1,7 +1,9 @@
-"""The examples, and the Python in the README."""
+"""The examples, and the Python in the manual."""
 
 import re
 from pathlib import Path
+
+import pytest
 
 from helpers import run_python
 
@@ -19,8 +21,11 @@ def test_the_custom_op_passes_and_its_broken_twin_fails():
     assert "with respect to input 0, element [0, 0]" in mistake
 
 
-def test_the_readme_snippet_runs(tmp_path):
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize(
+    ("page", "printed"), [("README.md", "grad_matmul"), ("docs/ibm-z.md", "ops=2")]
+)
+def test_snippets_run(tmp_path, page, printed):
+    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     done = run_python("-c", snippet, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "grad_matmul" in done.stdout
+    assert printed in done.stdout

@@ -33,7 +33,7 @@ foreign_apt() {
   shift 2
   # shellcheck disable=SC2016
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Created-By: Packages' |
-    grep -m1 -E '/debian/?$')
+    awk '/\/debian\/?$/ && !seen++')
   mkdir -p "$state"/{lists/partial,cache/archives/partial,none}
   touch "$state/status"
   echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main" \

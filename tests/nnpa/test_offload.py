@@ -48,7 +48,7 @@ def test_kernels_match_the_reference(name, data):
         with target.runner(kernel) as run:
             check_kernel(kernel, run, args, 0.008)
     except Declined:
-        return
+        return  # the next test pins which kernels may always decline
 
 
 @pytest.mark.heavy

@@ -51,12 +51,12 @@ FUNCTIONS = {
     "affine": Function("zdnn_batchnorm", 64),
     "matmul": Function("zdnn_matmul_op", 113),
     "matmul_shared_right": Function("zdnn_matmul_bcast_op", 114),
-    "sqrt": Function("zdnn_sqrt", 34),
-    "rsqrt": Function("zdnn_invsqrt", 35),
+    "sqrt": Function("zdnn_sqrt", 34, 1),
+    "rsqrt": Function("zdnn_invsqrt", 35, 1),
     "leaky_relu": Function("zdnn_leaky_relu", 49, 1),
-    "gelu_tanh": Function("zdnn_gelu", 53),
+    "gelu_tanh": Function("zdnn_gelu", 53, 1),
     "matmul_transposed": Function("zdnn_matmul_transpose_op", 113, 1),
-    "matmul_shared_left": Function("zdnn_matmul_bcast_op", 115),
+    "matmul_shared_left": Function("zdnn_matmul_bcast_op", 115, 1),
 }
 # Library 1.0 has this symbol, but always takes the right operand to be the shared one.
 NEEDS_LIBRARY_1_1 = {"matmul_shared_left"}

@@ -39,12 +39,8 @@ _RERUN = "ran again on the CPU after infinity, NaN or overflow"
 class Accelerator:
     def __init__(self, device: Device, costs: Costs | None, backward: bool) -> None:
         """Without `costs`, everything that can run on the device does."""
-        self.device, self.library, self.costs, self.backward = (
-            device,
-            device.library,
-            costs,
-            backward,
-        )
+        self.device, self.library = device, device.library
+        self.costs, self.backward = costs, backward
         self.counts = OffloadCounts()
         self._runners: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(plans.PLANNERS, self._run_planned),
@@ -82,12 +78,10 @@ class Accelerator:
     def _refusal(self, kernel: AnyKernel, args: Sequence[Any]) -> str | None:
         if context.phase == "step":
             return "the optimizer stays on the CPU"
-        if context.phase == "backward" and not (self.backward and kernel.name == "grad_matmul"):
-            return (
-                "only gradient matmuls leave the CPU"
-                if self.backward
-                else "backward stays on the CPU"
-            )
+        if context.phase == "backward" and not self.backward:
+            return "backward stays on the CPU"
+        if context.phase == "backward" and kernel.name != "grad_matmul":
+            return "only backward's matmuls leave the CPU"
         if not self.knows(kernel):
             return "no such op on the device"
         for array in _arrays(args):

@@ -1,5 +1,6 @@
 """Opens libzdnn, or the simulator in its place, and finds out what it and the machine can do."""
 
+import ctypes
 import functools
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,14 +32,16 @@ def simulator_path(generation: str) -> str:
 
 class Library:
     def __init__(self, path: str) -> None:
-        self.path, self.ffi = path, foreign_interface()
         try:
-            self.c = self.ffi.dlopen(path)
+            # Tried before cffi, which is slow to start and slower to fail.
+            ctypes.CDLL(path)
+        except OSError as error:
+            raise Unavailable(f"libzdnn cannot be loaded ({error})") from None
+        self.path, self.ffi = path, foreign_interface()
+        self.c = self.ffi.dlopen(path)
+        try:
             # The library loads anywhere, but without the facility any other call may be fatal.
             installed = self.c.zdnn_is_nnpa_installed()
-        except OSError as error:
-            detail = str(error).partition(": ")[2].partition(".  ")[0] or error
-            raise Unavailable(f"libzdnn cannot be loaded ({detail})") from None
         except AttributeError:
             raise Unavailable(f"{path} is not IBM's libzdnn") from None
         if not installed:
