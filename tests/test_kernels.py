@@ -45,7 +45,7 @@ def test_matches_the_reference(isa, name, data):
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_matches_the_reference_on_evenly_drawn_sizes(isa, name):
     for seed in range(3 if helpers.emulated else 25):  # hypothesis favours small sizes
-        check(name, *SAMPLERS[name](Draws.seeded(seed)))
+        check(name, *SAMPLERS[name](Draws.seeded(name, seed)))
 
 
 def large_cases():
@@ -149,7 +149,7 @@ def test_every_half_precision_value_and_tie_converts_exactly(isa, half):
 
 
 def test_the_checker_notices_wrong_values_and_stray_writes():
-    draws = Draws.seeded(0)
+    draws = Draws.seeded("add", 0)
     a, b = draws.floats((4, 3)), draws.floats((4, 3))
     with pytest.raises(Mismatch, match="result 0 is"):
         check_kernel(kernels.add, kernels.sub, (a, b))

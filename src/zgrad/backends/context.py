@@ -12,6 +12,8 @@ Observer = Callable[[str, str, str, float, int], None]
 class Accelerator(Protocol):
     """A backend whose choice depends on shapes and on where the data is, and which may give up."""
 
+    is_simulated: bool
+
     def attempt(self, kernel: Any, args: Sequence[Any]) -> Any:
         """The kernel's result, or else a string that says why the CPU must compute it."""
 

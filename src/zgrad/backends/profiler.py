@@ -23,6 +23,7 @@ class profile:
 
     def __init__(self) -> None:
         self._rows: dict[tuple[str, str, str, str], ProfileRow] = {}
+        self._simulated = False
 
     @property
     def rows(self) -> list[ProfileRow]:
@@ -39,6 +40,7 @@ class profile:
     def _observe(self, op: str, backend: str, reason: str, seconds: float, flops: int) -> None:
         key = (op, context.phase, backend, reason)
         row = self._rows.get(key) or self._rows.setdefault(key, ProfileRow(*key))
+        self._simulated |= context.accelerator is not None and context.accelerator.is_simulated
         row.calls += 1
         row.seconds += seconds
         row.flops += flops
@@ -61,4 +63,7 @@ class profile:
                 f" {row.seconds / total:6.1%} {rate:>8}  {row.reason}".rstrip()
             )
         shares = ", ".join(f"{name} {time / total:.1%}" for name, time in by_backend.items())
-        return "\n".join([*lines, f"Kernel time {total:.3f} s: {shares}"])
+        lines.append(f"Kernel time {total:.3f} s: {shares}")
+        if self._simulated:
+            lines.append("The NNPA was simulated: its times say nothing of the hardware.")
+        return "\n".join(lines)

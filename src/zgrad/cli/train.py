@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
         status = _train(args)
     if found["enabled"]:
         tally = ", ".join(f"{count:,} {name}" for name, count in vars(counts).items())
-        label = " (simulated: its times say nothing of the hardware)" if found["simulated"] else ""
+        label = " (simulated)" if found["simulated"] else ""
         print(f"NNPA {found['generation']}{label}: {tally}")
     return status
 

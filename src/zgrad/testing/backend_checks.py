@@ -135,7 +135,7 @@ def check(target: Target, kernel: AnyKernel, samples: int) -> Verdict:
     with target.runner(kernel) as run:
         for seed in range(samples):
             try:
-                args = SAMPLERS[kernel.name](Draws.seeded(seed))
+                args = SAMPLERS[kernel.name](Draws.seeded(kernel.name, seed))
                 check_kernel(kernel, run, args, target.tolerance(kernel))
             except Declined as reason:
                 reasons.append(str(reason))

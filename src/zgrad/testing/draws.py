@@ -19,8 +19,8 @@ class Draws:
         self.integer = integer
 
     @classmethod
-    def seeded(cls, seed: int) -> "Draws":
-        random = np.random.default_rng(seed)
+    def seeded(cls, name: str, seed: int) -> "Draws":
+        random = np.random.default_rng([seed, *name.encode()])
         return cls(lambda low, high: int(random.integers(low, high + 1)))
 
     def choice(self, options: Sequence[T]) -> T:
@@ -30,7 +30,10 @@ class Draws:
         return bool(self.integer(0, 1))
 
     def size(self, most: int, least: int = 0) -> int:
-        """Mostly anywhere in the range, but often at its low end, where special cases live."""
+        """Mostly anywhere in the range, often at its low end, and now and then zero if allowed."""
+        if least == 0 and self.integer(0, 15) == 7:
+            return 0
+        least = max(least, 1)
         return self.integer(least, most if self.integer(0, 3) else min(most, least + 2))
 
     def shape(self, most_dims: int = 4, least_dims: int = 0, least: int = 0) -> Shape:
@@ -39,7 +42,7 @@ class Draws:
         return tuple(self.size(70 if d == long_dim else 5, least) for d in range(dims))
 
     def broadcastable(self, shape: Shape) -> Shape:
-        kept = shape[self.size(len(shape)) :]
+        kept = shape[self.integer(0, len(shape)) * self.flag() :]
         return tuple(size if self.integer(0, 3) else 1 for size in kept)
 
     def floats(self, shape: Shape, low: float = -3, high: float = 3) -> Array:

@@ -60,7 +60,7 @@ def _product_sizes(draw: Draws) -> list[int]:
 
 def _matmul(draw: Draws) -> Arguments:
     m, k, n = _product_sizes(draw)
-    batch = tuple(draw.size(3) for _ in range(draw.size(2)))
+    batch = tuple(draw.size(3) for _ in range(draw.integer(0, 2)))
     batches = [batch, draw.broadcastable(batch)]
     if draw.flag():
         batches.reverse()

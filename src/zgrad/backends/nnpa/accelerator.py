@@ -41,6 +41,7 @@ class Accelerator:
         """Without `costs`, everything that can run on the device does."""
         self.device, self.library = device, device.library
         self.costs, self.backward = costs, backward
+        self.is_simulated = device.library.is_simulator
         self.counts = OffloadCounts()
         self._runners: dict[str, Callable[..., Any]] = {
             **dict.fromkeys(plans.PLANNERS, self._run_planned),
