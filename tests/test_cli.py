@@ -153,8 +153,19 @@ def test_a_damaged_run_is_explained(command, file, damage, cause):
     assert cause in command("generate run", status=2).err
 
 
-def test_a_diverging_run_says_so(command):
-    assert "lower --lr" in command(f"train --data fox.txt {TINY} --lr 1e30", status=2).err
+@pytest.mark.parametrize("steps", [1, 50])
+def test_a_diverging_run_says_so(command, steps):
+    line = f"train --data fox.txt {TINY} --lr 1e38 --steps {steps}"
+    assert "lower --lr" in command(line, status=2).err
+
+
+def test_a_model_of_nans_is_not_sampled(command):
+    command(f"train --data fox.txt {TINY} --steps 1 --out run")
+    (path,) = Path("run/checkpoints").iterdir()
+    checkpoint = zgrad.load(path)
+    checkpoint["model"]["lm_head.weight"].fill_(float("nan"))
+    zgrad.save(checkpoint, path)
+    assert "not finite" in command("generate run", status=2).err
 
 
 @pytest.mark.heavy

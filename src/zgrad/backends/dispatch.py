@@ -71,7 +71,9 @@ class Kernel(Generic[P, R]):
         self._placements: dict[bytes, Placement] = {}
         registry[self.name] = self
 
-    def __call__(self, *args: P.args, **_: P.kwargs) -> R:
+    def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
+        if keywords:
+            raise TypeError(f"{self.name}: a kernel takes its arguments by position")
         declined = ""
         if (accelerator := context.accelerator) is not None:
             outcome: R | str = accelerator.attempt(self, args)
@@ -93,10 +95,8 @@ class Kernel(Generic[P, R]):
             return placement.run(*args)  # type: ignore[no-any-return]
         start = perf_counter()
         result: R = placement.run(*args)
-        seconds, reason = (
-            perf_counter() - start,
-            "; ".join(filter(None, (declined, placement.reason))),
-        )
+        seconds = perf_counter() - start
+        reason = "; ".join(filter(None, (declined, placement.reason)))
         report(self.name, placement.backend, reason, seconds, self.flops(*args))
         return result
 

@@ -13,8 +13,8 @@ from zgrad.backends.simd.settings import get_isa, get_num_threads
 from zgrad.cli.arguments import natural, positive_float, positive_int
 from zgrad.cli.generate import DEFAULT_TEMPERATURE, DEFAULT_TOKENS, print_sample
 from zgrad.cli.progress import follow
-from zgrad.models.decoder import Decoder, DecoderConfig
-from zgrad.training.byte_model import VOCABULARY, ByteRun, Corpus, resume
+from zgrad.models.decoder import DecoderConfig
+from zgrad.training.byte_model import VOCABULARY, ByteRun, Corpus, load_model, resume
 from zgrad.training.loop import Diverged, Trainer, steps_in_epoch
 from zgrad.training.run_folder import RunFolder
 from zgrad.training.settings import TrainingSettings
@@ -86,39 +86,35 @@ def run(args: argparse.Namespace) -> int:
     if args.nnpa_backward and not found["enabled"]:
         raise ValueError(f"--nnpa-backward needs an NNPA or a simulator, but {found['reason']}")
     with modes.offload(mode, backward=args.nnpa_backward) as counts:
-        status = _train(args)
+        trainer, corpus = _resumed(args) if args.resume else _started(args)
+        status = _train(trainer, corpus, args.profile)
     if found["enabled"]:
         tally = ", ".join(f"{count:,} {name}" for name, count in vars(counts).items())
         label = " (simulated)" if found["simulated"] else ""
         print(f"NNPA {found['generation']}{label}: {tally}")
+    if status == 0:
+        print("\nSample:")
+        model, opening = load_model(trainer.folder), corpus.validation[:24].tobytes()
+        with modes.offload(mode):
+            prompt = opening.decode(errors="ignore")
+            print_sample(model, prompt, DEFAULT_TOKENS, DEFAULT_TEMPERATURE, trainer.settings.seed)
     return status
 
 
-def _train(args: argparse.Namespace) -> int:
-    trainer, corpus = _resumed(args) if args.resume else _started(args)
+def _train(trainer: Trainer, corpus: Corpus, profiled: bool) -> int:
     print(
         f"{sum(p.numel() for p in trainer.parameters):,} parameters; {len(corpus.training):,} bytes"
         f" to train on and {len(corpus.validation):,} held out;"
         f" {get_isa()}, {get_num_threads()} threads",
         file=sys.stderr,
     )
-    with profile() if args.profile else nullcontext() as kernel_times:
+    with profile() if profiled else nullcontext() as kernel_times:
         try:
             status = follow(trainer, _UNIT)
         except Diverged as error:
             raise ValueError(f"{error}; try a lower --lr") from None
     if kernel_times:
         print(f"\n{kernel_times}")
-    if status == 0 and isinstance(trainer.model, Decoder):
-        print("\nSample:")
-        opening = corpus.validation[:24].tobytes().decode(errors="ignore")
-        print_sample(
-            trainer.model.eval(),
-            opening,
-            DEFAULT_TOKENS,
-            DEFAULT_TEMPERATURE,
-            trainer.settings.seed,
-        )
     return status
 
 

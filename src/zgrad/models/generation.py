@@ -17,6 +17,8 @@ def generate_tokens(
     tokens = list(prompt)
     for _ in range(count):
         logits = model(tensor([tokens[-model.config.max_position_embeddings :]]))[0, -1].double()
+        if not logits.isfinite().all():
+            raise ValueError("the model's output is not finite, so its training must have diverged")
         if temperature:
             chances = ((logits - logits.max()) / temperature).softmax(-1)
             tokens.append(chances.multinomial(1, generator=generator).item())

@@ -85,7 +85,8 @@ class Trainer:
             if is_last or self.step % settings.eval_every == 0:
                 metrics["val_loss"] = evaluate(self.model, self.validation())
             self.folder.log(metrics)
-            if self._non_finite_streak >= (1 if is_last else MAX_NON_FINITE_STEPS):
+            hopeless = self._non_finite_streak >= (1 if is_last else MAX_NON_FINITE_STEPS)
+            if hopeless or not math.isfinite(metrics.get("val_loss", 0)):
                 raise Diverged(f"the loss or its gradient is not finite at step {self.step}")
             if is_last or self.step % settings.save_every == 0:
                 self.save()
