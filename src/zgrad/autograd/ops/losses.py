@@ -16,6 +16,7 @@ from zgrad.autograd.ops.checks import (
     check_probability,
     common_shape,
 )
+from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import record, recorded_parents
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
@@ -30,7 +31,7 @@ def _reduced(losses: Tensor, reduction: str, shares: Tensor | None = None) -> Te
     """The mean is over `shares`, if given: each position's weight."""
     if reduction == "none":
         return losses
-    wide = losses.float() if losses.dtype in dtypes.HALVES else losses
+    wide = widened(losses)
     total = wide.sum()
     if reduction == "mean":
         total = total / (losses.numel() if shares is None else shares.sum(dtype=wide.dtype))

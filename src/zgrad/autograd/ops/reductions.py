@@ -46,7 +46,7 @@ def _squeezed(array: Array, axes: Shape, keepdim: bool) -> Array:
     return array if keepdim else array.squeeze(axes)
 
 
-def _widened(input: Tensor) -> Tensor:
+def widened(input: Tensor) -> Tensor:
     """Half precision is too narrow for a sum that is only a step towards the result."""
     return input.float() if input.dtype in dtypes.HALVES else input
 
@@ -85,7 +85,7 @@ def mean(
     axes = _axes("mean", input, dim)
     input = input.to(dtype=dtype)
     check_floats("mean", input)
-    return cast(sum(_widened(input), axes, keepdim) / _count(input, axes), input.dtype)
+    return cast(sum(widened(input), axes, keepdim) / _count(input, axes), input.dtype)
 
 
 def _variance(
@@ -102,7 +102,7 @@ def _variance(
     if correction is not None and unbiased is not None:
         raise TypeError(f"{op}: give correction or unbiased, not both")
     lost = (unbiased is not False) if correction is None else correction
-    axes, wide = _axes(op, input, dim), _widened(input)
+    axes, wide = _axes(op, input, dim), widened(input)
     squares = (wide - mean(wide, axes, keepdim=True)) ** 2
     return sum(squares, axes, keepdim) / builtins.max(_count(input, axes) - lost, 0)
 
@@ -145,7 +145,7 @@ def norm(input: Tensor, p: float | str = "fro", dim: Dims = None, keepdim: bool 
     order = 2 if p == "fro" else p
     if isinstance(order, str):
         raise ValueError(f"norm: p must be a number or 'fro', got {p!r}")
-    axes, wide = _axes("norm", input, dim), _widened(input)
+    axes, wide = _axes("norm", input, dim), widened(input)
     if math.isinf(order):
         result = (amax if order > 0 else amin)(wide.abs(), axes, keepdim)
     elif order == 0:
@@ -158,7 +158,7 @@ def norm(input: Tensor, p: float | str = "fro", dim: Dims = None, keepdim: bool 
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
     input = as_floating("logsumexp", input)
-    axes, wide = _axes("logsumexp", input, dim), _widened(input)
+    axes, wide = _axes("logsumexp", input, dim), widened(input)
     shift = amax(wide.detach(), axes, True) if _count(input, axes) else wide.new_zeros(())
     shift = where(shift.isinf(), 0, shift)
     result = sum((wide - shift).exp(), axes, True).log() + shift
