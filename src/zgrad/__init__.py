@@ -367,3 +367,8 @@ __all__ = [
 ]  # fmt: skip
 
 _apply_environment()
+
+from zgrad import _staged  # noqa: E402
+from zgrad._staged import *  # noqa: E402, F403
+
+__all__ += _staged.__all__

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd import dlpack, engine, interop, printing
+from zgrad.autograd._staged_methods import StagedMethods
 from zgrad.autograd.ops import (
     activations,
     arithmetic,
@@ -50,7 +51,7 @@ def _reflected(op: Callable[..., Tensor]) -> Operator:
     return _operator(lambda self, other: op(other, self))
 
 
-class Methods:
+class Methods(StagedMethods):
     def __init__(self: Any, *args: Any) -> None:
         creation.construct(self, *args)
 
@@ -303,6 +304,6 @@ class Methods:
 
 
 def install_methods() -> None:
-    for name, method in vars(Methods).items():
+    for name, method in (vars(StagedMethods) | vars(Methods)).items():
         if callable(method):
             setattr(Tensor, name, method)

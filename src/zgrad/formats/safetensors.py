@@ -37,7 +37,7 @@ class FormatError(ValueError):
     """A file is not what it should be. The reader's caller adds the file's name."""
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     start: int
     end: int
     name: str
@@ -71,6 +71,17 @@ def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, 
 
 def read(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and the metadata. Everything is checked before any tensor is allocated."""
+    entries, metadata = read_index(file)
+    tensors = {entry.name: _read_tensor(file, entry) for entry in _in_file_order(entries)}
+    return {entry.name: tensors[entry.name] for entry in entries}, metadata
+
+
+def _in_file_order(entries: list[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: entry[:2])
+
+
+def read_index(file: BinaryIO) -> tuple[list[Entry], dict[str, str]]:
+    """What the header says, checked. It leaves `file` where the entries' offsets count from."""
     position = file.tell()
     available = file.seek(0, io.SEEK_END) - position
     file.seek(position)
@@ -78,18 +89,17 @@ def read(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
     metadata = header.pop(METADATA, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(x, str) for x in metadata.values()):
         raise FormatError("its metadata is not a dict of strings")
-    entries = sorted((_entry(*item) for item in header.items()), key=lambda entry: entry[:2])
+    entries = [_entry(*item) for item in header.items()]
 
     offset = 0
-    for entry in entries:
+    for entry in _in_file_order(entries):
         if entry.start != offset:
             raise FormatError(f"tensor {entry.name!r} starts at byte {entry.start}, not {offset}")
         offset = entry.end
     if header_bytes + offset != available:
         cause = "it is truncated" if header_bytes + offset > available else "it has stray bytes"
         raise FormatError(f"{cause}: expected {header_bytes + offset} bytes, found {available}")
-    tensors = {entry.name: _read_tensor(file, entry) for entry in entries}
-    return {name: tensors[name] for name in header}, metadata
+    return entries, metadata
 
 
 def _read_header(file: BinaryIO, available: int) -> tuple[dict[str, Any], int]:
@@ -114,7 +124,7 @@ def _is_sizes(value: Any) -> bool:
     return isinstance(value, list) and all(type(n) is int and n >= 0 for n in value)
 
 
-def _entry(name: str, fields: Any) -> _Entry:
+def _entry(name: str, fields: Any) -> Entry:
     fields = fields if isinstance(fields, dict) else {}
     code, shape, offsets = (fields.get(key) for key in ("dtype", "shape", "data_offsets"))
     if not (
@@ -125,13 +135,13 @@ def _entry(name: str, fields: Any) -> _Entry:
         raise FormatError(f"tensor {name!r} has dtype {code}; zgrad reads {', '.join(_DTYPES)}")
     if len(shape) > MAX_DIMS or math.prod(filter(None, shape)) >= 2**56:
         raise FormatError(f"tensor {name!r} has an impossible shape")
-    entry = _Entry(offsets[0], offsets[1], name, _DTYPES[code], tuple(shape))
+    entry = Entry(offsets[0], offsets[1], name, _DTYPES[code], tuple(shape))
     if entry.end - entry.start != math.prod(shape) * entry.dtype.itemsize:
         raise FormatError(f"tensor {name!r} of {code} {shape} does not fill the bytes {offsets}")
     return entry
 
 
-def _read_tensor(file: Any, entry: _Entry) -> Tensor:
+def _read_tensor(file: Any, entry: Entry) -> Tensor:
     array = empty(entry.shape, entry.dtype._numpy)
     words = _words(array)
     unread = words.view(np.uint8).data

@@ -27,3 +27,8 @@ __all__ = [
     "ReLU", "RotaryEmbedding", "Sequential", "SiLU", "Sigmoid", "Softmax", "SwiGLU", "Tanh",
     "functional", "init", "utils",
 ]  # fmt: skip
+
+from zgrad.nn import _staged_layers
+from zgrad.nn._staged_layers import *  # noqa: F403
+
+__all__ += _staged_layers.__all__

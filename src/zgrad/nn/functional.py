@@ -14,3 +14,8 @@ __all__ = [
     "linear_activation", "log_softmax", "mse_loss", "nll_loss", "one_hot", "relu", "rms_norm",
     "rope", "scaled_dot_product_attention", "sigmoid", "silu", "softmax", "swiglu", "tanh",
 ]  # fmt: skip
+
+from zgrad.nn import _staged_functions
+from zgrad.nn._staged_functions import *  # noqa: F403
+
+__all__ += _staged_functions.__all__

@@ -3,10 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-from zgrad.testing import layer_samples, tensor_samples
+from zgrad.testing import (
+    algebra_samples,
+    block_samples,
+    layer_samples,
+    math_samples,
+    spatial_samples,
+    tensor_samples,
+)
 from zgrad.testing.op_records import Call, Op
 
-OPS = [*tensor_samples.OPS, *layer_samples.OPS]
+OPS = [
+    *tensor_samples.OPS,
+    *math_samples.OPS,
+    *algebra_samples.OPS,
+    *layer_samples.OPS,
+    *spatial_samples.OPS,
+    *block_samples.OPS,
+]
 
 
 def prepared(

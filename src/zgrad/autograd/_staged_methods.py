@@ -1,0 +1,5 @@
+"""Methods on their way into the table in methods.py."""
+
+
+class StagedMethods:
+    pass

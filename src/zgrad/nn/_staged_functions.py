@@ -1,0 +1,3 @@
+"""Names on their way into the package's own table."""
+
+__all__: list[str] = []
