@@ -2,8 +2,11 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
+
+from zgrad.backends.nnpa.modes import MODES
+from zgrad.data.records import ROLES
 
 
 class Parser(argparse.ArgumentParser):
@@ -31,3 +34,65 @@ positive_int = _number(int, lambda n: 0 < n < 2**31, "a whole number above 0")
 natural = _number(int, lambda n: n >= 0, "a whole number, at least 0")
 positive_float = _number(float, lambda x: 0 < x < math.inf, "a number above 0")
 non_negative_float = _number(float, lambda x: 0 <= x < math.inf, "a number, at least 0")
+fraction = _number(float, lambda x: 0 < x < 1, "a number between 0 and 1")
+probability = _number(float, lambda x: 0 <= x < 1, "a number from 0 up to 1")
+share = _number(float, lambda x: 0 < x <= 1, "a number above 0, and at most 1")
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding", help="of the files (default: UTF-8, or what a byte-order mark says)"
+    )
+
+
+def add_nnpa(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--nnpa",
+        choices=MODES,
+        help="offload to IBM Z's accelerator (default: ZGRAD_NNPA, or auto)",
+    )
+
+
+def add_no_chat_template(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-chat-template", action="store_true", help="show the model each prompt as it is"
+    )
+
+
+def add_columns(parser: argparse.ArgumentParser, roles: Sequence[str] = ROLES) -> None:
+    group = parser.add_argument_group("columns with other names")
+    for role in roles:
+        group.add_argument(f"--{role}-column", metavar="NAME", help=f"in place of {role!r}")
+
+
+def columns_of(args: argparse.Namespace) -> dict[str, str]:
+    named = ((role, getattr(args, f"{role}_column", None)) for role in ROLES)
+    return {role: name for role, name in named if name is not None}
+
+
+def add_trained_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "name", metavar="RUN|MODEL", help="a run's folder, a model's or an adapter's, or a hub name"
+    )
+    parser.add_argument(
+        "--model", metavar="NAME|DIR", help="the base of an adapter or a LoRA run, if it has moved"
+    )
+
+
+def add_test_data(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", nargs="+", action="extend", required=True, metavar="FILE", help="or a folder")
+    add_encoding(parser)
+    add("--max-length", type=positive_int, metavar="N", help="default: the run's, or 512")
+    add("--batch-size", type=positive_int, default=8, metavar="N", help="default %(default)s")
+    add_nnpa(parser)
+
+
+def refuse_given(args: argparse.Namespace, names: Sequence[str], reason: str) -> None:
+    for name in names:
+        if (value := getattr(args, name)) is not None and value is not False:
+            raise ValueError(f"{flag(name)} does not apply: {reason}")

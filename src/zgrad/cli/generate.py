@@ -1,24 +1,27 @@
-"""Continue a prompt with a trained model."""
+"""Answer or continue a prompt with a trained model."""
 
 import argparse
+import itertools
 import sys
 import unicodedata
-from pathlib import Path
+from collections.abc import Iterable
 
 from zgrad.autograd.generator import Generator
-from zgrad.cli.arguments import natural, non_negative_float
-from zgrad.models.decoder import Decoder
-from zgrad.models.generation import generate_text
-from zgrad.training.byte_model import load_model
-from zgrad.training.run_folder import RunFolder
+from zgrad.cli import arguments
+from zgrad.cli.arguments import natural, non_negative_float, positive_int
+from zgrad.cli.runs import offloading
+from zgrad.models.generation import Sampling
+from zgrad.training.results import ByteResult, open_result
 
 DEFAULT_TOKENS, DEFAULT_TEMPERATURE = 300, 0.7
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", metavar="RUN", type=Path, help="a folder that `zgrad train` wrote")
-    add("--prompt", default="", metavar="TEXT", help="the text to continue")
+    arguments.add_trained_model(parser)
+    add("--prompt", default="", metavar="TEXT", help="the text to answer or to continue")
+    add("--system", metavar="TEXT", help="a chat's system message")
+    arguments.add_no_chat_template(parser)
     add(
         "--max-tokens",
         type=natural,
@@ -33,24 +36,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="T",
         help="0 always takes the likeliest token (default %(default)s)",
     )
+    add("--top-k", type=positive_int, metavar="N", help="sample only the N likeliest tokens")
+    add(
+        "--top-p",
+        type=arguments.share,
+        default=1.0,
+        metavar="P",
+        help="sample only the likeliest tokens whose chances add up to P",
+    )
     add("--seed", type=natural, metavar="N", help="makes the sample repeatable")
+    arguments.add_nnpa(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    model = load_model(RunFolder(args.folder))
+    result = open_result(args.name, args.model)
     seed = Generator().seed() if args.seed is None else args.seed
-    print_sample(model, args.prompt, args.max_tokens, args.temperature, seed)
+    sampling = Sampling(Generator().manual_seed(seed), args.temperature, args.top_k, args.top_p)
+    chat = not isinstance(result, ByteResult) and result.is_chat and not args.no_chat_template
+    if not chat:
+        arguments.refuse_given(args, ["system"], "no chat template is in use")
+    if isinstance(result, ByteResult):
+        pieces = result.generate(args.prompt, args.max_tokens, sampling)
+    else:
+        pieces = result.generate(args.prompt, args.max_tokens, sampling, chat, args.system)
+    with offloading(args.nnpa):
+        print_stream("" if chat else args.prompt, pieces)
     return 0
 
 
-def print_sample(model: Decoder, prompt: str, tokens: int, temperature: float, seed: int) -> None:
-    print(_printable(prompt), end="")
-    for piece in generate_text(model, prompt, tokens, temperature, Generator().manual_seed(seed)):
-        print(_printable(piece), end="", flush=True)
+def print_stream(opening: str, pieces: Iterable[str]) -> None:
+    for piece in itertools.chain([opening], pieces):
+        print(printable(piece), end="", flush=True)
     print()
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A young model emits any byte at all, and a terminal would obey the control characters."""
     shown = "".join(
         "\ufffd" if unicodedata.category(c) == "Cc" and c not in "\n\t" else c for c in text

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tqdm import tqdm
 
@@ -12,7 +13,7 @@ from zgrad.training.loop import Trainer
 from zgrad.training.plot import write_loss_plot
 
 
-def follow(trainer: Trainer, unit: str) -> int:
+def follow(trainer: Trainer[Any], unit: str) -> int:
     """Train behind a progress bar, report the outcome, and return the exit status."""
     folder, steps = trainer.folder, trainer.settings.steps
     try:
@@ -35,15 +36,15 @@ def follow(trainer: Trainer, unit: str) -> int:
             file=sys.stderr,
         )
         return 128 + received[0]
-    for loss in [row["val_loss"] for row in folder.metrics() if row.get("val_loss") is not None][
-        -1:
-    ]:
-        print(f"Validation loss: {loss:.4f} {unit}")
+    for row in [row for row in folder.metrics() if row.get("val_loss") is not None][-1:]:
+        print(f"Validation loss: {row['val_loss']:.4f} {unit}")
+        if "val_accuracy" in row:
+            print(f"Validation accuracy: {row['val_accuracy']:.2%}")
     print(f"Run folder: {folder.path}")
     return 0
 
 
-def _train(trainer: Trainer, received: list[int]) -> None:
+def _train(trainer: Trainer[Any], received: list[int]) -> None:
     shown: dict[str, str] = {}
     interval = 0.1 if sys.stderr.isatty() else 5  # a log file needs few updates
     with tqdm(

@@ -14,8 +14,11 @@ _MARKS = {
 _NEXT_LINE = "\x85"  # how EBCDIC ends a line
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """A file's text, with Unix line ends. It is UTF-8 unless a BOM or `encoding` says otherwise."""
+def read_text(path: Path, encoding: str | None = None, *, has_rows: bool = False) -> str:
+    """A file's text, with Unix line ends. It is UTF-8 unless a BOM or `encoding` says otherwise.
+
+    If it `has_rows` that end in line feeds, a NEL in it is a cell's text, and stays.
+    """
     data = path.read_bytes()
     marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
     name = encoding or marked
@@ -29,7 +32,9 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             f"{path}, line {line}: byte 0x{data[error.start]:02x} is not valid {name};"
             " name the file's encoding with --encoding"
         ) from None
-    text = _unix_lines(text.removeprefix("\ufeff"))
+    is_ebcdic = "A".encode(name) == b"\xc1"
+    keeps_nel = has_rows and "\n" in text and not is_ebcdic
+    text = _unix_lines(text.removeprefix("\ufeff"), keeps_nel)
     if (position := text.find("\0")) >= 0:
         line = text.count("\n", 0, position) + 1
         raise ValueError(
@@ -39,5 +44,6 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return text
 
 
-def _unix_lines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace(_NEXT_LINE, "\n")
+def _unix_lines(text: str, keeps_nel: bool = False) -> str:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text if keeps_nel else text.replace(_NEXT_LINE, "\n")

@@ -1,3 +1,8 @@
-"""The models that the command line trains."""
+"""Pretrained models from Hugging Face folders, and LoRA adapters for them."""
 
-__all__: list[str] = []
+from zgrad.models.loading import load
+from zgrad.models.lora import add_lora
+from zgrad.models.peft import load_adapter, save_adapter
+from zgrad.models.saving import save
+
+__all__ = ["add_lora", "load", "load_adapter", "save", "save_adapter"]

@@ -1,101 +1,144 @@
-"""A Llama-style decoder, with the parameter names of Llama's Hugging Face checkpoints."""
-
-from dataclasses import dataclass
+"""The decoder of Llama and its kin, with the parameter names of their checkpoints."""
 
 from zgrad import nn
 from zgrad.autograd.tensor import Tensor
-from zgrad.formats.fields import check_number_fields
+from zgrad.models.causal import CausalPass
+from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.language_model import LanguageModel
+from zgrad.models.layers import ACTIVATIONS, Embedding, Linear, split_heads
+from zgrad.models.rotary import angle_tables
 from zgrad.nn import functional as F
 
+Angles = tuple[Tensor, Tensor] | None  # cosines and sines, each (length, head width / 2)
 
-@dataclass(frozen=True)
-class DecoderConfig:
-    vocab_size: int
-    hidden_size: int
-    intermediate_size: int
-    num_hidden_layers: int
-    num_attention_heads: int
-    num_key_value_heads: int
-    max_position_embeddings: int
-    rms_norm_eps: float = 1e-5
-    rope_theta: float = 10000.0
 
-    def __post_init__(self) -> None:
-        check_number_fields(self)
-        width, heads, kv_heads = (
-            self.hidden_size,
-            self.num_attention_heads,
-            self.num_key_value_heads,
-        )
-        if width % (2 * heads):
-            raise ValueError(f"a width of {width} does not split into {heads} heads of even width")
-        if heads % kv_heads:
-            raise ValueError(f"{kv_heads} key-value heads do not divide {heads} heads")
-
-    @property
-    def head_dim(self) -> int:
-        return self.hidden_size // self.num_attention_heads
+def _times(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
 
 
 class Attention(nn.Module):
-    def __init__(self, config: DecoderConfig) -> None:
+    def __init__(self, config: DecoderConfig, layer: int) -> None:
         super().__init__()
-        width, kv_width = config.hidden_size, config.num_key_value_heads * config.head_dim
-        self.head_dim = config.head_dim
-        self.q_proj = nn.Linear(width, width, bias=False)
-        self.k_proj = nn.Linear(width, kv_width, bias=False)
-        self.v_proj = nn.Linear(width, kv_width, bias=False)
-        self.o_proj = nn.Linear(width, width, bias=False)
-        self.rotary = nn.RotaryEmbedding(config.head_dim, config.rope_theta)
+        self._config, self._layer = config, layer
+        width, head = config.hidden_size, config.head_width
+        self.q_proj = Linear(width, config.num_attention_heads * head, config.qkv_bias)
+        self.k_proj = Linear(width, config.num_key_value_heads * head, config.qkv_bias)
+        self.v_proj = Linear(width, config.num_key_value_heads * head, config.qkv_bias)
+        self.o_proj = Linear(config.num_attention_heads * head, width, config.output_bias)
+        if config.qk_norm:
+            self.q_norm = nn.RMSNorm(head, config.rms_norm_eps)
+            self.k_norm = nn.RMSNorm(head, config.rms_norm_eps)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, positions: CausalPass, angles: Angles) -> Tensor:
+        config = self._config
         q, k, v = (
-            project(x).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
+            split_heads(project(x), config.head_width)
             for project in (self.q_proj, self.k_proj, self.v_proj)
         )
-        heads = F.scaled_dot_product_attention(
-            self.rotary(q), self.rotary(k), v, is_causal=True, enable_gqa=True
+        if config.qk_norm:  # in the order in which the values lie, which spares a copy
+            q = self.q_norm(q.transpose(1, 2)).transpose(1, 2)
+            k = self.k_norm(k.transpose(1, 2)).transpose(1, 2)
+        if angles:
+            q, k = F.rope(q, *angles), F.rope(k, *angles)
+        heads = positions.attend(
+            self._layer,
+            (q, k, v),
+            config.attention_multiplier,
+            config.attention_dropout if self.training else 0.0,
+            config.windows[self._layer] if config.windows else None,
         )
-        result: Tensor = self.o_proj(heads.transpose(1, 2).flatten(2))
+        result: Tensor = self.o_proj(heads)
+        return result
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: DecoderConfig) -> None:
+        super().__init__()
+        self._config = config
+        width, inner, bias = config.hidden_size, config.intermediate_size, config.mlp_bias
+        if config.joined_mlp:
+            self.input_linear = Linear(width, 2 * inner, bias)
+            self.output_linear = Linear(inner, width, bias)
+        else:
+            self.gate_proj = Linear(width, inner, bias)
+            self.up_proj = Linear(width, inner, bias)
+            self.down_proj = Linear(inner, width, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        joined, activation = self._config.joined_mlp, self._config.activation
+        gate, up = (
+            self.input_linear(x).chunk(2, -1) if joined else (self.gate_proj(x), self.up_proj(x))
+        )
+        gated = F.swiglu(gate, up) if activation == "silu" else ACTIVATIONS[activation](gate) * up
+        result: Tensor = (self.output_linear if joined else self.down_proj)(gated)
         return result
 
 
 class Block(nn.Module):
-    def __init__(self, config: DecoderConfig) -> None:
+    def __init__(self, config: DecoderConfig, layer: int) -> None:
         super().__init__()
+        self._gain = config.residual_multiplier
+        self._mlp_name = "shared_mlp" if config.joined_mlp else "mlp"
         self.input_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
-        self.self_attn = Attention(config)
+        self.self_attn = Attention(config, layer)
         self.post_attention_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
-        self.mlp = nn.SwiGLU(config.hidden_size, config.intermediate_size)
+        self.add_module(self._mlp_name, FeedForward(config))
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.add(self.self_attn(self.input_layernorm(x)))
-        return x.add(self.mlp(self.post_attention_layernorm(x)))
+    def forward(self, x: Tensor, positions: CausalPass, angles: Angles) -> Tensor:
+        x = x + _times(self.self_attn(self.input_layernorm(x), positions, angles), self._gain)
+        mlp = getattr(self, self._mlp_name)
+        return x + _times(mlp(self.post_attention_layernorm(x)), self._gain)
 
 
 class Backbone(nn.Module):
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__()
-        self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.layers = nn.ModuleList(Block(config) for _ in range(config.num_hidden_layers))
+        self._config = config
+        self.embed_tokens = Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
+        self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
 
-    def forward(self, input_ids: Tensor) -> Tensor:
-        x: Tensor = self.embed_tokens(input_ids)
-        for layer in (*self.layers, self.norm):
-            x = layer(x)
-        return x
+    def forward(self, input_ids: Tensor, positions: CausalPass) -> Tensor:
+        config, angles = self._config, None
+        x = _times(self.embed_tokens(input_ids), config.embedding_multiplier)
+        if config.rotary:
+            start, end = positions.start, positions.end
+            cos, sin = angle_tables(
+                config.head_width,
+                config.rope_theta,
+                config.rope_scaling,
+                1 << end.bit_length(),
+                x.dtype,
+            )
+            angles = cos[start:end], sin[start:end]
+        for layer in self.layers:
+            x = layer(x, positions, angles)
+        # Scaling the head's input scales the logits, of which there are far more.
+        return _times(self.norm(x), 1 / config.logits_scaling)
 
 
-class Decoder(nn.Module):
-    """Token ids (batch, length) -> logits of the next token (batch, length, vocab_size)."""
+class Decoder(LanguageModel):
+    """A language model of the Llama, Mistral, Qwen or Granite kind."""
+
+    _base_name = "model"
+    _spare_tensors = r".*\.rotary_emb\.inv_freq"
 
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__()
-        self.config = config
+        self._config = config
+        self._context_length, self._vocabulary = config.max_position_embeddings, config.vocab_size
         self.model = Backbone(config)
-        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
+        if config.tie_word_embeddings:
+            self.lm_head.weight = self.model.embed_tokens.weight
 
-    def forward(self, input_ids: Tensor) -> Tensor:
-        logits: Tensor = self.lm_head(self.model(input_ids))
-        return logits
+
+def random_decoder(config: DecoderConfig) -> Decoder:
+    """One to train from scratch, with the starting weights of `nn`'s layers."""
+    decoder = Decoder(config)
+    for module in decoder.modules():
+        if isinstance(module, nn.Linear):
+            nn.Linear.reset_parameters(module)
+        elif isinstance(module, nn.Embedding):
+            nn.Embedding.reset_parameters(module)
+    return decoder

@@ -1,36 +1,65 @@
-"""Sampling from a decoder."""
+"""Sampling from a language model."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from zgrad.autograd.generator import Generator
 from zgrad.autograd.grad_mode import no_grad
+from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.creation import tensor
-from zgrad.models.decoder import Decoder
+from zgrad.autograd.tensor import Tensor
+from zgrad.models.causal import KeyValueCache
+from zgrad.models.language_model import LanguageModel
+
+
+class Sampling(NamedTuple):
+    generator: Generator
+    temperature: float  # zero takes the likeliest token
+    top_k: int | None = None  # only this many of the likeliest
+    top_p: float = 1.0  # of those, only the fewest whose chances add up to this
+
+    def choose(self, logits: Tensor) -> int:
+        logits = logits.double()
+        if not logits.isfinite().all():
+            raise ValueError("the model's output is not finite, so its training must have diverged")
+        if not self.temperature:
+            return int(logits.argmax())
+        chances = ((logits - logits.max()) / self.temperature).softmax(-1)
+        if self.top_k is None and self.top_p == 1:
+            return int(chances.multinomial(1, generator=self.generator))
+        likeliest = np.argsort(-values_of(chances), kind="stable")[: self.top_k]
+        kept = values_of(chances)[likeliest]
+        kept = kept[kept.cumsum() - kept < self.top_p * kept.sum()]
+        return int(likeliest[int(tensor(kept).multinomial(1, generator=self.generator))])
 
 
 @no_grad()
 def generate_tokens(
-    model: Decoder, prompt: Sequence[int], count: int, temperature: float, generator: Generator
+    model: LanguageModel,
+    prompt: Sequence[int],
+    count: int,
+    sampling: Sampling,
+    stop_ids: Collection[int] = (),
 ) -> Iterator[int]:
-    """Continue a prompt of at least one token. A temperature of zero takes the likeliest."""
-    tokens = list(prompt)
+    """Continue a prompt of at least one token. Past its context, the model sees only the newest."""
+    tokens, cache = list(prompt), KeyValueCache()
     for _ in range(count):
-        logits = model(tensor([tokens[-model.config.max_position_embeddings :]]))[0, -1].double()
-        if not logits.isfinite().all():
-            raise ValueError("the model's output is not finite, so its training must have diverged")
-        if temperature:
-            chances = ((logits - logits.max()) / temperature).softmax(-1)
-            tokens.append(chances.multinomial(1, generator=generator).item())
-        else:
-            tokens.append(logits.argmax().item())
+        if len(tokens) > model._context_length:
+            tokens, cache = tokens[-model._context_length :], KeyValueCache()
+        hidden = model._hidden_states(tensor([tokens[cache.length :]]), cache=cache)
+        tokens.append(sampling.choose(model.lm_head(hidden[0, -1])))
+        if tokens[-1] in stop_ids:
+            return
         yield tokens[-1]
 
 
-def generate_text(
-    model: Decoder, prompt: str, count: int, temperature: float, generator: Generator
+def generate_bytes(
+    model: LanguageModel, prompt: str, count: int, sampling: Sampling
 ) -> Iterator[str]:
     """Continue a prompt with a byte-level model, in pieces that are whole characters."""
     start = prompt.encode(errors="surrogateescape") or b"\n"
-    tokens = generate_tokens(model, start, count, temperature, generator)
+    tokens = generate_tokens(model, start, count, sampling)
     return codecs.iterdecode((bytes([token]) for token in tokens), "utf-8", "replace")

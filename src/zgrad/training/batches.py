@@ -7,20 +7,16 @@ import numpy as np
 
 from zgrad.autograd.generator import Generator
 from zgrad.autograd.interop import from_numpy
+from zgrad.autograd.ops.linear_loss import IGNORED
 from zgrad.autograd.ops.random import randint, randperm
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.storage import Array
 
-IGNORED = -100
-
 
 class Batch(NamedTuple):
     inputs: Tensor  # (rows, length)
-    targets: Tensor  # the same shape; IGNORED where there is nothing to predict
-
-    @property
-    def target_count(self) -> int:
-        return int(np.count_nonzero(self.targets.numpy() != IGNORED))
+    targets: Tensor  # each input's successor, or IGNORED; for a classifier, each row's class
+    mask: Tensor | None = None  # false for padding, where the model could otherwise see that
 
 
 class Batches(Protocol):
@@ -30,6 +26,10 @@ class Batches(Protocol):
         """The batches in an epoch."""
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]: ...
+
+
+def epoch_generator(seed: int, epoch: int) -> Generator:
+    return Generator().manual_seed(seed + ((epoch + 1) << 32))
 
 
 def _windows(tokens: Array, starts: Array, length: int) -> Batch:
@@ -53,7 +53,7 @@ class ShuffledWindows:
         return -(-self._count // self._batch_size)
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
-        generator = Generator().manual_seed(self._seed + ((number + 1) << 32))
+        generator = epoch_generator(self._seed, number)
         spare = len(self._tokens) - self._count * self._length
         offset = randint(spare, (), generator=generator).item()
         starts = offset + self._length * randperm(self._count, generator=generator).numpy()

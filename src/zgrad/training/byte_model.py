@@ -1,8 +1,7 @@
 """Runs of `zgrad train`: a decoder that predicts the next byte of UTF-8 text."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,15 +9,19 @@ import numpy as np
 
 from zgrad.autograd.generator import manual_seed
 from zgrad.data.text import read_text
-from zgrad.formats import state
-from zgrad.models.decoder import Decoder, DecoderConfig
+from zgrad.models.decoder import Decoder, random_decoder
+from zgrad.models.decoder_config import DecoderConfig
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
-from zgrad.training.loop import Trainer
-from zgrad.training.run_folder import RunFolder
-from zgrad.training.settings import TrainingSettings
+from zgrad.training.loop import Trainer, load_newest_parameters
+from zgrad.training.objectives import NextToken
+from zgrad.training.run_folder import BYTE_DECODER, RunFolder
+from zgrad.training.settings import Offload, TrainingSettings
 
-KIND = "byte-decoder"
 VOCABULARY = 256
+_MODEL_FIELDS = (
+    "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads",
+    "num_key_value_heads", "max_position_embeddings", "rms_norm_eps", "rope_theta",
+)  # fmt: skip
 _FEWEST_BYTES = 20  # whose last tenth still holds a byte and its successor
 
 
@@ -59,35 +62,38 @@ class ByteRun:
     files: list[str]
     encoding: str | None
     sha256: str
+    offload: Offload
 
     def create(self, folder: RunFolder) -> None:
         data = {"files": self.files, "encoding": self.encoding, "sha256": self.sha256}
         folder.create(
             {
-                "kind": KIND,
-                "model": asdict(self.config),
+                "kind": BYTE_DECODER,
+                "model": {name: getattr(self.config, name) for name in _MODEL_FIELDS},
                 "training": asdict(self.settings),
                 "data": data,
+                "offload": asdict(self.offload),
             }
         )
 
     @classmethod
     def read(cls, folder: RunFolder) -> "ByteRun":
-        description = folder.description()
+        description = folder.description(BYTE_DECODER)
         try:
-            if description["kind"] != KIND:
-                raise ValueError(f"its kind is {description['kind']!r}, not {KIND!r}")
             config = DecoderConfig(**description["model"])
-            return cls(config, TrainingSettings(**description["training"]), **description["data"])
+            settings = TrainingSettings(**description["training"])
+            offload = Offload(**description.get("offload", {}))
+            return cls(config, settings, **description["data"], offload=offload)
         except (KeyError, TypeError, ValueError) as error:
             raise folder.damaged(error) from None
 
-    def trainer(self, corpus: Corpus, folder: RunFolder) -> Trainer:
+    def trainer(self, corpus: Corpus, folder: RunFolder) -> Trainer[Decoder]:
         """A trainer at step zero."""
         settings = self.settings
         manual_seed(settings.seed)
         return Trainer(
-            Decoder(self.config),
+            random_decoder(self.config),
+            NextToken(),
             corpus.batches(settings),
             lambda: consecutive_windows(
                 corpus.validation, settings.max_length, settings.batch_size
@@ -97,28 +103,8 @@ class ByteRun:
         )
 
 
-def resume(trainer: Trainer) -> None:
-    """Continue from the newest checkpoint or, if there is none yet, from the start."""
-    for path in trainer.folder.checkpoints()[-1:]:
-        with _blaming(path):
-            trainer.restore(state.load(path))
-    trainer.folder.forget_metrics_after(trainer.step)
-
-
 def load_model(folder: RunFolder) -> Decoder:
     """The model of the newest checkpoint, in eval mode."""
-    config, checkpoints = ByteRun.read(folder).config, folder.checkpoints()
-    if not checkpoints:
-        raise ValueError(f"{folder.path} has no checkpoint yet")
-    model = Decoder(config)
-    with _blaming(checkpoints[-1]):
-        model.load_state_dict(state.load(checkpoints[-1])["model"])
+    model = Decoder(ByteRun.read(folder).config)
+    load_newest_parameters(model, folder)
     return model.eval()
-
-
-@contextmanager
-def _blaming(checkpoint: Path) -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{checkpoint} does not belong to this run: {error}") from None

@@ -4,37 +4,23 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from zgrad import nn, optim
 from zgrad.autograd.generator import get_rng_state, set_rng_state
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.tensor import Tensor
-from zgrad.nn import functional as F
-from zgrad.training.batches import IGNORED, Batch, Batches
-from zgrad.training.run_folder import Metrics, RunFolder
+from zgrad.formats import state
+from zgrad.training.batches import Batch, Batches
+from zgrad.training.objectives import Objective, evaluate
+from zgrad.training.run_folder import Metrics, RunFolder, blaming
 from zgrad.training.settings import TrainingSettings
+
+M = TypeVar("M", bound=nn.Module)
 
 MAX_NON_FINITE_STEPS = 10  # in a row
 
 
 class Diverged(Exception):
     """The loss or its gradient has stopped being finite."""
-
-
-def summed_loss(model: nn.Module, batch: Batch) -> Tensor:
-    logits = model(batch.inputs).flatten(0, -2)
-    return F.cross_entropy(logits, batch.targets.flatten(), ignore_index=IGNORED, reduction="sum")
-
-
-@no_grad()
-def evaluate(model: nn.Module, batches: Iterable[Batch]) -> float:
-    """The mean loss of all the targets."""
-    was_training = model.training
-    model.eval()
-    sums = [(summed_loss(model, batch).item(), batch.target_count) for batch in batches]
-    model.train(was_training)
-    return float(sum(loss for loss, _ in sums) / sum(count for _, count in sums))
 
 
 def steps_in_epoch(data: Batches, accumulate: int) -> int:
@@ -50,20 +36,39 @@ def learning_rate(settings: TrainingSettings, step: int) -> float:
     return settings.lr * (settings.final_lr_share + (1 - settings.final_lr_share) * height)
 
 
-class Trainer:
+def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    """What a checkpoint holds of the model."""
+    return {name: p for name, p in model.named_parameters() if p.requires_grad}
+
+
+def _restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
+    for name in sorted(trained_parameters(model).keys() ^ set(checkpoint["model"])):
+        raise RuntimeError(f"only one of the two has {name}")
+    model.load_state_dict(checkpoint["model"], strict=False)
+
+
+def load_newest_parameters(model: nn.Module, folder: RunFolder) -> None:
+    if not (checkpoints := folder.checkpoints()):
+        raise ValueError(f"{folder.path} has no checkpoint yet")
+    with blaming(checkpoints[-1]):
+        _restore_parameters(model, state.load(checkpoints[-1]))
+
+
+class Trainer(Generic[M]):
     """Trains a model with AdamW, writing metrics and checkpoints to a run folder."""
 
     def __init__(
         self,
-        model: nn.Module,
+        model: M,
+        objective: Objective,
         data: Batches,
         validation: Callable[[], Iterable[Batch]],
         settings: TrainingSettings,
         folder: RunFolder,
     ) -> None:
-        self.model, self.data, self.validation = model, data, validation
+        self.model, self.objective, self.data, self.validation = model, objective, data, validation
         self.settings, self.folder = settings, folder
-        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        self.parameters = list(trained_parameters(model).values())
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self.parameters if p.ndim > 1]},
             {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
@@ -83,7 +88,7 @@ class Trainer:
             metrics = self._take_step(batches)
             is_last = self.step == settings.steps
             if is_last or self.step % settings.eval_every == 0:
-                metrics["val_loss"] = evaluate(self.model, self.validation())
+                metrics |= self.validate()
             self.folder.log(metrics)
             hopeless = self._non_finite_streak >= (1 if is_last else MAX_NON_FINITE_STEPS)
             if hopeless or not math.isfinite(metrics.get("val_loss", 0)):
@@ -92,13 +97,24 @@ class Trainer:
                 self.save()
             yield metrics
 
+    def validate(self) -> Metrics:
+        scores = evaluate(self.objective, self.model, self.validation())
+        return {f"val_{name}": scores[name] for name in ("loss", "accuracy") if name in scores}
+
     def save(self) -> None:
         """Write a checkpoint, unless it might push out a healthier one."""
         if not self._non_finite_streak:
             self.folder.save_checkpoint(self.step, self._state())
 
-    def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.model.load_state_dict(checkpoint["model"])
+    def resume(self) -> None:
+        """Continue from the newest checkpoint or, if there is none yet, from the start."""
+        for path in self.folder.checkpoints()[-1:]:
+            with blaming(path):
+                self._restore(state.load(path))
+        self.folder.forget_metrics_after(self.step)
+
+    def _restore(self, checkpoint: dict[str, Any]) -> None:
+        _restore_parameters(self.model, checkpoint)
         self.optimizer.load_state_dict(checkpoint["optimizer"])
         set_rng_state(checkpoint["rng"])
         self.step = checkpoint["step"]
@@ -107,7 +123,7 @@ class Trainer:
 
     def _state(self) -> dict[str, Any]:
         return {
-            "model": self.model.state_dict(),
+            "model": {name: p.detach() for name, p in trained_parameters(self.model).items()},
             "optimizer": self.optimizer.state_dict(),
             "rng": get_rng_state(),
             "step": self.step,
@@ -126,13 +142,14 @@ class Trainer:
     def _take_step(self, batches: Sequence[Batch]) -> Metrics:
         start = time.perf_counter()
         lr = learning_rate(self.settings, self.step)
-        useful = [batch for batch in batches if batch.target_count]
+        weights = [self.objective.weight(batch) for batch in batches]
+        useful = list(itertools.compress(batches, weights))
         self.empty_batches += len(batches) - len(useful)
-        # Every target weighs the same, whichever batch it is in.
-        tokens, loss = sum(batch.target_count for batch in useful), 0.0
+        tokens, loss = sum(map(self.objective.tokens, useful)), 0.0
         self.optimizer.zero_grad()
         for batch in useful:
-            share = summed_loss(self.model, batch) / tokens
+            # A target weighs the same whichever batch it is in.
+            share = self.objective.loss(self.model, batch, sum(weights))
             share.backward()
             loss += share.item()
 

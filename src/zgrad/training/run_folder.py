@@ -4,14 +4,19 @@ import itertools
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from zgrad.formats import state
 from zgrad.formats.files import replacing
+from zgrad.formats.json_files import write_object
 
 FORMAT_VERSION = 1
 KEPT_CHECKPOINTS = 2
+BYTE_DECODER, FINETUNE = "byte-decoder", "finetune"
+_COMMANDS = {BYTE_DECODER: "train", FINETUNE: "finetune"}  # that make each kind of run
 
 Metrics = dict[str, Any]
 
@@ -23,6 +28,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.plot_file = path / "loss.svg"
         self.checkpoint_folder = path / "checkpoints"
+        self.model_folder = path / "pretrained"  # a fine-tuned model's config and tokenizer
 
     @classmethod
     def numbered(cls, parent: Path, name: str) -> "RunFolder":
@@ -30,7 +36,7 @@ class RunFolder:
         paths = (parent / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
         return cls(next(path for path in paths if not path.exists()))
 
-    def create(self, description: dict[str, Any]) -> None:
+    def check_unused(self) -> None:
         for own in (
             self.description_file,
             self.metrics_file,
@@ -42,12 +48,14 @@ class RunFolder:
                     f"{self.path} already holds a run ({own.name}); continue it with --resume, or"
                     " choose another --out"
                 )
-        self.path.mkdir(parents=True, exist_ok=True)
-        text = json.dumps({"format_version": FORMAT_VERSION, **description}, indent=2)
-        with replacing(self.description_file) as file:
-            file.write(f"{text}\n".encode())
 
-    def description(self) -> dict[str, Any]:
+    def create(self, description: dict[str, Any]) -> None:
+        self.check_unused()
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_object(self.description_file, {"format_version": FORMAT_VERSION, **description})
+
+    def description(self, kind: str | None = None) -> dict[str, Any]:
+        """What run.json says. The run must be of this `kind`, if one is given."""
         if not self.description_file.is_file():
             raise ValueError(f"{self.path} is not a run folder: it has no run.json")
         try:
@@ -60,6 +68,11 @@ class RunFolder:
                 f"{self.description_file} has format version {version!r}, and this zgrad reads"
                 f" {FORMAT_VERSION}; upgrade zgrad"
             )
+        found = str(description.get("kind"))
+        if found not in _COMMANDS:
+            raise self.damaged(ValueError(f"its kind is {found!r}"))
+        if kind not in (None, found):
+            raise ValueError(f"{self.path} holds a run of `zgrad {_COMMANDS[found]}`")
         return description
 
     def damaged(self, cause: Exception) -> ValueError:
@@ -105,6 +118,14 @@ class RunFolder:
         kept = [row for row in self.metrics() if row["step"] <= step]
         with replacing(self.metrics_file) as file:
             file.writelines(map(_line, kept))
+
+
+@contextmanager
+def blaming(checkpoint: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{checkpoint} does not belong to this run: {error}") from None
 
 
 def _line(metrics: Metrics) -> bytes:

@@ -24,3 +24,11 @@ class TrainingSettings:
         check_number_fields(
             self, may_be_zero=("seed", "weight_decay", "warm_up_share", "final_lr_share")
         )
+
+
+@dataclass(frozen=True)
+class Offload:
+    """What the flags asked of the NNPA. It changes the rounding, so a resumed run does the same."""
+
+    mode: str | None = None
+    backward: bool = False

@@ -1,0 +1,109 @@
+"""An output layer and its cross-entropy as one op, so that the whole of the logits never exists.
+
+Rows go through in chunks. A chunk's logits give its losses and, at once, its share of both
+gradients, so backward has only to scale those: the same three products as the unfused op.
+"""
+
+from zgrad.autograd.engine import differentiate
+from zgrad.autograd.grad_mode import grad_mode
+from zgrad.autograd.interop import values_of
+from zgrad.autograd.ops.checks import array_of, check_floats, check_indices
+from zgrad.autograd.ops.creation import full, zeros, zeros_like
+from zgrad.autograd.ops.embedding import embedding
+from zgrad.autograd.ops.losses import cross_entropy
+from zgrad.autograd.ops.products import linear
+from zgrad.autograd.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
+from zgrad.autograd.tensor import Tensor, describe, wrap
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.context import in_phase
+from zgrad.backends.storage import Array, adopt, empty
+
+IGNORED = -100
+# Each chunk packs the whole weight again, so chunks of fewer rows than this allows cost speed.
+CHUNK_LOGITS = 1 << 24
+
+_OP = "linear_cross_entropy"
+
+
+def linear_cross_entropy(
+    input: Tensor, weight: Tensor, target: Tensor, divisor: float | None = None
+) -> Tensor:
+    """The summed cross-entropy of `linear(input, weight)`, over `divisor` or the targets' count.
+
+    (..., width), (classes, width), int64 (...) -> (). A row whose target is IGNORED costs nothing.
+    """
+    check_floats(_OP, input, weight)
+    shape, targets = input._array.shape, array_of(_OP, target)
+    fits = weight.ndim == 2 and shape == (*targets.shape, weight.size(1))
+    if not fits or target.dtype is not dtypes.int64:
+        raise RuntimeError(
+            f"{_OP}: expected (..., width), (classes, width) and int64 (...); got"
+            f" {describe(input)}, {describe(weight)} and {describe(target)}"
+        )
+    targets = values_of(target).ravel()
+    (counted,) = (targets != IGNORED).nonzero()
+    classes = adopt(targets[counted])
+    check_indices(_OP, classes, 0, len(weight), f"{len(weight)} classes")
+    rows = input.reshape(len(targets), shape[-1])
+    if len(counted) < len(targets):
+        rows = embedding(wrap(adopt(counted.astype(classes.dtype))), rows)
+    if rows.dtype in dtypes.HALVES:
+        rows, weight = rows.float(), weight.float()
+
+    divisor = len(counted) if divisor is None else divisor
+    wanted = [parent is not None for parent in recorded_parents((rows, weight)) or (None, None)]
+    loss, grads = _loss_and_gradients(rows, weight, classes, divisor, wanted)
+    return record_joint(_OP, loss, _backward, (rows, weight), rows, weight, classes, divisor, grads)
+
+
+def _loss_and_gradients(
+    rows: Tensor, weight: Tensor, classes: Array, divisor: float, wanted: Wanted
+) -> tuple[Array, list[Array | None]]:
+    x, matrix = rows._array, weight._array
+    total = zeros((), dtype=dtypes.float64)
+    grad_x = empty(x.shape, x.dtype) if wanted[0] else None
+    grad_weight = zeros_like(weight)._array if wanted[1] and not len(x) else None
+    chunks = -(-len(x) // max(1, CHUNK_LOGITS // len(matrix)))
+    for chunk in range(chunks):
+        part = slice(len(x) * chunk // chunks, len(x) * (chunk + 1) // chunks)
+        logits = kernels.linear(x[part], matrix, None)
+        losses, _, stats = kernels.cross_entropy(logits, classes[part], None, IGNORED)
+        total += float(values_of(wrap(losses)).sum(dtype=total._array.dtype))
+        if not any(wanted):
+            continue
+        with in_phase("backward"):
+            shares = full(losses.shape, 1 / divisor, dtype=rows.dtype)._array
+            logits = kernels.cross_entropy_backward(
+                shares, logits, classes[part], None, stats, IGNORED
+            )
+            to_x, to_weight = kernels.grad_matmul(logits, x[part], matrix.T, *wanted)
+            if grad_x is not None and to_x is not None:
+                kernels.copy(grad_x[part], to_x)
+            if grad_weight is not None and to_weight is not None:
+                kernels.add_(grad_weight, to_weight.T)
+            elif to_weight is not None:
+                grad_weight = to_weight.T
+    return (total / divisor).to(rows.dtype)._array, [grad_x, grad_weight]
+
+
+def _composed(rows: Tensor, weight: Tensor, classes: Array, divisor: float) -> Tensor:
+    return cross_entropy(linear(rows, weight), wrap(classes), reduction="sum") / (divisor or 1)
+
+
+def _backward(
+    grad: Tensor,
+    wanted: Wanted,
+    rows: Tensor,
+    weight: Tensor,
+    classes: Array,
+    divisor: float,
+    ready: list[Array | None],
+) -> Grads:
+    if grad_mode.enabled:
+        return differentiate(_composed, grad, wanted, (rows, weight), classes, divisor)
+    # The first pass gives forward's arrays away, so a pass over a retained graph makes its own.
+    grads = wrap_all(ready or _loss_and_gradients(rows, weight, classes, divisor, wanted)[1])
+    ready.clear()
+    if grad.item() == 1:
+        return grads
+    return [None if unit is None else unit.mul_(grad) for unit in grads]

@@ -1,0 +1,164 @@
+"""Fine-tune a pretrained model on your own data."""
+
+import argparse
+import dataclasses
+import sys
+from datetime import datetime
+from pathlib import Path
+
+from zgrad.cli import arguments, runs
+from zgrad.cli.arguments import fraction, positive_float, positive_int, probability
+from zgrad.data.records import ROLES
+from zgrad.models import hub, loading
+from zgrad.models.encoder import Classifier
+from zgrad.models.pretrained import Pretrained
+from zgrad.training import finetune
+from zgrad.training.finetune import Base, Data, DataChoices, FinetuneRun, Lora
+from zgrad.training.results import DEFAULT_MAX_LENGTH
+from zgrad.training.run_folder import RunFolder
+from zgrad.training.settings import TrainingSettings
+
+_EPOCHS, _RANK, _VALIDATION_SHARE, _LORA_LR, _FULL_LR = 3, 8, 0.1, 1e-3, 5e-5
+_DEFAULTS = TrainingSettings(steps=1, batch_size=8, weight_decay=0.01, save_every=100)
+_LORA_FLAGS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_targets")
+
+Prepared = tuple[FinetuneRun, Pretrained, Data]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", metavar="NAME|DIR", help="a name on the Hugging Face hub, or a folder")
+    add("--data", nargs="+", action="extend", metavar="FILE|DIR", help="text, JSON, CSV or TSV")
+    add(
+        "--validation-share",
+        type=fraction,
+        metavar="X",
+        help=f"held out, if there is no validation file (default {_VALIDATION_SHARE})",
+    )
+    arguments.add_no_chat_template(parser)
+    add("--class-weights", metavar="W", help="'balanced', or a list such as fraud=20,other=1")
+    explained = {
+        "steps": f"{_EPOCHS} epochs",
+        "max_length": DEFAULT_MAX_LENGTH,
+        "lr": f"{_LORA_LR} with LoRA, or else {_FULL_LR}",
+    }
+    runs.add_arguments(parser, dataclasses.asdict(_DEFAULTS) | explained)
+    add = parser.add_argument_group("what learns").add_argument
+    add("--full", action="store_true", help="every weight (the default for encoders)")
+    add(
+        "--lora-rank", type=positive_int, metavar="R", help=f"adapters (decoders' default: {_RANK})"
+    )
+    add("--lora-alpha", type=positive_float, metavar="X", help="default: twice the rank")
+    add("--lora-dropout", type=probability, metavar="P", help="default 0")
+    add(
+        "--lora-targets",
+        nargs="+",
+        metavar="NAME",
+        help="such as q_proj (default: all projections)",
+    )
+    arguments.add_columns(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.full:
+        arguments.refuse_given(args, _LORA_FLAGS, "--full trains every weight")
+    folder = runs.folder_of(args)
+    description, model, data = _resumed(args, folder) if args.resume else _started(args)
+    trainer = description.trainer(model, data, folder)
+    if args.resume:
+        trainer.resume()
+    else:
+        description.create(folder, model)
+
+    trained, total = (sum(p.numel() for p in x) for x in (trainer.parameters, model.parameters()))
+    print(
+        *data.remarks,
+        f"Training {trained:,} of {total:,} parameters; {len(data.training):,} examples to train on"
+        f" and {len(data.validation):,} held out; {runs.machine()}",
+        sep="\n",
+        file=sys.stderr,
+    )
+    unit = "nats a row" if data.labels else "nats a token"
+    return runs.train(trainer, unit, description.offload, args.profile, baseline=True)
+
+
+def _lora(args: argparse.Namespace, outline: Pretrained) -> Lora | None:
+    asked = any(getattr(args, name) is not None for name in _LORA_FLAGS)
+    if args.full or (isinstance(outline, Classifier) and not asked):
+        return None
+    rank = args.lora_rank or _RANK
+    return Lora(rank, args.lora_alpha or 2 * rank, args.lora_dropout or 0.0, args.lora_targets)
+
+
+def _started(args: argparse.Namespace) -> Prepared:
+    if not args.model or not args.data:
+        raise ValueError("finetune needs --model and --data (see zgrad finetune --help)")
+    offload, source = runs.offload_of(args), hub.locate(args.model)
+    if loading.is_adapter(source):
+        raise ValueError(
+            f"{args.model} is an adapter; merge it first, with `zgrad export --format hf`"
+        )
+    outline = loading.build(source)
+    if isinstance(outline, Classifier):
+        arguments.refuse_given(args, ["no_chat_template"], "the model is a classifier")
+    lora = _lora(args, outline)
+    defaults = dataclasses.replace(
+        _DEFAULTS,
+        max_length=min(DEFAULT_MAX_LENGTH, outline._context_length),
+        lr=_LORA_LR if lora else _FULL_LR,
+    )
+    settings = runs.given_settings(args, defaults)
+    choices = DataChoices(
+        args.data,
+        args.encoding,
+        arguments.columns_of(args),
+        args.validation_share or _VALIDATION_SHARE,
+        not args.no_chat_template,
+        args.class_weights,
+        datetime.now().isoformat(timespec="seconds"),
+    )
+    data = finetune.prepare(outline, choices, settings)
+    if data.has_validation_file:
+        arguments.refuse_given(args, ["validation_share"], "the data has a validation file")
+    epochs = None if args.steps else args.epochs or _EPOCHS
+    model = finetune.starting_model(source, data.labels, lora, settings.seed)
+    description = FinetuneRun(
+        Base(source.name, source.revision, model._origin.fingerprint),
+        lora,
+        dataclasses.replace(choices, files=[str(Path(file).resolve()) for file in args.data]),
+        data.sha256(),
+        data.labels,
+        data.is_chat,
+        runs.lasting(settings, epochs, data.batches(settings)),
+        offload,
+    )
+    return description, model, data
+
+
+def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
+    stored = FinetuneRun.read(folder)
+    choices, settings = stored.data, runs.given_settings(args, stored.training)
+    pairs = {
+        **runs.setting_pairs(settings, stored.training),
+        "full": (args.full or None, stored.lora is None),
+        "validation_share": (args.validation_share, choices.validation_share),
+        "no_chat_template": (args.no_chat_template or None, not choices.chat_template),
+        "class_weights": (args.class_weights, choices.class_weights),
+    }
+    for name in _LORA_FLAGS:
+        pairs[name] = getattr(args, name), getattr(stored.lora, name.removeprefix("lora_"), None)
+    for role in ROLES:
+        pairs[f"{role}_column"] = getattr(args, f"{role}_column"), choices.columns.get(role, role)
+    runs.check_unchanged(folder, pairs)
+
+    moved = dataclasses.replace(
+        choices, files=args.data or choices.files, encoding=args.encoding or choices.encoding
+    )
+    data = finetune.prepare(stored.outline(folder), moved, settings)
+    if data.sha256() != stored.sha256:
+        raise ValueError(f"the data differs from what the run in {folder.path} was started on")
+    asked = runs.lasting(settings, args.epochs, data.batches(settings))
+    runs.check_unchanged(folder, runs.setting_pairs(asked, stored.training))
+    offload = runs.offload_of(args, stored.offload)
+    description = dataclasses.replace(stored, training=settings, offload=offload)
+    return description, stored.model(folder, args.model), data

@@ -1,0 +1,42 @@
+"""Classify texts, and print each row's label and probabilities as CSV."""
+
+import argparse
+import csv
+import re
+import sys
+
+from zgrad.cli import arguments
+from zgrad.cli.generate import printable
+from zgrad.cli.runs import offloading
+from zgrad.training.results import ByteResult, open_result
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_trained_model(parser)
+    arguments.add_test_data(parser)
+    arguments.add_columns(parser, ["text"])
+
+
+def run(args: argparse.Namespace) -> int:
+    result = open_result(args.name, args.model)
+    if isinstance(result, ByteResult):
+        raise ValueError(f"{args.name} generates text, and does not classify it")
+    labels, columns = result.labels(), arguments.columns_of(args)
+    examples = result.examples(args.data, args.encoding, columns, args.max_length, labelled=False)
+    for remark in result.remarks:
+        print(remark, file=sys.stderr)
+    with offloading(args.nnpa):
+        probabilities = result.probabilities(examples, args.batch_size)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(["row", "label", *(printable(f"p({label})") for label in labels)])
+    for number, chances in enumerate(probabilities, 1):
+        label = _as_text(labels[chances.argmax()])
+        writer.writerow([number, label, *(f"{chance:.6f}" for chance in chances)])
+    return 0
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    is_formula = cell.lstrip().startswith(tuple("=+-@")) and not re.fullmatch(r"[-+][\d.]*", cell)
+    return printable(f"'{cell}" if is_formula else cell)

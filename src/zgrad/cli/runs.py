@@ -1,0 +1,134 @@
+"""The flags and the steps that `train` and `finetune` share."""
+
+import argparse
+import dataclasses
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from zgrad.backends.nnpa import modes
+from zgrad.backends.profiler import profile
+from zgrad.backends.simd.settings import get_isa, get_num_threads
+from zgrad.cli import arguments
+from zgrad.cli.arguments import flag, natural, positive_float, positive_int
+from zgrad.cli.progress import follow
+from zgrad.training.batches import Batches
+from zgrad.training.loop import Diverged, Trainer, steps_in_epoch
+from zgrad.training.run_folder import RunFolder
+from zgrad.training.settings import Offload, TrainingSettings
+
+SETTING_FLAGS = {
+    "steps": (positive_int, "optimizer steps"),
+    "batch_size": (positive_int, "rows, or windows of text, in a batch"),
+    "accumulate": (positive_int, "batches in a step"),
+    "max_length": (positive_int, "tokens in a row or a window"),
+    "lr": (positive_float, "peak learning rate"),
+    "seed": (natural, "seed of the new weights, of dropout and of the data's order"),
+    "eval_every": (positive_int, "steps between validations"),
+    "save_every": (positive_int, "steps between checkpoints"),
+}
+_FREE_ON_RESUME = ("eval_every", "save_every")  # they do not change the weights
+
+
+def add_arguments(parser: argparse.ArgumentParser, defaults: Mapping[str, object]) -> None:
+    """`defaults` is what the help says of each setting."""
+    add = parser.add_argument
+    arguments.add_encoding(parser)
+    add("--out", type=Path, metavar="DIR", help="the run folder (default: a new one in runs/)")
+    add("--resume", action="store_true", help="continue the run in --out, with its settings")
+    add("--profile", action="store_true", help="print the time that each kernel took")
+    arguments.add_nnpa(parser)
+    add("--nnpa-backward", action="store_true", help="offload the gradients' matmuls too")
+
+    training = parser.add_argument_group("training")
+    length = training.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=positive_float, metavar="N", help="passes over the data")
+    for name, (kind, text) in SETTING_FLAGS.items():
+        (length if name == "steps" else training).add_argument(
+            flag(name), type=kind, metavar="N", help=f"{text} (default {defaults[name]})"
+        )
+
+
+def folder_of(args: argparse.Namespace) -> RunFolder:
+    if args.resume and args.out is None:
+        raise ValueError("--resume needs --out, the folder of the run to continue")
+    folder = RunFolder(args.out) if args.out else RunFolder.numbered(Path("runs"), args.command)
+    if not args.resume:
+        folder.check_unused()
+    return folder
+
+
+def given_settings(args: argparse.Namespace, base: TrainingSettings) -> TrainingSettings:
+    given = {name: value for name in SETTING_FLAGS if (value := getattr(args, name)) is not None}
+    return dataclasses.replace(base, **given)
+
+
+def lasting(settings: TrainingSettings, epochs: float | None, data: Batches) -> TrainingSettings:
+    if epochs is None:
+        return settings
+    steps = min(epochs * steps_in_epoch(data, settings.accumulate), 2**62)
+    return dataclasses.replace(settings, steps=max(1, round(steps)))
+
+
+def check_unchanged(folder: RunFolder, pairs: Mapping[str, tuple[Any, Any]]) -> None:
+    """On resuming, each flag must be left out or be as it was: `pairs` has (asked, original)."""
+    for name, (asked, original) in pairs.items():
+        if asked not in (None, original) and name not in _FREE_ON_RESUME:
+            had = f"no {flag(name)}" if original in (None, False) else f"{flag(name)} {original}"
+            raise ValueError(f"the run in {folder.path} has {had}, not {asked}")
+
+
+def setting_pairs(
+    asked: TrainingSettings, original: TrainingSettings
+) -> dict[str, tuple[Any, Any]]:
+    return {name: (getattr(asked, name), getattr(original, name)) for name in SETTING_FLAGS}
+
+
+def offload_of(args: argparse.Namespace, stored: Offload | None = None) -> Offload:
+    """What the flags ask for, or else what a resumed run had, if this machine can do it."""
+    inherited = stored if stored and not args.nnpa else Offload(args.nnpa)
+    offload = Offload(inherited.mode, inherited.backward or args.nnpa_backward)
+    found = modes.describe(offload.mode)
+    if offload.backward and not found["enabled"]:
+        raise ValueError(f"--nnpa-backward needs an NNPA or a simulator, but {found['reason']}")
+    with offloading(offload.mode):
+        return offload
+
+
+def offloading(mode: str | None, backward: bool = False) -> Any:
+    return modes.offload(mode or modes.default_mode, backward=backward)
+
+
+@contextmanager
+def _reported(offload: Offload) -> Iterator[None]:
+    with offloading(offload.mode, offload.backward) as counts:
+        yield
+    if (found := modes.describe(offload.mode))["enabled"]:
+        tally = ", ".join(f"{count:,} {name}" for name, count in vars(counts).items())
+        label = " (simulated)" if found["simulated"] else ""
+        print(f"NNPA {found['generation']}{label}: {tally}")
+
+
+def machine() -> str:
+    return f"{get_isa()}, {get_num_threads()} threads"
+
+
+def train(
+    trainer: Trainer[Any], unit: str, offload: Offload, profiled: bool, baseline: bool = False
+) -> int:
+    """With `baseline`, validate before the first step too. Returns the exit status."""
+    with _reported(offload):
+        with profile() if profiled else nullcontext() as kernel_times:
+            if baseline and not trainer.step:
+                print(
+                    f"Validation loss at the start: {trainer.validate()['val_loss']:.4f} {unit}",
+                    flush=True,
+                )
+            try:
+                status = follow(trainer, unit)
+            except Diverged as error:
+                raise ValueError(f"{error}; try a lower --lr") from None
+        if kernel_times:
+            print(f"\n{kernel_times}")
+    return status

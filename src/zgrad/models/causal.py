@@ -1,0 +1,65 @@
+"""Attention over the tokens so far, with or without a cache of their keys and values."""
+
+import numpy as np
+
+from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.backends.storage import adopt
+from zgrad.models.layers import join_heads
+from zgrad.nn import functional as F
+
+
+class KeyValueCache:
+    """Each layer's keys and values for the first `length` tokens. For use without gradients."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._buffers: dict[tuple[int, str], Tensor] = {}  # (batch, heads, room, width)
+
+    def extended(self, layer: int, role: str, new: Tensor) -> Tensor:
+        """Everything so far, after storing `new` behind the first `length`."""
+        batch, heads, count, width = new.shape
+        end, buffer = self.length + count, self._buffers.get((layer, role))
+        if buffer is None or buffer.size(2) < end:
+            larger = self._buffers[layer, role] = new.new_empty(batch, heads, 2 * end, width)
+            if buffer is not None:
+                larger[:, :, : self.length] = buffer[:, :, : self.length]
+            buffer = larger
+        buffer[:, :, self.length : end] = new
+        return buffer[:, :, :end]
+
+
+class CausalPass:
+    """One forward pass, over the positions from `start` to `end`."""
+
+    def __init__(self, length: int, padding: Tensor | None, cache: KeyValueCache | None) -> None:
+        self.start = cache.length if cache else 0
+        self.end = self.start + length
+        self._padding, self._cache = padding, cache
+        self._masks: dict[int | None, Tensor | None] = {}
+
+    def attend(
+        self,
+        layer: int,
+        qkv: tuple[Tensor, Tensor, Tensor],
+        scale: float | None,
+        dropout: float,
+        window: int | None = None,
+    ) -> Tensor:
+        """Each of `qkv` is (batch, heads, length, width) -> (batch, length, heads * width)."""
+        q, k, v = qkv
+        if self._cache:
+            k, v = self._cache.extended(layer, "key", k), self._cache.extended(layer, "value", v)
+        if window not in self._masks:
+            self._masks[window] = self._mask(window or self.end)
+        # The kernel's own causal mask lines the first query up with the first key.
+        heads = F.scaled_dot_product_attention(
+            q, k, v, self._masks[window], dropout, not self.start, scale=scale, enable_gqa=True
+        )
+        return join_heads(heads)
+
+    def _mask(self, window: int) -> Tensor | None:
+        if self.end <= window and self.start in (0, self.end - 1):
+            return self._padding
+        behind = np.arange(self.start, self.end)[:, None] - np.arange(self.end)
+        near = wrap(adopt((behind >= 0) & (behind < window)))
+        return near if self._padding is None else near & self._padding

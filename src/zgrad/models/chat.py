@@ -1,0 +1,90 @@
+"""Chat templates, and which parts of a conversation a model is to learn."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from zgrad.formats.extras import hf_library
+
+Message = dict[str, Any]
+
+
+class Passage(NamedTuple):
+    text: str
+    answers: list[tuple[int, int]]  # where in the text each starts and ends
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter would escape HTML."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+def _refuse(message: str) -> None:
+    raise ValueError(message)
+
+
+class ChatTemplate:
+    """A model's Jinja template, in a sandbox, with the helpers that transformers gives it."""
+
+    def __init__(self, source: str, special_tokens: Mapping[str, str], now: datetime) -> None:
+        environment = hf_library("jinja2.sandbox").ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(
+            special_tokens, raise_exception=_refuse, strftime_now=lambda form: now.strftime(form)
+        )
+        # transformers' marks around an answer print nothing, and neither does a true condition.
+        source = re.sub(r"(\{%[-+]?\s*)generation(?=\s*[-+]?%\})", r"\1if true", source)
+        source = re.sub(r"(\{%[-+]?\s*)endgeneration(?=\s*[-+]?%\})", r"\1endif", source)
+        try:
+            self._template = environment.from_string(source)
+        except (hf_library("jinja2").TemplateError, RecursionError) as error:
+            raise ValueError(f"the model's chat template is not valid Jinja: {error}") from None
+
+    def render(self, messages: Sequence[Message], prompting: bool, tools: Any = None) -> str:
+        """With `prompting`, it ends where the assistant is to speak."""
+        try:
+            return str(
+                self._template.render(
+                    messages=messages, add_generation_prompt=prompting, tools=tools, documents=None
+                )
+            )
+        except Exception as error:  # a template is a program, and may fail in any way
+            raise ValueError(f"the model's chat template failed: {error}") from None
+
+    def passages(
+        self, messages: Sequence[Message], tools: Any, endings: Sequence[str]
+    ) -> list[Passage]:
+        """Each of the assistant's turns after the very prompt that it would be generated from.
+
+        Turns share a passage unless the template rewrites the past. An answer runs to the last of
+        its message's text, and on through the first of `endings`; failing that, it gets the first.
+        """
+        passages: list[Passage] = []
+        for turn, message in enumerate(messages):
+            if message["role"] != "assistant" or not turn:
+                continue
+            prompt = self.render(messages[:turn], True, tools)
+            said = self.render(messages[: turn + 1], False, tools)
+            text = prompt + _answer(prompt, said, message["content"].strip(), endings)
+            earlier = (
+                passages.pop().answers if passages and prompt.startswith(passages[-1].text) else []
+            )
+            passages.append(Passage(text, [*earlier, (len(prompt), len(text))]))
+        return passages
+
+
+def _answer(prompt: str, said: str, content: str, endings: Sequence[str]) -> str:
+    if said.startswith(prompt):
+        answer = said[len(prompt) :]
+    else:
+        start = said.rfind(content) if content else -1
+        if start < 0:
+            raise ValueError("the model's chat template does not show the assistant's reply")
+        answer = said[start:]
+    after = answer.find(content) + len(content) if content in answer else 0
+    ends = [(at, len(ending)) for ending in endings if (at := answer.find(ending, after)) >= 0]
+    return answer[: sum(min(ends))] if ends else answer + "".join(endings[:1])

@@ -1,0 +1,120 @@
+"""A decoder as llama.cpp names and arranges it."""
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zgrad.autograd.interop import values_of
+from zgrad.backends.storage import Array
+from zgrad.formats import gguf
+from zgrad.formats.gguf import LazyTensor
+from zgrad.models.decoder import Decoder
+from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.gguf_vocabulary import vocabulary_metadata
+from zgrad.models.lora import MergedWeights
+from zgrad.models.pretrained import Pretrained
+from zgrad.models.rotary import frequencies
+from zgrad.models.tokenizer import Tokenizer
+
+_ARCHITECTURES = {"mistral": "llama", "granitemoehybrid": "granite"}  # the rest keep their names
+_NAMES = {
+    "embed_tokens": ["token_embd"],
+    "norm": ["output_norm"],
+    "lm_head": ["output"],
+    "input_layernorm": ["attn_norm"],
+    "q_proj": ["attn_q"],
+    "k_proj": ["attn_k"],
+    "v_proj": ["attn_v"],
+    "o_proj": ["attn_output"],
+    "q_norm": ["attn_q_norm"],
+    "k_norm": ["attn_k_norm"],
+    "post_attention_layernorm": ["ffn_norm"],
+    "gate_proj": ["ffn_gate"],
+    "up_proj": ["ffn_up"],
+    "down_proj": ["ffn_down"],
+    "input_linear": ["ffn_gate", "ffn_up"],
+    "output_linear": ["ffn_down"],
+}
+
+
+def export_gguf(
+    model: Pretrained, tokenizer: Tokenizer, path: Path, dtype: str, byte_order: str
+) -> None:
+    family: str = model._origin.config["model_type"]
+    if not isinstance(model, Decoder):
+        raise ValueError(f"GGUF export is for the Llama family and Granite, not {family}")
+    config, architecture = model._config, _ARCHITECTURES.get(family, family)
+    if config.activation != "silu":
+        raise ValueError(f"llama.cpp's {architecture} has only SiLU, but hidden_act is another")
+    if family == "qwen3" and config.qkv_bias:
+        raise ValueError("llama.cpp's qwen3 has no biases, but attention_bias is true")
+    metadata = {
+        "general.name": Path(model._origin.source.name).name,
+        **{f"{architecture}.{key}": x for key, x in _hyperparameters(config, architecture).items()},
+        **vocabulary_metadata(tokenizer, config.vocab_size),
+    }
+    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+    gguf.write(path, architecture, metadata, _tensors(model, architecture), dtype, byte_order)
+
+
+def _hyperparameters(config: DecoderConfig, architecture: str) -> dict[str, Any]:
+    # llama.cpp slides no window in these models, so it is right only until a window would bite.
+    context = min([config.max_position_embeddings, *filter(None, config.windows or ())])
+    values: dict[str, Any] = {
+        "vocab_size": config.vocab_size,
+        "context_length": context,
+        "block_count": config.num_hidden_layers,
+        "embedding_length": config.hidden_size,
+        "feed_forward_length": config.intermediate_size,
+        "attention.head_count": config.num_attention_heads,
+        "attention.head_count_kv": config.num_key_value_heads,
+        "attention.key_length": config.head_width,
+        "attention.value_length": config.head_width,
+        "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
+        "rope.dimension_count": config.head_width,
+        "rope.freq_base": config.rope_theta,
+    }
+    if config.rope_scaling and config.rope_scaling.turns is None:
+        values |= {"rope.scaling.type": "linear", "rope.scaling.factor": config.rope_scaling.factor}
+    if architecture == "granite":
+        values |= {
+            "embedding_scale": config.embedding_multiplier,
+            "residual_scale": config.residual_multiplier,
+            "attention.scale": config.attention_multiplier,
+            "logit_scale": config.logits_scaling,
+            "rope.scaling.finetuned": config.rotary,  # Granite's switch for rotation altogether
+        }
+    return values
+
+
+def _tensors(model: Decoder, architecture: str) -> dict[str, LazyTensor]:
+    config, weights = model._config, MergedWeights(model)
+    # Llama and Granite turn neighbouring elements there, and not those half a head apart.
+    interleaved = () if architecture.startswith("qwen") else ("q_proj", "k_proj")
+
+    def values(name: str, part: int, parts: int) -> Array:
+        array = np.split(values_of(weights[name].float()), parts)[part]
+        if name.split(".")[-2] not in interleaved:
+            return array
+        halves = array.reshape(-1, 2, config.head_width // 2, *array.shape[1:])
+        return halves.swapaxes(1, 2).reshape(array.shape)
+
+    tensors = {}
+    for name, weight in weights.unmerged.items():
+        *_, module, kind = name.split(".")
+        block = "".join(f"blk.{number}." for number in re.findall(r"\.(\d+)\.", name))
+        parts = len(_NAMES[module])
+        shape = (len(weight) // parts, *weight.shape[1:])
+        for part, new_name in enumerate(_NAMES[module]):
+            tensors[f"{block}{new_name}.{kind}"] = LazyTensor(
+                shape, partial(values, name, part, parts)
+            )
+    if (scaling := config.rope_scaling) and scaling.turns:
+        if architecture.startswith("qwen"):
+            raise ValueError(f"llama.cpp's {architecture} has no rope scaling of type llama3")
+        slowdowns = scaling.slowdowns(frequencies(config.head_width, config.rope_theta))
+        tensors["rope_freqs.weight"] = LazyTensor(slowdowns.shape, lambda: slowdowns.astype("f4"))
+    return tensors

@@ -1,0 +1,74 @@
+"""What decoders share: predicting the next token from the last hidden states."""
+
+import functools
+
+from zgrad import nn
+from zgrad.autograd.grad_mode import is_grad_enabled, set_grad_enabled
+from zgrad.autograd.ops.checks import array_of
+from zgrad.autograd.ops.creation import full
+from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.ops.linear_loss import IGNORED, linear_cross_entropy
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.models.causal import CausalPass, KeyValueCache
+from zgrad.models.pretrained import Pretrained
+
+
+class LanguageModel(Pretrained):
+    lm_head: nn.Linear
+
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, labels: Tensor | None = None
+    ) -> "LanguageModelOutput":
+        """Each is (batch, length). The loss is over each label but the first and those of -100."""
+        hidden = self._hidden_states(input_ids, attention_mask)
+        if labels is None:
+            return LanguageModelOutput(self, hidden, None)
+        name = type(self).__name__
+        if array_of(name, labels).shape != input_ids.shape:
+            raise RuntimeError(
+                f"{name}: labels must have input_ids' shape {list(input_ids.shape)}, got"
+                f" {describe(labels)}"
+            )
+        successors = cat([labels[:, 1:], full((len(labels), 1), IGNORED)], 1)
+        return LanguageModelOutput(self, hidden, self._loss(hidden, successors))
+
+    def _hidden_states(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        cache: KeyValueCache | None = None,
+    ) -> Tensor:
+        """What `lm_head` takes: (batch, length, width). The tokens follow those in `cache`."""
+        padding = self._padding_mask(input_ids, attention_mask)
+        positions = CausalPass(input_ids.size(1), padding, cache)
+        hidden: Tensor = getattr(self, self._base_name)(input_ids, positions)
+        if cache:
+            cache.length = positions.end
+        return hidden
+
+    def _loss(self, hidden: Tensor, targets: Tensor, divisor: float | None = None) -> Tensor:
+        return linear_cross_entropy(hidden, self.lm_head.weight, targets, divisor)
+
+
+class LanguageModelOutput:
+    """`loss`, if there were labels, and `logits` (batch, length, vocabulary)."""
+
+    def __init__(self, model: LanguageModel, hidden: Tensor, loss: Tensor | None) -> None:
+        self.loss = loss
+        self._head, self._hidden, self._recording = model.lm_head, hidden, is_grad_enabled()
+        if loss is None:
+            vars(self)["logits"] = self._head(hidden)
+        else:
+            self._weights = [(p, p._array, p._version) for p in model.parameters()]
+
+    @functools.cached_property
+    def logits(self) -> Tensor:
+        """The loss does without them, so they are computed only when first read."""
+        if any(p._array is not array or p._version != seen for p, array, seen in self._weights):
+            raise RuntimeError(
+                "logits: the model's weights have changed since this forward pass; read .logits"
+                " before the optimizer's step"
+            )
+        with set_grad_enabled(self._recording):
+            logits: Tensor = self._head(self._hidden)
+        return logits

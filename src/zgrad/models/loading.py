@@ -1,0 +1,165 @@
+"""Building a model from its config, and filling it from its checkpoint."""
+
+import dataclasses
+import os
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+
+from zgrad.autograd.ops.checks import whole_number
+from zgrad.formats.json_files import JsonObject, read_object
+from zgrad.formats.mapped import StoredTensor, fingerprint
+from zgrad.models import decoder_config, encoder_config, hub
+from zgrad.models.config_fields import MOST_WIDTH, Fields, model_fields
+from zgrad.models.decoder import Decoder
+from zgrad.models.encoder import Classifier
+from zgrad.models.gpt2 import Gpt2, read_gpt2_config
+from zgrad.models.hub import Source
+from zgrad.models.peft import StoredAdapter
+from zgrad.models.pretrained import Origin, Pretrained
+from zgrad.nn import init
+
+MODEL_TYPES = (*decoder_config.FAMILIES, "gpt2", *encoder_config.FAMILIES)
+Labels = int | Sequence[str] | None  # how many, or their names
+
+
+def load(name_or_dir: str | os.PathLike[str], num_labels: int | None = None) -> Pretrained:
+    """A Hugging Face model, or a PEFT adapter on its base, in float32 and in eval mode.
+
+    `model(input_ids, attention_mask=None, labels=None)` returns `.loss` and `.logits`, as in
+    transformers. An encoder gets a new, random head unless it has one for `num_labels` classes.
+    """
+    if (
+        num_labels is not None
+        and not 0 < whole_number("load", "num_labels", num_labels) < MOST_WIDTH
+    ):
+        raise ValueError(f"load: num_labels must be from 1 to {MOST_WIDTH - 1}, got {num_labels}")
+    return load_from(hub.locate(name_or_dir), None if num_labels is None else int(num_labels))
+
+
+def is_adapter(source: Source) -> bool:
+    return (source.folder / hub.ADAPTER_CONFIG).exists() and not (
+        source.folder / hub.WEIGHTS
+    ).exists()
+
+
+def load_from(source: Source, labels: Labels = None, base: str | None = None) -> Pretrained:
+    """`base` replaces the model that an adapter names as its own."""
+    if is_adapter(source):
+        adapter = StoredAdapter(source)
+        model = _load_whole(adapter.locate_base(base), labels or adapter.labels())
+        adapter.apply(model)
+        return model
+    if base is not None:
+        raise ValueError(f"{source.name} is a whole model, and needs no other as its base")
+    return _load_whole(source, labels)
+
+
+def _load_whole(source: Source, labels: Labels) -> Pretrained:
+    model = build(source, labels)
+    stored = source.weights()
+    _fill(model, stored, source.name)
+    model._origin = model._origin._replace(fingerprint=fingerprint(stored.values()))
+    return model
+
+
+def read_config(source: Source) -> JsonObject:
+    if not (source.folder / hub.CONFIG).exists():
+        is_run = (source.folder / "run.json").exists()
+        hint = "; it is a run, which `zgrad export` turns into one" if is_run else ""
+        raise ValueError(f"{source.name} is not a model's folder: it has no {hub.CONFIG}{hint}")
+    return read_object(source.folder / hub.CONFIG)
+
+
+def build(source: Source, labels: Labels = None) -> Pretrained:
+    """The model that config.json describes, with its weights unset."""
+    config = read_config(source)
+    try:
+        family = Fields(config).choice("model_type", MODEL_TYPES)
+        fields = model_fields(config)
+        model: Pretrained
+        if family in encoder_config.FAMILIES:
+            model = _classifier(family, fields, labels)
+        elif labels is not None:
+            raise ValueError(f"a {family} model generates text, and has no labels")
+        elif family == "gpt2":
+            model = Gpt2(read_gpt2_config(fields))
+        else:
+            model = Decoder(decoder_config.read_decoder_config(family, fields))
+    except ValueError as error:
+        raise ValueError(f"{source.name}: in {hub.CONFIG}, {error}") from None
+    if unknown := fields.unread():
+        warnings.warn(
+            f"{source.name}: a {family} model has no use for these fields of {hub.CONFIG}:"
+            f" {', '.join(unknown)}",
+            stacklevel=5,
+        )
+    model._origin = Origin(source, config, None)
+    return model.eval()
+
+
+def _classifier(family: str, fields: Fields, labels: Labels) -> Classifier:
+    config = encoder_config.read_encoder_config(family, fields)
+    names = config.labels if labels in (None, len(config.labels)) else labels
+    names = encoder_config.numbered_labels(names) if isinstance(names, int) else tuple(names or ())
+    architectures = str(fields.get("architectures", "ForSequenceClassification"))
+    keeps_head = names == config.labels and "ForSequenceClassification" in architectures
+    problem = config.problem_type if keeps_head else None
+    model = Classifier(dataclasses.replace(config, labels=names, problem_type=problem))
+    if not keeps_head:
+        model._untrained.append(model._paths["scorer"])
+    return model
+
+
+def _fill(model: Pretrained, stored: Mapping[str, StoredTensor], source: str) -> None:
+    """Everything is checked before anything is read."""
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    found: dict[str, StoredTensor] = {}
+    for name, tensor in stored.items():
+        modern = re.sub(r"(?<=LayerNorm\.)gamma$", "weight", name)
+        modern = re.sub(r"(?<=LayerNorm\.)beta$", "bias", modern)
+        own = modern if modern in parameters else f"{model._base_name}.{modern}"
+        if own in parameters:
+            found[own] = tensor
+        elif not re.fullmatch(model._spare_tensors, name):
+            raise ValueError(
+                f"{source}: tensor {name} has no place in the model that its config describes"
+            )
+    if isinstance(model, Classifier):
+        _start_new_head(model, found)
+    new = tuple(f"{path}." for path in getattr(model, "_untrained", ()))
+
+    copies: dict[int, list[StoredTensor]] = {id(p): [] for p in parameters.values()}
+    for name in (name for name in found if not name.startswith(new)):
+        if found[name].shape != parameters[name].shape:
+            raise ValueError(
+                f"{source}: tensor {found[name].entry.name} has shape {list(found[name].shape)},"
+                f" but its config calls for {list(parameters[name].shape)}"
+            )
+        copies[id(parameters[name])].append(found[name])
+    wanted = {name: p for name, p in model.named_parameters() if not name.startswith(new)}
+    if missing := [name for name, p in wanted.items() if not copies[id(p)]]:
+        others = f", and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise ValueError(f"{source} lacks the tensor {missing[0]}{others}")
+
+    for parameter in wanted.values():
+        first, *twins = copies[id(parameter)]
+        first.read_into(parameter)
+        for twin in twins:
+            if not twin.read().equal(parameter.detach()):
+                raise ValueError(
+                    f"{source}: tie_word_embeddings is true, but {twin.entry.name} differs from"
+                    f" {first.entry.name}"
+                )
+
+
+def _start_new_head(model: Classifier, found: Mapping[str, StoredTensor]) -> None:
+    pooler, scorer = model._paths["pooler"], model._paths["scorer"]
+    claims_head = "architectures" in model._origin.config and not model._untrained
+    for path in (pooler, scorer):
+        absent = not any(name.startswith(f"{path}.") for name in found)
+        if absent and not claims_head and path not in model._untrained:
+            model._untrained.append(path)
+    for path in model._untrained:
+        init.normal_(model.get_parameter(f"{path}.weight"), std=model._config.initializer_range)
+        init.zeros_(model.get_parameter(f"{path}.bias"))

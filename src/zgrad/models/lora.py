@@ -1,0 +1,127 @@
+"""Low-rank adapters: a frozen weight W acts as W + scale * B @ A, of which only A and B learn."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from zgrad import nn
+from zgrad.autograd.grad_mode import no_grad
+from zgrad.autograd.ops.checks import check_probability, whole_number
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.context import in_phase
+from zgrad.models.layers import TransposedLinear
+from zgrad.models.pretrained import Pretrained
+from zgrad.nn import functional as F
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class LoraLinear(nn.Module):
+    """A projection with an adapter. B starts at zero, so at first the adapter changes nothing."""
+
+    bias: nn.Parameter | None
+
+    def __init__(self, base: nn.Linear, rank: int, alpha: float, dropout: float) -> None:
+        super().__init__()
+        self.rank, self.alpha, self.dropout = rank, alpha, dropout
+        self.transposed = isinstance(base, TransposedLinear)
+        self.weight = base.weight
+        self.register_parameter("bias", base.bias)
+        self.lora_A = nn.Linear(base.in_features, rank, bias=False, dtype=base.weight.dtype)
+        self.lora_B = nn.Linear(rank, base.out_features, bias=False, dtype=base.weight.dtype)
+        nn.init.zeros_(self.lora_B.weight)
+        self.train(base.training)
+
+    def forward(self, input: Tensor) -> Tensor:
+        low_rank = self.lora_A(F.dropout(input, self.dropout, self.training))
+        base = F.linear(input, self.weight.t() if self.transposed else self.weight, self.bias)
+        return base.add(self.lora_B(low_rank * (self.alpha / self.rank)))
+
+    @no_grad()
+    def merged_weight(self) -> Tensor:
+        with in_phase("step"):  # weights are never rounded by an accelerator
+            update = (self.lora_B.weight * (self.alpha / self.rank)) @ self.lora_A.weight
+            return self.weight + (update.t() if self.transposed else update)
+
+    def extra_repr(self) -> str:
+        return self._settings("rank", "alpha", "dropout")
+
+
+def add_lora(
+    model: M,
+    rank: int = 8,
+    alpha: float = 16,
+    targets: Iterable[str] | None = None,
+    dropout: float = 0.0,
+) -> M:
+    """Freeze `model`, give some of its linear layers an adapter each, and return it.
+
+    `targets` lists endings of their dotted paths, such as "q_proj"; by default, every projection
+    in the model's numbered blocks is adapted. A classifier's head stays trainable.
+    """
+    if whole_number("add_lora", "rank", rank) < 1 or not 0 < alpha < math.inf:
+        raise ValueError(f"add_lora: rank and alpha must be above 0, got {rank} and {alpha}")
+    check_probability("add_lora", dropout)
+    if adapters(model):
+        raise ValueError("add_lora: the model already has adapters")
+    layers = adaptable(model)
+    if targets is None:
+        paths = [path for path in layers if any(map(str.isdigit, path.split(".")))]
+    else:
+        names = [targets] if isinstance(targets, str) else list(targets)
+        for name in (name for name in names if not matching(layers, [name])):
+            known = ", ".join(dict.fromkeys(path.rpartition(".")[2] for path in layers))
+            raise ValueError(f"add_lora: there is no layer {name!r} to adapt; there are {known}")
+        paths = matching(layers, names)
+    if not paths:
+        raise ValueError("add_lora: no layer would be adapted; name some in `targets`")
+
+    model.requires_grad_(False)
+    for head in heads(model):
+        model.get_submodule(head).requires_grad_(True)
+    for path in paths:
+        parent, _, name = path.rpartition(".")
+        setattr(model.get_submodule(parent), name, LoraLinear(layers[path], rank, alpha, dropout))
+    return model
+
+
+def heads(model: nn.Module) -> list[str]:
+    return model._heads() if isinstance(model, Pretrained) else []
+
+
+def adaptable(model: nn.Module) -> dict[str, nn.Linear]:
+    """The fused loss reads the output layer's weight itself, so that layer takes no adapter."""
+    excluded = {"", "lm_head", *heads(model)} if isinstance(model, Pretrained) else {""}
+    modules = model.named_modules()
+    return {path: m for path, m in modules if isinstance(m, nn.Linear) and path not in excluded}
+
+
+def matching(paths: Iterable[str], endings: Iterable[str]) -> list[str]:
+    """As PEFT matches: by whole components of the path."""
+    dotted = tuple(f".{ending}" for ending in endings)
+    return [path for path in paths if f".{path}".endswith(dotted)]
+
+
+def adapters(model: nn.Module) -> dict[str, LoraLinear]:
+    return {path: m for path, m in model.named_modules() if isinstance(m, LoraLinear)}
+
+
+class MergedWeights(Mapping[str, Tensor]):
+    """A model's parameters as its base names them, each merged with its adapter when it is read."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._adapted = {f"{path}.weight": layer for path, layer in adapters(model).items()}
+        self.unmerged = {
+            name: parameter.detach()
+            for name, parameter in model.named_parameters()
+            if not name.endswith((".lora_A.weight", ".lora_B.weight"))
+        }
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._adapted[name].merged_weight() if name in self._adapted else self.unmerged[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.unmerged)
+
+    def __len__(self) -> int:
+        return len(self.unmerged)

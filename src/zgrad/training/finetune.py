@@ -1,0 +1,223 @@
+"""Runs of `zgrad finetune`: a pretrained model, whole or through adapters, on a user's data."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from zgrad.autograd.generator import manual_seed
+from zgrad.data import records
+from zgrad.data.records import Layout
+from zgrad.formats.fields import check_number_fields
+from zgrad.formats.files import new_folder
+from zgrad.formats.json_files import write_object
+from zgrad.models import hub, loading
+from zgrad.models.encoder import Classifier
+from zgrad.models.lora import add_lora
+from zgrad.models.pretrained import Pretrained
+from zgrad.models.saving import copy_companions, current_config
+from zgrad.models.tokenizer import Tokenizer
+from zgrad.training.encoding import ClassEncoder, Encoder, LanguageEncoder
+from zgrad.training.examples import Examples, GroupedByLength
+from zgrad.training.labels import class_weights, labels_of
+from zgrad.training.loop import Trainer
+from zgrad.training.objectives import Classification, NextToken, Objective
+from zgrad.training.run_folder import FINETUNE, RunFolder
+from zgrad.training.settings import Offload, TrainingSettings
+from zgrad.training.validation_split import held_out
+
+
+@dataclass(frozen=True)
+class Base:
+    """The pretrained model that a run starts from."""
+
+    name: str  # on the hub, or an absolute path
+    revision: str | None
+    fingerprint: str | None
+
+
+@dataclass(frozen=True)
+class Lora:
+    rank: int
+    alpha: float
+    dropout: float
+    targets: list[str] | None
+
+    def __post_init__(self) -> None:
+        check_number_fields(self, may_be_zero=("dropout",))
+
+
+@dataclass(frozen=True)
+class DataChoices:
+    files: list[str]
+    encoding: str | None
+    columns: dict[str, str]  # from a role, such as "text", to a column's name
+    validation_share: float  # unless there is a validation file
+    chat_template: bool
+    class_weights: str | None
+    date: str  # that the chat template sees
+
+    def __post_init__(self) -> None:
+        check_number_fields(self)
+        datetime.fromisoformat(self.date)
+
+    def tokenizer(self, folder: Path) -> Tokenizer:
+        return Tokenizer(folder, datetime.fromisoformat(self.date))
+
+
+def layouts_for(model: Pretrained) -> list[Layout]:
+    if isinstance(model, Classifier):
+        return [records.LABELLED]
+    return [records.CHAT, records.PAIR, records.TEXT]
+
+
+def encoder_for(
+    model: Pretrained,
+    tokenizer: Tokenizer,
+    max_length: int,
+    chat: bool,
+    labels: Sequence[str] | None,
+) -> Encoder:
+    if not 2 <= max_length <= model._context_length:
+        raise ValueError(
+            f"--max-length must be from 2 to this model's {model._context_length}, got {max_length}"
+        )
+    if isinstance(model, Classifier):
+        return ClassEncoder(tokenizer, max_length, model._vocabulary, labels)
+    chat &= tokenizer.template_source is not None
+    return LanguageEncoder(tokenizer, max_length, model._vocabulary, chat)
+
+
+class Data(NamedTuple):
+    training: Examples
+    validation: Examples
+    objective: Objective
+    labels: list[str] | None
+    remarks: list[str]
+    has_validation_file: bool
+    is_chat: bool  # whether any row went through the chat template
+
+    def batches(self, settings: TrainingSettings) -> GroupedByLength:
+        return GroupedByLength(self.training, settings.batch_size, settings.seed)
+
+    def sha256(self) -> str:
+        """Of the tokens, so that it also tells if the tokenizer or the template has changed."""
+        digest = hashlib.sha256(repr(self.labels).encode())
+        for part in (*self.training.as_bytes(), *self.validation.as_bytes()):
+            digest.update(part)
+        return digest.hexdigest()
+
+
+def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSettings) -> Data:
+    """`outline` is the model as `loading.build` gives it, so that bad data is found at once."""
+    tokenizer = choices.tokenizer(outline._origin.source.folder)
+    training, validation = (
+        records.read_records(files, choices.encoding, layouts_for(outline), choices.columns)
+        for files in records.split_files(choices.files)
+    )
+    has_validation_file, everything = bool(validation), training + validation
+    if not validation:
+        training, validation = held_out(training, choices.validation_share, settings.seed)
+    labels = (
+        labels_of(everything, outline._config.labels) if isinstance(outline, Classifier) else None
+    )
+    encoder = encoder_for(outline, tokenizer, settings.max_length, choices.chat_template, labels)
+    examples = encoder.encode(training), encoder.encode(validation)
+    for purpose, part in zip(("train", "validate"), examples, strict=True):
+        if not part:
+            causes = "; ".join(encoder.remarks()) or "there are too few rows"
+            raise ValueError(
+                f"{', '.join(choices.files)}: nothing is left to {purpose} on. {causes}"
+            )
+
+    objective: Objective = NextToken()
+    if labels:
+        weights = class_weights(choices.class_weights, labels, examples[0].targets)
+        objective = Classification(labels, weights)
+    elif choices.class_weights is not None:
+        raise ValueError("--class-weights is for classifiers, but this model generates text")
+    is_chat = choices.chat_template and tokenizer.template_source is not None
+    is_chat &= any(record.layout in (records.CHAT, records.PAIR) for record in everything)
+    return Data(*examples, objective, labels, encoder.remarks(), has_validation_file, is_chat)
+
+
+@dataclass(frozen=True)
+class FinetuneRun:
+    """What run.json says."""
+
+    base: Base
+    lora: Lora | None
+    data: DataChoices
+    sha256: str
+    labels: list[str] | None
+    is_chat: bool
+    training: TrainingSettings
+    offload: Offload
+
+    def create(self, folder: RunFolder, model: Pretrained) -> None:
+        folder.check_unused()
+        with new_folder(folder.model_folder) as draft:
+            write_object(draft / hub.CONFIG, current_config(model))
+            copy_companions(model._origin.source.folder, draft)
+        folder.create({"kind": FINETUNE, **asdict(self)})
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "FinetuneRun":
+        stored = folder.description(FINETUNE)
+        try:
+            return cls(
+                Base(**stored["base"]),
+                stored["lora"] and Lora(**stored["lora"]),
+                DataChoices(**stored["data"]),
+                stored["sha256"],
+                stored["labels"],
+                stored["is_chat"],
+                TrainingSettings(**stored["training"]),
+                Offload(**stored["offload"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise folder.damaged(error) from None
+
+    def outline(self, folder: RunFolder) -> Pretrained:
+        """The model, with its weights unset, from what the run keeps of it."""
+        return loading.build(hub.Source(self.base.name, None, folder.model_folder))
+
+    def model(self, folder: RunFolder, moved_base: str | None) -> Pretrained:
+        """A model that a checkpoint will complete, or else that is ready for the first step."""
+        if self.lora is None and folder.checkpoints() and moved_base is None:
+            return self.outline(folder)
+        try:
+            source = hub.locate(moved_base or self.base.name, self.base.revision)
+        except ValueError as error:
+            hint = "" if moved_base else "; if it has moved, name it with --model"
+            raise ValueError(
+                f"{folder.path} needs the model that it started from: {error}{hint}"
+            ) from None
+        model = starting_model(source, self.labels, self.lora, self.training.seed)
+        if model._origin.fingerprint != self.base.fingerprint:
+            raise ValueError(f"{source.name} is not the model that {folder.path} started from")
+        return model
+
+    def trainer(self, model: Pretrained, data: Data, folder: RunFolder) -> Trainer[Pretrained]:
+        return Trainer(
+            model,
+            data.objective,
+            data.batches(self.training),
+            lambda: data.validation.in_order_of_length(self.training.batch_size),
+            self.training,
+            folder,
+        )
+
+
+def starting_model(
+    source: hub.Source, labels: Sequence[str] | None, lora: Lora | None, seed: int
+) -> Pretrained:
+    manual_seed(seed)
+    model = loading.load_from(source, labels)
+    return (
+        model
+        if lora is None
+        else add_lora(model, lora.rank, lora.alpha, lora.targets, lora.dropout)
+    )

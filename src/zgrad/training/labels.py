@@ -1,0 +1,51 @@
+"""A classifier's labels, and their weights in the loss."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from zgrad.data.records import Record
+from zgrad.data.tables import plain_name
+
+
+def labels_of(records: Sequence[Record], existing: Sequence[str]) -> list[str]:
+    """The model's `existing` labels if the data has just those; else the data's own, sorted."""
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for record in records:
+        if record.label and record.text.strip():
+            spellings[plain_name(record.label)][record.label] += 1
+    if len(spellings) < 2:
+        raise ValueError(
+            f"a classifier needs two labels or more, but the data has {len(spellings)}"
+        )
+    if sorted(spellings) == sorted(map(plain_name, existing)):
+        return list(existing)
+    if len(spellings) > max(20, len(records) // 2):
+        raise ValueError(
+            f"{len(records):,} rows have {len(spellings):,} different labels, so they cannot be"
+            " classes; name the right column with --label-column"
+        )
+    numbered = all(name.removeprefix("-").isdecimal() for name in spellings)
+    ordered = sorted(spellings, key=int) if numbered else sorted(spellings)
+    return [spellings[name].most_common(1)[0][0] for name in ordered]
+
+
+def class_weights(choice: str | None, labels: Sequence[str], classes: Sequence[int]) -> list[float]:
+    """`choice` is "balanced", or a list such as "fraud=20,other=1". `classes` has each row's."""
+    if choice == "balanced":
+        counts = Counter(classes)
+        return [len(classes) / len(counts) / counts.get(i, math.inf) for i in range(len(labels))]
+    weights = dict.fromkeys(map(plain_name, labels), 1.0)
+    for item in choice.split(",") if choice is not None else ():
+        label, _, number = item.rpartition("=")
+        try:
+            weight = float(number)
+        except ValueError:
+            weight = math.nan
+        if plain_name(label) not in weights or not 0 < weight < 1e30:
+            raise ValueError(
+                f"--class-weights must be 'balanced', or LABEL=NUMBER,... with numbers above 0 and"
+                f" labels among {', '.join(labels)}; got {item!r}"
+            )
+        weights[plain_name(label)] = weight
+    return list(weights.values())

@@ -1,0 +1,108 @@
+"""What a model is trained to do, and how it is scored."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from zgrad import nn
+from zgrad.autograd.grad_mode import no_grad
+from zgrad.autograd.interop import values_of
+from zgrad.autograd.ops.creation import tensor
+from zgrad.autograd.ops.linear_loss import IGNORED
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.storage import Array
+from zgrad.nn import functional as F
+from zgrad.training.batches import Batch
+
+Scores = dict[str, Any]
+
+
+class Objective(Protocol):
+    def weight(self, batch: Batch) -> float:
+        """The batch's share in a mean over several."""
+
+    def tokens(self, batch: Batch) -> int: ...
+
+    def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
+        """The sum of the batch's losses, over `divisor`."""
+
+    def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
+        """Among them "loss", the mean in which every target weighs the same."""
+
+
+@no_grad()
+def evaluate(objective: Objective, model: nn.Module, batches: Iterable[Batch]) -> Scores:
+    was_training = model.training
+    scores = objective.scores(model.eval(), batches)
+    model.train(was_training)
+    return scores
+
+
+class NextToken:
+    def tokens(self, batch: Batch) -> int:
+        """Those that are predicted."""
+        return int(np.count_nonzero(values_of(batch.targets) != IGNORED))
+
+    weight = tokens
+
+    def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
+        # Padding is on the right, where no earlier token sees it, so there is no mask.
+        loss: Tensor = model._loss(model._hidden_states(batch.inputs), batch.targets, divisor)
+        return loss
+
+    def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
+        sums = [(self.loss(model, batch, 1).item(), self.tokens(batch)) for batch in batches]
+        total, tokens = map(sum, zip(*sums, strict=True))
+        perplexity = math.inf if total > 700 * tokens else math.exp(total / tokens)
+        return {"loss": total / tokens, "perplexity": perplexity, "tokens": tokens}
+
+
+class Classification:
+    def __init__(self, labels: Sequence[str], class_weights: Sequence[float] | None = None) -> None:
+        self._labels = labels
+        self._weights = tensor(class_weights or [1.0] * len(labels))
+
+    def weight(self, batch: Batch) -> float:
+        return float(values_of(self._weights)[values_of(batch.targets)].sum(dtype=np.float64))
+
+    def tokens(self, batch: Batch) -> int:
+        return batch.inputs.numel() if batch.mask is None else int(values_of(batch.mask).sum())
+
+    def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
+        logits = model(batch.inputs, batch.mask).logits
+        return F.cross_entropy(logits, batch.targets, self._weights, reduction="sum") / divisor
+
+    def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
+        loss, pairs = 0.0, list[tuple[int, int]]()
+        for batch in batches:
+            logits = model(batch.inputs, batch.mask).logits
+            loss += F.cross_entropy(logits, batch.targets, reduction="sum").item()
+            pairs += zip(batch.targets.tolist(), logits.argmax(1).tolist(), strict=True)
+        return {"loss": loss / len(pairs), **classification_scores(np.array(pairs), self._labels)}
+
+
+def classification_scores(pairs: Array, labels: Sequence[str]) -> Scores:
+    """From (rows, 2) of true and predicted classes. F1's mean is over the classes that occur."""
+    truth, guess = pairs.T
+    rows, guessed, right = (
+        np.bincount(classes, minlength=len(labels))
+        for classes in (truth, guess, truth[truth == guess])
+    )
+    classes = {
+        label: {
+            "precision": float(right[i] / max(guessed[i], 1)),
+            "recall": float(right[i] / max(rows[i], 1)),
+            "f1": float(2 * right[i] / (rows[i] + guessed[i])),
+            "rows": int(rows[i]),
+        }
+        for i, label in enumerate(labels)
+        if rows[i] + guessed[i]
+    }
+    return {
+        "accuracy": float(right.sum() / len(pairs)),
+        "macro_f1": sum(scores["f1"] for scores in classes.values()) / len(classes),
+        "rows": len(pairs),
+        "classes": classes,
+    }

@@ -1,0 +1,168 @@
+"""Using a model that is already trained: a run's, a pretrained one, or an adapter on its base."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from zgrad.autograd.grad_mode import no_grad
+from zgrad.autograd.interop import values_of
+from zgrad.backends.storage import Array
+from zgrad.data import records
+from zgrad.data.text import read_text
+from zgrad.models import hub, loading
+from zgrad.models.encoder import Classifier
+from zgrad.models.encoder_config import SINGLE_LABEL
+from zgrad.models.generation import Sampling, generate_bytes, generate_tokens
+from zgrad.models.language_model import LanguageModel
+from zgrad.models.pretrained import Pretrained
+from zgrad.models.tokenizer import Tokenizer
+from zgrad.training import byte_model
+from zgrad.training.batches import consecutive_windows
+from zgrad.training.examples import Examples
+from zgrad.training.finetune import FinetuneRun, encoder_for, layouts_for
+from zgrad.training.loop import load_newest_parameters
+from zgrad.training.objectives import Classification, NextToken, Scores, evaluate
+from zgrad.training.run_folder import BYTE_DECODER, RunFolder
+
+DEFAULT_MAX_LENGTH = 512
+
+
+class ByteResult:
+    """A run of `zgrad train`."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.model = byte_model.load_model(folder)
+
+    def generate(self, prompt: str, count: int, sampling: Sampling) -> Iterator[str]:
+        return generate_bytes(self.model, prompt, count, sampling)
+
+    def scores(
+        self, files: Sequence[str], encoding: str | None, max_length: int | None, batch_size: int
+    ) -> Scores:
+        data = "\n".join(read_text(Path(file), encoding) for file in files).encode()
+        if len(data) < 2:
+            raise ValueError(f"{', '.join(files)}: there is no byte to predict")
+        length = max_length or self.model._context_length
+        windows = consecutive_windows(np.frombuffer(data, np.uint8), length, batch_size)
+        return evaluate(NextToken(), self.model, windows)
+
+
+class Result:
+    """A model with a tokenizer, and how it was last shown its data."""
+
+    def __init__(self, model: Pretrained, folder: Path, run: FinetuneRun | None) -> None:
+        self.model, self._folder, self._run = model.eval(), folder, run
+        self.remarks: list[str] = []
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self._folder)
+
+    @property
+    def is_chat(self) -> bool:
+        return self._run.is_chat if self._run else self.tokenizer.template_source is not None
+
+    @property
+    def allows_chat(self) -> bool:
+        return self._run is None or self._run.data.chat_template
+
+    def labels(self) -> tuple[str, ...]:
+        model, name = self.model, self.model._origin.source.name
+        if not isinstance(model, Classifier):
+            raise ValueError(f"{name} generates text, and does not classify it")
+        if model._untrained and not self._run:
+            raise ValueError(f"{name} has no trained classifier; give it one with `zgrad finetune`")
+        if len(model._config.labels) < 2 or model._config.problem_type not in (None, SINGLE_LABEL):
+            raise ValueError(f"{name} gives scores, and does not choose one class for each text")
+        return model._config.labels
+
+    def generate(
+        self, prompt: str, count: int, sampling: Sampling, chat: bool, system: str | None
+    ) -> Iterator[str]:
+        model, tokenizer = self.model, self.tokenizer
+        if not isinstance(model, LanguageModel):
+            raise ValueError(
+                "this model classifies text, and does not generate it; use `zgrad predict`"
+            )
+        prompt = prompt.encode(errors="replace").decode()
+        if chat:
+            messages = [{"role": "system", "content": system}] if system is not None else []
+            messages.append({"role": "user", "content": prompt})
+            ids = tokenizer.encode(tokenizer.template.render(messages, True))
+        else:
+            ids = tokenizer.opening_ids + tokenizer.encode(prompt) or tokenizer.stop_ids[:1] or [0]
+        room = model._context_length - len(ids)
+        if room < 1 or max(ids) >= model._vocabulary:
+            cause = f"is {len(ids)} tokens long" if room < 1 else "has a token that the model lacks"
+            raise ValueError(
+                f"the prompt {cause}; its context holds {model._context_length} tokens"
+            )
+        stop_ids = tokenizer.reply_ending_ids if chat else tokenizer.stop_ids
+        return tokenizer.stream(
+            ids, generate_tokens(model, ids, min(count, room), sampling, stop_ids)
+        )
+
+    def examples(
+        self,
+        files: Sequence[str],
+        encoding: str | None,
+        columns: Mapping[str, str],
+        max_length: int | None,
+        chat: bool = False,
+        labelled: bool = True,
+    ) -> Examples:
+        """Of a folder, the validation file counts. The run's columns are the default."""
+        model, run = self.model, self._run
+        labels = self.labels() if isinstance(model, Classifier) or not labelled else None
+        paths = [x for file in files for x in max(records.split_files([file])[::-1], key=bool)]
+        layouts = layouts_for(model) if labelled else [records.TEXT]
+        kin = {role for layout in layouts if columns.keys() <= set(layout) for role in layout}
+        own = {role: name for role, name in run.data.columns.items() if role in kin} if run else {}
+        rows = records.read_records(paths, encoding, layouts, {**own, **columns})
+        if not labelled:
+            rows = [line for row in rows for line in records.lines_of(row)]
+
+        usual = run.training.max_length if run else min(DEFAULT_MAX_LENGTH, model._context_length)
+        encoder = encoder_for(
+            model, self.tokenizer, max_length or usual, chat, labels if labelled else None
+        )
+        examples, self.remarks = encoder.encode(rows), encoder.remarks()
+        if not examples:
+            raise ValueError(f"{', '.join(files)}: no row is left. {'; '.join(self.remarks)}")
+        return examples
+
+    def scores(self, examples: Examples, batch_size: int) -> Scores:
+        classifies = isinstance(self.model, Classifier)
+        objective = Classification(self.labels()) if classifies else NextToken()
+        return evaluate(objective, self.model, examples.in_order_of_length(batch_size))
+
+    @no_grad()
+    def probabilities(self, examples: Examples, batch_size: int) -> Array:
+        """(rows, labels), in the file's order."""
+        chances = np.empty((len(examples), len(self.labels())), np.float32)
+        for group in examples.groups_by_length(batch_size):
+            batch = examples.batch(group)
+            chances[group] = values_of(self.model(batch.inputs, batch.mask).logits.softmax(1))
+        if not np.isfinite(chances).all():
+            raise ValueError("the model's output is not finite, so its training must have diverged")
+        return chances
+
+
+def open_result(name: str, moved_base: str | None) -> ByteResult | Result:
+    """`name` is a run's folder, a model's or an adapter's, or a name on the hub."""
+    folder = RunFolder(Path(name))
+    if not folder.description_file.exists():
+        source = hub.locate(name)
+        model = loading.load_from(source, base=moved_base)
+        own_tokenizer = (source.folder / "tokenizer.json").exists()
+        return Result(model, (source if own_tokenizer else model._origin.source).folder, None)
+    if folder.description()["kind"] == BYTE_DECODER:
+        if moved_base is not None:
+            raise ValueError(f"{name} was trained from scratch, and needs no --model")
+        return ByteResult(folder)
+    run = FinetuneRun.read(folder)
+    model = run.model(folder, moved_base)
+    load_newest_parameters(model, folder)
+    return Result(model, folder.model_folder, run)

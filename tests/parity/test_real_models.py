@@ -1,0 +1,68 @@
+"""Published models, beside transformers. They are downloaded once, about 1.4 GB in all."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from oracles import hub_folder
+
+import zgrad
+from zgrad.data.records import CHAT, Record
+from zgrad.models.tokenizer import Tokenizer
+from zgrad.training.encoding import LanguageEncoder
+
+CHAT_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"]
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+TEXTS = [
+    "The night batch ended with return code 12, so nobody was paid until 9:45 on Friday morning.",
+    "Größe? 東京 🙂",
+    "Yes.",
+]
+
+
+def largest_difference(ours, theirs, tokenizer, side):
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    batch = tokenizer(TEXTS, padding=True, padding_side=side, return_tensors="np")
+    ids, mask = batch["input_ids"], batch["attention_mask"]
+    with zgrad.no_grad(), torch.no_grad():
+        actual = ours(zgrad.tensor(ids), zgrad.tensor(mask)).logits.numpy()
+        expected = theirs(torch.tensor(ids), attention_mask=torch.tensor(mask)).logits.numpy()
+    return np.abs(actual - expected)[mask.astype(bool) if actual.ndim == 3 else ...].max()
+
+
+@pytest.mark.parametrize("name", [*CHAT_MODELS, "distilbert/distilgpt2", ENCODER])
+def test_logits(name, record_property):
+    folder = hub_folder(name)
+    if name == ENCODER:
+        ours = zgrad.models.load(name, num_labels=3)
+        theirs = transformers.AutoModelForSequenceClassification.from_pretrained(
+            folder, num_labels=3
+        )
+        head = {k: torch.from_dlpack(50 * x) for k, x in ours.classifier.state_dict().items()}
+        theirs.classifier.load_state_dict(head)
+    else:
+        ours = zgrad.models.load(name)
+        theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    sides = ["right"] if name == ENCODER else ["right", "left"]
+    difference = max(map(functools.partial(largest_difference, ours, theirs, tokenizer), sides))
+    record_property("largest difference", difference)
+    assert difference < 2e-3
+    for text in TEXTS:
+        assert Tokenizer(folder).backend.encode(text).ids == tokenizer(text)["input_ids"]
+
+
+@pytest.mark.parametrize("name", CHAT_MODELS)
+def test_a_chat_is_tokenized_as_transformers_does_and_only_answers_are_learned(name):
+    folder, said = hub_folder(name), ["Hi!", "Hello.", "What is 2 + 2?", "It is 4."]
+    messages = [
+        {"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(said)
+    ]
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    encoder = LanguageEncoder(Tokenizer(folder), 512, len(theirs), chat=True)
+    ((ids, labels),) = encoder.sequences(Record("", CHAT, messages=messages))
+    assert ids == theirs.apply_chat_template(messages)["input_ids"][:-1]  # less a last line feed
+    learned = theirs.decode([label for label in labels if label != -100])
+    assert learned == f"Hello.{theirs.eos_token}It is 4.{theirs.eos_token}"
