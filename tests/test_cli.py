@@ -38,6 +38,8 @@ def test_train_learns_writes_its_folder_and_generates(command):
 
     greedy = command("generate runs/train --temperature 0 --max-tokens 35 --prompt", "the quick")
     assert greedy.out == f"{FOX}\n"
+    scores = json.loads(command("eval runs/train --data fox.txt --json").out)
+    assert (scores["tokens"], scores["loss"] < 0.4) == (len(FOX) * 20 - 1, True)
     samples = [
         command(f"generate runs/train --temperature 3 --seed {seed}").out for seed in (1, 1, 2)
     ]
@@ -108,7 +110,12 @@ def test_a_stopped_run_resumes_bit_for_bit(command, monkeypatch, stop, at_step):
         ("train --nnpa off --nnpa-backward", "needs an NNPA or a simulator"),
         ("ops test --backend gpu", "the backends on this machine are simd"),
         ("ops perf --op matmull", "no kernel 'matmull'"),
-        ("generate absent", "not a run folder"),
+        ("generate ./absent", "there is no folder ./absent"),
+        ("generate .", "not a model's folder"),
+        ("generate done --system S", "--system does not apply"),
+        ("predict done --data fox.txt", "does not classify"),
+        ("export done --format hf --to out", "byte-level"),
+        ("finetune --resume --out done", "a run of `zgrad train`"),
         ("generate done --temperature -1", "--temperature"),
     ],
 )

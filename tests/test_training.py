@@ -8,9 +8,11 @@ import pytest
 import zgrad
 from helpers import assert_close
 from zgrad import nn
-from zgrad.models.decoder import Decoder, DecoderConfig
+from zgrad.models.decoder import random_decoder
+from zgrad.models.decoder_config import DecoderConfig
 from zgrad.training.batches import Batch, ShuffledWindows, consecutive_windows
 from zgrad.training.loop import Diverged, Trainer, learning_rate
+from zgrad.training.objectives import NextToken
 from zgrad.training.run_folder import RunFolder
 from zgrad.training.settings import TrainingSettings
 
@@ -20,20 +22,35 @@ class Listed(list):
         return iter(self[first_batch:])
 
 
+class Unigram(nn.Embedding):
+    """The least that the loop can train: the same logits at every position."""
+
+    def _hidden_states(self, inputs):
+        return self(inputs)
+
+    def _loss(self, logits, targets, divisor):
+        return nn.functional.cross_entropy(logits, targets, reduction="sum") / divisor
+
+
 def batch(*targets):
     return Batch(zgrad.zeros(len(targets), dtype=zgrad.int64), zgrad.tensor(targets))
 
 
-def bigram_trainer(path, batches, **settings):
+def unigram_trainer(path, batches, **settings):
     zgrad.manual_seed(0)
-    model = nn.Embedding(1, 3)
+    model = Unigram(1, 3)
     return Trainer(
-        model, Listed(batches), lambda: [batch(0)], TrainingSettings(**settings), RunFolder(path)
+        model,
+        NextToken(),
+        Listed(batches),
+        lambda: [batch(0)],
+        TrainingSettings(**settings),
+        RunFolder(path),
     )
 
 
 def test_a_batch_with_every_label_ignored_is_skipped_and_counted(tmp_path):
-    trainer = bigram_trainer(tmp_path, [batch(-100), batch(1)], steps=2)
+    trainer = unigram_trainer(tmp_path, [batch(-100), batch(1)], steps=2)
     before, steps = trainer.model.weight.tolist(), trainer.run()
     assert next(steps)["tokens"] == 0
     assert trainer.model.weight.tolist() == before
@@ -43,14 +60,24 @@ def test_a_batch_with_every_label_ignored_is_skipped_and_counted(tmp_path):
 
 
 def test_accumulation_weighs_every_token_alike(tmp_path):
-    apart = bigram_trainer(tmp_path, [batch(0), batch(1, 2, 2)], steps=1, accumulate=3)
-    together = bigram_trainer(tmp_path, [batch(0, 1, 2, 2)], steps=1)
+    apart = unigram_trainer(tmp_path, [batch(0), batch(1, 2, 2)], steps=1, accumulate=3)
+    together = unigram_trainer(tmp_path, [batch(0, 1, 2, 2)], steps=1)
     assert next(apart.run())["loss"] == pytest.approx(next(together.run())["loss"])
     assert_close(apart.model.weight.grad, together.model.weight.grad)
 
 
+def test_token_losses_of_4_and_of_three_2s_make_2_5(tmp_path):
+    trainer = unigram_trainer(tmp_path, [batch(0), batch(1, 1, 1), batch(2)], steps=2, accumulate=2)
+    rest = math.log(1 - math.exp(-4) - math.exp(-2))
+    trainer.model.weight.data.copy_(zgrad.tensor([-4, -2, rest]))
+    first, partial = trainer.run()
+    assert first["loss"] == pytest.approx(2.5)
+    assert partial["tokens"] == 1
+    assert trainer.optimizer.state[trainer.model.weight]["step"] == 2
+
+
 def test_divergence_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
-    trainer = bigram_trainer(tmp_path, [batch(1)], steps=50, save_every=1)
+    trainer = unigram_trainer(tmp_path, [batch(1)], steps=50, save_every=1)
     steps = trainer.run()
     next(steps)
     trainer.model.weight.data.fill_(math.nan)
@@ -79,7 +106,7 @@ def test_windows_pair_each_token_with_its_successor(size):
 
 
 def test_the_decoder_does_not_see_the_future():
-    model = Decoder(DecoderConfig(9, 8, 8, 2, 2, 1, 8))
-    a, b = (model(zgrad.tensor([[1, 2, 3, last]])) for last in (4, 5))
+    model = random_decoder(DecoderConfig(9, 8, 8, 2, 2, 1, 8))
+    a, b = (model(zgrad.tensor([[1, 2, 3, last]])).logits for last in (4, 5))
     assert zgrad.equal(a[0, :3], b[0, :3])
     assert not zgrad.allclose(a[0, 3], b[0, 3])

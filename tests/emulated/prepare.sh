@@ -15,6 +15,9 @@ export PATH=$project/.venv/bin:$PATH
 # Debian 12 has Python 3.11 and NumPy 1.24, the oldest that zgrad supports. Its qemu hides VXE2.
 guest_release=bookworm
 qemu_release=trixie
+debian_packages=(libstdc++6 libpython3-dev python3-{numpy,cffi,tqdm,pygal,pytest,hypothesis,jinja2,yaml})
+wheels=(gguf 'tokenizers<1')  # which Debian lacks
+root_ready=$home/root-ready-$(echo "${debian_packages[*]} ${wheels[*]}" | cksum | cut -d' ' -f1)
 
 mkdir -p "$home"
 (
@@ -47,10 +50,9 @@ CONF
   apt-get -qq -y -c "$state/apt.conf" -o "APT::Architectures=$target" "$@"
 }
 
-if [ ! -e "$home/root-ready" ]; then
+if [ ! -e "$root_ready" ]; then
   foreign_apt $guest_release "$architecture" update
-  foreign_apt $guest_release "$architecture" install --download-only libstdc++6 libpython3-dev \
-    python3-{numpy,cffi,tqdm,pygal,pytest,hypothesis}
+  foreign_apt $guest_release "$architecture" install --download-only "${debian_packages[@]}"
   for folder in bin sbin lib; do
     mkdir -p "$root/usr/$folder"
     ln -sfn "usr/$folder" "$root/$folder"
@@ -64,6 +66,8 @@ if [ ! -e "$home/root-ready" ]; then
   find "$root" -type l -lname '/*' -print0 | while IFS= read -rd '' link; do
     ln -sfnr "$root$(readlink "$link")" "$link"
   done
+  python -m pip install --quiet --upgrade --no-deps --only-binary=:all: --python-version 3.11 \
+    --platform "manylinux2014_$cpu" --target "$root/usr/lib/python3/dist-packages" "${wheels[@]}"
   # Byte code is portable, and the emulator would take minutes to make it.
   python -m compileall -qq "$root/usr/lib/python3.11" "$root/usr/lib/python3" || true
 
@@ -72,7 +76,7 @@ if [ ! -e "$home/root-ready" ]; then
   (cd "$home" && foreign_apt $qemu_release "$host" download qemu-user)
   dpkg-deb --fsys-tarfile "$home"/qemu-user_*.deb | tar -xO "./usr/bin/qemu-$cpu" >"$home/qemu"
   chmod +x "$home/qemu"
-  touch "$home/root-ready"
+  touch "$root_ready"
 fi
 
 cmake -S "$project" -B "$home/native" -G Ninja --log-level=ERROR -DCMAKE_BUILD_TYPE=Release \

@@ -7,6 +7,9 @@ import peft
 import pytest
 import torch
 import transformers
+
+import zgrad
+from helpers import assert_close
 from tiny_models import (
     DECODERS,
     ENCODERS,
@@ -16,9 +19,6 @@ from tiny_models import (
     trained_adapters,
     write_model,
 )
-
-import zgrad
-from helpers import assert_close
 from zgrad.autograd.generator import Generator
 from zgrad.models.generation import Sampling, generate_tokens
 

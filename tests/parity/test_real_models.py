@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from oracles import hub_folder
 
 import zgrad
+from oracles import hub_folder
 from zgrad.data.records import CHAT, Record
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.encoding import LanguageEncoder
@@ -40,7 +40,7 @@ def test_logits(name, record_property):
         theirs = transformers.AutoModelForSequenceClassification.from_pretrained(
             folder, num_labels=3
         )
-        head = {k: torch.from_dlpack(50 * x) for k, x in ours.classifier.state_dict().items()}
+        head = {k: torch.from_dlpack(x) for k, x in ours.classifier.state_dict().items()}
         theirs.classifier.load_state_dict(head)
     else:
         ours = zgrad.models.load(name)

@@ -37,9 +37,7 @@ def read_table(
     if not text.strip():
         raise ValueError(f"{path} is empty")
     wanted = [{plain_name(name) for name in columns} for columns in choices]
-    rows = list(
-        _json_rows(path, text) if suffix in JSON_SUFFIXES else _delimited_rows(path, text, wanted)
-    )
+    rows = list((_json_rows if suffix in JSON_SUFFIXES else _delimited_rows)(path, text, wanted))
     if not rows:
         raise ValueError(f"{path} has no rows")
     choice = next((i for i, names in enumerate(wanted) if names <= rows[0].cells.keys()), None)
@@ -60,10 +58,10 @@ def _unknown_columns(place: str, wanted: Sequence[set[str]], found: Sequence[str
     )
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Row]:
+def _json_rows(path: Path, text: str, wanted: Sequence[set[str]]) -> Iterator[Row]:
     values = list(_json_values(path, text))
     rows = [(f"{path}, line {line}", value) for line, value in values]
-    if len(values) == 1 and (listed := _listed_rows(values[0][1])) is not None:
+    if len(values) == 1 and (listed := _listed_rows(values[0][1], wanted)) is not None:
         rows = [(f"{path}, row {number}", value) for number, value in enumerate(listed, 1)]
     for place, value in rows:
         if not isinstance(value, dict):
@@ -74,12 +72,13 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
         yield Row(place, cells)
 
 
-def _listed_rows(value: Any) -> list[Any] | None:
+def _listed_rows(value: Any, wanted: Sequence[set[str]]) -> list[Any] | None:
     """The rows of a file that is one list, or that wraps one as in {"data": [...]}."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else None
     lists = [x for x in value.values() if isinstance(x, list) and x and isinstance(x[0], dict)]
-    return lists[0] if len(lists) == 1 and "role" not in lists[0][0] else None
+    is_row = any(names <= set(map(plain_name, value)) for names in wanted)
+    return lists[0] if len(lists) == 1 and not is_row else None
 
 
 def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:

@@ -1,0 +1,273 @@
+"""From users' files to the tokens that are learned."""
+
+import json
+from datetime import datetime
+
+import numpy as np
+import pytest
+
+from tiny_models import BOS, EOS, ROLE, write_tokenizer
+from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, read_records, split_files
+from zgrad.models.chat import ChatTemplate
+from zgrad.models.tokenizer import Tokenizer
+from zgrad.training.encoding import ClassEncoder, LanguageEncoder
+from zgrad.training.examples import Examples, GroupedByLength
+from zgrad.training.labels import class_weights, labels_of
+from zgrad.training.objectives import classification_scores
+from zgrad.training.validation_split import held_out
+
+ROWS = [('Größe, "groß"', "Spam"), ("two\nlines; a\x85NEL", "not spam"), ("7", "Spam")]
+CSV = 'text,label\n"Größe, ""groß""",Spam\n"two\nlines; a\x85NEL",not spam\n7,Spam\n'
+OBJECTS = [{"text": text, "label": label} for text, label in ROWS]
+JSONL = "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in OBJECTS)
+
+
+def read(tmp_path, name, content, layouts=(LABELLED,), encoding=None, **columns):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_records([tmp_path / name], encoding, layouts, columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", CSV),
+        ("A.CSV", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.csv", CSV.encode("utf-16")),
+        ("a.csv", f"Tickets, March\n\n{CSV},\n\n"),
+        (
+            "a.csv",
+            "sep=;\n" + CSV.replace('",', '";').replace("text,", "text;").replace("7,", "7;"),
+        ),
+        ("a.csv", CSV.replace("text,label", " Text , LABEL ").replace(",not spam", ", not  spam ")),
+        ("a.csv", CSV.replace("7,Spam", "text,label\n7,Spam,,")),
+        ("a.tsv", CSV.replace('",', '"\t').replace("text,", "text\t").replace("7,", "7\t")),
+        ("a.jsonl", JSONL),
+        ("a.jsonl", "\n" + JSONL.replace("}\n", "}\r\n\r\n").replace('"7"', "7")),
+        ("a.json", JSONL.replace('"text"', '"Text"')),
+        ("a.json", json.dumps(OBJECTS, indent=2)),
+        ("a.json", json.dumps({"version": 1, "data": OBJECTS})),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, name, content):
+    assert [(r.text, r.label) for r in read(tmp_path, name, content)] == ROWS
+
+
+def test_ebcdic_unquoted_tabs_and_other_columns(tmp_path):
+    content = 'id\tBody\tlabel\x851\t"Hi," he said\t1.0\x85'.encode("cp037")
+    (record,) = read(tmp_path, "a.tsv", content, encoding="cp037", text="body")
+    assert record[:4] == (f"{tmp_path}/a.tsv, line 2", LABELLED, '"Hi," he said', "1")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "text,label\n", "has no rows"),
+        (
+            "a.csv",
+            "body;class\nx;y\n",
+            "expected the columns 'label' and 'text', .*found 'body', 'class'",
+        ),
+        ("a.csv", "text,label,Text\nx,y,z\n", "two columns are called 'text'"),
+        ("a.csv", "text,label\nx,y\n\nwell, no,y\n", "line 4: 3 cells under a header of 2"),
+        ("a.csv", "title\ntext,label\nx,y\nx\n", "line 4: the row has no 'label'"),
+        ("a.csv", 'text,label\nx,y\n"open,y\nx,y\n', "line 3: its quotes do not pair up"),
+        ("a.jsonl", JSONL + '{"text": "cut\n' + JSONL, "line 4: not valid JSON"),
+        ("a.jsonl", JSONL + '{"text": "x"\n' + JSONL, "line 4: not valid JSON"),
+        ("a.jsonl", JSONL + '{"text": "x"}', "line 4: the row has no 'label'"),
+        ("a.jsonl", JSONL + '"x"', "line 4: a row must be a JSON object"),
+        ("a.jsonl", '{"text": ["x"], "label": 1}', "line 1: 'text' must be text"),
+        ("a.jsonl", r'{"text": "\ud83d", "label": 1}', "half of a character"),
+        pytest.param("a.json", "[" * 100_000, "nested too deep", id="nested"),
+        ("a.json", '[{"text": "x", "label": 1},\n{}]', "row 2: the row has no"),
+        ("a.txt", "words", "has no columns"),
+        ("a.jsonl", '{"messages": "hello"}', "must be a list of messages"),
+        ("a.jsonl", '{"messages": [{"from": "human"}]}', "no role or no content in message 1"),
+        ("a.jsonl", '{"messages": [{"role": "bot", "content": ""}]}', "the role 'bot'"),
+    ],
+)
+def test_a_malformed_file_is_refused_with_its_line(tmp_path, name, content, cause):
+    with pytest.raises(ValueError, match=f"{name}.*{cause}"):
+        read(tmp_path, name, content, (LABELLED, CHAT))
+
+
+def test_a_folder_gives_its_train_and_valid_files(tmp_path):
+    with pytest.raises(ValueError, match="no file called train or valid"):
+        split_files([tmp_path])
+    for name in ("Train.csv", "validation.jsonl", "test.csv", "train.bak"):
+        (tmp_path / name).touch()
+    assert split_files([tmp_path]) == ([tmp_path / "Train.csv"], [tmp_path / "validation.jsonl"])
+
+
+@pytest.fixture
+def tokenizer(tmp_path):
+    write_tokenizer(tmp_path)
+    return Tokenizer(tmp_path)
+
+
+def pair(prompt, completion):
+    return Record("here", PAIR, prompt=prompt, completion=completion)
+
+
+def chat(*said):
+    roles = ("user", "assistant")
+    return Record(
+        "here", CHAT, messages=[{"role": roles[n % 2], "content": x} for n, x in enumerate(said)]
+    )
+
+
+def learned(tokenizer, record, chat=True):
+    """For each sequence, its text with the learned tokens in brackets."""
+
+    def shown(id, label):
+        text = tokenizer.backend.decode([id], skip_special_tokens=False)
+        return text if label == -100 else f"[{text}]"
+
+    sequences = LanguageEncoder(tokenizer, 99, 999, chat).sequences(record)
+    return ["".join(map(shown, *sequence)).replace("][", "") for sequence in sequences]
+
+
+def test_only_answers_are_learned_and_there_is_one_bos(tokenizer):
+    assert learned(tokenizer, chat("hi", "a:", "hi", "yes")) == [
+        "<s><|role|>u:hi</s>\n<|role|>a:[a:</s>]\n<|role|>u:hi</s>\n<|role|>a:[yes</s>]"
+    ]
+    assert learned(tokenizer, pair("x", "y")) == ["<s><|role|>u:x</s>\n<|role|>a:[y</s>]"]
+    for prompt in ("so ", "<s>so "):
+        assert learned(tokenizer, pair(prompt, "the end"), False) == ["<s>so[ the end</s>]"]
+    assert learned(tokenizer, Record("", TEXT, "ox")) == ["<s>[ox</s>]"]
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (  # the prompt is no prefix of the finished turn
+            "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}</s>{% endfor %}"
+            "{% if add_generation_prompt %}a:think{% endif %}",
+            ["u:1</s>a:think[2</s>]", "u:1</s>a:2</s>u:3</s>a:think[4</s>]"],
+        ),
+        (  # only the last turn shows its reasoning
+            "{% for m in messages %}{{ m.role[0] }}:"
+            "{% if loop.last and m.role[0] == 'a' %}hm {% endif %}"
+            "{{ m.content }}<|role|></s>{% endfor %}{% if add_generation_prompt %}a:{% endif %}",
+            [
+                "u:1<|role|></s>a:[hm 2<|role|>]",
+                "u:1<|role|></s>a:2<|role|></s>u:3<|role|></s>a:[hm 4<|role|>]",
+            ],
+        ),
+        (  # nothing ends a turn
+            "{% for m in messages %}"
+            "{%- generation %}{{ m.content }};{% endgeneration %}{% endfor %}",
+            ["1;[2;</s>]", "1;2;3;[4;</s>]"],
+        ),
+    ],
+)
+def test_each_answer_follows_the_prompt_that_it_would_be_generated_from(
+    tmp_path, template, expected
+):
+    write_tokenizer(tmp_path, template=template)
+    assert learned(Tokenizer(tmp_path), chat(*"1234")) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
+        ("{% if %}", "not valid Jinja"),
+    ],
+)
+def test_a_template_stays_in_its_sandbox_and_fails_clearly(source, cause):
+    with pytest.raises(ValueError, match=cause):
+        ChatTemplate(source, {}, datetime(2000, 1, 1)).render([], True)
+
+
+def test_padding_that_is_the_end_token_leaves_the_real_end_a_target():
+    examples = Examples(pad_id=2, classified=False)
+    examples.append([5, 6], [6, 2])
+    examples.append([5, 6, 7, 8], [6, 7, 8, 2])
+    batch = examples.batch(np.arange(2))
+    assert (batch.inputs[0].tolist(), batch.targets[0].tolist()) == (
+        [5, 6, 2, 2],
+        [6, 2, -100, -100],
+    )
+
+
+def test_rows_that_do_not_fit_are_truncated_or_skipped_and_counted(tokenizer):
+    a, b, c = tokenizer.encode("abc")
+    assert list(LanguageEncoder(tokenizer, 5, 999, False).sequences(pair("ab", "c"))) == [
+        ([BOS, a, b, c, EOS], [-100, -100, -100, c, EOS])
+    ]
+    for length, targets, remarks in [
+        (5, [-100, -100, c, EOS], []),
+        (4, [-100, -100, c], ["Truncated 1 row to --max-length 4 (first: here)"]),
+        (3, [], ["Skipped 1 row whose prompt fills --max-length 3 (first: here)"]),
+    ]:
+        encoder = LanguageEncoder(tokenizer, length, 999, False)
+        assert (
+            list(encoder.encode([pair("ab", "c"), pair("a", " "), pair("a", "")]).targets)
+            == targets
+        )
+        assert encoder.remarks() == [*remarks, "Skipped 2 rows with no text to learn (first: here)"]
+
+
+def test_a_document_is_cut_up_and_each_token_is_a_target_once(tokenizer):
+    text = "abcdefg klm" * 3
+    examples = LanguageEncoder(tokenizer, 6, 999, True).encode(
+        [Record("", TEXT, text, is_document=True)]
+    )
+    assert list(examples.targets) == [*tokenizer.encode(text), EOS]
+    assert max(examples.lengths()) == 5
+
+
+def test_a_classifiers_text_is_cut_inside_its_special_tokens(tmp_path):
+    write_tokenizer(tmp_path, "<s> $A </s>")
+    encoder = ClassEncoder(tokenizer := Tokenizer(tmp_path), 4, 999, ["no", "Yes"])
+    rows = [("abc", "YES"), ("<|role|>", "0"), ("a", "")]
+    batch = encoder.encode([Record("here", LABELLED, *row) for row in rows]).batch(np.arange(2))
+    assert batch.inputs.tolist() == [[BOS, *tokenizer.encode("ab"), EOS], [BOS, ROLE, EOS, 0]]
+    assert (batch.targets.tolist(), batch.mask.sum().item(), len(encoder.remarks())) == (
+        [1, 0],
+        7,
+        2,
+    )
+    with pytest.raises(ValueError, match="here: the label 'maybe' is not one of the model's"):
+        encoder.encode([Record("here", LABELLED, "a", "maybe")])
+
+
+def test_batches_hold_each_example_once_and_little_padding():
+    examples = Examples(0, classified=True)
+    for number, length in enumerate(np.random.default_rng(0).integers(1, 100, 403)):
+        examples.append([1] * length, [number])
+    data = GroupedByLength(examples, 4, seed=0)
+    first, second = (list(data.epoch(number, 0)) for number in (0, 1))
+    assert len(first) == len(data)
+    assert sorted(n for batch in first for n in batch.targets.tolist()) == list(range(403))
+    assert sum(batch.inputs.numel() for batch in first) < 1.05 * examples.lengths().sum()
+    assert {frozenset(b.targets.tolist()) for b in first} != {
+        frozenset(b.targets.tolist()) for b in second
+    }
+    assert next(data.epoch(1, 7)).targets.tolist() == second[7].targets.tolist()
+
+
+def test_labels_their_split_and_their_weights():
+    names = ["ok"] * 30 + ["Fraud"] * 6 + ["fraud", "FRAUD", "rare"]
+    records = [Record(f"line {n}", LABELLED, "x", name) for n, name in enumerate(names)]
+    assert labels_of(records, ["LABEL_0"]) == ["Fraud", "ok", "rare"]
+    assert labels_of(records, ["RARE", "OK", "fraud"]) == ["RARE", "OK", "fraud"]
+    assert labels_of([Record("", LABELLED, "x", n) for n in ("10", "9", "-1")], []) == [
+        "-1",
+        "9",
+        "10",
+    ]
+    training, validation = held_out(records, 0.1, seed=0)
+    assert sorted(training + validation) == sorted(records)
+    assert sorted(record.label.lower() for record in validation) == ["fraud", "ok", "ok", "ok"]
+    assert class_weights("balanced", "ab", [0, 0, 0, 1]) == [2 / 3, 2]
+    assert class_weights("B = 5", "ab", []) == [1, 5]
+
+
+def test_precision_recall_and_f1():
+    scores = classification_scores(np.array([[0, 0], [0, 0], [0, 1], [1, 1]]), "abc")
+    assert scores["classes"]["a"] == {"precision": 1, "recall": 2 / 3, "f1": 0.8, "rows": 3}
+    assert (scores["accuracy"], scores["macro_f1"]) == (0.75, pytest.approx((0.8 + 2 / 3) / 2))
