@@ -19,7 +19,7 @@ test: .venv/extra-test
 	$(BIN)/pytest tests --ignore tests/parity
 
 parity: .venv/extra-test .venv/extra-peers
-	$(BIN)/pytest tests/parity
+	PATH="$$PATH:$(CURDIR)/build/llama.cpp/bin" $(BIN)/pytest -rs tests/parity
 
 test-s390x: build
 	tests/emulated/run.sh s390x $(EVERY)

@@ -71,7 +71,9 @@ def test_exports_score_as_their_run_does(command, how):
 @pytest.mark.heavy
 @pytest.mark.parametrize("how", ["", "--lora-rank 4", "--class-weights balanced"])
 def test_a_classifier_learns_scores_and_predicts(command, how):
-    assert "accuracy: 100.00%" in command(f"{CLASSES} {how} --epochs 15 --lr 0.01").out
+    out, err = command(f"{CLASSES} {how} --epochs 15 --lr 0.01")
+    assert "accuracy: 100.00%" in out
+    assert "Labels, with their rows: '=' (9), 'b' (9)" in err
     assert metrics("run")[-1]["val_accuracy"] == 1
     assert "macro F1   1.0000" in command("eval run --data classes.csv").out
     Path("new.txt").write_text("zzzzzzz\n\naaa\n")

@@ -8,6 +8,7 @@ import pytest
 
 from tiny_models import BOS, EOS, ROLE, write_tokenizer
 from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, read_records, split_files
+from zgrad.data.tables import plain_name
 from zgrad.models.chat import ChatTemplate
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.encoding import ClassEncoder, LanguageEncoder
@@ -251,7 +252,7 @@ def test_batches_hold_each_example_once_and_little_padding():
 
 
 def test_labels_their_split_and_their_weights():
-    names = ["ok"] * 30 + ["Fraud"] * 6 + ["fraud", "FRAUD", "rare"]
+    names = ["ok"] * 30 + ["Fraud"] * 6 + ["fraud", "\uff26RAUD", "rare"]
     records = [Record(f"line {n}", LABELLED, "x", name) for n, name in enumerate(names)]
     assert labels_of(records, ["LABEL_0"]) == ["Fraud", "ok", "rare"]
     assert labels_of(records, ["RARE", "OK", "fraud"]) == ["RARE", "OK", "fraud"]
@@ -262,7 +263,7 @@ def test_labels_their_split_and_their_weights():
     ]
     training, validation = held_out(records, 0.1, seed=0)
     assert sorted(training + validation) == sorted(records)
-    assert sorted(record.label.lower() for record in validation) == ["fraud", "ok", "ok", "ok"]
+    assert sorted(plain_name(record.label) for record in validation) == ["fraud", "ok", "ok", "ok"]
     assert class_weights("balanced", "ab", [0, 0, 0, 1]) == [2 / 3, 2]
     assert class_weights("B = 5", "ab", []) == [1, 5]
 

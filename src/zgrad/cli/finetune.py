@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import sys
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from zgrad.training.settings import TrainingSettings
 _EPOCHS, _RANK, _VALIDATION_SHARE, _LORA_LR, _FULL_LR = 3, 8, 0.1, 1e-3, 5e-5
 _DEFAULTS = TrainingSettings(steps=1, batch_size=8, weight_decay=0.01, save_every=100)
 _LORA_FLAGS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_targets")
+_MOST_LABELS_SHOWN = 20
 
 Prepared = tuple[FinetuneRun, Pretrained, Data]
 
@@ -73,6 +75,7 @@ def run(args: argparse.Namespace) -> int:
     trained, total = (sum(p.numel() for p in x) for x in (trainer.parameters, model.parameters()))
     print(
         *data.remarks,
+        *_label_counts(data),
         f"Training {trained:,} of {total:,} parameters; {len(data.training):,} examples to train on"
         f" and {len(data.validation):,} held out; {runs.machine()}",
         sep="\n",
@@ -80,6 +83,17 @@ def run(args: argparse.Namespace) -> int:
     )
     unit = "nats a row" if data.labels else "nats a token"
     return runs.train(trainer, unit, description.offload, args.profile, baseline=True)
+
+
+def _label_counts(data: Data) -> list[str]:
+    """A mistyped label shows up here as a class of its own."""
+    if not data.labels:
+        return []
+    counts = Counter(data.training.targets)
+    rarest = sorted(range(len(data.labels)), key=counts.__getitem__)[:_MOST_LABELS_SHOWN]
+    shown = ", ".join(f"{data.labels[number]!r} ({counts[number]:,})" for number in sorted(rarest))
+    more = len(data.labels) - len(rarest)
+    return [f"Labels, with their rows: {shown}" + (f", and {more} commoner ones" if more else "")]
 
 
 def _lora(args: argparse.Namespace, outline: Pretrained) -> Lora | None:

@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,8 +26,8 @@ class Row(NamedTuple):
 
 
 def plain_name(name: str) -> str:
-    """A column's or a label's name, without regard to case or spacing."""
-    return " ".join(name.split()).casefold()
+    """A column's or a label's name, without regard to case, spacing or how a letter is encoded."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def read_table(

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zgrad.formats.extras import hf_library
 from zgrad.formats.json_files import read_object
@@ -67,15 +67,26 @@ def locate(name: str | os.PathLike[str], revision: str | None = None) -> Source:
     is_hub_name = isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
     if not is_hub_name or (len(path.parts) > 1 and path.parent.is_dir()):
         raise ValueError(f"there is no folder {name}")
-    folder = _download(str(name), revision, (CONFIG, INDEX, ADAPTER_CONFIG, *COMPANIONS))
+    folder = _download(
+        str(name), revision, (CONFIG, INDEX, ADAPTER_CONFIG, *COMPANIONS), quiet=True
+    )
     return Source(str(name), folder.name, folder)
 
 
-def _download(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
+def _download(
+    name: str, revision: str | None, patterns: Sequence[str], quiet: bool = False
+) -> Path:
     """With the hub out of reach, the library falls back to what it has cached."""
+    from tqdm import tqdm
+
+    class NoProgressBar(tqdm):  # type: ignore[type-arg]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **options | {"disable": True})
+
     hub, errors = hf_library("huggingface_hub"), hf_library("huggingface_hub.errors")
+    options = {"allow_patterns": list(patterns), "tqdm_class": NoProgressBar if quiet else None}
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+        return Path(hub.snapshot_download(name, revision=revision, **options))
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
         raise ValueError(
             f"{name} is neither a folder nor a model that the hub offers you; a gated or private"
