@@ -1,0 +1,34 @@
+"""What earlier versions stored must keep opening. Never rewrite tests/stored; only add to it.
+
+Each run there was stopped after step 3 of 6. The losses are those that its own version gave.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import metrics
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "loss", "resumer", "final_loss"),
+    [
+        ("bytes", "text.txt", 5.19029, "train", 5.0305),
+        ("lora", "chats.jsonl", 5.75557, "finetune", 5.7230),
+        ("classifier", "classes.jsonl", 0.67434, "finetune", 0.6466),
+        ("adapter", "chats.jsonl", 5.75557, None, None),
+    ],
+)
+@pytest.mark.always
+def test_version_1(command, name, data, loss, resumer, final_loss):
+    shutil.copytree(STORED / "version-1", ".", dirs_exist_ok=True)
+    scores = json.loads(command(f"eval {name} --data {data} --json").out)
+    assert scores["loss"] == pytest.approx(loss, abs=2e-5)
+    if resumer:
+        command(f"{resumer} --resume --out {name}")
+        assert [row["step"] for row in metrics(name)] == [1, 2, 3, 4, 5, 6]
+        assert metrics(name)[-1]["val_loss"] == pytest.approx(final_loss, abs=2e-4)
