@@ -27,6 +27,22 @@ def leaky_relu_backward(grad: Array, x: Array, slope: float) -> Any:
     return np.where(x > 0, grad, grad * slope)
 
 
+def elu(x: Array, alpha: float) -> Any:
+    return np.where(x > 0, x, alpha * np.expm1(x))
+
+
+def elu_backward(grad: Array, x: Array, alpha: float) -> Any:
+    return np.where(x > 0, grad, grad * alpha * np.exp(x))
+
+
+def softplus(x: Array, threshold: float) -> Any:
+    return np.where(x > threshold, x, np.logaddexp(x, 0))
+
+
+def softplus_backward(grad: Array, x: Array, threshold: float) -> Any:
+    return np.where(x > threshold, grad, grad * sigmoid(x))
+
+
 def sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
