@@ -1,8 +1,15 @@
 """Optimizers and learning-rate schedules."""
 
 from zgrad.optim import lr_scheduler
+from zgrad.optim.adafactor import Adafactor
 from zgrad.optim.adam import Adam, AdamW
+from zgrad.optim.adam_variants import Adamax, NAdam, RAdam
+from zgrad.optim.adaptive import Adadelta, Adagrad, RMSprop
+from zgrad.optim.muon import Muon
 from zgrad.optim.optimizer import Optimizer
 from zgrad.optim.sgd import SGD
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "lr_scheduler"]
+__all__ = [
+    "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon", "NAdam",
+    "Optimizer", "RAdam", "RMSprop", "lr_scheduler",
+]  # fmt: skip

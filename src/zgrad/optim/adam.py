@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-from zgrad.autograd.ops.aliasing import check_writable
-from zgrad.autograd.ops.creation import zeros, zeros_like
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
-from zgrad.backends.dtypes import float32
-from zgrad.optim.optimizer import Optimizer, Options, Parameters
+from zgrad.optim.optimizer import Optimizer, Options, Parameters, count_step
 
 
 class Adam(Optimizer):
@@ -46,20 +44,17 @@ class Adam(Optimizer):
     def _check_options(self, group: Options) -> None:
         name = type(self).__name__
         self._check_not_negative(group, "lr", "eps", "weight_decay")
-        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
-            raise ValueError(f"{name}: betas must be two numbers in [0, 1), got {group['betas']}")
+        self._check_betas(group)
         if group["fused"] and group["amsgrad"]:
             raise ValueError(f"{name}: amsgrad has no fused kernel; leave fused unset")
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
         state = self.state[parameter]
         if not state:
-            state["step"] = zeros((), dtype=float32)
             state["exp_avg"], state["exp_avg_sq"] = zeros_like(parameter), zeros_like(parameter)
         operands = parameter, state["exp_avg"], state["exp_avg_sq"], grad
         self._check_operands(*operands)
-        kernels.add_(state["step"]._array, 1.0)
-        step, decay = state["step"].item(), group["weight_decay"]
+        step, decay = count_step(state), group["weight_decay"]
         decays = (decay, 0.0) if group["decoupled_weight_decay"] else (0.0, decay)
         if group["amsgrad"] or group["fused"] is False:
             _unfused_update(parameter, grad, state, group, *decays)
@@ -67,16 +62,6 @@ class Adam(Optimizer):
         numbers = step, float(group["lr"]), *group["betas"], group["eps"], *decays
         arguments: list[Any] = [*(x._array for x in operands), *numbers, bool(group["maximize"])]
         kernels.adamw_step(*arguments)
-
-    def _check_operands(self, parameter: Tensor, *others: Tensor) -> None:
-        name, array = type(self).__name__, parameter._array
-        check_writable(name, parameter)
-        for other in others:
-            if other._array.shape != array.shape or other._array.dtype != array.dtype:
-                raise RuntimeError(
-                    f"{name}: a parameter is now {describe(parameter)}, but its gradient or state"
-                    f" is {describe(other)}"
-                )
 
 
 def _unfused_update(

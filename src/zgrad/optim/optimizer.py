@@ -8,11 +8,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from zgrad.autograd.grad_mode import enable_grad, no_grad
+from zgrad.autograd.ops.aliasing import check_writable
+from zgrad.autograd.ops.creation import zeros
 from zgrad.autograd.tensor import Tensor, clear_gradients, describe
+from zgrad.backends import kernels
 from zgrad.backends.context import in_phase
+from zgrad.backends.dtypes import float32
 
 Options = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Options]
+
+_COUNTERS = ("step", "mu_product")  # float32, whatever the parameter is
 
 
 class Optimizer:
@@ -105,7 +111,7 @@ class Optimizer:
             )
         numbers = itertools.chain.from_iterable(group["params"] for group in saved_groups)
         state = {
-            parameter: _restored(state_dict["state"][number], parameter, number)
+            parameter: self._restored(state_dict["state"][number], parameter, number)
             for number, parameter in zip(numbers, self._parameters(), strict=True)
             if number in state_dict["state"]
         }
@@ -128,6 +134,37 @@ class Optimizer:
                     f"{type(self).__name__}: {name} must be at least 0, got {group[name]}"
                 )
 
+    def _check_betas(self, group: Options) -> None:
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ValueError(
+                f"{type(self).__name__}: betas must be two numbers in [0, 1), got {group['betas']}"
+            )
+
+    def _check_operands(self, parameter: Tensor, *others: Tensor) -> None:
+        name, array = type(self).__name__, parameter._array
+        check_writable(name, parameter)
+        for other in others:
+            if other._array.shape != array.shape or other._array.dtype != array.dtype:
+                raise RuntimeError(
+                    f"{name}: a parameter is now {describe(parameter)}, but its gradient or state"
+                    f" is {describe(other)}"
+                )
+
+    def _state_shape(self, _key: str, parameter: Tensor, /) -> tuple[int, ...]:
+        return parameter.shape
+
+    def _restored(self, saved: Options, parameter: Tensor, number: int) -> Options:
+        state = copy.deepcopy(saved)
+        for key, value in state.items():
+            if isinstance(value, Tensor) and key not in _COUNTERS and value.is_floating_point():
+                if value.ndim and value.shape != self._state_shape(key, parameter):
+                    raise ValueError(
+                        f"load_state_dict: parameter {number} is {describe(parameter)}, but its"
+                        f" {key} is {describe(value)}"
+                    )
+                state[key] = value.to(parameter.dtype)
+        return state
+
     def _update(self, _parameter: Tensor, _grad: Tensor, _group: Options, /) -> None:
         raise NotImplementedError(f"{type(self).__name__} does not define step")
 
@@ -136,14 +173,9 @@ class Optimizer:
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
 
 
-def _restored(saved: Options, parameter: Tensor, number: int) -> Options:
-    state = copy.deepcopy(saved)
-    for key, value in state.items():
-        if isinstance(value, Tensor) and key != "step" and value.is_floating_point():
-            if value.ndim and value.shape != parameter.shape:
-                raise ValueError(
-                    f"load_state_dict: parameter {number} is {describe(parameter)}, but its {key}"
-                    f" is {describe(value)}"
-                )
-            state[key] = value.to(parameter.dtype)
-    return state
+def count_step(state: Options) -> float:
+    """Add one to a parameter's count of steps, and return it."""
+    if "step" not in state:
+        state["step"] = zeros((), dtype=float32)
+    kernels.add_(state["step"]._array, 1.0)
+    return float(state["step"].item())

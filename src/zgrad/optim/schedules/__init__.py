@@ -1,0 +1,1 @@
+"""The classes behind `optim.lr_scheduler`, a file a family."""

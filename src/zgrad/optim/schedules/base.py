@@ -1,0 +1,82 @@
+"""What all schedules share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from zgrad.optim.optimizer import Optimizer, Options
+
+
+class LRScheduler:
+    """Sets each group's rate at every step. A subclass defines `get_lr`."""
+
+    _unsaved: tuple[str, ...] = ("optimizer",)
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        name = type(self).__name__
+        for group in self._attach(optimizer):
+            if last_epoch != -1 and "initial_lr" not in group:
+                raise KeyError(f"{name}: resuming from last_epoch needs each group's 'initial_lr'")
+            group.setdefault("initial_lr", group["lr"])
+        self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
+        self.last_epoch = last_epoch
+        # A loaded optimizer already has this step's rate, which must not be scaled again.
+        self._resuming = last_epoch != -1
+        self.step()
+        self._resuming = False
+
+    def get_lr(self) -> list[float]:
+        """Each group's rate for step `last_epoch`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
+
+    def get_last_lr(self) -> list[float]:
+        """The rates that the last `step` set."""
+        return list(self._last_lr)
+
+    def step(self) -> None:
+        self.last_epoch += 1
+        self._set_rates(self.get_lr())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._unsaved}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update({k: v for k, v in state_dict.items() if k not in self._unsaved})
+
+    def _attach(self, optimizer: Optimizer) -> list[Options]:
+        """Keep the optimizer, and return its groups."""
+        if not isinstance(optimizer, Optimizer):
+            name = type(self).__name__
+            raise TypeError(f"{name}: expected an optimizer, got {type(optimizer).__name__}")
+        self.optimizer = optimizer
+        return optimizer.param_groups
+
+    def _require(self, holds: bool, rule: str, got: object) -> None:
+        if not holds:
+            raise ValueError(f"{type(self).__name__}: {rule}, got {got!r}")
+
+    def _for_each_group(self, name: str, setting: Any) -> list[Any]:
+        """`setting` is a list with an item a group, or else one item for them all."""
+        groups = len(self.optimizer.param_groups)
+        settings = list(setting) if isinstance(setting, Sequence) else [setting] * groups
+        self._require(len(settings) == groups, f"{name} needs {groups} items", len(settings))
+        return settings
+
+    def _rates(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        self._last_lr = list(rates)
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
+            group["lr"] = rate
+
+    def _rewind(self) -> None:
+        self.last_epoch = -1
+
+    def _restart(self) -> None:
+        self._set_rates(self.base_lrs)
+        self._rewind()
+        self.step()
+
+    def _take_over(self) -> None:
+        """Start at a milestone of a SequentialLR."""
+        self._restart()

@@ -1,0 +1,167 @@
+"""Schedules that scale the rate. All but LambdaLR scale the current one, so they combine."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from zgrad.optim.optimizer import Optimizer
+from zgrad.optim.schedules.base import LRScheduler
+
+
+class _ByFunctions(LRScheduler):
+    _unsaved = ("optimizer", "lr_lambdas")
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+        last_epoch: int = -1,
+    ) -> None:
+        self._attach(optimizer)
+        self.lr_lambdas = self._for_each_group("lr_lambda", lr_lambda)
+        if not all(map(callable, self.lr_lambdas)):
+            raise TypeError(f"{type(self).__name__}: expected functions, got {lr_lambda!r}")
+        super().__init__(optimizer, last_epoch)
+
+
+class LambdaLR(_ByFunctions):
+    """The initial rate times `lr_lambda(step)`, which may be a list with a function a group."""
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
+        return [rate * factor(self.last_epoch) for rate, factor in pairs]
+
+
+class MultiplicativeLR(_ByFunctions):
+    """Multiplies the rate by `lr_lambda(step)`, which may be a list with a function a group."""
+
+    def _scaled(self) -> list[float]:
+        pairs = zip(self._rates(), self.lr_lambdas, strict=True)
+        return [rate * factor(self.last_epoch) for rate, factor in pairs]
+
+    def get_lr(self) -> list[float]:
+        return self._rates() if self._resuming or self.last_epoch == 0 else self._scaled()
+
+    def _take_over(self) -> None:
+        # Unlike the others, it goes on from the rate that the last schedule left.
+        self.last_epoch = 0
+        self._set_rates(self._scaled())
+
+
+class _ByRatio(LRScheduler):
+    def _ratio(self, _step: int, /) -> float:
+        """Of this step's rate to the last one's."""
+        raise NotImplementedError
+
+    def get_lr(self) -> list[float]:
+        return [rate * self._ratio(self.last_epoch) for rate in self._rates()]
+
+
+class StepLR(_ByRatio):
+    """Multiplies the rate by `gamma` every `step_size` steps."""
+
+    def __init__(
+        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        self._require(step_size >= 1, "step_size must be at least 1", step_size)
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self, step: int) -> float:
+        return self.gamma if step and step % self.step_size == 0 else 1.0
+
+
+class MultiStepLR(_ByRatio):
+    """Multiplies the rate by `gamma` at each of the `milestones`."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        milestones: Iterable[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+    ) -> None:
+        self.milestones, self.gamma = list(milestones), gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self, step: int) -> float:
+        return self.gamma ** self.milestones.count(step)
+
+
+class ExponentialLR(_ByRatio):
+    """Multiplies the rate by `gamma` at every step."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self, step: int) -> float:
+        return 1.0 if self._resuming or step == 0 else self.gamma
+
+
+class ConstantLR(_ByRatio):
+    """Scales the rate by `factor` for the first `total_iters` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        factor: float = 1 / 3,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        self._require(0 <= factor <= 1, "factor must be in [0, 1]", factor)
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self, step: int) -> float:
+        return self.factor if step == 0 else 1 / self.factor if step == self.total_iters else 1.0
+
+    def get_lr(self) -> list[float]:
+        if self.factor == 0 and self.last_epoch == self.total_iters:  # no ratio leads up from 0
+            return list(self.base_lrs)
+        return super().get_lr()
+
+
+class PolynomialLR(_ByRatio):
+    """Scales the rate by `(1 - step / total_iters) ** power`, down to zero."""
+
+    def __init__(
+        self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
+    ) -> None:
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _ratio(self, step: int) -> float:
+        left = self.total_iters - step
+        if self._resuming or step == 0 or left < 0:
+            return 1.0
+        return float((left / (left + 1)) ** self.power)
+
+
+class LinearLR(LRScheduler):
+    """Scales the rate by a factor that goes from `start_factor` to `end_factor`: a warm-up."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
+            raise ValueError(
+                "LinearLR: start_factor must be in (0, 1] and end_factor in [0, 1],"
+                f" got {start_factor} and {end_factor}"
+            )
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, step: int) -> float:
+        if step <= 0:
+            return self.start_factor if step == 0 else 1.0
+        return self.start_factor + (self.end_factor - self.start_factor) * step / self.total_iters
+
+    def get_lr(self) -> list[float]:
+        step = self.last_epoch
+        if self._resuming or step > self.total_iters:
+            return self._rates()
+        return [rate * self._factor(step) / self._factor(step - 1) for rate in self._rates()]
