@@ -51,14 +51,48 @@ def test_collation_keeps_the_structure():
     assert [x.dtype for x in batch["w"]] == [zgrad.int64, zgrad.float64]
 
 
-def test_a_stream_is_batched():
-    class Countdown(data.IterableDataset):
-        def __iter__(self):
-            return iter([3, 2, 1])
+class Countdown(data.IterableDataset):
+    def __iter__(self):
+        return iter([3, 2, 1])
 
+
+def test_a_stream_is_batched():
     assert list(data.DataLoader(Countdown(), 2, collate_fn=sum)) == [5, 1]
     with pytest.raises(ValueError, match="IterableDataset"):
         data.DataLoader(Countdown(), shuffle=True)
+
+
+def test_datasets_join():
+    joined = data.ConcatDataset(["ab", "", "cde"]) + "f"
+    assert (len(joined), "".join(joined), joined[-2], joined[zgrad.tensor(2)]) == (
+        6,
+        "abcdef",
+        "e",
+        "c",
+    )
+    with pytest.raises(IndexError, match="no sample -7 among 6"):
+        joined[-7]
+    assert list(Countdown() + Countdown()) == [3, 2, 1, 3, 2, 1]
+    with pytest.raises(TypeError, match="expected an IterableDataset"):
+        list(Countdown() + NUMBERS)
+    assert list(data.StackDataset("ab", range(2))) == [("a", 0), ("b", 1)]
+    assert data.StackDataset(x="ab", y=range(2))[1] == {"x": "b", "y": 1}
+
+
+def test_a_subset_is_shuffled():
+    sampler = data.SubsetRandomSampler(range(10, 30), zgrad.Generator().manual_seed(1))
+    first, second = list(sampler), list(sampler)
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(10, 30))
+    assert first == list(data.SubsetRandomSampler(range(10, 30), zgrad.Generator().manual_seed(1)))
+
+
+def test_weights_set_how_often_a_sample_is_drawn():
+    sampler = data.WeightedRandomSampler([1, 0, 3], 4000)
+    assert np.bincount(list(sampler)) / len(sampler) == pytest.approx([0.25, 0, 0.75], abs=0.03)
+    weights = zgrad.tensor([1, 0, 1e9, 1])
+    first, *rest = data.WeightedRandomSampler(weights, 3, replacement=False)
+    assert (first, sorted(rest)) == (2, [0, 3])
 
 
 def test_random_split():
@@ -76,10 +110,14 @@ def test_random_split():
         lambda: data.DataLoader(NUMBERS, shuffle=True, sampler=[0]),
         lambda: data.DataLoader(NUMBERS, 2, batch_sampler=[[0]]),
         lambda: data.TensorDataset(zgrad.ones(2), zgrad.ones(3)),
+        lambda: data.StackDataset("ab", "c"),
+        lambda: data.StackDataset("a", b="c"),
+        lambda: data.ConcatDataset([Countdown()]),
+        lambda: data.WeightedRandomSampler([[1.0]], 1),
     ],
 )
 def test_contradictions_are_refused(make):
-    with pytest.raises(ValueError, match=r"batch_size|exclude|one length"):
+    with pytest.raises(ValueError, match=r"batch_size|exclude|: expected"):
         make()
 
 

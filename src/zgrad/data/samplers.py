@@ -1,11 +1,14 @@
 """The order in which a loader takes samples."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 from zgrad.autograd.generator import Generator
-from zgrad.autograd.ops.random import randint, randperm
+from zgrad.autograd.ops.creation import as_tensor
+from zgrad.autograd.ops.random import multinomial, randint, randperm
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import float64
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -57,6 +60,46 @@ class RandomSampler(Sampler[int]):
 
     def __len__(self) -> int:
         return self._num_samples or len(self.data_source)
+
+
+class SubsetRandomSampler(Sampler[int]):
+    """The given indices, in a new order each time."""
+
+    def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
+        self.indices, self.generator = indices, generator
+
+    def __iter__(self) -> Iterator[int]:
+        for position in randperm(len(self), generator=self.generator).tolist():
+            yield self.indices[position]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    """`num_samples` indices, each drawn in proportion to its weight."""
+
+    def __init__(
+        self,
+        weights: Sequence[float] | Tensor,
+        num_samples: int,
+        replacement: bool = True,
+        generator: Generator | None = None,
+    ) -> None:
+        self.weights = as_tensor(weights, dtype=float64)
+        if self.weights.ndim != 1 or type(num_samples) is not int or num_samples < 1:
+            raise ValueError(
+                "WeightedRandomSampler: expected a list of weights and a positive integer,"
+                f" got shape {list(self.weights.shape)} and {num_samples!r}"
+            )
+        self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
+
+    def __iter__(self) -> Iterator[int]:
+        drawn = multinomial(self.weights, len(self), self.replacement, generator=self.generator)
+        yield from drawn.tolist()
+
+    def __len__(self) -> int:
+        return self.num_samples
 
 
 class BatchSampler(Sampler[list[Any]]):

@@ -1,11 +1,29 @@
 """Datasets, samplers and the loader."""
 
-from zgrad.data.collate import default_collate
-from zgrad.data.datasets import Dataset, IterableDataset, Subset, TensorDataset, random_split
+from zgrad.data.collate import default_collate, default_convert
+from zgrad.data.datasets import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    StackDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
 from zgrad.data.loader import DataLoader
-from zgrad.data.samplers import BatchSampler, RandomSampler, Sampler, SequentialSampler
+from zgrad.data.samplers import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 __all__ = [
-    "BatchSampler", "DataLoader", "Dataset", "IterableDataset", "RandomSampler", "Sampler",
-    "SequentialSampler", "Subset", "TensorDataset", "default_collate", "random_split",
+    "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "IterableDataset",
+    "RandomSampler", "Sampler", "SequentialSampler", "StackDataset", "Subset",
+    "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
+    "default_convert", "random_split",
 ]  # fmt: skip
