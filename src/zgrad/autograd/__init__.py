@@ -1,5 +1,6 @@
 """Tensors, the tape that records their history, and the gradients that follow from it."""
 
+from zgrad.autograd import functional
 from zgrad.autograd.engine import backward, grad
 from zgrad.autograd.function import Function, FunctionCtx
 from zgrad.autograd.gradient_check import GradcheckError, gradcheck, gradgradcheck
@@ -10,6 +11,7 @@ __all__ = [
     "FunctionCtx",
     "GradcheckError",
     "backward",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
