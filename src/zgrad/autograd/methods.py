@@ -17,16 +17,22 @@ from zgrad.autograd.ops import (
     comparison,
     conversion,
     creation,
+    diagonals,
     indexing,
     inplace,
     joining,
     normalization,
     products,
     random,
+    rearranging,
     reductions,
+    scans,
+    scattering,
     selection,
+    sorting,
     unary,
     views,
+    windows,
 )
 from zgrad.autograd.ops.inplace import in_place
 from zgrad.autograd.ops.promotion import Operand, is_operand
@@ -107,6 +113,7 @@ class Methods(StagedMethods):
     copy_ = inplace.copy_
     fill_ = inplace.fill_
     zero_ = inplace.zero_
+    fill_diagonal_ = diagonals.fill_diagonal_
 
     size = views.size
     stride = views.stride
@@ -130,6 +137,19 @@ class Methods(StagedMethods):
     unbind = joining.unbind
     repeat = joining.repeat
     repeat_interleave = joining.repeat_interleave
+    roll = rearranging.roll
+    tile = rearranging.tile
+    ravel = rearranging.ravel
+    flipud = rearranging.flipud
+    fliplr = rearranging.fliplr
+    rot90 = rearranging.rot90
+    tensor_split = rearranging.tensor_split
+    unfold = windows.unfold
+    diagonal = diagonals.diagonal
+    diag = diagonals.diag
+    diag_embed = diagonals.diag_embed
+    diagflat = diagonals.diagflat
+    trace = diagonals.trace
 
     nonzero = indexing.nonzero
     select = selection.select
@@ -141,6 +161,14 @@ class Methods(StagedMethods):
     flip = selection.flip
     tril = selection.tril
     triu = selection.triu
+    scatter_reduce = scattering.scatter_reduce
+    index_add = scattering.index_add
+    index_copy = scattering.index_copy
+    index_fill = scattering.index_fill
+    index_put = scattering.index_put
+    masked_scatter = scattering.masked_scatter
+    slice_scatter = scattering.slice_scatter
+    select_scatter = scattering.select_scatter
 
     add = arithmetic.add
     sub = arithmetic.sub
@@ -217,6 +245,22 @@ class Methods(StagedMethods):
     any = reductions.any
     all = reductions.all
 
+    prod = scans.prod
+    cumsum = scans.cumsum
+    cumprod = scans.cumprod
+    logcumsumexp = scans.logcumsumexp
+    cummax = scans.cummax
+    cummin = scans.cummin
+    diff = scans.diff
+    sort = sorting.sort
+    argsort = sorting.argsort
+    topk = sorting.topk
+    kthvalue = sorting.kthvalue
+    median = sorting.median
+    nanmedian = sorting.nanmedian
+    mode = sorting.mode
+    quantile = sorting.quantile
+
     matmul = products.matmul
     mm = products.mm
     bmm = products.bmm
@@ -262,6 +306,14 @@ class Methods(StagedMethods):
     scatter_add_ = in_place(selection.scatter_add)
     tril_ = in_place(selection.tril)
     triu_ = in_place(selection.triu)
+    scatter_reduce_ = in_place(scattering.scatter_reduce)
+    index_add_ = in_place(scattering.index_add)
+    index_copy_ = in_place(scattering.index_copy)
+    index_fill_ = in_place(scattering.index_fill)
+    index_put_ = in_place(scattering.index_put)
+    masked_scatter_ = in_place(scattering.masked_scatter)
+    cumsum_ = in_place(scans.cumsum)
+    cumprod_ = in_place(scans.cumprod)
 
     __pos__ = conversion.itself
     __eq__ = _operator(comparison.eq)  # type: ignore[assignment]

@@ -8,9 +8,19 @@ from zgrad.backends.dispatch import Kernel
 from zgrad.backends.flops import per_element
 from zgrad.backends.reference import activations as act
 from zgrad.backends.reference import attention as attn
+from zgrad.backends.reference import (
+    bits,
+    layers,
+    movement,
+    optimizers,
+    ordering,
+    products,
+    reductions,
+    scans,
+    special,
+)
 from zgrad.backends.reference import dropout as drop
 from zgrad.backends.reference import elementwise as ew
-from zgrad.backends.reference import layers, movement, optimizers, products, reductions
 from zgrad.backends.storage import Array
 
 Elementwise = Kernel[..., Array]
@@ -31,6 +41,7 @@ sign = _elementwise(ew.sign, 1)
 floor = _elementwise(ew.floor, 1)
 ceil = _elementwise(ew.ceil, 1)
 round = _elementwise(ew.round, 1)
+trunc = _elementwise(ew.trunc, 1)
 exp = _elementwise(ew.exp, 1)
 expm1 = _elementwise(ew.expm1, 1)
 log = _elementwise(ew.log, 1)
@@ -39,7 +50,23 @@ sqrt = _elementwise(ew.sqrt, 1)
 rsqrt = _elementwise(ew.rsqrt, 1, 2)
 sin = _elementwise(ew.sin, 1)
 cos = _elementwise(ew.cos, 1)
+log2 = _elementwise(ew.log2, 1)
+log10 = _elementwise(ew.log10, 1)
+exp2 = _elementwise(ew.exp2, 1)
+tan = _elementwise(ew.tan, 1)
+asin = _elementwise(ew.asin, 1)
+acos = _elementwise(ew.acos, 1)
+atan = _elementwise(ew.atan, 1)
+sinh = _elementwise(ew.sinh, 1)
+cosh = _elementwise(ew.cosh, 1)
+asinh = _elementwise(ew.asinh, 1)
+acosh = _elementwise(ew.acosh, 1)
+atanh = _elementwise(ew.atanh, 1)
 erf = _elementwise(ew.erf, 1)
+erfc = _elementwise(ew.erfc, 1)
+erfinv = _elementwise(special.erfinv, 1)
+lgamma = _elementwise(special.lgamma, 1)
+polygamma = _elementwise(special.polygamma, 1)
 bitwise_not = _elementwise(ew.bitwise_not, 1)
 
 add = _elementwise(ew.add, 2)
@@ -50,6 +77,13 @@ pow = _elementwise(ew.pow, 2)
 floor_divide = _elementwise(ew.floor_divide, 2)
 trunc_divide = _elementwise(ew.trunc_divide, 2)
 remainder = _elementwise(ew.remainder, 2)
+fmod = _elementwise(ew.fmod, 2)
+gcd = _elementwise(ew.gcd, 2)
+atan2 = _elementwise(ew.atan2, 2)
+hypot = _elementwise(ew.hypot, 2)
+copysign = _elementwise(ew.copysign, 2)
+logaddexp = _elementwise(ew.logaddexp, 2, 4)
+xlogy = _elementwise(ew.xlogy, 2, 2)
 maximum = _elementwise(ew.maximum, 2)
 minimum = _elementwise(ew.minimum, 2)
 eq = _elementwise(ew.eq, 2)
@@ -60,6 +94,13 @@ bitwise_and = _elementwise(ew.bitwise_and, 2)
 bitwise_or = _elementwise(ew.bitwise_or, 2)
 bitwise_xor = _elementwise(ew.bitwise_xor, 2)
 where = _elementwise(ew.where, 3)
+
+shift_left = _elementwise(bits.shift_left, 2)
+shift_right_logical = _elementwise(bits.shift_right_logical, 2)
+shift_right_arithmetic = _elementwise(bits.shift_right_arithmetic, 2)
+bit_count = _elementwise(bits.bit_count, 1)
+leading_zeros = _elementwise(bits.leading_zeros, 1)
+total_order = Kernel(ordering.total_order, "elementwise", 1, flops.none, converts=True)
 
 add_ = _in_place(ew.add_)
 sub_ = _in_place(ew.sub_)
@@ -86,6 +127,7 @@ swiglu_backward = Kernel(act.swiglu_backward, "elementwise", 3, flops.per_result
 copy = Kernel(movement.copy, "movement", 2, flops.none, writes=1, converts=True)
 take = Kernel(movement.take, "movement", 1, flops.none, converts=True)
 put = Kernel(movement.put, "movement", 2, flops.none, writes=1)
+put_reduced = Kernel(scans.put_reduced, "movement", 2, per_element(1), writes=1)
 nonzero = Kernel(movement.nonzero, "movement", 1, flops.none)
 
 sum = Kernel(reductions.sum, "reduction", 1, per_element(1))
@@ -93,6 +135,16 @@ amax = Kernel(reductions.amax, "reduction", 1, per_element(1))
 amin = Kernel(reductions.amin, "reduction", 1, per_element(1))
 argmax = Kernel(reductions.argmax, "reduction", 1, per_element(1))
 argmin = Kernel(reductions.argmin, "reduction", 1, per_element(1))
+prod = Kernel(scans.prod, "reduction", 1, per_element(1))
+reduce_bitwise = Kernel(bits.reduce_bitwise, "reduction", 1, per_element(1))
+
+cumsum = Kernel(scans.cumsum, "scan", 1, per_element(1))
+cumprod = Kernel(scans.cumprod, "scan", 1, per_element(1))
+logcumsumexp = Kernel(scans.logcumsumexp, "scan", 1, per_element(4))
+running_extreme = Kernel(scans.running_extreme, "scan", 1, per_element(1))
+
+argsort = Kernel(ordering.argsort, "ordering", 1, flops.none)
+searchsorted = Kernel(ordering.searchsorted, "ordering", 2, flops.none)
 
 matmul = Kernel(products.matmul, "matmul", 2, flops.matmul)
 grad_matmul = Kernel(products.grad_matmul, "matmul", 3, flops.grad_matmul)
@@ -111,6 +163,7 @@ layer_norm_backward = Kernel(layers.layer_norm_backward, "normalization", 4, per
 embedding = Kernel(layers.embedding, "movement", 2, flops.none)
 embedding_backward = Kernel(layers.embedding_backward, "movement", 2, per_element(1))
 dropout = Kernel(drop.dropout, "random", 1, per_element(1))
+random_bits = Kernel(bits.random_bits, "random", 0, flops.none)
 
 rope = Kernel(attn.rope, "attention", 3, per_element(3))
 rope_backward = Kernel(attn.rope_backward, "attention", 3, per_element(3))

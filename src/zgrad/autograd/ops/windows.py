@@ -1,0 +1,152 @@
+"""Sliding windows."""
+
+from collections.abc import Sequence
+from math import prod
+
+from zgrad.autograd.ops.aliasing import as_view, untracked_alias
+from zgrad.autograd.ops.checks import (
+    array_of,
+    check_choice,
+    check_same_dtype,
+    describe_dim,
+    integers,
+    wrap_dim,
+)
+from zgrad.autograd.ops.creation import arange
+from zgrad.autograd.ops.padding import pad_constant, padded_length
+from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.scattering import identity_of, written
+from zgrad.autograd.tape import record
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends import kernels
+from zgrad.backends.storage import Shape, restride
+
+Padding = Sequence[Sequence[int]] | None
+
+
+def _count(length: int, size: int, step: int) -> int:
+    return max((length - size) // step + 1, 0)
+
+
+def _slide(input: Tensor, dim: int, size: int, step: int) -> Tensor:
+    """Windows along `dim`, in a new last dimension. They share memory, unknown to the tape."""
+    array = input._array
+    shape, strides = [*array.shape, size], [*array.strides, array.strides[dim]]
+    shape[dim], strides[dim] = _count(shape[dim], size, step), strides[dim] * step
+    windows = restride(array, shape, strides, 0)
+    return record("unfold", windows, _overlap_and_add, input, dim, array.shape, step)
+
+
+def _overlap_and_add(windows: Tensor, dim: int, shape: Shape, step: int) -> Tensor:
+    wide, size = widened(windows), windows.size(-1)
+    total = wide.new_zeros(shape)
+    targets, sources = _slide(total, dim, size, step)._array, wide._array
+    for first in range(0, size if sources.size else 0, step):  # parts that do not overlap
+        kernels.add_(targets[..., first : first + step], sources[..., first : first + step])
+    return record("fold", total._array, _slide, wide, dim, size, step)
+
+
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of the windows of `size`, `step` apart along `dimension`, in a new last dimension.
+
+    Windows that overlap and require grad are copied, since the tape cannot follow writes to them.
+    """
+    dim, (size, step) = wrap_dim("unfold", dimension, self.ndim), integers("unfold", (size, step))
+    if not 0 <= size <= (self.shape or (1,))[dim] or step < 1:
+        raise RuntimeError(
+            f"unfold: {describe_dim(dim, self.shape)} has no windows of {size}, {step} apart"
+        )
+    if not self.ndim:
+        return self.view(1)[:size]
+    windows = _slide(self, dim, size, step)
+    if step >= size:
+        return as_view(windows, self)
+    return windows.clone() if windows.requires_grad else untracked_alias(windows, self)
+
+
+class _Windows:
+    """XLA's description of the windows over every dimension of a tensor."""
+
+    def __init__(
+        self, op: str, input: Tensor, padding: Padding, *steps: Sequence[int] | None
+    ) -> None:
+        ndim = array_of(op, input).ndim
+        lists = [(1,) * ndim if given is None else integers(op, (given,)) for given in steps]
+        edges = [(0, 0)] * ndim if padding is None else [integers(op, (x,)) for x in padding]
+        if (
+            any(len(given) != ndim for given in (*lists, edges))
+            or any(min(given, default=1) < 1 for given in lists)
+            or any(len(pair) != 2 for pair in edges)
+        ):
+            raise RuntimeError(
+                f"{op}: each dim of {describe(input)} needs a positive size, stride and dilation,"
+                f" and a pair of paddings; got {list(map(list, lists))} and {padding}"
+            )
+        self.op = op
+        self.sizes, self.strides, self.dilations, gaps = lists
+        self.amounts = [(*pair, gap - 1) for pair, gap in zip(edges, gaps, strict=True)]
+        self.spans = [
+            (size - 1) * step + 1 for size, step in zip(self.sizes, self.dilations, strict=True)
+        ]
+        lengths = map(padded_length, input.shape, self.amounts)
+        self.counts = tuple(map(_count, lengths, self.spans, self.strides))
+
+    def of(self, input: Tensor, filler: float) -> Tensor:
+        """(..., elements of a window), with `filler` in the padding and in the gaps."""
+        result = pad_constant(self.op, input, self.amounts, filler)
+        for dim, (span, dilation) in enumerate(zip(self.spans, self.dilations, strict=True)):
+            result = _slide(result, dim, span, self.strides[dim])[..., ::dilation]
+        return result.reshape(*self.counts, prod(self.sizes))
+
+
+def reduce_window(
+    input: Tensor,
+    reduce: str,
+    window: Sequence[int],
+    stride: Sequence[int] | None = None,
+    padding: Padding = None,
+    *,
+    input_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Tensor:
+    """The "sum", "prod", "amax" or "amin" of each window. XLA's ReduceWindow.
+
+    Each argument has an entry for every dimension: 1 by default, or for `padding` (before, after).
+    Neither the padding nor the gaps of `input_dilation` affect a window's result.
+    """
+    op = "reduce_window"
+    check_choice(op, "reduce", reduce, ("sum", "prod", "amax", "amin"))
+    windows = _Windows(op, input, padding, window, stride, window_dilation, input_dilation)
+    elements = windows.of(input, identity_of(reduce, input.dtype))
+    result: Tensor = getattr(elements, reduce)(-1)
+    return result.to(input.dtype)
+
+
+def select_and_scatter(
+    input: Tensor,
+    source: Tensor,
+    select: str,
+    window: Sequence[int],
+    stride: Sequence[int] | None = None,
+    padding: Padding = None,
+) -> Tensor:
+    """Zeros like `input`, plus each element of `source` at its window's first "amax" or "amin".
+
+    The windows are those of `reduce_window`, and `source` has an element for each. Padding is never
+    selected. XLA's SelectAndScatter.
+    """
+    op = "select_and_scatter"
+    check_choice(op, "select", select, ("amax", "amin"))
+    check_same_dtype(op, input, source)
+    windows = _Windows(op, input, padding, window, stride, None, None)
+    if source.shape != windows.counts:
+        raise RuntimeError(
+            f"{op}: expected a source of shape {list(windows.counts)}, got {describe(source)}"
+        )
+    # Position 0 stands for the padding, and takes the sources of windows that hold nothing else.
+    positions = windows.of(arange(1, input.numel() + 1).view(input.shape), 0)
+    elements = windows.of(input.detach(), identity_of(select, input.dtype))
+    is_best = (elements == getattr(elements, select)(-1, True)) | elements.isnan()
+    chosen = positions.gather(-1, (is_best & (positions > 0)).argmax(-1, True)).squeeze(-1)
+    result = written(op, source.new_zeros(input.numel() + 1), [chosen], source, True)
+    return result[1:].view(input.shape)
