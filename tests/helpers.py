@@ -32,8 +32,9 @@ def leaf(values, dtype=None):
 
 
 def values(tensor):
-    """A tensor of zgrad's or PyTorch's as a float64 array."""
-    return np.array(tensor.detach().double().tolist()).reshape(tuple(tensor.shape))
+    """A tensor of zgrad's or PyTorch's as a float64 or complex128 array."""
+    dtype = np.complex128 if tensor.is_complex() else np.float64
+    return np.array(tensor.detach().clone().tolist(), dtype).reshape(tuple(tensor.shape))
 
 
 def assert_close(actual, expected, tolerance=1e-5, context=""):
@@ -51,9 +52,14 @@ def results_and_gradients(framework, function, variables):
     if not outputs:
         return list(results)
     random = np.random.default_rng(1)
-    cotangents = [
-        framework.from_numpy(random.standard_normal(tuple(y.shape))).to(y.dtype) for y in outputs
-    ]
+
+    def cotangent(y):
+        draw = random.standard_normal(tuple(y.shape))
+        if y.is_complex():
+            draw = np.array(draw + 1j * random.standard_normal(tuple(y.shape)))
+        return framework.from_numpy(draw).to(y.dtype)
+
+    cotangents = list(map(cotangent, outputs))
     grads = framework.autograd.grad(outputs, variables, cotangents, materialize_grads=True)
     return [*results, *grads]
 

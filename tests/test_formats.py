@@ -35,7 +35,7 @@ def entry(dtype="F32", shape=(1,), offsets=(0, 4)):
 
 
 @pytest.mark.always
-@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+@pytest.mark.parametrize("dtype", dtypes.BY_NUMPY.values(), ids=str)
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 2)])
 def test_tensors_come_back_whole_and_writable(dtype, shape):
     tensor = (zgrad.rand(shape) * 100).to(dtype)
@@ -115,7 +115,7 @@ def test_format_version_1_stays_readable():
         (handmade({"x": entry(shape=[-1])}, b"1234"), "lacks a valid"),
         (handmade({"x": entry(shape=[0, 2**70], offsets=[0, 0])}), "impossible shape"),
         (handmade({"x": entry("F8_E4M3")}, b"1234"), "dtype F8_E4M3"),
-        (handmade({"__metadata__": {"zgrad.format_version": "2"}}), "version 2.* upgrade"),
+        (handmade({"__metadata__": {"zgrad.format_version": "3"}}), "version 3.* upgrade"),
         (handmade({"__metadata__": {"zgrad.format_version": "1"}}), "damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

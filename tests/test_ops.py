@@ -23,7 +23,7 @@ def outcome(op, call, dtype, **options):
 
 def test_every_op_has_a_record():
     recorded = {op.name for op in OPS} | {"clip", "concat"}
-    tested_apart = {"allclose", "equal", "detach", "result_type"}
+    tested_apart = {"allclose", "equal", "detach", "result_type", "is_complex"}
     for module in (zgrad, zgrad.nn.functional):
         for name in set(module.__all__) - recorded - tested_apart:
             function = getattr(module, name)
@@ -35,7 +35,7 @@ def test_every_op_has_a_record():
 def test_gradients_of_first_and_second_order(op):
     for call in calls(op):
         function, variables = prepared(op, call, zgrad, "float64")
-        if variables and any(y.is_floating_point() for y in function(*variables)):
+        if variables and any(y.is_floating_point() or y.is_complex() for y in function(*variables)):
             fast = sum(x.numel() for x in variables) > 30
             assert gradcheck(function, variables, fast_mode=fast), call
             assert gradgradcheck(function, variables, fast_mode=fast), call
@@ -48,15 +48,15 @@ def test_float32_kernels_agree_with_float64(op, isa, strided):
         actual = outcome(op, call, "float32", strided=strided)
         for pair in zip(actual, outcome(op, call, "float64"), strict=True):
             assert_close(*pair, 2e-5, call)
-        assert all(x.dtype is not zgrad.float64 for x in actual), call
+        assert all(x.dtype.to_real() is not zgrad.float64 for x in actual), call
 
 
-@every_op
+@pytest.mark.parametrize("op", [op for op in OPS if op.takes_halves], ids=lambda op: op.path)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.01), ("bfloat16", 0.08)])
 def test_half_precision_keeps_its_dtype(op, dtype, tolerance):
     for call in calls(op):
         function, variables = prepared(op, call, zgrad, dtype)
-        if not variables:
+        if not variables or call.is_complex:
             continue
         zgrad.manual_seed(0)
         actual = results_and_gradients(zgrad, function, variables)

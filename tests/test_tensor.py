@@ -78,7 +78,7 @@ def test_views_agree_with_numpy(data, shape):
     [
         (lambda: zgrad.tensor([[1], [2, 3]]), ValueError, "tensor: .* not a regular array"),
         (lambda: zgrad.tensor(["1"]), TypeError, "tensor: expected numbers, got str"),
-        (lambda: zgrad.tensor(np.ones(1, complex)), TypeError, "complex128"),
+        (lambda: zgrad.tensor(np.ones(1, "M8[s]")), TypeError, "datetime64"),
         (lambda: zgrad.zeros(2, -1), RuntimeError, r"zeros: .* \[2, -1\]"),
         (lambda: zgrad.zeros(2, dtype=np.float32), TypeError, "zeros: expected a dtype"),
         (lambda: zgrad.ones(2, device="cuda"), RuntimeError, "only device is 'cpu'"),

@@ -103,8 +103,9 @@ def differentiate(
     if not targets:
         return [None] * len(wanted)
     output = composition(*aliases, *options)
-    grads = iter(grad(output, targets, grad_output, create_graph=True, allow_unused=True))
-    return [next(grads) if want else None for want in wanted]
+    grads = grad(output, targets, grad_output.conj(), create_graph=True, allow_unused=True)
+    found = (None if each is None else each.conj() for each in grads)
+    return [next(found) if want else None for want in wanted]
 
 
 class _Pass:
@@ -123,7 +124,7 @@ class _Pass:
         with set_grad_enabled(create_graph), in_phase("backward"):
             for node, seed in self.seeds:
                 if node in self.waiting:
-                    self._add(node, _fit(seed, node), False)
+                    self._add(node, _fit(seed, node).conj(), False)
                     self._count_down(node)
             while self.ready:
                 self._visit(heapq.heappop(self.ready)[2], sink, retain)
@@ -133,9 +134,9 @@ class _Pass:
         wanted = [parent in self.waiting for parent in node.parents]
         if grad is not None:
             if node.hooks:
-                grad, owned = _run_hooks(node, grad), False
+                grad, owned = _run_hooks(node, grad.conj()).conj(), False
             if node.keeper if self.targets is None else node in self.targets:
-                sink(node, grad, owned and not any(wanted))
+                sink(node, grad.conj(), owned and not any(wanted))
                 owned = False
             if any(wanted):
                 self._send_back(node, grad, owned, wanted)
@@ -206,7 +207,9 @@ def _fit(grad: Tensor, node: Node) -> Tensor:
     """Undo the broadcasting and the promotion that the forward op applied."""
     if grad._array.shape != node.shape:
         grad = grad.sum_to_size(node.shape)
-    return grad if grad._array.dtype == node.dtype else grad.to(BY_NUMPY[node.dtype])
+    if grad._array.dtype == node.dtype:
+        return grad
+    return (grad if node.dtype.kind == "c" else grad.real).to(BY_NUMPY[node.dtype])
 
 
 def _run_hooks(node: Node, grad: Tensor) -> Tensor:
@@ -265,6 +268,11 @@ def _seeds(op: str, outputs: Tensors, grads: MaybeTensors) -> list[tuple[Node, T
             raise RuntimeError(
                 f"{op}: output {i} has shape {list(output.shape)}, but a gradient can be"
                 " implicitly created only for scalar outputs"
+            )
+        if output.is_complex() and seed is None:
+            raise RuntimeError(
+                f"{op}: output {i} is {describe(output)}, but a gradient can be implicitly created"
+                " only for real scalar outputs"
             )
         if seed is not None and not (isinstance(seed, Tensor) and seed.shape == output.shape):
             got = list(seed.shape) if isinstance(seed, Tensor) else type(seed).__name__

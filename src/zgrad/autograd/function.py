@@ -107,7 +107,7 @@ def _record(
         id(output): Output(output._array, i)
         for i, output in enumerate(outputs)
         if isinstance(output, Tensor)
-        and output.is_floating_point()
+        and output.dtype._has_gradients
         and not _among(output, ctx._non_differentiable)
     }
     saved = [differentiable.get(id(tensor), tensor) for tensor in ctx._saved]
@@ -142,6 +142,7 @@ def _backward(
     *saved: Tensor | None,
 ) -> Grads:
     name = f"{function.__name__}.backward"
+    grads = {i: grad.conj() for i, grad in grads.items()}
     for i, blank in enumerate(blanks):
         if i not in grads and blank and ctx._materialize:
             grads[i] = zeros(blank[0], dtype=blank[1])
@@ -164,4 +165,4 @@ def _backward(
                 f"{name}: argument {i} has shape {list(parent.shape)}, but its gradient is"
                 f" {describe(result)}"
             )
-    return results[: len(wanted)]
+    return [x.conj() if isinstance(x, Tensor) else x for x in results[: len(wanted)]]

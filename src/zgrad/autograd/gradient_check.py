@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from zgrad.autograd import engine
 from zgrad.autograd.generator import default_generator
 from zgrad.autograd.grad_mode import enable_grad
 from zgrad.autograd.interop import from_numpy, values_of
+from zgrad.autograd.ops.complex_numbers import view_as_complex
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import float64
 from zgrad.backends.nnpa import offload
-from zgrad.backends.storage import Array
+from zgrad.backends.storage import Array, Shape
 
 Evaluate = Callable[[], Sequence[Tensor]]
 
@@ -35,7 +37,8 @@ def gradcheck(
     """Compare `func(*inputs)`'s gradients with central differences of step `eps`.
 
     Each input that requires grad is checked, and if `func` is a module, so is each parameter. Use
-    float64. Every evaluation draws the same random numbers, so dropout can be checked.
+    float64 or complex128; a complex number is checked as its two parts. Every evaluation draws the
+    same random numbers, so dropout can be checked.
 
     The whole Jacobian is compared, or with `fast_mode` only its product with random vectors. A
     failure names the input, the element and both values; it raises GradcheckError, or returns
@@ -62,7 +65,7 @@ def gradgradcheck(
     names, tensors = list(variables), list(variables.values())
     if grad_outputs is None:
         random = np.random.default_rng(0)
-        grad_outputs = [_like(y, random.standard_normal(y.shape)) for y in evaluate()]
+        grad_outputs = [_like(y, random.standard_normal(_shape(y))) for y in evaluate()]
     given = [grad_outputs] if isinstance(grad_outputs, Tensor) else grad_outputs
     cotangents = [x.detach().clone().requires_grad_() for x in given]
 
@@ -88,14 +91,16 @@ def _prepare(op: str, func: Any, inputs: Any) -> tuple[Evaluate, dict[str, Tenso
             variables[f"parameter {name!r}"] = parameter
     if not variables:
         raise ValueError(f"{op}: at least one input or parameter must require grad")
-    if coarse := [name for name, tensor in variables.items() if tensor.dtype is not float64]:
+    if coarse := [
+        name for name, tensor in variables.items() if tensor.dtype.to_real() is not float64
+    ]:
         warnings.warn(f"{op}: {coarse[0]} is not float64, so rounding may fail it", stacklevel=3)
 
     def evaluate() -> Sequence[Tensor]:
         with enable_grad(), offload("off"), default_generator._replayed():
             result = func(*args)
         outputs = result if isinstance(result, tuple | list) else [result]
-        floats = [y for y in outputs if isinstance(y, Tensor) and y.is_floating_point()]
+        floats = [y for y in outputs if isinstance(y, Tensor) and y.dtype._has_gradients]
         if not floats:
             raise ValueError(f"{op}: the function must return a floating-point tensor")
         return floats
@@ -103,12 +108,20 @@ def _prepare(op: str, func: Any, inputs: Any) -> tuple[Evaluate, dict[str, Tenso
     return evaluate, variables
 
 
+def _shape(tensor: Tensor) -> Shape:
+    """The shape of its real numbers. PyTorch's complex gradient is just the gradient of those."""
+    return (*tensor.shape, 2) if tensor.is_complex() else tensor.shape
+
+
 def _like(tensor: Tensor, values: Any) -> Tensor:
-    return from_numpy(np.array(values, np.float64)).to(tensor.dtype)
+    reals = from_numpy(np.array(values, np.float64, order="C"))
+    return (view_as_complex(reals).detach() if tensor.is_complex() else reals).to(tensor.dtype)
 
 
 def _doubles(tensor: Tensor) -> Array:
-    return values_of(tensor).astype(np.float64)
+    values = values_of(tensor)
+    reals = np.stack([values.real, values.imag], -1) if tensor.is_complex() else values
+    return reals.astype(np.float64)
 
 
 def _vjp(
@@ -124,8 +137,9 @@ def _vjp(
 
 
 def _one_hots(tensor: Tensor) -> Iterator[Array]:
-    for position in range(tensor.numel()):
-        yield (np.arange(tensor.numel()) == position).reshape(tensor.shape).astype(np.float64)
+    shape = _shape(tensor)
+    for position in range(prod(shape)):
+        yield (np.arange(prod(shape)) == position).reshape(shape).astype(np.float64)
 
 
 class _Checker:
@@ -176,8 +190,8 @@ class _Checker:
         columns = [self.slopes(x, direction) for direction in _one_hots(x)]
         for index, y in enumerate(self.evaluate()):
             rows = [_doubles(_vjp([y], [x], [_like(y, row)])[0]) for row in _one_hots(y)]
-            analytical = np.reshape(rows, (y.numel(), x.numel()))
-            numerical = np.reshape([c[index] for c in columns], (x.numel(), y.numel())).T
+            analytical = np.reshape(rows, (len(rows), len(columns)))
+            numerical = np.reshape([c[index] for c in columns], (len(columns), len(rows))).T
             wrong = np.argwhere(self.disagree(analytical, numerical))
             if len(wrong):
                 row, column = wrong[0]
@@ -191,7 +205,7 @@ class _Checker:
 
     def projection_fault(self, name: str, x: Tensor) -> str | None:
         outputs = self.evaluate()
-        weights = [_like(y, self.random.standard_normal(y.shape)) for y in outputs]
+        weights = [_like(y, self.random.standard_normal(_shape(y))) for y in outputs]
         gradient = _doubles(_vjp(outputs, [x], weights)[0])
 
         def fault_along(direction: Array, where: str) -> str | None:
@@ -205,10 +219,11 @@ class _Checker:
                 f" {analytical:.8g} by backward but {numerical:.8g} by finite differences"
             )
 
-        fault = fault_along(self.random.standard_normal(x.shape), "along a random direction")
+        fault = fault_along(self.random.standard_normal(_shape(x)), "along a random direction")
         faults = (fault_along(e, f"element {_position(i, x)}") for i, e in enumerate(_one_hots(x)))
         return fault and next(filter(None, faults), fault)
 
 
-def _position(flat_index: int, tensor: Tensor) -> list[int]:
-    return [int(i) for i in np.unravel_index(flat_index, tensor.shape)]
+def _position(flat_index: int, tensor: Tensor) -> str:
+    place = [int(i) for i in np.unravel_index(flat_index, _shape(tensor))]
+    return f"{place[:-1]}.{('real', 'imag')[place[-1]]}" if tensor.is_complex() else str(place)

@@ -20,7 +20,7 @@ def from_numpy(ndarray: Array) -> Tensor:
             "from_numpy: the byte order is not this machine's; zgrad.tensor converts it"
         )
     if ndarray.dtype not in dtypes.BY_NUMPY:
-        supported = ", ".join(d._name for d in dtypes.ALL if d is not dtypes.bfloat16)
+        supported = ", ".join(d._name for d in dtypes.BY_NUMPY.values() if d is not dtypes.bfloat16)
         raise TypeError(f"from_numpy: cannot hold {ndarray.dtype}; the dtypes are {supported}")
     if not can_share(ndarray):
         raise ValueError(
@@ -32,9 +32,10 @@ def from_numpy(ndarray: Array) -> Tensor:
 
 
 def can_share(array: Array) -> bool:
-    offsets = (array.ctypes.data, *array.strides)
-    usable = all(offset >= 0 and offset % array.itemsize == 0 for offset in offsets)
-    return usable and array.dtype in dtypes.BY_NUMPY
+    if array.dtype not in dtypes.BY_NUMPY:
+        return False
+    aligned = array.ctypes.data % dtypes.BY_NUMPY[array.dtype].to_real().itemsize == 0
+    return aligned and all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
 
 
 def values_of(tensor: Tensor) -> Array:
@@ -80,16 +81,27 @@ def as_bool(self: Tensor) -> bool:
     return bool(item(self))
 
 
+def _real_item(op: str, tensor: Tensor) -> Any:
+    number = item(tensor)
+    if number.imag:
+        raise RuntimeError(f"{op}: {number} is not a real number")
+    return number.real
+
+
+def as_complex(self: Tensor) -> complex:
+    return complex(item(self))
+
+
 def as_float(self: Tensor) -> float:
-    return float(item(self))
+    return float(_real_item("float", self))
 
 
 def as_int(self: Tensor) -> int:
-    return int(item(self))
+    return int(_real_item("int", self))
 
 
 def as_index(self: Tensor) -> int:
-    if self.is_floating_point() or self._array.size != 1:
+    if self.dtype._has_gradients or self._array.size != 1:
         raise TypeError(f"index: expected a single integer, got {describe(self)}")
     return operator.index(item(self))
 

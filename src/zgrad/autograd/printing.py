@@ -18,8 +18,7 @@ def represent(self: Tensor) -> str:
     notes = []
     if not values.size and values.ndim != 1:
         notes.append(f"size={values.shape}")
-    implied = (dtypes.get_default_dtype(), *((dtypes.int64, dtypes.bool_) if values.size else ()))
-    if self.dtype not in implied:
+    if self.dtype not in map(dtypes.of_number, (0.0, 0j, 0, False) if values.size else (0.0,)):
         notes.append(f"dtype={self.dtype}")
     if self.requires_grad:
         notes.append(f"grad_fn={self.grad_fn}" if self.grad_fn else "requires_grad=True")
@@ -41,6 +40,14 @@ def format_tensor(self: Tensor, spec: str) -> str:
 
 def _element_format(values: Array) -> Callable[[Any], str]:
     """One format for all the elements that will be shown."""
+    if values.dtype.kind == "c":
+        real, imag = _element_format(values.real), _element_format(values.imag)
+
+        def both(value: Any) -> str:
+            tail = imag(value.imag).lstrip()
+            return f"{real(value.real)}{'' if tail[0] == '-' else '+'}{tail}j"
+
+        return both
     if values.size > _MOST_ELEMENTS:
         for axis, size in enumerate(values.shape):
             if size > 2 * _EDGE_ELEMENTS:

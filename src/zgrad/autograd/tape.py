@@ -3,6 +3,10 @@
 An op hands `record` its result, its gradient rule, its inputs and the values that the rule will
 need. Rules are written with ops, so they are recorded in turn under `create_graph`. A rule returns
 new tensors or views of the gradient that it was given, never a saved tensor itself.
+
+Between rules, a complex gradient is the conjugate of the one that users see. So the rule of a
+holomorphic op is `grad * derivative`, just as for real numbers. The engine conjugates what enters
+and leaves it.
 """
 
 from collections.abc import Callable, Sequence

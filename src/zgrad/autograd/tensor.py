@@ -80,6 +80,7 @@ class Tensor(Methods):
 
     device = device()
     is_cuda = False
+    is_sparse = False
 
     @property
     def shape(self) -> Size:
@@ -105,6 +106,9 @@ class Tensor(Methods):
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
 
+    def is_complex(self) -> bool:
+        return self._array.dtype.kind == "c"
+
     def is_contiguous(self) -> bool:
         return self._array.flags.c_contiguous
 
@@ -123,6 +127,36 @@ class Tensor(Methods):
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
         return self.transpose(-2, -1)
+
+    @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+        if self.ndim != 2:
+            raise RuntimeError(f"H: expected a matrix, got {describe(self)}; mH takes batches")
+        return self.adjoint()
+
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate, with the last two dimensions swapped."""
+        return self.adjoint()
+
+    @property
+    def real(self) -> Tensor:
+        """A view of the real parts."""
+        return self._real()
+
+    @real.setter
+    def real(self, value: Tensor | float) -> None:
+        self._real().copy_(value)
+
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary parts."""
+        return self._imag()
+
+    @imag.setter
+    def imag(self, value: Tensor | float) -> None:
+        self._imag().copy_(value)
 
     def __len__(self) -> int:
         if not self._array.ndim:
@@ -151,8 +185,10 @@ class Tensor(Methods):
         if not requires_grad:
             self._leaf, self._node = self._node, None
             return self
-        if not self.is_floating_point():
-            raise RuntimeError(f"requires_grad_: only floats have gradients, got {self.dtype}")
+        if not self.dtype._has_gradients:
+            raise RuntimeError(
+                f"requires_grad_: only floats and complex numbers have gradients, got {self.dtype}"
+            )
         node = self._node = self._leaf or Node("leaf", (), self._array)
         node.shape, node.dtype, node.keeper = (
             self._array.shape,
@@ -195,7 +231,7 @@ class Tensor(Methods):
         if not isinstance(data, Tensor):
             raise TypeError(f"data: expected a tensor, got {type(data).__name__}")
         if (node := node_of(self)) is not None:
-            if not data.is_floating_point():
+            if not data.dtype._has_gradients:
                 raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype}")
             if not node.parents:
                 node.shape, node.dtype = data._array.shape, data._array.dtype

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 import numpy as np
 
 from zgrad.backends._native import signature
+from zgrad.backends.callers import calling_op
 from zgrad.backends.context import context, report
 from zgrad.backends.dtypes import BY_NUMPY, HALVES, DType, float32
 from zgrad.backends.reference.backend import ReferenceBackend
@@ -48,7 +49,7 @@ class Kernel(Generic[P, R]):
 
     The first `arity` arguments are arrays. A kernel changes the first `writes` of them, and its
     results are fresh arrays. Half-precision operands are computed in float32, unless the kernel
-    `converts` dtypes itself.
+    `converts` dtypes itself. Complex operands are an error, unless it `takes_complex`.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Kernel(Generic[P, R]):
         *,
         writes: int = 0,
         converts: bool = False,
+        takes_complex: bool = False,
     ) -> None:
         self.name = reference.__name__
         self.reference = reference
@@ -68,6 +70,7 @@ class Kernel(Generic[P, R]):
         self.flops = flops
         self.writes = writes
         self.converts = converts
+        self.takes_complex = takes_complex
         self._placements: dict[bytes, Placement] = {}
         registry[self.name] = self
 
@@ -103,6 +106,12 @@ class Kernel(Generic[P, R]):
     def place(self, args: Sequence[Any], candidates: Sequence[Backend]) -> Placement:
         """Choose the first of `candidates` that accepts arguments like these."""
         dtypes = [BY_NUMPY[arg.dtype] if isinstance(arg, np.ndarray) else None for arg in args]
+        if unreal := next((dtype for dtype in dtypes if dtype and dtype.is_complex), None):
+            if not self.takes_complex:
+                raise NotImplementedError(f"{calling_op(self.name)}: not defined for {unreal}")
+            return Placement(
+                backends[-1].implementation(self), backends[-1].name, f"no kernel for {unreal}"
+            )
         widen = not self.converts and any(dtype in HALVES for dtype in dtypes)
         if widen:
             dtypes = [float32 if dtype in HALVES else dtype for dtype in dtypes]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-_BOOLEAN, _INTEGER, _FLOATING = range(3)
+_BOOLEAN, _INTEGER, _FLOATING, _COMPLEX = range(4)
 
 
 class DType:
@@ -22,12 +22,30 @@ class DType:
         return self._kind == _FLOATING
 
     @property
+    def is_complex(self) -> bool:
+        return self._kind == _COMPLEX
+
+    @property
+    def _has_gradients(self) -> bool:
+        return self._kind >= _FLOATING
+
+    @property
     def is_signed(self) -> bool:
         return self._numpy.kind not in "bu"
 
     @property
     def itemsize(self) -> int:
         return self._numpy.itemsize
+
+    def to_real(self) -> "DType":
+        """The dtype of a complex number's parts. Any other dtype is its own."""
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+    def to_complex(self) -> "DType":
+        """The smallest complex dtype that holds this floating-point or complex one."""
+        if not self._has_gradients:
+            raise RuntimeError(f"to_complex: {self} has no complex counterpart")
+        return complex128 if self.to_real() is float64 else complex64
 
     def __repr__(self) -> str:
         return f"zgrad.{self._name}"
@@ -38,6 +56,9 @@ class DType:
 
 bool_ = DType("bool", _BOOLEAN)
 uint8 = DType("uint8", _INTEGER)
+uint16 = DType("uint16", _INTEGER)
+uint32 = DType("uint32", _INTEGER)
+uint64 = DType("uint64", _INTEGER)
 int8 = DType("int8", _INTEGER)
 int16 = DType("int16", _INTEGER)
 int32 = DType("int32", _INTEGER)
@@ -47,10 +68,14 @@ float16 = DType("float16", _FLOATING)
 bfloat16 = DType("bfloat16", _FLOATING, [("bfloat16", np.uint16)])
 float32 = DType("float32", _FLOATING)
 float64 = DType("float64", _FLOATING)
+complex64 = DType("complex64", _COMPLEX)
+complex128 = DType("complex128", _COMPLEX)
 
-ALL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
-BY_NUMPY = {dtype._numpy: dtype for dtype in ALL}
 HALVES = (float16, bfloat16)
+WIDE_UNSIGNED = (uint16, uint32, uint64)
+REAL = (bool_, uint8, *WIDE_UNSIGNED, int8, int16, int32, int64, *HALVES, float32, float64)
+ALL = REAL
+BY_NUMPY = {dtype._numpy: dtype for dtype in (*REAL, complex64, complex128)}
 
 _default = float32
 
@@ -68,20 +93,30 @@ def set_default_dtype(d: DType) -> None:
     _default = d
 
 
-def of_number(number: float) -> DType:
+def of_number(number: complex) -> DType:
     if isinstance(number, bool):
         return bool_
+    if isinstance(number, complex):
+        return _default.to_complex()
     return int64 if isinstance(number, int) else _default
 
 
 def promote_types(type1: DType, type2: DType) -> DType:
-    """The smallest dtype that holds both. Any float outranks any integer."""
+    """The smallest dtype that holds both. Any float outranks any integer.
+
+    As in PyTorch, uint16, uint32 and uint64 mix with no other dtype but a float.
+    """
+    if type1 is type2:
+        return type1
+    has_float = type1.is_floating_point or type2.is_floating_point
+    if not has_float and (type1 in WIDE_UNSIGNED or type2 in WIDE_UNSIGNED):
+        raise RuntimeError(f"promote_types: {type1} and {type2} do not mix; cast one of them first")
+    if type1.is_complex or type2.is_complex:
+        return promote_types(type1.to_real(), type2.to_real()).to_complex()
     if type1._kind != type2._kind:
         return type1 if type1._kind > type2._kind else type2
     if type1.itemsize != type2.itemsize:
         return type1 if type1.itemsize > type2.itemsize else type2
-    if type1 is type2:
-        return type1
     return float32 if type1.is_floating_point else int16
 
 
@@ -91,12 +126,13 @@ def can_cast(from_: DType, to: DType) -> bool:
 
 
 class finfo:
-    """The limits of a floating-point dtype."""
+    """The limits of a floating-point dtype, or of a complex one's parts."""
 
     def __init__(self, type: DType | None = None) -> None:
         type = type or _default
-        if not isinstance(type, DType) or not type.is_floating_point:
+        if not isinstance(type, DType) or not type._has_gradients:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type!r}")
+        type = type.to_real()
         self.bits = 8 * type.itemsize
         limits = np.finfo(np.float32 if type is bfloat16 else type._numpy)
         self.eps = 2.0**-7 if type is bfloat16 else float(limits.eps)

@@ -19,11 +19,26 @@ Shape = tuple[int, ...]
 _fetching = threading.RLock()
 
 empty = _native.empty
-empty_like = _native.empty_like  # keeps the order in which the dimensions lie in memory
 restride = _native.restride
 storage_of = _native.storage_of
 find_storage = _native.find_storage  # None if the array has none
 byte_offset = _native.byte_offset
+
+
+def empty_like(array: Array, dtype: np.dtype[Any]) -> Array:
+    """Keeps the order in which the dimensions lie in memory."""
+    if array.dtype.kind != "c" and dtype.kind != "c":
+        return _native.empty_like(array, dtype)
+    # The native walk takes no items as wide as complex128, nor ones aligned to half their size.
+    order = sorted(range(array.ndim), key=lambda dim: -array.strides[dim])
+    order = sorted(order) if repeats_elements(array) or array.flags.c_contiguous else order
+    return empty([array.shape[dim] for dim in order], dtype).transpose(np.argsort(order))
+
+
+def retyped(array: Array, dtype: np.dtype[Any], shape: Shape, strides: Shape, offset: int) -> Array:
+    """Like `restride`, with items of another dtype."""
+    start = restride(settle(array), (0,), (array.itemsize,), 0)
+    return restride(start.view(dtype), shape, strides, offset)
 
 
 def adopt(array: Array) -> Array:

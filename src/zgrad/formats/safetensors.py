@@ -21,6 +21,9 @@ METADATA = "__metadata__"
 _CODES = {
     dtypes.bool_: "BOOL",
     dtypes.uint8: "U8",
+    dtypes.uint16: "U16",
+    dtypes.uint32: "U32",
+    dtypes.uint64: "U64",
     dtypes.int8: "I8",
     dtypes.int16: "I16",
     dtypes.int32: "I32",
@@ -29,6 +32,7 @@ _CODES = {
     dtypes.bfloat16: "BF16",
     dtypes.float32: "F32",
     dtypes.float64: "F64",
+    dtypes.complex64: "C64",
 }
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
@@ -46,8 +50,8 @@ class Entry(NamedTuple):
 
 
 def _words(array: Array) -> Array:
-    """A dense array's items as unsigned integers, whose bytes NumPy can swap."""
-    return array.reshape(-1).view(f"u{array.itemsize}")
+    """A dense array's items, or their parts, as unsigned integers whose bytes NumPy can swap."""
+    return array.reshape(-1).view(f"u{dtypes.BY_NUMPY[array.dtype].to_real().itemsize}")
 
 
 def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
@@ -57,7 +61,8 @@ def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, 
     offset = 0
     for name, tensor in ordered:
         start, offset = offset, offset + tensor.numel() * tensor.element_size()
-        code = _CODES[tensor.dtype]
+        if (code := _CODES.get(tensor.dtype)) is None:
+            raise FormatError(f"tensor {name!r} is {tensor.dtype}, which safetensors cannot hold")
         header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": (start, offset)}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from zgrad.autograd.ops.complex_numbers import view_as_complex, view_as_real
 from zgrad.autograd.ops.conversion import check_device
 from zgrad.autograd.ops.creation import Device
 from zgrad.autograd.tensor import Tensor
@@ -22,7 +23,8 @@ from zgrad.formats import safetensors
 from zgrad.formats.files import replacing
 from zgrad.formats.safetensors import FormatError
 
-FORMAT_VERSION = 1
+# A file gets the oldest version that can describe it. 2 adds complex128 and complex numbers.
+FORMAT_VERSION = 2
 MAX_DEPTH = 100
 _VERSION_KEY, _TREE_KEY = "zgrad.format_version", "zgrad.tree"
 
@@ -36,7 +38,7 @@ def save(obj: Any, f: File) -> None:
     """
     encoder = _Encoder()
     tree = json.dumps(encoder.encode(obj, ()), separators=(",", ":"))
-    metadata = {_VERSION_KEY: str(FORMAT_VERSION), _TREE_KEY: tree}
+    metadata = {_VERSION_KEY: str(encoder.version), _TREE_KEY: tree}
     with replacing(Path(f)) if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
         safetensors.write(file, encoder.tensors, metadata)
 
@@ -57,18 +59,26 @@ def load(f: File, map_location: Device = None, *, weights_only: bool = True) -> 
 
 class _Encoder:
     def __init__(self) -> None:
+        self.version = 1
         self.tensors: dict[str, Tensor] = {}
         self._names: dict[tuple[Any, ...], str] = {}  # by memory, so that tied tensors stay tied
 
     def encode(self, value: Any, path: tuple[Any, ...]) -> Any:
         if len(path) > MAX_DEPTH:
             raise ValueError(f"save: the state contains itself, or nests over {MAX_DEPTH} deep")
-        if isinstance(value, np.integer | np.floating | np.bool_):
+        if isinstance(value, np.number | np.bool_):
             value = value.item()
         if isinstance(value, float) and not math.isfinite(value):
             return {"float": repr(value)}
         if isinstance(value, str | int | float | None):
             return value
+        if isinstance(value, complex):
+            self.version = 2
+            return {"complex": [self.encode(part, path) for part in (value.real, value.imag)]}
+        if isinstance(value, Tensor) and value.dtype is dtypes.complex128:
+            self.version = 2  # safetensors has no code for it, so it is stored as (..., 2) float64
+            pairs = self._store(view_as_real(value.detach()), path)
+            return {"complex_tensor": [pairs, value.requires_grad]}
         if isinstance(value, Tensor):
             return {"tensor": [self._store(value, path), value.requires_grad]}
         if isinstance(value, dtypes.DType):
@@ -94,9 +104,9 @@ class _Encoder:
 
 
 def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
-    if metadata[_VERSION_KEY] != str(FORMAT_VERSION):
+    if metadata[_VERSION_KEY] not in map(str, range(1, FORMAT_VERSION + 1)):
         raise FormatError(
-            f"it has format version {metadata[_VERSION_KEY]}, and this zgrad reads"
+            f"it has format version {metadata[_VERSION_KEY]}, and this zgrad reads up to"
             f" {FORMAT_VERSION}; upgrade zgrad"
         )
 
@@ -110,8 +120,12 @@ def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
                 return {decode(key): decode(value) for key, value in items}
             case {"tensor": [str(name), bool(requires_grad)]}:
                 return tensors[name].detach().requires_grad_(requires_grad)
+            case {"complex_tensor": [str(name), bool(requires_grad)]}:
+                return view_as_complex(tensors[name]).detach().requires_grad_(requires_grad)
+            case {"complex": [real, imag]}:
+                return complex(decode(real), decode(imag))
             case {"dtype": str(name)}:
-                return {dtype._name: dtype for dtype in dtypes.ALL}[name]
+                return {dtype._name: dtype for dtype in dtypes.BY_NUMPY.values()}[name]
             case {"float": str(text)}:
                 return float(text)
             case dict():

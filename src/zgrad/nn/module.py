@@ -198,13 +198,26 @@ class Module:
     def zero_grad(self, set_to_none: bool = True) -> None:
         clear_gradients(self.parameters(), set_to_none)
 
-    def to(self: M, *targets: Any, dtype: DType | None = None, device: Device = None) -> M:
-        """Cast the floating-point parameters, gradients and buffers in place."""
+    def to(
+        self: M,
+        *targets: Any,
+        dtype: DType | None = None,
+        device: Device = None,
+        non_blocking: bool = False,  # noqa: ARG002
+    ) -> M:
+        """Cast the floating-point parameters, gradients and buffers in place.
+
+        A complex dtype casts the complex ones too. `non_blocking` is as for `Tensor.to`.
+        """
         dtype = requested_dtype("to", targets, dtype, device)
-        if dtype is not None and not dtype.is_floating_point:
-            raise TypeError(f"to: a module takes only floating-point dtypes, got {dtype}")
+        if dtype is not None and not dtype._has_gradients:
+            raise TypeError(
+                f"to: a module takes only floating-point and complex dtypes, got {dtype}"
+            )
         for tensor in (*self.parameters(), *self.buffers()):
-            if dtype is not None and tensor.is_floating_point() and tensor.dtype is not dtype:
+            if dtype is None or tensor.dtype is dtype:
+                continue
+            if tensor.is_floating_point() or (tensor.is_complex() and dtype.is_complex):
                 tensor.data = tensor.detach().to(dtype)
                 tensor.grad = None if tensor.grad is None else tensor.grad.to(dtype)
         return self

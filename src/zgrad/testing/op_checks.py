@@ -6,6 +6,8 @@ from typing import Any
 from zgrad.testing import (
     algebra_samples,
     block_samples,
+    complex_samples,
+    creation_samples,
     layer_samples,
     math_samples,
     spatial_samples,
@@ -15,6 +17,8 @@ from zgrad.testing.op_records import Call, Op
 
 OPS = [
     *tensor_samples.OPS,
+    *creation_samples.OPS,
+    *complex_samples.OPS,
     *math_samples.OPS,
     *algebra_samples.OPS,
     *layer_samples.OPS,
@@ -44,10 +48,14 @@ def prepared(
 
     def results(*tensors: Any) -> tuple[Any, ...]:
         args, kwargs = arguments(*tensors)
+        if op.prepare:
+            args = op.prepare(framework, args[0]), *args[1:]
         if writes:
             run(target := args[0].clone(), *args[1:], **kwargs)
             return (target,)
         result = run(*args, **kwargs)
+        if op.observe:
+            result = op.observe(framework, result)
         return tuple(result) if isinstance(result, tuple) else (result,)
 
     return results, variables

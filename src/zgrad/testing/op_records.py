@@ -17,6 +17,7 @@ class Values:
     high: float = 2
     dtype: str | None = None
     differentiable: bool = True
+    is_complex: bool = False  # with both parts in that range and of that dtype
 
 
 def real(*shape: int) -> Values:
@@ -25,6 +26,10 @@ def real(*shape: int) -> Values:
 
 def positive(*shape: int) -> Values:
     return Values(shape, 0.5, 2)
+
+
+def complex_(*shape: int) -> Values:
+    return Values(shape, is_complex=True)
 
 
 def constant(*shape: int) -> Values:
@@ -39,6 +44,13 @@ def mask(*shape: int) -> Values:
     return Values(shape, 0, 2, "bool")
 
 
+@dataclass(frozen=True)
+class Named:
+    """Stands for one of the framework's own objects, such as the dtype `Named("int8")`."""
+
+    name: str
+
+
 class Call:
     """The arguments of one call, among which `Values` may be nested in lists and tuples."""
 
@@ -48,6 +60,12 @@ class Call:
     def __repr__(self) -> str:
         return f"Call{self.args}{self.kwargs or ''}"
 
+    @property
+    def is_complex(self) -> bool:
+        found: list[Values] = []
+        _substitute([self.args, list(self.kwargs.values())], Values, found.append)
+        return any(spec.is_complex for spec in found)
+
     def bind(
         self, framework: Any, dtype: str, strided: bool = False
     ) -> tuple[list[Any], Callable[..., tuple[Any, Any]]]:
@@ -56,14 +74,19 @@ class Call:
 
         def make(spec: Values) -> Any:
             draw: Any = random.integers if spec.dtype else random.uniform
-            values = np.array(draw(spec.low, spec.high, spec.shape), order="F" if strided else "C")
-            tensor = framework.from_numpy(values).to(getattr(framework, spec.dtype or dtype))
+            values, name = draw(spec.low, spec.high, spec.shape), spec.dtype or dtype
+            if spec.is_complex:
+                values = values + 1j * draw(spec.low, spec.high, spec.shape)
+                name = "complex128" if name == "float64" else "complex64"
+            values = np.array(values, order="F" if strided else "C")
+            tensor = framework.from_numpy(values).to(getattr(framework, name))
             if spec.dtype or not spec.differentiable:
                 return tensor
             made.append(tensor.requires_grad_())
             return _Variable(len(made) - 1)
 
         template = _substitute([self.args, list(self.kwargs.values())], Values, make)
+        template = _substitute(template, Named, lambda named: getattr(framework, named.name))
 
         def arguments(*variables: Any) -> tuple[Any, Any]:
             args, values = _substitute(template, _Variable, lambda slot: variables[slot.number])
@@ -94,6 +117,11 @@ class Op:
     definition: Callable[..., Any] | None = None
     # Calls whose results depend on the framework's own random numbers.
     random_samples: Sequence[Call] = ()
+    # From the framework and a sample's first argument to the one that the op gets in its place.
+    prepare: Callable[..., Any] | None = None
+    # From the framework and the op's result to what is checked, if the result is not unique.
+    observe: Callable[..., Any] | None = None
+    takes_halves: bool = True
 
     @property
     def name(self) -> str:

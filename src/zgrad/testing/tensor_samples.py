@@ -2,7 +2,8 @@
 
 from math import inf
 
-from zgrad.testing.op_records import Call, Op, below, mask, positive, real
+from zgrad.testing.creation_samples import BIT_CASTS
+from zgrad.testing.op_records import Call, Named, Op, below, constant, mask, positive, real
 
 _ANY_SHAPE = [(), (5,), (2, 3), (0, 2)]
 _PAIRS = [((2, 3), (2, 3)), ((2, 1), (3,)), ((), (2,)), ((2,), ()), ((0, 2), (1, 2))]
@@ -28,7 +29,6 @@ ELEMENTWISE = [
             "sign",
             "floor",
             "ceil",
-            "round",
             "square",
             "exp",
             "expm1",
@@ -44,6 +44,11 @@ ELEMENTWISE = [
             "logical_not",
             "clone",
         )
+    ),
+    Op(
+        "round",
+        [*_UNARY, *_INTEGERS, Call(real(5), decimals=1), Call(constant(5), decimals=-1)],
+        [_NOT_A_TENSOR, Call(below(9, 2), decimals=1)],
     ),
     *(
         Op(name, _POSITIVE + _INTEGERS, [_NOT_A_TENSOR])
@@ -153,6 +158,7 @@ _ONE_DIM = [
     Call(real(2, 3, 4), 1),
     Call(real(2, 3, 4), -1, keepdim=True),
     Call(real(0, 3), 1),
+    Call(real(2, 3), axis=0, keepdims=True),
 ]
 _MANY_DIMS = [Call(real(2, 3, 4), (0, 2)), Call(real(2, 3, 4), [-1, 1], keepdim=True)]
 _REPEATED_DIM = [Call(real(2, 3), (0, -2))]
@@ -231,7 +237,12 @@ _BAD_RESHAPES = [
 
 SHAPES = [
     Op("reshape", [*_RESHAPES, Call(real(4), shape=(2, 2))], _BAD_RESHAPES),
-    Op("Tensor.view", [Call(real(2, 6), 2, 3, -1), *_RESHAPES[1:]], _BAD_RESHAPES),
+    Op(
+        "Tensor.view",
+        [Call(real(2, 6), 2, 3, -1), *_RESHAPES[1:], *BIT_CASTS],
+        [*_BAD_RESHAPES, Call(real(3), Named("int64")), Call(real(), Named("int8"))],
+        prepare=lambda _, x: x if x.is_floating_point() else x.contiguous(),
+    ),
     Op("Tensor.view_as", [Call(real(6), mask(2, 3))], [Call(real(6), real(4))]),
     Op("Tensor.reshape_as", [Call(real(3, 2), mask(2, 3))], [Call(real(6), real(4))]),
     Op("Tensor.contiguous", _UNARY),
@@ -277,7 +288,7 @@ SHAPES = [
         [
             Call([real(2, 3), real(1, 3)]),
             Call((real(2, 1), real(2, 0), real(2, 3)), -1),
-            Call([real(0), real(2, 2)], 1),
+            Call([real(0), real(2, 2)], axis=1),
             Call([below(3, 2), real(2)]),
         ],
         [
@@ -311,8 +322,15 @@ SHAPES = [
     ),
     Op(
         "repeat_interleave",
-        [Call(real(2, 3), 2), Call(real(2, 3), 3, 0), Call(real(2, 3), 1, -1)],
-        [Call(real(2), -1), Call(real(2), 2, 1)],
+        [
+            Call(real(2, 3), 2),
+            Call(real(2, 3), 3, 0, output_size=6),
+            Call(real(2, 3), 1, -1),
+            Call(real(2, 4), below(3, 4), axis=1),
+            Call(real(2, 2), below(3, low=2)),
+            Call(below(3, 5)),
+        ],
+        [Call(real(2), -1), Call(real(2), 2, 1), Call(real(2), below(3, 3))],
     ),
 ]
 

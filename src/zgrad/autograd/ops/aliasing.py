@@ -5,7 +5,7 @@ region's gradient to the new values and the rest to the base's old history. Any 
 moved on then redefines itself, when next used, as that region of the new base.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.node import Node
@@ -17,6 +17,7 @@ from zgrad.backends.storage import (
     empty,
     repeats_elements,
     restride,
+    retyped,
     storage_of,
 )
 
@@ -101,8 +102,14 @@ def _set_node(tensor: Tensor, node: Node | None) -> None:
 
 
 class _Region(NamedTuple):
-    """Where a view lies within its base. Strides and the offset count bytes."""
+    """Where a view lies within its base. Strides and the offset count bytes.
 
+    One of the two may be complex and the other real. Memory pairs the parts of a gradient as users
+    see it, so the rules below conjugate on the way in and out.
+    """
+
+    base_dtype: Any
+    dtype: Any
     base_shape: Shape
     base_strides: Shape
     shape: Shape
@@ -118,18 +125,19 @@ class _Region(NamedTuple):
                 " was replaced after the view was made; clone it first"
             )
         offset = byte_offset(part) - byte_offset(whole)
-        return cls(whole.shape, whole.strides, part.shape, part.strides, offset)
+        layouts = whole.shape, whole.strides, part.shape, part.strides
+        return cls(whole.dtype, part.dtype, *layouts, offset)
 
-    def blank_base(self, like: Tensor) -> Tensor:
+    def blank_base(self) -> Tensor:
         """An uninitialised tensor laid out as the base is."""
         reach = sum(
             max(n - 1, 0) * s for n, s in zip(self.base_shape, self.base_strides, strict=True)
         )
-        memory = empty((reach // like.element_size() + 1,), like._array.dtype)
+        memory = empty((reach // self.base_dtype.itemsize + 1,), self.base_dtype)
         return wrap(restride(memory, self.base_shape, self.base_strides, 0))
 
     def within(self, base: Tensor) -> Tensor:
-        array = restride(base._array, self.shape, self.strides, self.offset)
+        array = retyped(base._array, self.dtype, self.shape, self.strides, self.offset)
         return as_view(record("view", array, _spread, base, self), base)
 
 
@@ -137,13 +145,13 @@ def _spread(grad: Tensor, region: _Region) -> Tensor:
     # Along an expanded dimension, the view's elements are one element of the base.
     sizes = zip(region.shape, region.strides, strict=True)
     region = region._replace(shape=tuple(min(n, 1) if s == 0 else n for n, s in sizes))
-    result = region.blank_base(grad).zero_()
-    region.within(result).copy_(grad.sum_to_size(region.shape))
-    return result
+    result = region.blank_base().zero_()
+    region.within(result).copy_(grad.sum_to_size(region.shape).conj())
+    return result.conj()
 
 
 def _separate(grad: Tensor, _wanted: Wanted, region: _Region) -> Grads:
-    outside = region.blank_base(grad).copy_(grad)
+    outside = region.blank_base().copy_(grad.conj())
     inside = region.within(outside).clone()
     region.within(outside).zero_()
-    return outside, inside
+    return outside.conj(), inside.conj()

@@ -25,8 +25,11 @@ def _scaled(op: str, a: Operand, b: Operand, alpha: float) -> tuple[Any, Any]:
     a, b = promote(op, a, b)
     if alpha == 1:
         return a, b
-    if isinstance(alpha, float) and isinstance(b, Tensor) and not b.is_floating_point():
-        raise RuntimeError(f"{op}: alpha must be an integer for {b.dtype}, got {alpha}")
+    dtype = a.dtype if isinstance(a, Tensor) else b.dtype
+    if isinstance(alpha, float) and not dtype._has_gradients:
+        raise RuntimeError(f"{op}: alpha must be an integer for {dtype}, got {alpha}")
+    if isinstance(alpha, complex) and not dtype.is_complex:
+        raise RuntimeError(f"{op}: alpha must be a real number for {dtype}, got {alpha}")
     return promote(op, a, b * alpha)
 
 
@@ -91,7 +94,7 @@ def _flat_backward(grad: Tensor, wanted: Wanted) -> Grads:
 def _division_operands(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
     dividend, divisor = promote_to_tensors(op, a, b)
     reject_bool(op, dividend)
-    if not divisor.is_floating_point() and not values_of(divisor).all():
+    if not divisor.dtype._has_gradients and not values_of(divisor).all():
         raise RuntimeError(f"{op}: integer division by zero")
     return dividend, divisor
 
@@ -132,7 +135,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         return record("pow", result, _constant_power_backward, base, base, power)
     base, power = promote_to_tensors("pow", base, power)
     reject_bool("pow", base)
-    if isinstance(exponent, int) and exponent < 0:
+    if isinstance(exponent, int) and exponent < 0 and not base.is_complex():
         raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
     result = kernels.pow(base._array, power._array)
     saved = base, power, needed_by(power, Output(result))
@@ -151,7 +154,7 @@ def _pow_backward(grad: Tensor, wanted: Wanted, base: Tensor, power: Tensor, y: 
         grad * where((power == 0) & (base == 0), 0, power * base ** (power - 1))
         if wanted[0]
         else None,
-        grad * where((base == 0) & (power >= 0), 0, y * base.log()) if wanted[1] else None,
+        grad * where((base == 0) & (power.real >= 0), 0, y * base.log()) if wanted[1] else None,
     )
 
 

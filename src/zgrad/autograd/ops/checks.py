@@ -2,14 +2,32 @@
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array, Shape
 
 Dims = int | Sequence[int] | None
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def numpy_keywords(function: F) -> F:
+    """Let an op take `axis` for `dim` and `keepdims` for `keepdim`, as PyTorch's do."""
+
+    @functools.wraps(function)
+    def renaming(*args: Any, **keywords: Any) -> Any:
+        if not keywords:
+            return function(*args)
+        renamed = {_NUMPY_KEYWORDS.get(name, name): value for name, value in keywords.items()}
+        if len(renamed) < len(keywords):
+            raise TypeError(f"{function.__name__}: got one argument twice in {list(keywords)}")
+        return function(*args, **renamed)
+
+    return cast(F, renaming)
 
 
 def array_of(op: str, input: object) -> Array:
@@ -36,6 +54,15 @@ def check_floats(op: str, first: Tensor, *others: Tensor | None) -> None:
     check_same_dtype(op, first, *others)
     if not first.is_floating_point():
         raise RuntimeError(f"{op}: expected a floating-point tensor, got {describe(first)}")
+
+
+def check_inexact(op: str, first: Tensor, *others: Tensor | None) -> None:
+    """All that are given must have the same floating-point or complex dtype."""
+    check_same_dtype(op, first, *others)
+    if not first.dtype._has_gradients:
+        raise RuntimeError(
+            f"{op}: expected a floating-point or complex tensor, got {describe(first)}"
+        )
 
 
 def check_dtype(op: str, dtype: object) -> DType:

@@ -35,7 +35,7 @@ ge = _comparison("ge", ">=", lambda a, b: kernels.le(b, a))
 
 def _bits_of(op: str, input: Tensor) -> Array:
     array = array_of(op, input)
-    if input.is_floating_point():
+    if input.dtype._has_gradients:
         raise RuntimeError(f"{op}: expected integers or booleans, got {describe(input)}")
     return array
 
@@ -89,7 +89,8 @@ def isnan(input: Tensor) -> Tensor:
 
 def isinf(input: Tensor) -> Tensor:
     """True for each infinity, of either sign."""
-    array_of("isinf", input)
+    if array_of("isinf", input).dtype.kind == "c":
+        return isinf(input.real) | isinf(input.imag)
     if not input.is_floating_point():
         return full_like(input, False, dtype=dtypes.bool_)
     return eq(input.detach().abs(), math.inf)
@@ -107,7 +108,8 @@ def isclose(
     """True where `|input - other| <= atol + rtol * |other|`."""
     check_same_dtype("isclose", input, other)
     common_shape("isclose", input._array.shape, other._array.shape)
-    a, b = input.detach().double(), other.detach().double()
+    wide = dtypes.complex128 if input.is_complex() else dtypes.float64
+    a, b = cast(input.detach(), wide), cast(other.detach(), wide)
     distance = (a - b).abs()
     close = (a == b) | (isfinite(distance) & (distance <= atol + rtol * b.abs()))
     return close | (isnan(a) & isnan(b)) if equal_nan else close

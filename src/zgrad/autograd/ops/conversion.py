@@ -1,5 +1,6 @@
 """Copies and casts."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,13 @@ def check_device(where: str | device | None) -> None:
         device(where)
 
 
+def warn_of_lost_parts(op: str, source: Array, target: Array) -> None:
+    if source.dtype.kind == "c" and target.dtype.kind not in "bc":
+        warnings.warn(
+            f"{op}: a cast from complex to real discards the imaginary part", stacklevel=4
+        )
+
+
 def _copied(op: str, input: Tensor, out: Array) -> Tensor:
     kernels.copy(out, input._array)
     return wrap(out) if out.dtype.kind in "bui" else record(op, out, pass_through, input)
@@ -24,7 +32,9 @@ def _copied(op: str, input: Tensor, out: Array) -> Tensor:
 def cast(input: Tensor, dtype: DType) -> Tensor:
     if input._array.dtype == dtype._numpy:
         return input
-    return _copied("to", input, empty_like(input._array, dtype._numpy))
+    out = empty_like(input._array, dtype._numpy)
+    warn_of_lost_parts("to", input._array, out)
+    return _copied("to", input, out)
 
 
 def clone(input: Tensor) -> Tensor:
@@ -74,9 +84,13 @@ def to(
     *targets: DType | Tensor | str | device | None,
     dtype: DType | None = None,
     device: str | device | None = None,
+    non_blocking: bool = False,  # noqa: ARG001
     copy: bool = False,
 ) -> Tensor:
-    """This tensor in another dtype. It is returned itself if nothing changes, unless `copy`."""
+    """This tensor in another dtype. It is returned itself if nothing changes, unless `copy`.
+
+    `non_blocking` allows a copy to finish late. On a CPU none does, in PyTorch either.
+    """
     result = cast(self, requested_dtype("to", targets, dtype, device) or self.dtype)
     return clone(self) if copy and result is self else result
 

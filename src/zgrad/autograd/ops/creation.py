@@ -36,6 +36,10 @@ def as_element(op: str, value: Any, dtype: DType) -> Array:
     """A number as a 0-d array. Unlike arithmetic, this refuses what an integer cannot hold."""
     number = checked_operand(op, value)
     number = number.item() if isinstance(number, Tensor) else number
+    if isinstance(number, complex) and dtype._numpy.kind not in "bc":
+        if number.imag:
+            raise RuntimeError(f"{op}: {number} does not fit in {dtype}")
+        number = number.real
     if dtype._numpy.kind in "ui":
         limits = dtypes.iinfo(dtype)
         if not (limits.min or -limits.max) <= number <= limits.max:
@@ -142,20 +146,24 @@ def tensor(
                 raise TypeError(f"tensor: cannot hold {item.dtype}")
             found.add(dtypes.BY_NUMPY[native.dtype])
             return native
-        if isinstance(item, int | float):
+        if isinstance(item, int | float | complex):
             found.add(dtypes.of_number(item))
             return item
         if isinstance(item, str | bytes) or not isinstance(item, Sequence):
             raise TypeError(f"tensor: expected numbers, got {type(item).__name__}")
         # Most data is lists of plain numbers, where one element of each type speaks for all.
-        if set(map(type, item)) <= {bool, int, float}:
+        if set(map(type, item)) <= {bool, int, float, complex}:
             found.update(map(dtypes.of_number, {type(x): x for x in item}.values()))
             return item
         return [plain(element) for element in item]
 
     nested = plain(data)
-    inferred = functools.reduce(dtypes.promote_types, found) if found else None
+    # Floats first: a float can join two integer dtypes that do not mix with each other.
+    ranked = sorted(found, key=lambda each: not each.is_floating_point)
+    inferred = functools.reduce(dtypes.promote_types, ranked) if found and not dtype else None
     dtype = chosen_dtype("tensor", dtype, device, inferred)
+    if dtype._numpy.kind not in "bc" and any(each.is_complex for each in found):
+        raise TypeError(f"tensor: {dtype} cannot hold complex numbers")
     try:
         with np.errstate(over="ignore"):
             values = np.array(
@@ -208,8 +216,15 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced numbers, from `start` to `end` inclusive."""
     (count,) = new_shape("linspace", (steps,))
-    values = np.linspace(float(start), float(end), count)
-    return from_values(values, chosen_dtype("linspace", dtype, device), requires_grad)
+    first, last = (complex(checked_operand("linspace", x)) for x in (start, end))
+    is_complex = isinstance(start, complex) or isinstance(end, complex) or first.imag or last.imag
+    dtype = chosen_dtype("linspace", dtype, device, dtypes.of_number(0j if is_complex else 0.0))
+    if is_complex and not dtype.is_complex:
+        raise RuntimeError(f"linspace: {dtype} cannot hold the numbers from {start} to {end}")
+    values = (
+        np.linspace(first, last, count) if is_complex else np.linspace(first.real, last.real, count)
+    )
+    return from_values(values, dtype, requires_grad)
 
 
 def eye(

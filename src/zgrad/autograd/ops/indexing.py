@@ -47,7 +47,7 @@ def _normalized(item: Any) -> Any:
         is_empty_list = not isinstance(item, np.ndarray) and np.size(item) == 0
         item = creation.tensor(item, dtype=dtypes.int64 if is_empty_list else None)
     if isinstance(item, Tensor):
-        if item.is_floating_point():
+        if item.dtype._has_gradients:
             raise IndexError(
                 f"index: a tensor must hold integers or booleans, got {describe(item)}"
             )

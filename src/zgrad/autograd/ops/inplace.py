@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec
 from zgrad.autograd.ops import arithmetic
 from zgrad.autograd.ops.aliasing import check_writable, rebase
 from zgrad.autograd.ops.checks import array_of, check_broadcasts_to
+from zgrad.autograd.ops.conversion import warn_of_lost_parts
 from zgrad.autograd.ops.creation import fill_array, zeros_like
 from zgrad.autograd.ops.promotion import Operand, checked_operand, raw
 from zgrad.autograd.tape import (
@@ -32,8 +33,9 @@ def overwrite(op: str, target: Tensor, source: Tensor) -> Tensor:
     check_broadcasts_to(op, array_of(op, source).shape, target._array.shape)
     check_writable(op, target, source)
     source = _safe_to_read(source, target)
+    warn_of_lost_parts(op, source._array, target._array)
     kernels.copy(target._array, source._array)
-    if not target.is_floating_point():
+    if not target.dtype._has_gradients:
         return target
     return rebase(target, record_joint(op, target._array, _overwrite_backward, (target, source)))
 
@@ -42,8 +44,8 @@ def _overwrite_backward(grad: Tensor, wanted: Wanted) -> Grads:
     return zeros_like(grad) if wanted[0] else None, grad
 
 
-def copy_(self: Tensor, src: Operand) -> Tensor:
-    """Copy `src` into this tensor, broadcasting and casting it."""
+def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:  # noqa: ARG001
+    """Copy `src` into this tensor, broadcasting and casting it. `non_blocking` is as for `to`."""
     if isinstance(src, Tensor):
         return overwrite("copy_", self, src)
     return fill_(self, checked_operand("copy_", src))

@@ -4,18 +4,22 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
+from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.aliasing import as_view
 from zgrad.autograd.ops.checks import (
     array_of,
     existing_dim,
     integers,
     new_shape,
+    numpy_keywords,
     whole_number,
     wrap_dim,
 )
-from zgrad.autograd.ops.creation import Sizes
+from zgrad.autograd.ops.creation import Sizes, arange, from_values
 from zgrad.autograd.tape import Grads, Wanted, record_fork, record_joint
-from zgrad.autograd.tensor import Tensor
+from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.storage import Array, Shape, empty
 
@@ -33,6 +37,7 @@ def _shapes_of(op: str, tensors: Sequence[Tensor]) -> list[Shape]:
     return [array_of(op, tensor).shape for tensor in tensors]
 
 
+@numpy_keywords
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along a dimension, in which alone they may differ."""
     shapes = _shapes_of("cat", tensors)
@@ -62,6 +67,7 @@ def _cat_backward(grad: Tensor, _wanted: Wanted, sizes: list[int], dim: int) -> 
     return split(grad, sizes, dim)
 
 
+@numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
     first, *others = _shapes_of("stack", tensors)
@@ -97,6 +103,7 @@ def _split_backward(grads: dict[int, Tensor], _wanted: Wanted, sizes: list[int],
     return (cat(pieces, dim),)
 
 
+@numpy_keywords
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Split into at most `chunks` views, all of one size but perhaps the last."""
     array = array_of("chunk", input)
@@ -106,6 +113,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-length // chunks) if length else [0] * chunks, dim)
 
 
+@numpy_keywords
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along a dimension, without that dimension."""
     array = array_of("unbind", input)
@@ -126,17 +134,43 @@ def repeat(self: Tensor, *repeats: Sizes) -> Tensor:
     return _fresh_contiguous(tiled).view([count * size for count, size in pairs])
 
 
-def repeat_interleave(input: Tensor, repeats: int, dim: int | None = None) -> Tensor:
-    """Repeat each slice along `dim`, or each element, a whole number of times in a row."""
-    array_of("repeat_interleave", input)
-    (count,) = new_shape(
-        "repeat_interleave", (whole_number("repeat_interleave", "repeats", repeats),)
-    )
+@numpy_keywords
+def repeat_interleave(
+    input: Tensor,
+    repeats: int | Tensor | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
+) -> Tensor:
+    """Repeat each slice along `dim`, or each element, in a row: all alike, or each by its count.
+
+    Given the counts alone, it repeats their positions. `output_size` is checked if it is given.
+    """
+    op = "repeat_interleave"
+    array = array_of(op, input)
+    if repeats is None:
+        input, repeats = arange(array.size), input
     if dim is None:
         input, dim = input.flatten(), 0
-    dim, shape = existing_dim("repeat_interleave", dim, input._array), input._array.shape
-    repeated = input.unsqueeze(dim + 1).expand(*shape[: dim + 1], count, *shape[dim + 1 :])
-    return _fresh_contiguous(repeated).flatten(dim, dim + 1)
+    dim, shape = existing_dim(op, dim, input._array), input._array.shape
+    if isinstance(repeats, Tensor):
+        result = input.index_select(dim, _repeated_positions(op, repeats, shape[dim]))
+    else:
+        (count,) = new_shape(op, (whole_number(op, "repeats", repeats),))
+        repeated = input.unsqueeze(dim + 1).expand(*shape[: dim + 1], count, *shape[dim + 1 :])
+        result = _fresh_contiguous(repeated).flatten(dim, dim + 1)
+    if output_size not in (None, result.size(dim)):
+        raise RuntimeError(f"{op}: output_size is {output_size}, but {result.size(dim)} result")
+    return result
+
+
+def _repeated_positions(op: str, repeats: Tensor, length: int) -> Tensor:
+    counts = values_of(repeats)
+    if counts.dtype.kind != "i" or counts.shape not in ((), (1,), (length,)) or (counts < 0).any():
+        raise RuntimeError(
+            f"{op}: expected 1 or {length} counts, none negative; got {describe(repeats)}"
+        )
+    return from_values(np.repeat(np.arange(length), counts), dtypes.int64)
 
 
 def _fresh_contiguous(tensor: Tensor) -> Tensor:

@@ -99,6 +99,12 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     return _product("dot", input, tensor)
 
 
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`, with the conjugate of `input`."""
+    _check_ranks("vdot", input, other, 1, "both must be vectors")
+    return _product("vdot", input.conj(), other)
+
+
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """(m), (n) -> (m, n)"""
     if array_of("outer", input).ndim != 1 or array_of("outer", vec2).ndim != 1:

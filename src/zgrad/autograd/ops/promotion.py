@@ -15,7 +15,7 @@ Operand = Tensor | float
 
 
 def is_operand(value: object) -> bool:
-    return isinstance(value, (Tensor, float, int, np.floating, np.integer, np.bool_))
+    return isinstance(value, (Tensor, float, int, complex, np.number, np.bool_))
 
 
 def checked_operand(op: str, value: Any) -> Operand:
@@ -35,7 +35,7 @@ def check_operands(op: str, *values: Any) -> list[Operand]:
 def common_dtype(*operands: Operand) -> DType:
     """Tensors with dimensions outrank 0-d tensors, which outrank numbers.
 
-    A lower rank matters only if its kind (boolean, integer, float) is higher.
+    A lower rank matters only if its kind (boolean, integer, float, complex) is higher.
     """
     by_rank: dict[int, DType] = {}
     for operand in operands:
@@ -46,7 +46,12 @@ def common_dtype(*operands: Operand) -> DType:
         by_rank[rank] = dtypes.promote_types(by_rank.get(rank, dtype), dtype)
     result, *lower = (by_rank[rank] for rank in sorted(by_rank))
     for dtype in lower:
-        result = result if dtypes.can_cast(dtype, result) else dtype
+        if dtypes.can_cast(dtype, result):
+            continue
+        if dtype.is_complex:
+            result = result.to_complex() if result.is_floating_point else dtype
+        else:
+            result = dtypes.promote_types(result, dtype)
     return result
 
 
@@ -57,9 +62,9 @@ def result_type(tensor1: Operand, tensor2: Operand) -> DType:
 
 def constant(op: str, number: float, dtype: DType) -> Tensor:
     """A number as a 0-d tensor. An integer wraps around, as it does in PyTorch's arithmetic."""
-    if not dtype.is_floating_point and not -(2**63) <= number < 2**63:
+    if not dtype._has_gradients and not -(2**63) <= number < 2 ** (63 + (dtype is dtypes.uint64)):
         raise RuntimeError(f"{op}: {number} does not fit in {dtype}")
-    exact = np.float64 if dtype.is_floating_point else None
+    exact = np.float64 if dtype.is_floating_point else np.complex128 if dtype.is_complex else None
     return cast(wrap(adopt(np.array(number, exact))), dtype)
 
 
@@ -77,8 +82,11 @@ def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple
 
     operands = check_operands(op, a, b)
     has_tensor = any(isinstance(x, Tensor) for x in operands)
-    dtype = common_dtype(*operands)
-    if to_float and not dtype.is_floating_point:
+    try:
+        dtype = common_dtype(*operands)
+    except RuntimeError as error:
+        raise RuntimeError(f"{op}:{str(error).partition(':')[2]}") from None
+    if to_float and not dtype._has_gradients:
         dtype = dtypes.get_default_dtype()
 
     def convert(x: Operand) -> Operand:

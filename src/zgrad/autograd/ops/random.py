@@ -8,7 +8,14 @@ import numpy as np
 
 from zgrad.autograd.generator import Generator, default_generator
 from zgrad.autograd.interop import values_of
-from zgrad.autograd.ops.checks import array_of, check_floats, integers, new_shape, one_way
+from zgrad.autograd.ops.checks import (
+    array_of,
+    check_floats,
+    check_inexact,
+    integers,
+    new_shape,
+    one_way,
+)
 from zgrad.autograd.ops.creation import Device, Sizes, chosen_dtype, from_values
 from zgrad.autograd.ops.inplace import overwrite
 from zgrad.autograd.tensor import Tensor, describe
@@ -25,7 +32,13 @@ def _working_type(dtype: DType) -> Any:
     return np.float64 if dtype is dtypes.float64 else np.float32
 
 
+def _paired(parts: Any) -> Any:
+    return parts[0] + 1j * parts[1]
+
+
 def _uniform(shape: Shape, dtype: DType, generator: Generator | None) -> Any:
+    if dtype.is_complex:
+        return _paired(_uniform((2, *shape), dtype.to_real(), generator))
     values = _stream(generator).random(shape, _working_type(dtype))
     if dtype in dtypes.HALVES:  # round down, or some would reach 1
         step = dtypes.finfo(dtype).eps / 2
@@ -34,6 +47,8 @@ def _uniform(shape: Shape, dtype: DType, generator: Generator | None) -> Any:
 
 
 def _normal(shape: Shape, dtype: DType, generator: Generator | None) -> Any:
+    if dtype.is_complex:  # the parts share the unit variance
+        return _paired(_normal((2, *shape), dtype.to_real(), generator)) * math.sqrt(0.5)
     return _stream(generator).standard_normal(shape, _working_type(dtype))
 
 
@@ -47,8 +62,8 @@ def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., T
         requires_grad: bool = False,
     ) -> Tensor:
         dtype = chosen_dtype(op, dtype, device)
-        if not dtype.is_floating_point:
-            raise RuntimeError(f"{op}: expected a floating-point dtype, got {dtype}")
+        if not dtype._has_gradients:
+            raise RuntimeError(f"{op}: expected a floating-point or complex dtype, got {dtype}")
         shape = new_shape(op, one_way(op, sizes, size))
         return from_values(draw(shape, dtype, generator), dtype, requires_grad)
 
@@ -92,7 +107,8 @@ def randint(
         low < dtypes.iinfo(dtype).min or high > dtypes.iinfo(dtype).max + 1
     ):
         raise RuntimeError(f"randint: the range from {low} to {high} does not fit in {dtype}")
-    values = _stream(generator).integers(low, high, new_shape("randint", given[-1:]))
+    words = np.uint64 if high > 2**63 else np.int64
+    values = _stream(generator).integers(low, high, new_shape("randint", given[-1:]), words)
     return from_values(values, dtype, requires_grad)
 
 
@@ -139,10 +155,11 @@ def uniform_(
     self: Tensor, a: float = 0.0, b: float = 1.0, /, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with numbers uniform on [a, b)."""
-    check_floats("uniform_", self)
+    check_inexact("uniform_", self)
     if not (math.isfinite(b - a) and a <= b):
         raise RuntimeError(f"uniform_: expected finite bounds in order, got {a} and {b}")
-    values = _uniform(self.shape, self.dtype, generator) * float(b - a) + float(a)
+    low = complex(a, a) if self.is_complex() else float(a)
+    values = _uniform(self.shape, self.dtype, generator) * float(b - a) + low
     return overwrite("uniform_", self, from_values(values, self.dtype))
 
 
@@ -150,8 +167,9 @@ def normal_(
     self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with normally distributed numbers."""
-    check_floats("normal_", self)
+    check_inexact("normal_", self)
     if not std >= 0:
         raise RuntimeError(f"normal_: std cannot be negative, got {std}")
-    values = _normal(self.shape, self.dtype, generator) * float(std) + float(mean)
+    centre = complex(mean, mean) if self.is_complex() else float(mean)
+    values = _normal(self.shape, self.dtype, generator) * float(std) + centre
     return overwrite("normal_", self, from_values(values, self.dtype))

@@ -11,8 +11,9 @@ from zgrad.autograd.ops.checks import (
     array_of,
     check_broadcasts_to,
     check_dtype,
-    check_floats,
+    check_inexact,
     integers,
+    numpy_keywords,
     wrap_dim,
     wrap_dims,
 )
@@ -51,6 +52,7 @@ def widened(input: Tensor) -> Tensor:
     return input.float() if input.dtype in dtypes.HALVES else input
 
 
+@numpy_keywords
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -78,14 +80,19 @@ def sum_to_size(self: Tensor, *size: Sizes) -> Tensor:
     return sum(self, [d for d in range(len(own)) if padded[d] != own[d]]).view(shape)
 
 
+@numpy_keywords
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The mean."""
     axes = _axes("mean", input, dim)
     input = input.to(dtype=dtype)
-    check_floats("mean", input)
+    check_inexact("mean", input)
     return cast(sum(widened(input), axes, keepdim) / _count(input, axes), input.dtype)
+
+
+def _squared_sizes(input: Tensor) -> Tensor:
+    return input.real**2 + input.imag**2 if input.is_complex() else input**2
 
 
 def _variance(
@@ -96,17 +103,18 @@ def _variance(
     keepdim: bool,
     correction: float | None,
 ) -> Tensor:
-    check_floats(op, input)
+    check_inexact(op, input)
     if isinstance(dim, bool):  # var(unbiased)
         dim, unbiased = None, dim
     if correction is not None and unbiased is not None:
         raise TypeError(f"{op}: give correction or unbiased, not both")
     lost = (unbiased is not False) if correction is None else correction
     axes, wide = _axes(op, input, dim), widened(input)
-    squares = (wide - mean(wide, axes, keepdim=True)) ** 2
+    squares = _squared_sizes(wide - mean(wide, axes, keepdim=True))
     return sum(squares, axes, keepdim) / builtins.max(_count(input, axes) - lost, 0)
 
 
+@numpy_keywords
 def var(
     input: Tensor,
     dim: Dims = None,
@@ -116,9 +124,11 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance: squared deviations over the count less `correction`, which defaults to 1."""
-    return cast(_variance("var", input, dim, unbiased, keepdim, correction), input.dtype)
+    variance = _variance("var", input, dim, unbiased, keepdim, correction)
+    return cast(variance, input.dtype.to_real())
 
 
+@numpy_keywords
 def std(
     input: Tensor,
     dim: Dims = None,
@@ -128,7 +138,8 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    return cast(_root(_variance("std", input, dim, unbiased, keepdim, correction), 2), input.dtype)
+    variance = _variance("std", input, dim, unbiased, keepdim, correction)
+    return cast(_root(variance, 2), input.dtype.to_real())
 
 
 def _root(input: Tensor, degree: float) -> Tensor:
@@ -139,27 +150,53 @@ def _root(input: Tensor, degree: float) -> Tensor:
     return where(is_zero, input.detach() ** (1 / degree), where(is_zero, 1, input) ** (1 / degree))
 
 
-def norm(input: Tensor, p: float | str = "fro", dim: Dims = None, keepdim: bool = False) -> Tensor:
+@numpy_keywords
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
     """The p-norm of the elements, taken as a vector. "fro" means 2."""
-    check_floats("norm", input)
-    order = 2 if p == "fro" else p
+    order = 2 if p is None or p == "fro" else p
     if isinstance(order, str):
-        raise ValueError(f"norm: p must be a number or 'fro', got {p!r}")
-    axes, wide = _axes("norm", input, dim), widened(input)
+        raise ValueError(f"norm: p must be a number or 'fro', got {p!r}; see linalg.matrix_norm")
+    return p_norm("norm", norm_operand("norm", input, dtype), order, dim, keepdim)
+
+
+def norm_operand(op: str, input: Tensor, dtype: DType | None) -> Tensor:
+    """`input` in the dtype that its norm is to be computed in."""
+    check_inexact(op, input)
+    if dtype is None:
+        return input
+    is_wider = dtypes.promote_types(input.dtype, check_dtype(op, dtype)) is dtype
+    if not is_wider or dtype.is_complex != input.is_complex():
+        raise RuntimeError(f"{op}: dtype must be {input.dtype} or wider, got {dtype}")
+    return cast(input, dtype)
+
+
+def p_norm(op: str, input: Tensor, order: float, dim: Dims, keepdim: bool) -> Tensor:
+    axes, wide = _axes(op, input, dim), widened(input)
+    if order < 0 or order == math.inf:
+        _check_not_empty(op, input, axes)
     if math.isinf(order):
         result = (amax if order > 0 else amin)(wide.abs(), axes, keepdim)
     elif order == 0:
-        result = sum(wide.sign().abs(), axes, keepdim)
+        result = sum(wide.abs().sign(), axes, keepdim)
     else:
-        result = _root(sum((wide if order == 2 else wide.abs()) ** order, axes, keepdim), order)
-    return cast(result, input.dtype)
+        powers = _squared_sizes(wide) if order == 2 else wide.abs() ** order
+        result = _root(sum(powers, axes, keepdim), order)
+    return cast(result, input.dtype.to_real())
 
 
+@numpy_keywords
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
     input = as_floating("logsumexp", input)
     axes, wide = _axes("logsumexp", input, dim), widened(input)
-    shift = amax(wide.detach(), axes, True) if _count(input, axes) else wide.new_zeros(())
+    shift = amax(wide.detach().real, axes, True) if _count(input, axes) else wide.new_zeros(())
     shift = where(shift.isinf(), 0, shift)
     result = sum((wide - shift).exp(), axes, True).log() + shift
     return cast(result if keepdim else result.squeeze(axes), input.dtype)
@@ -186,11 +223,13 @@ def _extreme_backward(grad: Tensor, input: Tensor, extreme: Tensor, axes: Shape)
     return where(winners, grad.reshape(kept) / sum(winners, axes, True), 0)
 
 
+@numpy_keywords
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The largest element. Ties share the gradient equally."""
     return _extreme("amax", kernels.amax, input, dim, keepdim)
 
 
+@numpy_keywords
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The smallest element. Ties share the gradient equally."""
     return _extreme("amin", kernels.amin, input, dim, keepdim)
@@ -207,11 +246,13 @@ def _position(
     return wrap(kernel(input.flatten()._array, 0).reshape((1,) * ndim if keepdim else ()))
 
 
+@numpy_keywords
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element."""
     return _position("argmax", kernels.argmax, input, dim, keepdim)
 
 
+@numpy_keywords
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest element."""
     return _position("argmin", kernels.argmin, input, dim, keepdim)
@@ -237,19 +278,21 @@ def _three_ways(
         f"The {op}imum: of all elements; along `dim`, as (values, indices); or, given a second"
         " tensor, of each pair."
     )
-    return function
+    return numpy_keywords(function)
 
 
 max = _three_ways("max", kernels.amax, kernels.argmax, arithmetic.maximum)
 min = _three_ways("min", kernels.amin, kernels.argmin, arithmetic.minimum)
 
 
+@numpy_keywords
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element is not zero."""
     axes = wrap_dims("any", dim, array_of("any", input).ndim)
     return wrap(_squeezed(kernels.sum(input.bool()._array, axes), axes, keepdim)) != 0
 
 
+@numpy_keywords
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether no element is zero."""
     axes = wrap_dims("all", dim, array_of("all", input).ndim)

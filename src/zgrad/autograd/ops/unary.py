@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from zgrad.autograd.ops.checks import array_of
+from zgrad.autograd.ops.checks import array_of, check_floats, whole_number
 from zgrad.autograd.ops.creation import zeros_like
 from zgrad.autograd.ops.promotion import as_floating, reject_bool
 from zgrad.autograd.tape import Output, record
@@ -44,12 +44,16 @@ def _piecewise_constant(kernel: kernels.Elementwise, summary: str) -> Unary:
 
 neg = elementwise(kernels.neg, "`-input`", lambda grad: -grad, keeps_integers=True)
 abs = elementwise(
-    kernels.abs, "The absolute value", lambda grad, x: grad * x.sign(), "input", keeps_integers=True
+    kernels.abs,
+    "The absolute value",
+    lambda grad, x: grad * x.sgn().conj(),
+    "input",
+    keeps_integers=True,
 )
 sign = _piecewise_constant(kernels.sign, "-1, 0 or 1")
 floor = _piecewise_constant(kernels.floor, "The nearest whole number below")
 ceil = _piecewise_constant(kernels.ceil, "The nearest whole number above")
-round = _piecewise_constant(kernels.round, "The nearest whole number, or in a tie the even one")
+_round = _piecewise_constant(kernels.round, "The nearest whole number")
 exp = elementwise(kernels.exp, "The exponential", lambda grad, y: grad * y, "output")
 expm1 = elementwise(kernels.expm1, "`exp(input) - 1`", lambda grad, y: grad * (y + 1), "output")
 log = elementwise(kernels.log, "The natural logarithm", lambda grad, x: grad / x, "input")
@@ -66,6 +70,17 @@ erf = elementwise(
     lambda grad, x: grad * (-x * x).exp() * (2 / math.sqrt(math.pi)),
     "input",
 )
+
+
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """The nearest number with so many decimal places, or in a tie the even one."""
+    if not whole_number("round", "decimals", decimals):
+        return _round(input)
+    check_floats("round", input)
+    wide = input if input.element_size() > 2 else input.float()
+    scale = 10.0 ** max(decimals, -decimals)
+    rounded = _round(wide * scale) / scale if decimals > 0 else _round(wide / scale) * scale
+    return rounded.to(input.dtype)
 
 
 def square(input: Tensor) -> Tensor:

@@ -5,12 +5,15 @@ from math import prod
 from typing import Any
 
 from zgrad.autograd.ops.aliasing import as_view
+from zgrad.autograd.ops.bit_casts import bit_cast
 from zgrad.autograd.ops.checks import (
     Dims,
     array_of,
     broadcasts_to,
+    check_dtype,
     existing_dim,
     integers,
+    numpy_keywords,
     one_way,
     wrap_dim,
     wrap_dims,
@@ -19,6 +22,7 @@ from zgrad.autograd.ops.conversion import contiguous
 from zgrad.autograd.ops.creation import Sizes
 from zgrad.autograd.tape import pass_through, record
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array, Shape, broadcast_view, restride
 
 
@@ -101,9 +105,13 @@ def _view(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:
     return record_view(op, array, _reshape_backward, input, input._array.shape)
 
 
-def view(self: Tensor, *shape: Sizes) -> Tensor:
-    """Like `reshape`, but never copies."""
-    return _view("view", self, shape)
+def view(self: Tensor, *shape: Sizes | DType, dtype: DType | None = None) -> Tensor:
+    """Like `reshape`, but never copies. Given a dtype instead, it is a bit cast."""
+    if dtype is None and not (shape and isinstance(shape[0], DType)):
+        return _view("view", self, shape)
+    if len(shape) != (dtype is None):
+        raise TypeError(f"view: expected sizes or one dtype, got {shape} and dtype={dtype}")
+    return bit_cast(self, check_dtype("view", dtype or shape[0]))
 
 
 def view_as(self: Tensor, other: Tensor) -> Tensor:
@@ -135,6 +143,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return _reshape("unflatten", input, (*array.shape[:dim], *parts, *array.shape[dim + 1 :]))
 
 
+@numpy_keywords
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among `dim`."""
     shape = array_of("squeeze", input).shape
@@ -143,6 +152,7 @@ def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     return _reshape("squeeze", input, kept)
 
 
+@numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
     shape = array_of("unsqueeze", input).shape

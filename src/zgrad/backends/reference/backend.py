@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from zgrad.backends.dtypes import DType
+from zgrad.backends.dtypes import BY_NUMPY, DType
 from zgrad.backends.storage import Array, adopt
 
 if TYPE_CHECKING:
@@ -32,14 +32,16 @@ class ReferenceBackend:
 
 
 def _finish(result: Any, args: Sequence[Any]) -> Array | None:
-    """Give a result a Storage and, if it is floating point, the dtype of the first such operand.
+    """Give a result a Storage and, if it is inexact, the precision of the first such operand.
 
     So a definition may compute in float64, and NumPy 1's promotion of 0-d arrays does no harm.
     """
     if result is None:
         return None
     array = np.asarray(result)
-    if array.dtype.kind == "f":
-        floats = (a.dtype for a in args if isinstance(a, np.ndarray) and a.dtype.kind == "f")
-        array = array.astype(next(floats, array.dtype), copy=False)
+    if array.dtype.kind in "fc":
+        inexact = (a.dtype for a in args if isinstance(a, np.ndarray) and a.dtype.kind in "fc")
+        like = BY_NUMPY[next(inexact, array.dtype)]
+        dtype = like.to_real() if array.dtype.kind == "f" else like.to_complex()
+        array = array.astype(dtype._numpy, copy=False)
     return adopt(array)

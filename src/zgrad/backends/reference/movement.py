@@ -21,13 +21,23 @@ def _to_bfloat16(x: Array) -> Array:
     return np.where(np.isnan(x), _QUIET_NAN, rounded).astype(np.uint16).view(bfloat16._numpy)
 
 
+def _to_unsigned(x: Array) -> Array:
+    """A negative float wraps around. Left to a plain cast, it would depend on the CPU."""
+    with np.errstate(invalid="ignore"):
+        return np.where(x < 0, x.astype(np.int64).astype(np.uint64), x.astype(np.uint64))
+
+
 def copy(target: Array, source: Array) -> None:
-    """Broadcast `source` into `target`, converting its dtype."""
+    """Broadcast `source` into `target`, converting its dtype. A real target gets the real part."""
     if source.dtype != target.dtype:
+        if source.dtype.kind == "c" and target.dtype.kind not in "bc":
+            source = source.real
         if source.dtype == bfloat16._numpy:
             source = _from_bfloat16(source)
         if target.dtype == bfloat16._numpy:
             source = _to_bfloat16(source)
+        elif source.dtype.kind == "f" and target.dtype.kind == "u":
+            source = _to_unsigned(source)
     np.copyto(target, source, casting="unsafe")
 
 

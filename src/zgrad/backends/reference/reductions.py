@@ -6,7 +6,7 @@ from zgrad.backends.storage import Array, Shape
 
 
 def sum(x: Array, axes: Shape) -> Array:
-    wide = np.float64 if x.dtype.kind == "f" else np.int64
+    wide = {"f": np.float64, "c": np.complex128}.get(x.dtype.kind, np.int64)
     return np.asarray(np.sum(x, axes, dtype=wide, keepdims=True), order="C")
 
 

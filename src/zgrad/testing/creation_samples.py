@@ -1,0 +1,56 @@
+"""Records of the ops that make tensors, and of casts."""
+
+from zgrad.testing.op_records import Call, Named, Op, below, complex_, constant, mask, real
+
+_INT8, _UINT16, _INT32, _HALF = map(Named, ("int8", "uint16", "int32", "float16"))
+_SIZES = [Call(2, 3), Call(()), Call((0, 2)), Call(size=(2,), dtype=_UINT16)]
+_BAD_SIZES = [Call(2, -1), Call(1.5)]
+_MODELS = [Call(constant(2, 3)), Call(mask(0)), Call(below(3), dtype=_HALF)]
+_DATA = [Call(2.5), Call([[1, 2], [3, 4]]), Call([]), Call([True, 1j]), Call([1.9], dtype=_INT8)]
+_WORDS = [below(2**31, 2, 4, low=-(2**31)), below(2**31, 1)]
+
+OPS = [
+    *(Op(name, _SIZES, _BAD_SIZES) for name in ("zeros", "ones")),
+    *(Op(name, _MODELS, [Call([1.0])]) for name in ("zeros_like", "ones_like")),
+    Op(
+        "full",
+        [Call((2, 3), 7), Call((), True), Call((0,), 0.5), Call((2,), 1j)],
+        [Call((2,), 300, dtype=_INT8), Call((2,), 1j, dtype=_HALF), Call((-1,), 0)],
+    ),
+    Op("full_like", [Call(*x.args, 1, **x.kwargs) for x in _MODELS], [Call([1.0], 1)]),
+    Op("tensor", _DATA, [Call([[1], [2, 3]]), Call(["one"]), Call([1j], dtype=_HALF)]),
+    Op("as_tensor", [*_DATA, Call(real(2, 3))]),
+    Op(
+        "arange",
+        [Call(5), Call(0), Call(5, 0, -2), Call(0, 1, 0.3), Call(3, dtype=_HALF)],
+        [Call(0, 5, 0), Call(5, 0)],
+    ),
+    Op("linspace", [Call(-1, 1, 5), Call(2, 3, 1), Call(0, 1j, 3)], [Call(0, 1, -1)]),
+    Op("eye", [Call(3), Call(2, 3, dtype=_INT8), Call(0)], [Call(-1)]),
+    Op(
+        "nn.Parameter",
+        [Call(constant(2, 3)), Call(constant()), Call(below(5, 2), requires_grad=False)],
+        observe=lambda fw, leaf: (leaf.detach(), fw.tensor([leaf.requires_grad, leaf.is_leaf])),
+    ),
+    Op(
+        "Tensor.to",
+        [
+            Call(real(2, 3), real()),
+            Call(real(2), "cpu", non_blocking=True, copy=True),
+            Call(real(), complex_()),
+            Call(constant(2, 3), _INT8),
+            Call(constant(0), dtype=_HALF),
+            Call(below(9, 3, low=-9), _UINT16),
+        ],
+        [Call(real(2), [1])],
+        takes_halves=False,
+    ),
+    Op(
+        "Tensor.copy_",
+        [Call(real(2, 3), real(3)), Call(real(), real()), Call(real(0), below(3, 1))],
+        [Call(real(2), real(3))],
+    ),
+    Op("Tensor.fill_", [Call(real(2, 3), 2), Call(real(2), real())], [Call(real(2), real(2))]),
+]
+
+BIT_CASTS = [Call(words, dtype) for words in _WORDS for dtype in (_INT8, _UINT16, _INT32)]
