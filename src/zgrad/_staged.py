@@ -1,5 +1,7 @@
 """Names on their way into the package's own table."""
 
+from zgrad import sparse
+from zgrad.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
 from zgrad.autograd.ops.complex_numbers import (
     adjoint,
     angle,
@@ -16,9 +18,12 @@ from zgrad.autograd.ops.complex_numbers import (
     view_as_real,
 )
 from zgrad.autograd.ops.products import vdot
+from zgrad.autograd.ops.sparse import sparse_coo_tensor
+from zgrad.autograd.tensor import layout
 from zgrad.backends.dtypes import complex64, complex128, uint16, uint32, uint64
 
 cfloat, cdouble = complex64, complex128
+strided, sparse_coo = layout.strided, layout.sparse_coo
 
 __all__ = [
     "adjoint",
@@ -31,11 +36,18 @@ __all__ = [
     "conj",
     "conj_physical",
     "imag",
+    "is_anomaly_check_nan_enabled",
+    "is_anomaly_enabled",
     "is_complex",
+    "layout",
     "polar",
     "real",
     "resolve_conj",
     "sgn",
+    "sparse",
+    "sparse_coo",
+    "sparse_coo_tensor",
+    "strided",
     "uint16",
     "uint32",
     "uint64",

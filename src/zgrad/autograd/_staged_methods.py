@@ -1,7 +1,7 @@
 """Methods on their way into the table in methods.py."""
 
 from zgrad.autograd import interop
-from zgrad.autograd.ops import complex_numbers, conversion, products
+from zgrad.autograd.ops import complex_numbers, conversion, products, sparse
 from zgrad.backends import dtypes
 
 
@@ -18,3 +18,16 @@ class StagedMethods:
     angle = complex_numbers.angle
     sgn = complex_numbers.sgn
     vdot = products.vdot
+
+    to_dense = sparse.to_dense
+    to_sparse = to_sparse_coo = sparse.to_sparse
+    sparse_mask = sparse.sparse_mask
+    sparse_dim = sparse.sparse_dim
+    dense_dim = sparse.dense_dim
+    coalesce = sparse.sparse_only("coalesce", "The entries in order, with repeated ones summed.")
+    is_coalesced = sparse.sparse_only("is_coalesced", "Whether `coalesce` has nothing to do.")
+    indices = sparse.sparse_only("indices", "A coalesced tensor's (sparse dims, entries) indices.")
+    values = sparse.sparse_only("values", "A coalesced tensor's (entries, *dense dims) values.")
+    _indices = sparse.sparse_only("_indices", "The indices, coalesced or not.")
+    _values = sparse.sparse_only("_values", "The values, coalesced or not, with no history.")
+    _nnz = sparse.sparse_only("_nnz", "The number of entries.")

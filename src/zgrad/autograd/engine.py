@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
+from zgrad.autograd.anomaly import anomaly_mode, checked_backward
 from zgrad.autograd.grad_mode import grad_mode, set_grad_enabled
 from zgrad.autograd.node import Node
 from zgrad.autograd.ops.creation import ones_like, zeros_like
@@ -153,13 +154,18 @@ class _Pass:
             grads[node.index] = grads[node.index] + grad if node.index in grads else grad
             return
         # A view of `grad` stays ours only if `grad` was, and no other parent can get one too.
-        shared = None if isinstance(grad, dict) else storage_of(grad._array)
+        shared = None if isinstance(grad, dict) or grad.is_sparse else storage_of(grad._array)
         views_are_owned = owned and sum(wanted) == 1
-        results = node.backward(grad, wanted)
+        if anomaly_mode.enabled:
+            results = checked_backward(node, grad, wanted)
+        else:
+            results = node.backward(grad, wanted)
         for parent, want, result in zip(node.parents, wanted, results, strict=True):
             if want and parent and result is not None:
                 result = _fit(result, parent)
-                fresh = views_are_owned or storage_of(result._array) is not shared
+                fresh = not (result.is_sparse or node.takes_sparse) and (
+                    views_are_owned or storage_of(result._array) is not shared
+                )
                 self._add(parent, result, fresh and node.gives_fresh_gradients)
 
     def _add(self, node: Node, grad: Tensor, owned: bool) -> None:
@@ -168,6 +174,9 @@ class _Pass:
             self.sums[node] = grad, owned
             return
         total, total_is_owned = self.sums[node]
+        if total.is_sparse or grad.is_sparse:
+            self.sums[node] = total + grad, False
+            return
         if total_is_owned or owned:
             total, addend = (total, grad) if total_is_owned else (grad, total)
             kernels.add_(total._array, addend._array)
@@ -205,6 +214,10 @@ def _count_consumers(roots: list[Node], targets: Collection[Node] | None) -> dic
 
 def _fit(grad: Tensor, node: Node) -> Tensor:
     """Undo the broadcasting and the promotion that the forward op applied."""
+    if grad.is_sparse:
+        if grad.shape == node.shape and (node.takes_sparse or not node.parents):
+            return grad.to(BY_NUMPY[node.dtype])
+        grad = grad.to_dense()
     if grad._array.shape != node.shape:
         grad = grad.sum_to_size(node.shape)
     if grad._array.dtype == node.dtype:
@@ -234,7 +247,10 @@ def _accumulate_in_keeper(node: Node, grad: Tensor, owned: bool) -> None:
 
 def _accumulate(tensor: Tensor, grad: Tensor, owned: bool) -> None:
     if tensor._grad is not None:
-        tensor._grad = tensor._grad + grad if grad_mode.enabled else tensor._grad.add_(grad)
+        replaced = grad_mode.enabled or (tensor._grad.is_sparse and not grad.is_sparse)
+        tensor._grad = tensor._grad + grad if replaced else tensor._grad.add_(grad)
+    elif grad.is_sparse or tensor.is_sparse:
+        tensor._grad = grad.clone()
     elif owned and grad.is_contiguous() and tensor.is_contiguous():
         tensor._grad = wrap(grad._array)
     else:

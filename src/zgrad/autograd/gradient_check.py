@@ -84,6 +84,10 @@ def _prepare(op: str, func: Any, inputs: Any) -> tuple[Evaluate, dict[str, Tenso
     variables = {}
     for i, arg in enumerate(args):
         if isinstance(arg, Tensor) and arg.requires_grad:
+            if arg.is_sparse:
+                raise TypeError(
+                    f"{op}: input {i} is sparse; pass its values, and assemble it inside"
+                )
             # A private copy: the user's may be a view, or be passed twice.
             args[i] = variables[f"input {i}"] = arg.detach().clone().requires_grad_()
     for name, parameter in func.named_parameters() if hasattr(func, "named_parameters") else ():
@@ -100,7 +104,7 @@ def _prepare(op: str, func: Any, inputs: Any) -> tuple[Evaluate, dict[str, Tenso
         with enable_grad(), offload("off"), default_generator._replayed():
             result = func(*args)
         outputs = result if isinstance(result, tuple | list) else [result]
-        floats = [y for y in outputs if isinstance(y, Tensor) and y.dtype._has_gradients]
+        floats = [y.to_dense() for y in outputs if isinstance(y, Tensor) and y.dtype._has_gradients]
         if not floats:
             raise ValueError(f"{op}: the function must return a floating-point tensor")
         return floats
@@ -133,7 +137,8 @@ def _vjp(
     pairs = [(y, v) for y, v in zip(outputs, cotangents, strict=True) if y.requires_grad]
     ys, vs = [y for y, _ in pairs], [v for _, v in pairs]
     with offload("off"):
-        return engine.grad(ys, inputs, vs, True, create_graph, materialize_grads=True)
+        grads = engine.grad(ys, inputs, vs, True, create_graph, materialize_grads=True)
+        return [grad.to_dense() for grad in grads]
 
 
 def _one_hots(tensor: Tensor) -> Iterator[Array]:

@@ -20,10 +20,14 @@ _serials = itertools.count()
 class Node:
     """A value that needs a gradient. As it stands, a leaf; tape.py's subclasses are ops."""
 
-    __slots__ = ("dtype", "hooks", "keeper", "op", "parents", "serial", "shape")
+    __slots__ = ("dtype", "hooks", "keeper", "op", "origin", "parents", "serial", "shape")
 
     # Whether the gradients that `backward` makes are new tensors, which nothing else holds.
     gives_fresh_gradients = True
+    # Whether `backward` takes a sparse gradient. Otherwise the engine makes it dense first.
+    takes_sparse = False
+
+    origin: object  # set only under anomaly detection
 
     def __init__(self, op: str, parents: Sequence[Node | None], array: Array) -> None:
         self.op = op

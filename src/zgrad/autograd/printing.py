@@ -15,23 +15,42 @@ _MOST_ELEMENTS, _EDGE_ELEMENTS, _LINE_WIDTH = 1000, 3, 80
 
 def represent(self: Tensor) -> str:
     values = values_of(self)
-    notes = []
-    if not values.size and values.ndim != 1:
-        notes.append(f"size={values.shape}")
-    if self.dtype not in map(dtypes.of_number, (0.0, 0j, 0, False) if values.size else (0.0,)):
-        notes.append(f"dtype={self.dtype}")
-    if self.requires_grad:
-        notes.append(f"grad_fn={self.grad_fn}" if self.grad_fn else "requires_grad=True")
+    notes = [*_dtype_note(self, values.size), *_history_note(self)]
+    return f"tensor({', '.join([_body(values, 'tensor('), *notes])})"
+
+
+def represent_sparse(self: Tensor) -> str:
+    parts = [
+        f"{name}=tensor({_body(values_of(part), f'tensor({name}=tensor(')})"
+        for name, part in (("indices", self._indices()), ("values", self._values()))
+    ]
+    notes = [f"size={tuple(self.shape)}", f"nnz={self._nnz()}", *_dtype_note(self, self._nnz())]
+    parts.append(", ".join([*notes, f"layout={self.layout}", *_history_note(self)]))
+    return "tensor(" + ",\n       ".join(parts) + ")"
+
+
+def _dtype_note(tensor: Tensor, shown: int) -> list[str]:
+    implied = map(dtypes.of_number, (0.0, 0j, 0, False) if shown else (0.0,))
+    return [] if tensor.dtype in implied else [f"dtype={tensor.dtype}"]
+
+
+def _history_note(tensor: Tensor) -> list[str]:
+    if tensor.grad_fn:
+        return [f"grad_fn={tensor.grad_fn}"]
+    return ["requires_grad=True"] if tensor.requires_grad else []
+
+
+def _body(values: Array, prefix: str) -> str:
     body = np.array2string(
         values,
         _LINE_WIDTH + 1,
         separator=", ",
-        prefix="tensor(",
+        prefix=prefix,
         formatter={"all": _element_format(values)},
         threshold=_MOST_ELEMENTS,
         edgeitems=_EDGE_ELEMENTS,
     )
-    return f"tensor({', '.join([body, *notes])})"
+    return body if values.size or values.ndim == 1 else f"{body}, size={values.shape}"
 
 
 def format_tensor(self: Tensor, spec: str) -> str:

@@ -12,6 +12,7 @@ and leaves it.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from zgrad.autograd.anomaly import Origin, anomaly_mode
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.node import Node
 from zgrad.autograd.tensor import Tensor, node_of, wrap
@@ -52,6 +53,8 @@ class OpNode(Node):
             for value in saved
             if isinstance(value, (Tensor, Output))
         ]
+        if anomaly_mode.enabled:
+            self.origin = Origin(self, array)
 
     def backward(self, grad: Any, wanted: Wanted, /) -> Sequence[Any]:
         grads: Sequence[Any] = self.rule(grad, wanted, *self.unpack())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import weakref
 from collections.abc import Iterable, Iterator
 from math import prod
@@ -57,6 +58,18 @@ class device:
         return "device(type='cpu')"
 
 
+class layout(enum.Enum):
+    """How a tensor stores its elements."""
+
+    strided = enum.auto()
+    sparse_coo = enum.auto()
+
+    def __repr__(self) -> str:
+        return f"zgrad.{self.name}"
+
+    __str__ = __repr__
+
+
 class ViewLink(Protocol):
     """Ties a view to the tensor whose memory it shares; see ops/aliasing.py."""
 
@@ -81,6 +94,12 @@ class Tensor(Methods):
     device = device()
     is_cuda = False
     is_sparse = False
+    layout = layout.strided
+
+    @property
+    def _outline(self) -> Array:
+        """An array of this shape and dtype, which a sparse tensor has too."""
+        return self._array
 
     @property
     def shape(self) -> Size:
@@ -189,12 +208,9 @@ class Tensor(Methods):
             raise RuntimeError(
                 f"requires_grad_: only floats and complex numbers have gradients, got {self.dtype}"
             )
-        node = self._node = self._leaf or Node("leaf", (), self._array)
-        node.shape, node.dtype, node.keeper = (
-            self._array.shape,
-            self._array.dtype,
-            weakref.ref(self),
-        )
+        array = self._outline
+        node = self._node = self._leaf or Node("leaf", (), array)
+        node.shape, node.dtype, node.keeper = array.shape, array.dtype, weakref.ref(self)
         self._view = None  # a leaf's history starts here, whatever memory it shares
         return self
 

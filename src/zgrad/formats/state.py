@@ -17,13 +17,15 @@ import numpy as np
 from zgrad.autograd.ops.complex_numbers import view_as_complex, view_as_real
 from zgrad.autograd.ops.conversion import check_device
 from zgrad.autograd.ops.creation import Device
+from zgrad.autograd.ops.sparse import sparse_coo_tensor
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 from zgrad.formats import safetensors
 from zgrad.formats.files import replacing
 from zgrad.formats.safetensors import FormatError
 
-# A file gets the oldest version that can describe it. 2 adds complex128 and complex numbers.
+# A file gets the oldest version that can describe it. 2 adds complex128, complex numbers and
+# sparse tensors.
 FORMAT_VERSION = 2
 MAX_DEPTH = 100
 _VERSION_KEY, _TREE_KEY = "zgrad.format_version", "zgrad.tree"
@@ -75,6 +77,11 @@ class _Encoder:
         if isinstance(value, complex):
             self.version = 2
             return {"complex": [self.encode(part, path) for part in (value.real, value.imag)]}
+        if isinstance(value, Tensor) and value.is_sparse:
+            self.version = 2
+            parts = {"indices": value._indices(), "values": value._values()}
+            stored = [self.encode(part, (*path, name)) for name, part in parts.items()]
+            return {"sparse": [*stored, value.shape, value.is_coalesced(), value.requires_grad]}
         if isinstance(value, Tensor) and value.dtype is dtypes.complex128:
             self.version = 2  # safetensors has no code for it, so it is stored as (..., 2) float64
             pairs = self._store(view_as_real(value.detach()), path)
@@ -122,6 +129,11 @@ def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
                 return tensors[name].detach().requires_grad_(requires_grad)
             case {"complex_tensor": [str(name), bool(requires_grad)]}:
                 return view_as_complex(tensors[name]).detach().requires_grad_(requires_grad)
+            case {"sparse": [indices, values, list(shape), bool(coalesced), bool(requires_grad)]}:
+                parts = decode(indices), decode(values), shape
+                return sparse_coo_tensor(
+                    *parts, is_coalesced=coalesced, requires_grad=requires_grad
+                )
             case {"complex": [real, imag]}:
                 return complex(decode(real), decode(imag))
             case {"dtype": str(name)}:
@@ -134,5 +146,5 @@ def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
 
     try:
         return decode(json.loads(metadata[_TREE_KEY]))
-    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+    except (ValueError, KeyError, TypeError, IndexError, RuntimeError) as error:
         raise FormatError(f"its description of the state is damaged ({error!r})") from None

@@ -14,6 +14,7 @@ from zgrad.autograd.ops.promotion import (
     promote_to_tensors,
     raw,
     reject_bool,
+    sparse_among,
 )
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint
 from zgrad.autograd.tensor import Tensor
@@ -35,6 +36,8 @@ def _scaled(op: str, a: Operand, b: Operand, alpha: float) -> tuple[Any, Any]:
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`"""
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._add("add", input, other, alpha)  # type: ignore[no-any-return]
     a, b = _scaled("add", input, other, alpha)
     return record_joint("add", kernels.add(raw(a), raw(b)), _add_backward, (a, b))
 
@@ -45,6 +48,8 @@ def _add_backward(grad: Tensor, _wanted: Wanted) -> Grads:
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`"""
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._add("sub", input, other, -alpha)  # type: ignore[no-any-return]
     reject_bool("sub", input)
     reject_bool("sub", other)
     a, b = _scaled("sub", input, other, alpha)
@@ -57,6 +62,8 @@ def _sub_backward(grad: Tensor, wanted: Wanted) -> Grads:
 
 def mul(input: Operand, other: Operand) -> Tensor:
     """`input * other`"""
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._scale("mul", input, other)  # type: ignore[no-any-return]
     a, b = promote("mul", input, other)
     product = kernels.mul(raw(a), raw(b))
     return record_joint("mul", product, _mul_backward, (a, b), needed_by(b, a), needed_by(a, b))
@@ -72,6 +79,8 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         check_choice("div", "rounding_mode", rounding_mode, (None, "floor", "trunc"))
         kernel = kernels.floor_divide if rounding_mode == "floor" else kernels.trunc_divide
         return _rounded_quotient("div", kernel, input, other)
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._scale("div", input, other)  # type: ignore[no-any-return]
     a, b = promote("div", input, other, to_float=True)
     return record_joint(
         "div", kernels.div(raw(a), raw(b)), _div_backward, (a, b), needed_by(b, a), b

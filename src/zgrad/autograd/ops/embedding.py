@@ -1,24 +1,50 @@
 """Turning indices into vectors."""
 
+import numpy as np
+
+from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import array_of, whole_number
-from zgrad.autograd.ops.creation import arange
+from zgrad.autograd.ops.creation import arange, from_values
+from zgrad.autograd.ops.rows import NO_PADDING, add_rows
 from zgrad.autograd.ops.selection import checked_positions
+from zgrad.autograd.sparse_tensor import assemble
 from zgrad.autograd.tape import record
 from zgrad.autograd.tensor import Tensor, describe
-from zgrad.backends import kernels
-
-_NO_PADDING = -1
+from zgrad.backends import dtypes, kernels
 
 
-def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """Rows of `weight`: (...), (count, width) -> (..., width). `padding_idx` is not trained."""
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """Rows of `weight`: (...), (count, width) -> (..., width). `padding_idx` is not trained.
+
+    Rows that are used and exceed `max_norm` are first scaled down to it, in `weight` itself.
+    `scale_grad_by_freq` divides a row's gradient by its uses. With `sparse`, the weight's gradient
+    is a sparse tensor of just those rows.
+    """
     if array_of("embedding", weight).ndim != 2:
         raise RuntimeError(f"embedding: the weight must be a matrix, got {describe(weight)}")
     count = len(weight)
     ids = checked_positions("embedding", input, count, f"{count} embeddings")
-    padding = _NO_PADDING if padding_idx is None else wrap_padding("embedding", padding_idx, count)
+    padding = NO_PADDING if padding_idx is None else wrap_padding("embedding", padding_idx, count)
+    if max_norm is not None:
+        _limit_norms(weight.detach(), ids, max_norm, norm_type)
     rows = kernels.embedding(weight._array, ids._array)
-    return record("embedding", rows, _embedding_backward, weight, ids, count, padding)
+    saved = ids, count, padding, scale_grad_by_freq, sparse
+    return record("embedding", rows, _embedding_backward, weight, *saved)
+
+
+def _limit_norms(table: Tensor, ids: Tensor, limit: float, order: float) -> None:
+    used = from_values(np.unique(values_of(ids)), dtypes.int64)
+    norms = table[used].norm(order, 1)
+    if (too_long := norms > limit).any():
+        table[used[too_long]] *= (limit / (norms[too_long] + 1e-7)).unsqueeze(1)
 
 
 def wrap_padding(op: str, padding_idx: int, count: int) -> int:
@@ -27,13 +53,16 @@ def wrap_padding(op: str, padding_idx: int, count: int) -> int:
     return padding_idx % count
 
 
-def _embedding_backward(grad: Tensor, ids: Tensor, count: int, padding: int) -> Tensor:
-    total = kernels.embedding_backward(grad._array, ids._array, count, padding)
-    return record("embedding_backward", total, _embedding_double_backward, grad, ids, padding)
-
-
-def _embedding_double_backward(grad: Tensor, ids: Tensor, padding: int) -> Tensor:
-    return embedding(ids, grad).masked_fill((ids == padding).unsqueeze(-1), 0)
+def _embedding_backward(
+    grad: Tensor, ids: Tensor, count: int, padding: int, by_frequency: bool, sparse: bool
+) -> Tensor:
+    if by_frequency:
+        used = values_of(ids)
+        grad = grad / from_values(np.bincount(used.ravel())[used], grad.dtype).unsqueeze(-1)
+    if not sparse:
+        return add_rows(grad, ids, count, padding)
+    trained = ids != padding
+    return assemble(ids[trained].unsqueeze(0), grad[trained], (count, grad.size(-1)))
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

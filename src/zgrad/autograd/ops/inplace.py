@@ -99,15 +99,25 @@ def in_place(
     return method
 
 
+def _add_sparse(op: str, target: Tensor, source: Any, sign: int, alpha: float = 1) -> Tensor:
+    source._add_to_dense(op, target, sign * alpha)
+    return target
+
+
 def _arithmetic(
-    function: Callable[..., Tensor], kernel: Callable[..., None], saves_operands: bool
+    function: Callable[..., Tensor], kernel: Callable[..., None], sign: int = 0
 ) -> Callable[..., Tensor]:
-    """Like `in_place`, but unrecorded float arithmetic, an optimizer's say, takes a single pass."""
-    general = in_place(function, saves_operands=saves_operands)
+    """Like `in_place`, but unrecorded float arithmetic, an optimizer's say, takes a single pass.
+
+    An op with a `sign` adds or subtracts. It saves no operand, and the second may be sparse.
+    """
+    general = in_place(function, saves_operands=not sign)
 
     @functools.wraps(general)
     def method(self: Tensor, other: Operand, **options: Any) -> Tensor:
         if isinstance(other, Tensor):
+            if other.is_sparse and sign:
+                return _add_sparse(general.__name__, self, other, sign, **options)
             alike = other._array.dtype == self._array.dtype
         else:
             alike = type(other) in (int, float)
@@ -123,7 +133,7 @@ def _arithmetic(
     return method
 
 
-add_ = _arithmetic(arithmetic.add, kernels.add_, saves_operands=False)
-sub_ = _arithmetic(arithmetic.sub, kernels.sub_, saves_operands=False)
-mul_ = _arithmetic(arithmetic.mul, kernels.mul_, saves_operands=True)
-div_ = _arithmetic(arithmetic.div, kernels.div_, saves_operands=True)
+add_ = _arithmetic(arithmetic.add, kernels.add_, sign=1)
+sub_ = _arithmetic(arithmetic.sub, kernels.sub_, sign=-1)
+mul_ = _arithmetic(arithmetic.mul, kernels.mul_)
+div_ = _arithmetic(arithmetic.div, kernels.div_)

@@ -13,7 +13,7 @@ from zgrad.autograd.ops.checks import (
     check_same_dtype,
     common_shape,
 )
-from zgrad.autograd.ops.promotion import reject_bool
+from zgrad.autograd.ops.promotion import reject_bool, sparse_among
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
@@ -72,6 +72,8 @@ def _matmul_backward(
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """(..., m, k) @ (..., k, n) -> (..., m, n). Batches broadcast, and either may be a vector."""
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._product("matmul", input, other)  # type: ignore[no-any-return]
     return _product("matmul", input, other)
 
 
@@ -83,6 +85,8 @@ def _check_ranks(op: str, a: Tensor, b: Tensor, ndim: int, expectation: str) -> 
 
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """(m, k) @ (k, n) -> (m, n)"""
+    if (sparse := sparse_among(input, mat2)) is not None:
+        return sparse._product("mm", input, mat2)  # type: ignore[no-any-return]
     _check_ranks("mm", input, mat2, 2, "both must be matrices")
     return _product("mm", input, mat2)
 

@@ -112,6 +112,11 @@ def as_floating(op: str, input: Tensor) -> Tensor:
     return input
 
 
+def sparse_among(a: object, b: object) -> Any:
+    """Whichever operand is a sparse tensor, which then does the op itself; or else None."""
+    return a if getattr(a, "is_sparse", False) else b if getattr(b, "is_sparse", False) else None
+
+
 def raw(operand: Operand) -> Any:
     """What a kernel takes: a tensor's array, or the number itself."""
     return operand._array if isinstance(operand, Tensor) else operand
