@@ -115,6 +115,40 @@ def test_half_precision_and_strided_parameters_are_updated(dtype):
     assert (p == 0.75).all()
 
 
+def with_sparse_gradient():
+    table = leaf([[1], [2], [3]])
+    nn.functional.embedding(zgrad.tensor([2, 0, 2]), table, sparse=True).sum().backward()
+    return table
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [(optim.SGD, [0.5, 2, 2]), (optim.Adagrad, [0.5, 2, 2.5]), (optim.SparseAdam, [0.5, 2, 2.5])],
+)
+def test_a_sparse_gradient_moves_its_own_rows(make, expected):
+    table = with_sparse_gradient()
+    make([table], 0.5).step()
+    assert table.flatten().tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (optim.AdamW, "AdamW: only SGD, Adagrad and SparseAdam take a sparse gradient"),
+        (optim.RMSprop, "RMSprop: only SGD"),
+        (optim.Muon, "Muon: only SGD"),
+        (optim.SparseAdam, "SparseAdam: expected a sparse gradient"),
+        (lambda params: optim.Adagrad(params, weight_decay=1), "weight_decay needs a dense"),
+    ],
+)
+def test_a_refused_gradient_changes_nothing(make, message):
+    dense, table = leaf([[1]]), with_sparse_gradient()
+    dense.grad = zgrad.ones(1, 1)
+    with pytest.raises(RuntimeError, match=message):
+        make([dense, table]).step()
+    assert (dense.item(), table.sum().item()) == (1, 6)
+
+
 def test_a_state_of_another_shape_is_refused():
     p, other = leaf([1, 2]), optim.Adam([leaf([1])])
     p.grad = zgrad.ones(2)

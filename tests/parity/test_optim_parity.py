@@ -66,13 +66,58 @@ def assert_same_outcome(run, tolerance):
     ours, theirs = run(zgrad), run(torch)
     assert ours.keys() == theirs.keys()
     for key in ours:
-        assert_close(ours[key], theirs[key], tolerance, key)
+        expected = theirs[key].to_dense() if torch.is_tensor(theirs[key]) else theirs[key]
+        assert_close(ours[key], expected, tolerance, key)
 
 
 @pytest.mark.parametrize(("name", "options"), OPTIMIZERS)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-7), ("float32", 2e-5)])
 def test_parameters_and_state(name, options, dtype, tolerance):
     assert_same_outcome(lambda fw: trained(fw, name, options, dtype), tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *(case for case in OPTIMIZERS if case[0] != "Adafactor"),
+        ("SGD", {"momentum": 0.5, "weight_decay": 0.1}),
+        ("AdamW", {}),
+        ("Adam", {"amsgrad": True, "weight_decay": 0.1}),
+    ],
+)
+def test_complex_parameters(name, options):
+    assert_same_outcome(lambda fw: trained(fw, name, options, "complex128", steps=20), 1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {}),
+        ("SGD", {"maximize": True}),
+        ("SGD", {"momentum": 0.8, "dampening": 0.1}),
+        ("SGD", {"momentum": 0.8, "nesterov": True}),
+        ("Adagrad", {}),
+        ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.3, "maximize": True}),
+        ("SparseAdam", {}),
+        ("SparseAdam", {"betas": (0.5, 0.8), "eps": 0.1, "maximize": True}),
+    ],
+)
+def test_sparse_gradients(name, options):
+    def run(fw):
+        random = np.random.default_rng(0)
+        table = fw.tensor(random.standard_normal((30, 3)), requires_grad=True)
+        optimizer = getattr(fw.optim, name)([table], lr=0.05, **options)
+        for step in range(STEPS):
+            optimizer.zero_grad()
+            for _ in range(1 + step % 2):
+                ids = fw.from_numpy(random.integers(25, size=(step % 9, 2)))
+                fw.nn.functional.embedding(ids, table, sparse=True).sin().sum().backward()
+            assert table.grad.is_sparse
+            optimizer.step()
+        return outcome([table], optimizer)
+
+    assert_same_outcome(run, 1e-7)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Tensors, the tape that records their history, and the gradients that follow from it."""
 
 from zgrad.autograd import functional
+from zgrad.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from zgrad.autograd.engine import backward, grad
 from zgrad.autograd.function import Function, FunctionCtx
 from zgrad.autograd.gradient_check import GradcheckError, gradcheck, gradgradcheck
@@ -11,10 +12,12 @@ __all__ = [
     "FunctionCtx",
     "GradcheckError",
     "backward",
+    "detect_anomaly",
     "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
+    "set_detect_anomaly",
 ]
 
 install_methods()

@@ -3,7 +3,7 @@
 from zgrad.optim import lr_scheduler
 from zgrad.optim.adafactor import Adafactor
 from zgrad.optim.adam import Adam, AdamW
-from zgrad.optim.adam_variants import Adamax, NAdam, RAdam
+from zgrad.optim.adam_variants import Adamax, NAdam, RAdam, SparseAdam
 from zgrad.optim.adaptive import Adadelta, Adagrad, RMSprop
 from zgrad.optim.muon import Muon
 from zgrad.optim.optimizer import Optimizer
@@ -11,5 +11,5 @@ from zgrad.optim.sgd import SGD
 
 __all__ = [
     "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon", "NAdam",
-    "Optimizer", "RAdam", "RMSprop", "lr_scheduler",
+    "Optimizer", "RAdam", "RMSprop", "SparseAdam", "lr_scheduler",
 ]  # fmt: skip

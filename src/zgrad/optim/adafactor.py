@@ -53,6 +53,9 @@ class Adafactor(Optimizer):
             shape[_AVERAGED_DIMS[key]] = 1
         return tuple(shape)
 
+    def _refusal(self, grad: Tensor, group: Options) -> str | None:
+        return "expected a real gradient" if grad.is_complex() else super()._refusal(grad, group)
+
     def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
         self._check_operands(parameter, grad)
         if not parameter.numel():

@@ -6,7 +6,7 @@ from typing import Any
 from zgrad.autograd.ops.creation import zeros_like
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
-from zgrad.optim.optimizer import Optimizer, Options, Parameters, count_step
+from zgrad.optim.optimizer import Optimizer, Options, Parameters, as_reals, count_step
 
 
 class Adam(Optimizer):
@@ -55,12 +55,16 @@ class Adam(Optimizer):
         operands = parameter, state["exp_avg"], state["exp_avg_sq"], grad
         self._check_operands(*operands)
         step, decay = count_step(state), group["weight_decay"]
+        if group["amsgrad"] and "max_exp_avg_sq" not in state:
+            state["max_exp_avg_sq"] = zeros_like(parameter)
         decays = (decay, 0.0) if group["decoupled_weight_decay"] else (0.0, decay)
         if group["amsgrad"] or group["fused"] is False:
-            _unfused_update(parameter, grad, state, group, *decays)
+            reals = {key: as_reals(value) for key, value in state.items()}
+            _unfused_update(as_reals(parameter), as_reals(grad), reals, group, *decays)
             return
-        numbers = step, float(group["lr"]), *group["betas"], group["eps"], *decays
-        arguments: list[Any] = [*(x._array for x in operands), *numbers, bool(group["maximize"])]
+        maximize = bool(group["maximize"])
+        numbers = step, float(group["lr"]), *group["betas"], group["eps"], *decays, maximize
+        arguments: list[Any] = [*(as_reals(x)._array for x in operands), *numbers]
         kernels.adamw_step(*arguments)
 
 
@@ -74,8 +78,7 @@ def _unfused_update(
     average = state["exp_avg"].lerp_(grad, 1 - beta1)
     squares = state["exp_avg_sq"].mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
     if group["amsgrad"]:
-        largest = state.get("max_exp_avg_sq", squares).maximum(squares)
-        squares = state["max_exp_avg_sq"] = largest
+        squares = state["max_exp_avg_sq"].copy_(state["max_exp_avg_sq"].maximum(squares))
     scale = squares.sqrt() / math.sqrt(1 - beta2**step) + group["eps"]
     parameter.mul_(1 - group["lr"] * decay).sub_(
         average / scale * (group["lr"] / (1 - beta1**step))

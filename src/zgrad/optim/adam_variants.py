@@ -131,3 +131,27 @@ class RAdam(_TwoAverages):
             now, final = ((n - 4) * (n - 2) / n for n in (length, longest))
             change *= math.sqrt((1 - beta2**step) * now / final) / (squares.sqrt() + group["eps"])
         return change
+
+
+class SparseAdam(_TwoAverages):
+    """Adam for sparse gradients. Only the elements that one holds are updated."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "maximize": maximize})
+
+    def _refusal(self, grad: Tensor, _group: Options) -> str | None:
+        return None if grad.is_sparse else "expected a sparse gradient (Adam takes dense ones)"
+
+    def _change(self, grad: Tensor, step: float, state: Options, group: Options) -> Tensor:
+        beta1, beta2 = group["betas"]
+        average, squares = _averages(grad, state, group)
+        correction = math.sqrt(1 - beta2**step) / (1 - beta1**step)
+        change: Tensor = average / (squares.sqrt() + group["eps"]) * correction
+        return change

@@ -6,7 +6,10 @@ from zgrad.optim.optimizer import Options, Parameters
 
 
 class Adagrad(ElementwiseOptimizer):
-    """Steps by the gradient over the root of the sum of all its squares so far."""
+    """Steps by the gradient over the root of the sum of all its squares so far.
+
+    A sparse gradient moves only the elements that it holds.
+    """
 
     def __init__(
         self,
@@ -32,6 +35,10 @@ class Adagrad(ElementwiseOptimizer):
     def _check_options(self, group: Options) -> None:
         self._check_not_negative(group, "lr", "lr_decay", "weight_decay", "eps")
         self._check_not_negative(group, "initial_accumulator_value")
+
+    def _refusal(self, grad: Tensor, group: Options) -> str | None:
+        decays = grad.is_sparse and group["weight_decay"]
+        return "weight_decay needs a dense gradient" if decays else None
 
     def _buffers(self, group: Options) -> dict[str, float]:
         return {"sum": group["initial_accumulator_value"]}

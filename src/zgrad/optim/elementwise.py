@@ -1,8 +1,10 @@
 """What the optimizers that scale each element's step by its own history share."""
 
-from zgrad.autograd.ops.creation import full_like
+from typing import Any
+
+from zgrad.autograd.ops.creation import zeros_like
 from zgrad.autograd.tensor import Tensor
-from zgrad.optim.optimizer import Optimizer, Options, count_step
+from zgrad.optim.optimizer import Optimizer, Options, as_reals, count_step
 
 
 class ElementwiseOptimizer(Optimizer):
@@ -20,19 +22,36 @@ class ElementwiseOptimizer(Optimizer):
         state, buffers = self.state[parameter], self._buffers(group)
         for name, start in buffers.items():
             if name not in state:
-                state[name] = full_like(parameter, start)
+                state[name] = zeros_like(parameter)
+                as_reals(state[name]).fill_(start)
         self._check_operands(parameter, *(state[name] for name in buffers))
         return state
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
         self._check_operands(parameter, grad)
         state = self._state_of(parameter, group)
-        grad = -grad if group["maximize"] else grad
-        if (decay := group["weight_decay"]) and group.get("decoupled_weight_decay"):
+        self._descend(parameter, grad, count_step(state), state, group)
+
+    def _update_sparse(self, parameter: Tensor, grad: Any, group: Options) -> None:
+        """Only the elements that the gradient holds move, and only their buffers change."""
+        state, grad = self._state_of(parameter, group), grad.coalesce()
+        step, places = count_step(state), tuple(grad.indices())
+        held = {name: state[name][places] for name in self._buffers(group)}
+        self._descend(moved := parameter[places], grad.values(), step, held, group)
+        parameter[places] = moved
+        for name, values in held.items():
+            state[name][places] = values
+
+    def _descend(
+        self, parameter: Tensor, grad: Tensor, step: float, state: Options, group: Options
+    ) -> None:
+        parameter, grad = as_reals(parameter), as_reals(-grad if group["maximize"] else grad)
+        state = {key: as_reals(value) for key, value in state.items()}
+        if (decay := group.get("weight_decay")) and group.get("decoupled_weight_decay"):
             parameter.mul_(1 - group["lr"] * decay)
         elif decay:
             grad = grad + parameter * decay
-        parameter.sub_(self._change(grad, count_step(state), state, group) * group["lr"])
+        parameter.sub_(self._change(grad, step, state, group) * group["lr"])
 
 
 def average_square(average: Tensor, value: Tensor, keep: float) -> Tensor:

@@ -51,6 +51,9 @@ class Muon(Optimizer):
             if parameter.ndim != 2:
                 raise ValueError(f"Muon: can only optimize matrices, got {describe(parameter)}")
 
+    def _refusal(self, grad: Tensor, group: Options) -> str | None:
+        return "expected a real gradient" if grad.is_complex() else super()._refusal(grad, group)
+
     def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
         state = self.state[parameter]
         if not state:

@@ -9,6 +9,7 @@ from typing import Any
 
 from zgrad.autograd.grad_mode import enable_grad, no_grad
 from zgrad.autograd.ops.aliasing import check_writable
+from zgrad.autograd.ops.complex_numbers import view_as_real
 from zgrad.autograd.ops.creation import zeros
 from zgrad.autograd.tensor import Tensor, clear_gradients, describe
 from zgrad.backends import kernels
@@ -79,11 +80,16 @@ class Optimizer:
         """Update each parameter that has a gradient. Returns the loss of `closure`, if given."""
         with enable_grad(), in_phase("forward"):
             loss = None if closure is None else closure()
+        for group in self.param_groups:  # first, so that a refused step changes nothing
+            for grad in (parameter._grad for parameter in group["params"]):
+                if grad is not None and (refusal := self._refusal(grad, group)):
+                    raise RuntimeError(f"{type(self).__name__}: {refusal}, got {describe(grad)}")
         with no_grad(), in_phase("step"):
             for group in self.param_groups:
                 for parameter in group["params"]:
-                    if parameter._grad is not None:
-                        self._update(parameter, parameter._grad, group)
+                    if (grad := parameter._grad) is not None:
+                        update = self._update_sparse if grad.is_sparse else self._update
+                        update(parameter, grad, group)
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -140,6 +146,10 @@ class Optimizer:
                 f"{type(self).__name__}: betas must be two numbers in [0, 1), got {group['betas']}"
             )
 
+    def _refusal(self, grad: Tensor, _group: Options, /) -> str | None:
+        """Why it cannot step by this gradient, if it cannot."""
+        return "only SGD, Adagrad and SparseAdam take a sparse gradient" if grad.is_sparse else None
+
     def _check_operands(self, parameter: Tensor, *others: Tensor) -> None:
         name, array = type(self).__name__, parameter._array
         check_writable(name, parameter)
@@ -156,7 +166,7 @@ class Optimizer:
     def _restored(self, saved: Options, parameter: Tensor, number: int) -> Options:
         state = copy.deepcopy(saved)
         for key, value in state.items():
-            if isinstance(value, Tensor) and key not in _COUNTERS and value.is_floating_point():
+            if isinstance(value, Tensor) and key not in _COUNTERS and value.dtype._has_gradients:
                 if value.ndim and value.shape != self._state_shape(key, parameter):
                     raise ValueError(
                         f"load_state_dict: parameter {number} is {describe(parameter)}, but its"
@@ -168,9 +178,17 @@ class Optimizer:
     def _update(self, _parameter: Tensor, _grad: Tensor, _group: Options, /) -> None:
         raise NotImplementedError(f"{type(self).__name__} does not define step")
 
+    def _update_sparse(self, _parameter: Tensor, _grad: Tensor, _group: Options, /) -> None:
+        raise NotImplementedError(f"{type(self).__name__} takes no sparse gradient")
+
     def __repr__(self) -> str:
         groups = [{**group, "params": len(group["params"])} for group in self.param_groups]
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
+
+
+def as_reals(tensor: Tensor) -> Tensor:
+    """A complex number's two parts are optimized apart, through this view."""
+    return view_as_real(tensor.detach()) if tensor.is_complex() else tensor
 
 
 def count_step(state: Options) -> float:

@@ -33,6 +33,15 @@ class SGD(Optimizer):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("SGD: nesterov needs momentum, and no dampening")
 
+    def _refusal(self, _grad: Tensor, _group: Options) -> None:
+        return None
+
+    def _update_sparse(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
+        if group["momentum"] or group["weight_decay"]:  # these move every element
+            self._update(parameter, grad.to_dense(), group)
+        else:
+            parameter.add_(grad, alpha=group["lr"] if group["maximize"] else -group["lr"])
+
     def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
         grad = -grad if group["maximize"] else grad
         if group["weight_decay"]:
