@@ -1,28 +1,38 @@
 """Checking and timing a backend's kernels on this machine."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zgrad.backends import dispatch
-from zgrad.backends.context import in_phase
-from zgrad.backends.dispatch import AnyKernel
+from zgrad.backends import dispatch, dtypes, kernels
+from zgrad.backends.context import context, in_phase
+from zgrad.backends.dispatch import AnyKernel, Backend
 from zgrad.backends.nnpa import modes
 from zgrad.backends.nnpa.accelerator import Accelerator
 from zgrad.backends.nnpa.calibration import best_seconds
 from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.problems import Declined, LibraryWarning, RangeWarning
+from zgrad.backends.reference.backend import ReferenceBackend
 from zgrad.backends.simd import settings
 from zgrad.backends.simd.backend import SimdBackend
-from zgrad.backends.storage import find_storage, settle
-from zgrad.testing.conformance import FLOAT32_TOLERANCE, Mismatch, check_kernel, listed
+from zgrad.backends.storage import empty, find_storage, settle
+from zgrad.testing.conformance import (
+    FLOAT32_TOLERANCE,
+    Mismatch,
+    Verdict,
+    check_kernel,
+    listed,
+    tally,
+)
 from zgrad.testing.draws import Draws
 from zgrad.testing.kernel_samples import SAMPLERS
 from zgrad.testing.kernel_workloads import workload
+from zgrad.testing.reference_checks import ReferenceChecks
 
 # Of a result's largest element. For elementwise ops this is the 8 steps of DLFLOAT16 that IBM's own
 # tests allow. How the device sums a product is not documented, so that gets onnx-mlir's 5%.
@@ -31,7 +41,7 @@ DLFLOAT16_TOLERANCE, DLFLOAT16_MATMUL_TOLERANCE = 8 * 2.0**-9, 0.05
 
 @dataclass
 class Target:
-    """One ISA's build of the native kernels or, given a device, the NNPA."""
+    """The reference, one ISA's build of the native kernels or, given a device, the NNPA."""
 
     name: str
     device: Device | None = None
@@ -43,7 +53,22 @@ class Target:
         library = self.device.library
         return f"nnpa {library.generation}{' (simulated)' if library.is_simulator else ''}"
 
+    @property
+    def is_reference(self) -> bool:
+        return self.name == ReferenceBackend.name
+
+    @property
+    def cpu_backend(self) -> Backend:
+        return ReferenceBackend() if self.is_reference else SimdBackend()
+
+    @cached_property
+    def reference_checks(self) -> ReferenceChecks:
+        return ReferenceChecks()
+
     def kernels(self) -> list[AnyKernel]:
+        """Those that it implements."""
+        if self.is_reference:
+            return list(dispatch.registry.values())
         sampled = [dispatch.registry[name] for name in SAMPLERS]
         return sampled if self.device is None else list(filter(self._accelerator().knows, sampled))
 
@@ -53,21 +78,34 @@ class Target:
         return DLFLOAT16_MATMUL_TOLERANCE if kernel.category == "matmul" else DLFLOAT16_TOLERANCE
 
     @contextmanager
-    def runner(self, kernel: AnyKernel) -> Iterator[Callable[..., Any]]:
-        """A function that runs the kernel on this target alone, or raises Declined."""
+    def _selected(self) -> Iterator[None]:
         isa = settings.get_isa()
-        settings.set_isa(isa if self.device else self.name)
+        settings.set_isa(isa if self.device or self.is_reference else self.name)
         try:
-            with (
-                warnings.catch_warnings(),
-                modes.offload("off"),
-                in_phase("backward" if kernel.name == "grad_matmul" else "forward"),
-            ):
-                for reported_as_mismatch in (RangeWarning, LibraryWarning):
-                    warnings.simplefilter("ignore", reported_as_mismatch)
-                yield self._device_runner(kernel) if self.device else _native_runner(kernel)
+            with warnings.catch_warnings(), modes.offload("off"):
+                for seen_in_the_results in (RangeWarning, LibraryWarning):
+                    warnings.simplefilter("ignore", seen_in_the_results)
+                yield
         finally:
             settings.set_isa(isa)
+
+    @contextmanager
+    def runner(self, kernel: AnyKernel) -> Iterator[Callable[..., Any]]:
+        """A function that runs the kernel on this target alone, or raises Declined."""
+        with self._selected(), in_phase("backward" if kernel.name == "grad_matmul" else "forward"):
+            yield (
+                self._device_runner(kernel)
+                if self.device
+                else _cpu_runner(kernel, self.cpu_backend)
+            )
+
+    @contextmanager
+    def preferred(self) -> Iterator[str]:
+        """Give this target every kernel that it accepts. Yields its name in a profile."""
+        with self._selected():
+            if self.device:
+                context.accelerator = self._accelerator()  # until offload's block ends
+            yield "nnpa" if self.device else self.cpu_backend.name
 
     def _accelerator(self) -> Accelerator:
         assert self.device is not None
@@ -94,13 +132,24 @@ class Target:
         return run
 
 
-def _native_runner(kernel: AnyKernel) -> Callable[..., Any]:
+def _placed(kernel: AnyKernel, args: Sequence[Any], backend: Backend) -> Callable[..., Any]:
+    """The function with which this backend alone would run a call. It may raise Declined."""
+    try:
+        placement = kernel.place(args, [backend])
+    except NotImplementedError as refusal:
+        raise Declined(str(refusal)) from None
+    if placement.backend != backend.name:
+        raise Declined(placement.reason)
+    return placement.run
+
+
+def _cpu_runner(kernel: AnyKernel, backend: Backend) -> Callable[..., Any]:
     placements: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def run(*args: Any) -> Any:
         key = tuple(getattr(arg, "dtype", None) for arg in args)
         if key not in placements:
-            placements[key] = kernel.place(args, [SimdBackend()]).run
+            placements[key] = _placed(kernel, args, backend)
         return placements[key](*args)
 
     return run
@@ -113,37 +162,76 @@ def targets_named(backend: str | None) -> list[Target]:
         return isas + (targets_named("nnpa") if modes.describe()["enabled"] else [])
     if backend == "simd":
         return isas
+    if backend == ReferenceBackend.name:
+        return [Target(backend)]
     if backend == "nnpa" or backend in modes.SIMULATORS:
         return [
             Target(backend, modes.device_for(modes.default_mode if backend == "nnpa" else backend))
         ]
     if chosen := [target for target in isas if target.name == backend]:
         return chosen
-    names = ", ".join(["simd", *settings.available_isas(), "nnpa", *modes.SIMULATORS])
+    names = ", ".join(["simd", *settings.available_isas(), "reference", "nnpa", *modes.SIMULATORS])
     raise ValueError(f"the backends on this machine are {names}; got {backend!r}")
 
 
-class Verdict(NamedTuple):
-    passed: int
-    declined: int
-    failed: int
-    note: str  # the first mismatch or, if nothing passed, the usual reason to decline
+def _samples(kernel: AnyKernel, count: int) -> Iterator[Sequence[Any]]:
+    return (SAMPLERS[kernel.name](Draws.seeded(kernel.name, seed)) for seed in range(count))
 
 
 def check(target: Target, kernel: AnyKernel, samples: int) -> Verdict:
-    reasons, faults = [], []
+    """Compare a fast backend with the reference, or the reference with what it must satisfy."""
+    if target.is_reference:
+        return target.reference_checks.verdict(kernel, samples)
     with target.runner(kernel) as run:
-        for seed in range(samples):
-            try:
-                args = SAMPLERS[kernel.name](Draws.seeded(kernel.name, seed))
-                check_kernel(kernel, run, args, target.tolerance(kernel))
-            except Declined as reason:
-                reasons.append(str(reason))
-            except Mismatch as fault:
-                faults.append(str(fault))
-    passed = samples - len(reasons) - len(faults)
-    note = faults[0] if faults else "" if passed else max(reasons, key=reasons.count)
-    return Verdict(passed, len(reasons), len(faults), note)
+        compare = partial(check_kernel, kernel, run, tolerance=target.tolerance(kernel))
+        return tally(partial(compare, args) for args in _samples(kernel, samples))
+
+
+class Acceptance(NamedTuple):
+    accepted: int
+    declined: int
+    dtypes: str  # the floating-point ones in which it accepted a sample
+    note: str
+
+
+def acceptance(target: Target, kernel: AnyKernel, samples: int) -> Acceptance:
+    """How many samples the target takes on, whether or not it then gets them right."""
+    drawn: list[Sequence[Any]] = [(np.empty(0, np.float32),)] * samples
+    if kernel.name in SAMPLERS:
+        drawn = list(_samples(kernel, samples))
+
+    with target.runner(kernel) as run:
+
+        def offer(args: Sequence[Any], dtype: dtypes.DType = dtypes.float32) -> None:
+            args = [_float32_as(dtype, arg) for arg in args]
+            with suppress(Mismatch):  # only the device must run a call to know if it takes it
+                run(*args) if target.device else _placed(kernel, args, target.cpu_backend)
+
+        verdict = tally(partial(offer, args) for args in drawn)
+        inexact = [dtype for dtype in dtypes.BY_NUMPY.values() if dtype._has_gradients]
+        taken = [
+            dtype._name
+            for dtype in inexact
+            if any(
+                tally([partial(offer, args, dtype)]).passed for args in filter(_has_float32, drawn)
+            )
+        ]
+    return Acceptance(verdict.passed, verdict.declined, " ".join(taken), verdict.note)
+
+
+def _is_float32(arg: Any) -> bool:
+    return isinstance(arg, np.ndarray) and arg.dtype == np.float32
+
+
+def _has_float32(args: Sequence[Any]) -> bool:
+    return any(map(_is_float32, args))
+
+
+def _float32_as(dtype: dtypes.DType, arg: Any) -> Any:
+    if dtype is dtypes.float32 or not _is_float32(arg):
+        return arg
+    kernels.copy.reference(converted := empty(arg.shape, dtype._numpy), arg)
+    return converted
 
 
 class Speed(NamedTuple):
@@ -154,6 +242,8 @@ class Speed(NamedTuple):
 
 def measure(target: Target, kernel: AnyKernel, size: int) -> Speed:
     """On the NNPA, this includes converting the operands and the results. It may raise Declined."""
+    if kernel.name not in SAMPLERS:
+        raise Declined("only kernels with a fast version have a workload")
     args = workload(kernel, size)
     arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
     with target.runner(kernel) as run:

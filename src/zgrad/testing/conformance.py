@@ -1,12 +1,13 @@
-"""Compares a backend's kernel with the reference."""
+"""Compares a backend's kernel with the reference, and counts how such checks went."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.dispatch import AnyKernel
+from zgrad.backends.nnpa.problems import Declined
 from zgrad.backends.storage import Array, byte_offset, restride, storage_of
 
 # Of a result's largest element, or of 1 if that is smaller: about 80 float32 roundings.
@@ -14,7 +15,29 @@ FLOAT32_TOLERANCE = 1e-5
 
 
 class Mismatch(AssertionError):
-    """A kernel disagrees with its reference."""
+    """A result is not what it should be."""
+
+
+class Verdict(NamedTuple):
+    passed: int
+    declined: int
+    failed: int
+    note: str  # the first mismatch, or else each reason to decline
+
+
+def tally(checks: Iterable[Callable[[], object]]) -> Verdict:
+    """Run the checks. Each returns, or raises Declined or Mismatch."""
+    passed, reasons, faults = 0, [], []
+    for check in checks:
+        try:
+            check()
+            passed += 1
+        except Declined as reason:
+            reasons.append(str(reason))
+        except Mismatch as fault:
+            faults.append(str(fault))
+    note = faults[0] if faults else "; ".join(sorted(set(reasons)))
+    return Verdict(passed, len(reasons), len(faults), note)
 
 
 def check_kernel(
@@ -27,7 +50,7 @@ def check_kernel(
 
     It must also leave alone all of its operands' memory but the elements that it is meant to write.
     """
-    precise = [_precise_copy(arg, exact=kernel.converts) for arg in args]
+    precise = [precise_copy(arg, exact=kernel.converts) for arg in args]
     with np.errstate(all="ignore"):
         expected = listed(kernel.reference(*precise)) + precise[: kernel.writes]
     arrays = [arg for arg in args if isinstance(arg, np.ndarray)]
@@ -45,7 +68,7 @@ def check_kernel(
         ):
             raise fail(f"a result shares memory with array {i}")
     for i, pair in enumerate(zip([*results, *args[: kernel.writes]], expected, strict=True)):
-        if fault := _difference(*pair, 0 if kernel.converts else tolerance):
+        if fault := difference(*pair, 0 if kernel.converts else tolerance):
             raise fail(f"result {i} {fault}")
 
 
@@ -53,7 +76,7 @@ def listed(results: Any) -> list[Any]:
     return list(results) if isinstance(results, tuple) else [] if results is None else [results]
 
 
-def _precise_copy(arg: Any, exact: bool = False) -> Any:
+def precise_copy(arg: Any, exact: bool = False) -> Any:
     if not isinstance(arg, np.ndarray):
         return arg
     is_float = dtypes.BY_NUMPY[arg.dtype].is_floating_point
@@ -74,13 +97,13 @@ def _bytes_outside(array: Array, blank_elements: bool) -> bytes:
     return memory.tobytes()
 
 
-def _difference(actual: Array | None, expected: Any, tolerance: float) -> str | None:
+def difference(actual: Array | None, expected: Any, tolerance: float) -> str | None:
     if actual is None or expected is None:
         return None if actual is expected else "should be None only if it is unwanted"
-    actual, expected = _precise_copy(actual), _precise_copy(np.asarray(expected))
+    actual, expected = precise_copy(actual), precise_copy(np.asarray(expected))
     if actual.shape != expected.shape:
         return f"has shape {actual.shape}, not {expected.shape}"
-    scale = np.abs(expected[np.isfinite(expected)].astype(np.float64)).max(initial=1)
+    scale = np.abs(expected[np.isfinite(expected)] * 1.0).max(initial=1)
     wrong = ~np.isclose(actual, expected, 0, tolerance * scale, equal_nan=True)
     if not wrong.any():
         return None
