@@ -37,6 +37,7 @@ from zgrad.testing.reference_checks import ReferenceChecks
 # Of a result's largest element. For elementwise ops this is the 8 steps of DLFLOAT16 that IBM's own
 # tests allow. How the device sums a product is not documented, so that gets onnx-mlir's 5%.
 DLFLOAT16_TOLERANCE, DLFLOAT16_MATMUL_TOLERANCE = 8 * 2.0**-9, 0.05
+_PRODUCTS = ("matmul", "convolution")
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Target:
     def tolerance(self, kernel: AnyKernel) -> float:
         if self.device is None:
             return FLOAT32_TOLERANCE
-        return DLFLOAT16_MATMUL_TOLERANCE if kernel.category == "matmul" else DLFLOAT16_TOLERANCE
+        return DLFLOAT16_MATMUL_TOLERANCE if kernel.category in _PRODUCTS else DLFLOAT16_TOLERANCE
 
     @contextmanager
     def _selected(self) -> Iterator[None]:
@@ -255,6 +256,6 @@ def measure(target: Target, kernel: AnyKernel, size: int) -> Speed:
 
         results = [result for result in listed(from_the_host()) if result is not None]
         seconds = best_seconds(from_the_host)
-    if kernel.category == "matmul" or kernel.name.startswith("attention"):
+    if kernel.category in _PRODUCTS or kernel.name.startswith("attention"):
         return Speed(seconds, kernel.flops(*args) / seconds / 1e9, "GFLOP/s")
     return Speed(seconds, sum(array.nbytes for array in arrays + results) / seconds / 1e9, "GB/s")
