@@ -37,7 +37,7 @@ def test_list_keeps_to_a_backends_kernels(rows):
     ("line", "accepts", "dtypes", "note"),
     [
         ("reference --op relu", True, "float16 bfloat16 float32 float64", ""),
-        ("reference --op eq", True, "float16 bfloat16 float32 float64 complex64 complex128", ""),
+        ("reference --op neg", True, "float16 bfloat16 float32 float64 complex64 complex128", ""),
         ("scalar --op exp", True, "float16 bfloat16 float32", ""),
         ("scalar --op nonzero", False, "", "no such kernel"),
         ("sim-z17 --op sqrt", True, "float16 bfloat16 float32", ""),
@@ -48,6 +48,12 @@ def test_support(rows, line, accepts, dtypes, note):
     (row,) = rows(f"support --samples 4 --backend {line}")
     assert (int(row["accepted"]) > 0, row["dtypes"]) == (accepts, dtypes)
     assert note in row["note"].lower()
+
+
+@pytest.mark.heavy
+def test_support_claims_no_floats_for_an_integer_kernel(rows):
+    dtypes = rows("support --backend reference --op bitwise_xor")[0]["dtypes"]
+    assert ("int64" in dtypes, "float" in dtypes) == (True, False)
 
 
 def test_a_run_can_name_absent_kernels_and_an_emulator(rows):

@@ -13,7 +13,8 @@ from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.problems import Declined
 from zgrad.cli.arguments import positive_int
 from zgrad.formats.files import replacing
-from zgrad.testing.backend_checks import Target, acceptance, check, measure, targets_named
+from zgrad.testing.acceptance import acceptance
+from zgrad.testing.backend_checks import Target, check, measure, targets_named
 from zgrad.testing.conformance import Verdict
 from zgrad.testing.gradient_checks import gradient_verdict
 from zgrad.testing.op_checks import OPS

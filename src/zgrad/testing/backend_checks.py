@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zgrad.backends import dispatch, dtypes, kernels
+from zgrad.backends import dispatch
 from zgrad.backends.context import context, in_phase
 from zgrad.backends.dispatch import AnyKernel, Backend
 from zgrad.backends.nnpa import modes
@@ -20,7 +20,7 @@ from zgrad.backends.nnpa.problems import Declined, LibraryWarning, RangeWarning
 from zgrad.backends.reference.backend import ReferenceBackend
 from zgrad.backends.simd import settings
 from zgrad.backends.simd.backend import SimdBackend
-from zgrad.backends.storage import empty, find_storage, settle
+from zgrad.backends.storage import find_storage, settle
 from zgrad.testing.conformance import (
     FLOAT32_TOLERANCE,
     Mismatch,
@@ -29,10 +29,9 @@ from zgrad.testing.conformance import (
     listed,
     tally,
 )
-from zgrad.testing.draws import Draws
 from zgrad.testing.kernel_samples import SAMPLERS
 from zgrad.testing.kernel_workloads import workload
-from zgrad.testing.reference_checks import ReferenceChecks
+from zgrad.testing.reference_checks import ReferenceChecks, drawn_samples
 
 # Of a result's largest element. For elementwise ops this is the 8 steps of DLFLOAT16 that IBM's own
 # tests allow. How the device sums a product is not documented, so that gets onnx-mlir's 5%.
@@ -133,7 +132,7 @@ class Target:
         return run
 
 
-def _placed(kernel: AnyKernel, args: Sequence[Any], backend: Backend) -> Callable[..., Any]:
+def placed(kernel: AnyKernel, args: Sequence[Any], backend: Backend) -> Callable[..., Any]:
     """The function with which this backend alone would run a call. It may raise Declined."""
     try:
         placement = kernel.place(args, [backend])
@@ -150,7 +149,7 @@ def _cpu_runner(kernel: AnyKernel, backend: Backend) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
         key = tuple(getattr(arg, "dtype", None) for arg in args)
         if key not in placements:
-            placements[key] = _placed(kernel, args, backend)
+            placements[key] = placed(kernel, args, backend)
         return placements[key](*args)
 
     return run
@@ -175,64 +174,13 @@ def targets_named(backend: str | None) -> list[Target]:
     raise ValueError(f"the backends on this machine are {names}; got {backend!r}")
 
 
-def _samples(kernel: AnyKernel, count: int) -> Iterator[Sequence[Any]]:
-    return (SAMPLERS[kernel.name](Draws.seeded(kernel.name, seed)) for seed in range(count))
-
-
 def check(target: Target, kernel: AnyKernel, samples: int) -> Verdict:
     """Compare a fast backend with the reference, or the reference with what it must satisfy."""
     if target.is_reference:
         return target.reference_checks.verdict(kernel, samples)
     with target.runner(kernel) as run:
         compare = partial(check_kernel, kernel, run, tolerance=target.tolerance(kernel))
-        return tally(partial(compare, args) for args in _samples(kernel, samples))
-
-
-class Acceptance(NamedTuple):
-    accepted: int
-    declined: int
-    dtypes: str  # the floating-point ones in which it accepted a sample
-    note: str
-
-
-def acceptance(target: Target, kernel: AnyKernel, samples: int) -> Acceptance:
-    """How many samples the target takes on, whether or not it then gets them right."""
-    drawn: list[Sequence[Any]] = [(np.empty(0, np.float32),)] * samples
-    if kernel.name in SAMPLERS:
-        drawn = list(_samples(kernel, samples))
-
-    with target.runner(kernel) as run:
-
-        def offer(args: Sequence[Any], dtype: dtypes.DType = dtypes.float32) -> None:
-            args = [_float32_as(dtype, arg) for arg in args]
-            with suppress(Mismatch):  # only the device must run a call to know if it takes it
-                run(*args) if target.device else _placed(kernel, args, target.cpu_backend)
-
-        verdict = tally(partial(offer, args) for args in drawn)
-        inexact = [dtype for dtype in dtypes.BY_NUMPY.values() if dtype._has_gradients]
-        taken = [
-            dtype._name
-            for dtype in inexact
-            if any(
-                tally([partial(offer, args, dtype)]).passed for args in filter(_has_float32, drawn)
-            )
-        ]
-    return Acceptance(verdict.passed, verdict.declined, " ".join(taken), verdict.note)
-
-
-def _is_float32(arg: Any) -> bool:
-    return isinstance(arg, np.ndarray) and arg.dtype == np.float32
-
-
-def _has_float32(args: Sequence[Any]) -> bool:
-    return any(map(_is_float32, args))
-
-
-def _float32_as(dtype: dtypes.DType, arg: Any) -> Any:
-    if dtype is dtypes.float32 or not _is_float32(arg):
-        return arg
-    kernels.copy.reference(converted := empty(arg.shape, dtype._numpy), arg)
-    return converted
+        return tally(partial(compare, args) for args in drawn_samples(kernel, samples))
 
 
 class Speed(NamedTuple):

@@ -28,6 +28,12 @@ Arguments = Sequence[Any]
 _DRAWS = 8  # few, since a definition loops in Python over arrays that are made for vector code
 
 
+def drawn_samples(kernel: AnyKernel, count: int) -> Iterator[Arguments]:
+    """The same arguments each time, or none if the kernel has no sampler."""
+    seeds = range(count if kernel.name in SAMPLERS else 0)
+    return (SAMPLERS[kernel.name](Draws.seeded(kernel.name, seed)) for seed in seeds)
+
+
 class _Tracer(ReferenceBackend):
     """Keeps a copy of the arguments of each kernel's first call that has something to compute."""
 
@@ -86,22 +92,26 @@ class ReferenceChecks:
             verdict = tally(itertools.islice(self._checks(kernel), samples))
         return verdict if any(verdict) else Verdict(0, 0, 0, "no check reaches it")
 
-    def _checks(self, kernel: AnyKernel) -> Iterator[Callable[[], None]]:
-        # The op of the same name comes first, and then the calls that run the fewest other kernels.
-        users = sorted(
+    def traced_samples(self, kernel: AnyKernel) -> list[Arguments]:
+        """The arguments that the ops' records give the kernel."""
+        return [user.arguments[kernel.name] for user in self._nearest_users(kernel)]
+
+    def _nearest_users(self, kernel: AnyKernel) -> list[_TracedCall]:
+        """The op of the same name first, and then the calls that run the fewest other kernels."""
+        return sorted(
             self._users[kernel.name],
             key=lambda user: (not kernel.name.startswith(user.op.name), len(user.arguments)),
         )
-        in_ops = (user.check for user in users if user.checks)
-        alone = _definition_checks(kernel, [user.arguments[kernel.name] for user in users])
+
+    def _checks(self, kernel: AnyKernel) -> Iterator[Callable[[], None]]:
+        in_ops = (user.check for user in self._nearest_users(kernel) if user.checks)
+        alone = _definition_checks(kernel, self.traced_samples(kernel))
         return filter(None, itertools.chain.from_iterable(itertools.zip_longest(alone, in_ops)))
 
 
 def _definition_checks(kernel: AnyKernel, traced: list[Arguments]) -> Iterator[Callable[[], None]]:
     if kernel.name not in DEFINITIONS:
         return
-    seeds = range(_DRAWS if kernel.name in SAMPLERS else 0)
-    drawn = (SAMPLERS[kernel.name](Draws.seeded(kernel.name, seed)) for seed in seeds)
-    for args in itertools.chain(drawn, traced):
+    for args in itertools.chain(drawn_samples(kernel, _DRAWS), traced):
         if not any(map(np.iscomplexobj, args)):
             yield functools.partial(check_against_definition, kernel, args)
