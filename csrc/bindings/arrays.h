@@ -7,6 +7,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -62,6 +63,12 @@ inline float* items_or_null(const MaybeFloats& array) { return array ? array->it
 // without it, the array is row-major.
 py::array new_array(const py::dtype& dtype, Shape shape, const int* order = nullptr);
 Floats new_floats(Shape shape, const int* order = nullptr);
+
+inline Floats new_zeros(Shape shape) {
+  const Floats zeros = new_floats(std::move(shape));
+  std::fill_n(zeros.items(), zeros.size(), 0.0f);
+  return zeros;
+}
 
 // The array itself if it is dense and row-major, or else such a copy.
 py::array dense_array(const py::array& array);

@@ -10,5 +10,9 @@ void bind_elementwise(pybind11::module_& module);
 void bind_matmul(pybind11::module_& module);
 void bind_layers(pybind11::module_& module);
 void bind_attention(pybind11::module_& module);
+void bind_convolution(pybind11::module_& module);
+void bind_pooling(pybind11::module_& module);
+void bind_channel_norm(pybind11::module_& module);
+void bind_recurrent(pybind11::module_& module);
 
 }  // namespace zgrad

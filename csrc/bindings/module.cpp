@@ -24,4 +24,8 @@ PYBIND11_MODULE(_native, module) {
   bind_matmul(module);
   bind_layers(module);
   bind_attention(module);
+  bind_convolution(module);
+  bind_pooling(module);
+  bind_channel_norm(module);
+  bind_recurrent(module);
 }

@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "kernels/spatial_api.h"
+
 namespace zgrad {
 
 constexpr int kMaxDims = 64;  // NumPy's limit
@@ -162,6 +164,20 @@ struct Kernels {
   void (*attention)(const AttentionArgs&);
   void (*attention_backward)(const AttentionArgs&, const AttentionGradients&);
   void (*adamw_step)(const Walk&, const AdamWArgs&);
+  void (*convolution)(const ConvolutionArgs&, const float* bias, bool relu);
+  void (*convolution_transposed)(const ConvolutionArgs&, const float* bias);
+  void (*convolution_weight_gradient)(const ConvolutionArgs&);
+  void (*resample)(const SamplingArgs&);
+  void (*max_pool)(const SamplingArgs&, bool indices);
+  void (*max_pool_backward)(const SamplingArgs&, const float* grad);
+  void (*channel_norm)(const ChannelNormArgs&, const float* bias, bool relu, float* out);
+  void (*channel_norm_backward)(const ChannelNormArgs&, const NormGradients&,
+                                const float* rectified);
+  void (*l2_norm)(const L2NormArgs&);
+  void (*lstm_step)(const StepArgs&);
+  void (*lstm_step_backward)(const StepArgs&);
+  void (*gru_step)(const StepArgs&);
+  void (*gru_step_backward)(const StepArgs&);
 };
 
 }  // namespace zgrad

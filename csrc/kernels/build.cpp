@@ -2,13 +2,19 @@
 #include "kernels/adamw.h"
 #include "kernels/attention_backward.h"
 #include "kernels/attention_forward.h"
+#include "kernels/channel_norm.h"
+#include "kernels/convolution.h"
+#include "kernels/convolution_weights.h"
 #include "kernels/copy.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/dropout.h"
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
 #include "kernels/gemm.h"
+#include "kernels/l2_norm.h"
 #include "kernels/normalize.h"
+#include "kernels/pooling.h"
+#include "kernels/recurrent.h"
 #include "kernels/reduce.h"
 #include "kernels/softmax.h"
 
@@ -37,6 +43,19 @@ constexpr Kernels table() {
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
   kernels.adamw_step = adamw_step;
+  kernels.convolution = convolution;
+  kernels.convolution_transposed = convolution_transposed;
+  kernels.convolution_weight_gradient = convolution_weight_gradient;
+  kernels.resample = resample;
+  kernels.max_pool = max_pool;
+  kernels.max_pool_backward = max_pool_backward;
+  kernels.channel_norm = channel_norm;
+  kernels.channel_norm_backward = channel_norm_backward;
+  kernels.l2_norm = l2_norm;
+  kernels.lstm_step = lstm_step;
+  kernels.lstm_step_backward = lstm_step_backward;
+  kernels.gru_step = gru_step;
+  kernels.gru_step_backward = gru_step_backward;
   return kernels;
 }
 

@@ -23,5 +23,14 @@ inline void transpose_matrix(float* out, int64_t out_stride, const float* in, in
   });
 }
 
+// Gives each of `rows` rows, at most kLanes, a lane of `length` vectors. Spare lanes are zero.
+inline void spread_lanes(float* vectors, const float* in, int64_t in_stride, int64_t rows,
+                         int64_t length) {
+  if (rows == kLanes) return transpose_matrix(vectors, kLanes, in, in_stride, kLanes, length);
+  for (int64_t i = 0; i < length; ++i) store(vectors + i * kLanes, Vec{});
+  for (int64_t r = 0; r < rows; ++r)
+    for (int64_t i = 0; i < length; ++i) vectors[i * kLanes + r] = in[r * in_stride + i];
+}
+
 }  // namespace
 }  // namespace zgrad

@@ -72,3 +72,24 @@ cross_entropy_backward: Callable[..., _Array]
 dropout: Callable[..., _Array]
 embedding: Callable[..., _Array]
 embedding_backward: Callable[..., _Array]
+convolution: Callable[..., _Array]
+convolution_transposed: Callable[..., _Array]
+gru_step: Callable[..., tuple[_Array, _Array]]
+gru_step_backward: Callable[..., tuple[_Array, _Array, _Array]]
+lstm_step: Callable[..., tuple[_Array, _Array, _Array]]
+lstm_step_backward: Callable[..., tuple[_Array, _Array]]
+
+# For each axis, the fields of a windows.Taps.
+_Tables = Sequence[tuple[int, _Array, _Array, _Array]]
+
+def convolution_weight_gradient(
+    grad: _Array, x: _Array, window: Sequence[Sequence[int]], groups: int, /
+) -> _Array: ...
+def l2_norm(grad: _Array | None, x: _Array, eps: float, /) -> _Array: ...
+def resample(x: _Array, tables: _Tables, /) -> _Array: ...
+def max_pool(x: _Array, tables: _Tables, indices: bool, /) -> _Array: ...
+def max_pool_backward(grad: _Array, x: _Array, tables: _Tables, /) -> _Array: ...
+
+# Like batch_norm and its backward, with `groups` before `eps`. Zero groups mean batch norm.
+channel_norm: Callable[..., tuple[_Array, _Array | None]]
+channel_norm_backward: Callable[..., tuple[_Array | None, _Array | None, _Array | None]]

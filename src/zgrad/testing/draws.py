@@ -1,5 +1,6 @@
 """Awkward arrays for kernels: ragged, empty, transposed and gapped."""
 
+import random
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -20,8 +21,8 @@ class Draws:
 
     @classmethod
     def seeded(cls, name: str, seed: int) -> "Draws":
-        random = np.random.default_rng([seed, *name.encode()])
-        return cls(lambda low, high: int(random.integers(low, high + 1)))
+        # Python's generator, so that the shapes do not change with NumPy's version.
+        return cls(random.Random(f"{name} {seed}").randint)
 
     def choice(self, options: Sequence[T]) -> T:
         return options[self.integer(0, len(options) - 1)]

@@ -7,10 +7,14 @@ import numpy as np
 from zgrad.backends import kernels
 from zgrad.backends.dispatch import AnyKernel
 from zgrad.backends.storage import Array, adopt
+from zgrad.backends.windows import Axis, sliding_taps
 
 
 def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
-    """Matrices are (size, size); attention has 8 heads of 64 over `size` positions."""
+    """Matrices are (size, size); attention has 8 heads of 64 over `size` positions.
+
+    Images have 32 channels of 32 x 32, in a batch of `size` / 32.
+    """
     random = np.random.default_rng(0)
 
     def x(*shape: int) -> Array:
@@ -24,6 +28,14 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         operands = heads(), heads(), heads(), None
         return heads(), *operands, *kernels.attention(*operands, *causal), *causal
 
+    def images(side: int = 32) -> Array:
+        return x(max(size // 32, 1), 32, side, side)
+
+    window, halving = (
+        (Axis(32, 32, 3, 1, 1, 1),) * 2,
+        (sliding_taps(Axis(32, 16, 2, 2, 1, 0), 2),) * 2,
+    )
+    all_wanted = True, True, True
     ids, causal = adopt(random.integers(size, size=size)), (True, 0.125, 0.0, 0)
     special = {
         ("sum", "amax", "amin"): lambda: (x(), (1,)),
@@ -44,6 +56,38 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("attention_backward",): attention_backward,
         ("cross_entropy",): lambda: (x(), ids, None, -100),
         ("cross_entropy_backward",): lambda: (x(size), x(), ids, None, x(size, 2), -100),
+        ("convolution",): lambda: (images(), x(32, 32, 3, 3), x(32), window, 1, False),
+        ("convolution_transposed",): lambda: (images(), x(32, 32, 3, 3), x(32), window, 1),
+        ("convolution_backward",): lambda: (images(), images(), x(32, 32, 3, 3), window, 1),
+        ("max_pool", "max_pool_indices", "avg_pool", "interpolate"): lambda: (images(), halving),
+        ("max_pool_backward",): lambda: (images(16), images(), halving),
+        ("avg_pool_backward", "interpolate_backward"): lambda: (images(16), halving),
+        ("batch_norm",): lambda: (images(), x(32), x(32), None, 1e-5, False),
+        ("batch_norm_backward",): lambda: (
+            images(),
+            images(),
+            x(32),
+            x(32, 2),
+            None,
+            1e-5,
+            True,
+            *all_wanted,
+        ),
+        ("group_norm",): lambda: (images(), x(32), x(32), 8, 1e-5),
+        ("group_norm_backward",): lambda: (
+            images(),
+            images(),
+            x(32),
+            x(len(images()), 8, 2),
+            1e-5,
+            *all_wanted,
+        ),
+        ("l2_norm",): lambda: (x(), 1e-12),
+        ("l2_norm_backward",): lambda: (x(), x(), 1e-12),
+        ("lstm_step",): lambda: (x(size, 4 * size), x(size, 4 * size), x()),
+        ("lstm_step_backward",): lambda: (x(), x(), x(size, 5 * size), x()),
+        ("gru_step",): lambda: (x(size, 3 * size), x(size, 3 * size), x()),
+        ("gru_step_backward",): lambda: (x(), x(size, 4 * size), x()),
         ("adamw_step",): lambda: (x(), x(), x(), x(), 9.0, 1e-3, 0.9, 0.99, 1e-8, 0.1, 0.0, False),
     }
     for names, make in special.items():

@@ -5,10 +5,18 @@ from math import prod
 
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
-from zgrad.autograd.ops.checks import array_of, array_or_none, check_floats, integers, wrap_dim
+from zgrad.autograd.ops.checks import (
+    Dims,
+    array_of,
+    array_or_none,
+    check_floats,
+    integers,
+    wrap_dim,
+    wrap_dims,
+)
 from zgrad.autograd.tape import Grads, Output, Wanted, record, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
-from zgrad.backends import dtypes, kernels
+from zgrad.backends import dtypes, kernels, spatial_kernels
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array
 
@@ -142,3 +150,26 @@ def _layer_norm_backward(
         return *differentiate(_layer_norm_composed, grad, wanted[:2], (x, weight), eps), grad
     operands = grad._array, x._array, array_or_none(weight), stats
     return wrap_all(kernels.layer_norm_backward(*operands, *wanted))
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """`input` over its `p`-norm along `dim`, or over `eps` where that is larger."""
+    check_floats("normalize", input)
+    dims = wrap_dims("normalize", dim, input.ndim)
+    if p != 2 or len(dims) != 1:
+        return _normalize_composed(input, p, dims or None, eps)
+    if dims[0] != input.ndim - 1:
+        moved = normalize(input.transpose(dims[0], -1), 2, -1, eps)
+        return moved.transpose(dims[0], -1).contiguous()
+    y = spatial_kernels.l2_norm(input._array, eps)
+    return record("normalize", y, _l2_norm_backward, input, input, eps)
+
+
+def _normalize_composed(x: Tensor, p: float, dims: Dims, eps: float) -> Tensor:
+    return x / x.norm(p, dims, keepdim=True).clamp(min=eps)
+
+
+def _l2_norm_backward(grad: Tensor, x: Tensor, eps: float) -> Tensor | None:
+    if grad_mode.enabled:
+        return differentiate(_normalize_composed, grad, (True,), (x,), 2, -1, eps)[0]
+    return wrap(spatial_kernels.l2_norm_backward(grad._array, x._array, eps))

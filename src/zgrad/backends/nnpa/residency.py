@@ -83,7 +83,7 @@ class Operand(NamedTuple):
         # Dense arrays that start at one place are the same elements, whatever their dimensions.
         is_plain = array.flags.c_contiguous and array.size == prod(self.shape)
         view = None if is_plain else (array.shape, array.strides, self.full)
-        return library, byte_offset(array), view, self.shape, self.tile, self.is_bias
+        return library, byte_offset(array), array.dtype, view, self.shape, self.tile, self.is_bias
 
     def resident(self, library: Library) -> Tiles | None:
         return _copies_of(self.array).tiles.get(self._key(library))

@@ -9,6 +9,7 @@ import numpy as np
 from zgrad.backends import _native
 from zgrad.backends.dispatch import AnyKernel
 from zgrad.backends.dtypes import HALVES, DType, bfloat16, bool_, float32, int64
+from zgrad.backends.simd import spatial
 from zgrad.backends.storage import Array, adopt, empty_like
 
 # Operands are float32, but for these: (kernel, position) and the dtypes that it takes.
@@ -30,6 +31,8 @@ class SimdBackend:
             return "no native kernel"
         if kernel.name == "copy":
             target, source = dtypes
+            if any(dtype and dtype.is_complex for dtype in dtypes):
+                return "no copy of complex numbers"
             if target is source or any({target, source} == {float32, half} for half in HALVES):
                 return None
             return f"no cast from {source} to {target}"
@@ -103,6 +106,7 @@ def _grad_norm(*grads: Array) -> Array:
 
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     **_native.maps,
+    **spatial.IMPLEMENTATIONS,
     **{f"{name}_": _in_place(name) for name in ("add", "sub", "mul", "div")},
     "copy": copy,
     "sum": lambda x, axes: _native.reduce(x, axes, "sum"),

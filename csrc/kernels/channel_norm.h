@@ -1,0 +1,179 @@
+// Batch norm and group norm, which differ only in the rows that share their statistics.
+//
+// Each direction makes two passes over memory. The first takes two sums of every piece of every
+// row while it is in the nearest cache; those are combined in double; the second applies them.
+#pragma once
+
+#include "kernels/activations.h"
+#include "kernels/reduce.h"
+
+namespace zgrad {
+namespace {
+
+// A row is one channel of one item. Long rows are cut into pieces.
+class ChannelRows {
+ public:
+  explicit ChannelRows(const ChannelNormArgs& args)
+      : members(args.groups ? args.channels / args.groups : args.batch),
+        sets(args.batch * args.channels / members),
+        pieces(divide_up(args.length, kPiece)),
+        args_(args),
+        sums_(2 * sets * members * pieces) {}
+
+  int64_t set_of(int64_t row) const { return args_.groups ? row / members : row % sets; }
+  int64_t row_of(int64_t set, int64_t member) const {
+    return args_.groups ? set * members + member : member * sets + set;
+  }
+  int64_t length_of(int64_t piece) const { return min(kPiece, args_.length - piece * kPiece); }
+  float* sums(int64_t row, int64_t piece) const {
+    return sums_.data() + 2 * (row * pieces + piece);
+  }
+
+  float mean(int64_t set) const { return args_.stats[2 * set]; }
+  float scale(int64_t set) const {
+    return 1 / __builtin_sqrtf(args_.stats[2 * set + 1] + args_.eps);
+  }
+  float weight(int64_t row) const { return args_.weight ? args_.weight[row % args_.channels] : 1; }
+
+  // Calls body(row, offset, length, sums) on every piece, in parallel.
+  template <class Body>
+  void for_each_piece(const Body& body) const {
+    parallel_for(sets * members * pieces, length_of(0) + kOverhead, [&](int64_t i) {
+      const int64_t row = i / pieces, piece = i % pieces;
+      body(row, row * args_.length + piece * kPiece, length_of(piece), sums(row, piece));
+    });
+  }
+
+  // Calls body(row, length, sums) on the pieces of one set, in order.
+  template <class Body>
+  void for_each_piece_of(int64_t set, const Body& body) const {
+    for (int64_t member = 0; member < members; ++member)
+      for (int64_t piece = 0, row = row_of(set, member); piece < pieces; ++piece)
+        body(row, length_of(piece), sums(row, piece));
+  }
+
+  const int64_t members, sets, pieces;      // rows in a set, sets, and pieces in a row
+  static constexpr int64_t kOverhead = 32;  // what a piece costs beside its elements, in elements
+
+ private:
+  static constexpr int64_t kPiece = 2048;
+  const ChannelNormArgs& args_;
+  const Buffer sums_;
+};
+
+inline void measure_sets(const ChannelNormArgs& args, const ChannelRows& rows) {
+  rows.for_each_piece([&](int64_t, int64_t offset, int64_t length, float* sums) {
+    const float* x = args.x + offset;
+    const float mean = sums[0] = reduce_row<Sum>(x, length) / length;
+    sums[1] = sum_row(length, [&](int64_t i, auto part) {
+      const Vec centered = part.load(x + i) - mean;
+      return centered * centered;
+    });
+  });
+  const double count = static_cast<double>(rows.members) * args.length;
+  parallel_for(rows.sets, rows.members * rows.pieces * rows.kOverhead, [&](int64_t set) {
+    double mean = 0, squares = 0;
+    rows.for_each_piece_of(set,
+                           [&](int64_t, double length, float* sums) { mean += length * sums[0]; });
+    mean /= count;
+    rows.for_each_piece_of(set, [&](int64_t, double length, float* sums) {
+      squares += sums[1] + length * (sums[0] - mean) * (sums[0] - mean);
+    });
+    args.stats[2 * set] = mean;
+    args.stats[2 * set + 1] = squares / count;
+  });
+}
+
+void channel_norm(const ChannelNormArgs& args, const float* bias, bool rectify, float* out) {
+  const ChannelRows rows(args);
+  if (args.measured) measure_sets(args, rows);
+  rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float*) {
+    const int64_t set = rows.set_of(row);
+    const Vec mean = splat(rows.mean(set)), scale = splat(rows.scale(set) * rows.weight(row));
+    const Vec shift = splat(bias ? bias[row % args.channels] : 0);
+    const Vec floor = splat(rectify ? 0 : -kInfinity);
+    for_each_vector(length, [=, x = args.x + offset, y = out + offset](int64_t i, auto part) {
+      part.store(y + i, at_least(fma(part.load(x + i) - mean, scale, shift), floor));
+    });
+  });
+}
+
+// grad(offset, part) loads the gradient of the norm's result.
+template <class Grad>
+void differentiate_sets(const ChannelNormArgs& args, const NormGradients& grads, const Grad& grad) {
+  const ChannelRows rows(args);
+  if (args.measured || grads.weight || grads.bias) {
+    rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float* sums) {
+      const float *x = args.x + offset, mean = rows.mean(rows.set_of(row));
+      Vec plain{};
+      sums[1] = sum_row(length, [&](int64_t i, auto part) {
+        const Vec g = grad(offset + i, part);
+        plain += g;
+        return g * (part.load(x + i) - mean);
+      });
+      sums[0] = sum_lanes(plain);
+    });
+  }
+
+  const int64_t channels = grads.weight || grads.bias ? args.channels : 0;
+  parallel_for(channels, args.batch * rows.pieces * rows.kOverhead, [&](int64_t channel) {
+    double weight = 0, bias = 0;
+    for (int64_t row = channel; row < args.batch * channels; row += channels) {
+      const double scale = rows.scale(rows.set_of(row));
+      for (int64_t piece = 0; piece < rows.pieces; ++piece) {
+        bias += rows.sums(row, piece)[0];
+        weight += rows.sums(row, piece)[1] * scale;
+      }
+    }
+    if (grads.weight) grads.weight[channel] = weight;
+    if (grads.bias) grads.bias[channel] = bias;
+  });
+  if (!grads.x) return;
+
+  // Normalising hides a set's mean and its spread, so the gradient loses those two parts.
+  const Buffer hidden(2 * rows.sets);
+  const double count = static_cast<double>(rows.members) * args.length;
+  const int64_t sets = args.measured ? rows.sets : 0;
+  parallel_for(sets, rows.members * rows.pieces * rows.kOverhead, [&](int64_t set) {
+    double shift = 0, stretch = 0;
+    rows.for_each_piece_of(set, [&](int64_t row, int64_t, float* sums) {
+      shift += static_cast<double>(rows.weight(row)) * sums[0];
+      stretch += static_cast<double>(rows.weight(row)) * sums[1];
+    });
+    const double scale = rows.scale(set);
+    hidden.data()[2 * set] = -shift / count;
+    hidden.data()[2 * set + 1] = -stretch * scale * scale / count;
+  });
+
+  rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float*) {
+    const int64_t set = rows.set_of(row);
+    const Vec weight = splat(rows.weight(row)), scale = splat(rows.scale(set));
+    float* const out = grads.x + offset;
+    if (!args.measured) {
+      return for_each_vector(length, [=](int64_t i, auto part) {
+        part.store(out + i, grad(offset + i, part) * (weight * scale));
+      });
+    }
+    const Vec mean = splat(rows.mean(set));
+    const Vec shift = splat(hidden.data()[2 * set]), stretch = splat(hidden.data()[2 * set + 1]);
+    for_each_vector(length, [=, x = args.x + offset](int64_t i, auto part) {
+      const Vec lost = fma(part.load(x + i) - mean, stretch, shift);
+      part.store(out + i, fma(grad(offset + i, part), weight, lost) * scale);
+    });
+  });
+}
+
+// `rectified` is the forward result if that went through a ReLU, and otherwise null.
+void channel_norm_backward(const ChannelNormArgs& args, const NormGradients& grads,
+                           const float* rectified) {
+  const float* grad = grads.out;
+  if (!rectified)
+    return differentiate_sets(args, grads,
+                              [=](int64_t i, auto part) { return part.load(grad + i); });
+  differentiate_sets(args, grads, [=](int64_t i, auto part) {
+    return relu_backward(part.load(grad + i), part.load(rectified + i));
+  });
+}
+
+}  // namespace
+}  // namespace zgrad

@@ -1,0 +1,216 @@
+"""One direction of one recurrent layer, as a single node of the tape.
+
+The input's product for all steps comes in ready made. Each step then takes a product with the
+hidden state and one kernel for its gates. Backward retraces the steps, and leaves the weight's
+gradient to one product over all of them.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from zgrad.autograd.engine import differentiate
+from zgrad.autograd.grad_mode import grad_mode
+from zgrad.autograd.ops.checks import array_or_none
+from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.joining import cat, stack
+from zgrad.autograd.ops.products import linear
+from zgrad.autograd.tape import Fork, Grads, Wanted, recorded_parents, wrap_all
+from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.backends import kernels, spatial_kernels
+from zgrad.backends.storage import Array, Shape, broadcast_view, empty
+
+GATES = {"rnn_tanh": 1, "rnn_relu": 1, "gru": 3, "lstm": 4}
+
+
+class Operands(NamedTuple):
+    projected: Tensor  # (steps, batch, gates * width)
+    hidden: Tensor | None  # (batch, outputs); None for zeros
+    cell: Tensor | None  # (batch, width), for an LSTM; None for zeros
+    weight: Tensor  # (gates * width, outputs)
+    bias: Tensor | None  # a GRU's; the others' is part of `projected`
+    projection: Tensor | None  # (outputs, width), which an LSTM may have; else those are equal
+
+
+class _Step(NamedTuple):
+    """What backward needs of one step."""
+
+    old_hidden: Array
+    old_cell: Array
+    gates: Array
+    unprojected: Array
+
+
+def _zeros(shape: Shape, like: Array) -> Array:
+    row = empty(shape[-1:], like.dtype)
+    row.fill(0)
+    return broadcast_view(row, shape)
+
+
+def _stacked(arrays: Sequence[Array]) -> Array:
+    result = empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
+    for target, array in zip(result, arrays, strict=True):
+        kernels.copy(target, array)
+    return result
+
+
+def _rows(steps: Array) -> Array:
+    return steps.reshape(steps.shape[0] * steps.shape[1], steps.shape[2])
+
+
+def _order(steps: int, reverse: bool) -> range:
+    return range(steps)[:: -1 if reverse else 1]
+
+
+def recur(kind: str, operands: Operands, reverse: bool) -> tuple[Tensor, Tensor]:
+    """Every step's hidden state (steps, batch, outputs), and an LSTM's last cell (batch, width)."""
+    projected, weight = operands.projected._array, operands.weight._array
+    bias, projection = array_or_none(operands.bias), array_or_none(operands.projection)
+    steps, batch, columns = projected.shape
+    hidden, cell = (
+        _zeros((batch, width), weight) if state is None else state._array
+        for state, width in zip(
+            operands[1:3], (weight.shape[1], columns // GATES[kind]), strict=True
+        )
+    )
+    parents = recorded_parents(operands)
+    outputs = empty((steps, *hidden.shape), weight.dtype)
+    trail: list[_Step] = []
+    for number, t in enumerate(_order(steps, reverse)):
+        old = hidden, cell
+        if number or operands.hidden is not None:
+            recurrent = kernels.linear(hidden, weight, bias)
+        else:
+            blank = _zeros((columns,), weight) if bias is None else bias
+            recurrent = broadcast_view(blank, (batch, columns))
+        if kind == "lstm":
+            hidden, cell, gates = spatial_kernels.lstm_step(projected[t], recurrent, cell)
+        elif kind == "gru":
+            hidden, gates = spatial_kernels.gru_step(projected[t], recurrent, hidden)
+        else:
+            activate = kernels.tanh if kind == "rnn_tanh" else kernels.relu
+            hidden = gates = activate(kernels.add(projected[t], recurrent))
+        if parents:
+            trail.append(_Step(*old, gates, hidden))
+        if projection is not None:
+            hidden = kernels.linear(hidden, projection, None)
+        kernels.copy(outputs[t], hidden)
+
+    if not parents:
+        return wrap(outputs), wrap(cell)
+    fork = Fork(kind, parents, outputs, _recur_backward, (kind, reverse, trail, *operands))
+    return fork.branch(outputs, 0), fork.branch(cell, 1)
+
+
+def _input_gradient(grad: Array, weight: Array) -> Array:
+    """For a `linear` of this weight."""
+    result, _ = kernels.grad_matmul(
+        grad, empty((len(grad), weight.shape[1]), grad.dtype), weight.T, True, False
+    )
+    assert result is not None
+    return result
+
+
+def _weight_gradient(grads: Array, inputs: Sequence[Array], weight: Array) -> Array:
+    """For a `linear` of this weight at each of some steps."""
+    if not inputs:
+        return zeros_like(wrap(weight))._array
+    _, result = kernels.grad_matmul(_rows(grads), _rows(_stacked(inputs)), weight.T, False, True)
+    assert result is not None
+    return result.T
+
+
+def _recur_backward(
+    grads: dict[int, Tensor],
+    wanted: Wanted,
+    kind: str,
+    reverse: bool,
+    trail: list[_Step],
+    *tensors: Tensor,
+) -> Grads:
+    operands = Operands(*tensors)
+    if grad_mode.enabled:
+        seed = cat([grads[index].flatten() for index in sorted(grads)])
+        return differentiate(_composed, seed, wanted, operands, kind, reverse, sorted(grads))
+
+    weight, projection = operands.weight._array, array_or_none(operands.projection)
+    steps, batch, _ = shape = operands.projected._array.shape
+    grad_outputs = (
+        grads[0]._array if 0 in grads else _zeros((steps, batch, weight.shape[1]), weight)
+    )
+    grad_cell = grads[1]._array if 1 in grads else _zeros(trail[0].old_cell.shape, weight)
+    grad_projected = empty(shape, weight.dtype)
+    grad_recurrent = empty(shape, weight.dtype) if kind == "gru" else grad_projected
+    grad_hiddens, carried = [], None
+    for number, t in reversed(list(enumerate(_order(steps, reverse)))):
+        step, bypass = trail[number], None
+        grad = grad_outputs[t] if carried is None else kernels.add(carried, grad_outputs[t])
+        if projection is not None:
+            grad_hiddens.append(grad)
+            grad = _input_gradient(grad, projection)
+        if kind == "lstm":
+            grad, grad_cell = spatial_kernels.lstm_step_backward(
+                grad, grad_cell, step.gates, step.old_cell
+            )
+        elif kind == "gru":
+            own, grad, bypass = spatial_kernels.gru_step_backward(grad, step.gates, step.old_hidden)
+            kernels.copy(grad_projected[t], own)
+        else:
+            rule = kernels.tanh_backward if kind == "rnn_tanh" else kernels.relu_backward
+            grad = rule(grad, step.gates)
+        kernels.copy(grad_recurrent[t], grad)
+        if number or wanted[1]:
+            carried = _input_gradient(grad, weight)
+            carried = carried if bypass is None else kernels.add(carried, bypass)
+
+    grad_weight = grad_projection = None
+    if wanted[3]:
+        skipped = int(operands.hidden is None)  # a first state of zeros adds nothing
+        states = [step.old_hidden for step in trail[skipped:]]
+        used = grad_recurrent[: steps - skipped] if reverse else grad_recurrent[skipped:]
+        grad_weight = _weight_gradient(used, states[::-1] if reverse else states, weight)
+    if wanted[5] and projection is not None:
+        states = [step.unprojected for step in reversed(trail)]
+        grad_projection = _weight_gradient(_stacked(grad_hiddens), states, projection)
+    # The engine sums the bias's gradient over the rows.
+    results = (
+        grad_projected,
+        carried,
+        grad_cell,
+        grad_weight,
+        _rows(grad_recurrent),
+        grad_projection,
+    )
+    return wrap_all([array if want else None for array, want in zip(results, wanted, strict=True)])
+
+
+def _composed(
+    projected: Tensor,
+    hidden: Tensor | None,
+    cell: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    projection: Tensor | None,
+    kind: str,
+    reverse: bool,
+    kept: Sequence[int],
+) -> Tensor:
+    """`recur` in simple ops, with those of its results that are `kept` flattened into one."""
+    steps, batch, columns = projected.shape
+    hidden = weight.new_zeros((batch, weight.size(1))) if hidden is None else hidden
+    cell = weight.new_zeros((batch, columns // GATES[kind])) if cell is None else cell
+    outputs = {}
+    for t in _order(steps, reverse):
+        new, old = projected[t], linear(hidden, weight, bias)
+        if kind == "lstm":
+            input, forget, candidate, output = (new + old).chunk(4, 1)
+            cell = forget.sigmoid() * cell + input.sigmoid() * candidate.tanh()
+            hidden = output.sigmoid() * cell.tanh()
+        elif kind == "gru":
+            reset, update, _ = (new + old).sigmoid().chunk(3, 1)
+            candidate = (new.chunk(3, 1)[2] + reset * old.chunk(3, 1)[2]).tanh()
+            hidden = candidate + update * (hidden - candidate)
+        else:
+            hidden = (new + old).tanh() if kind == "rnn_tanh" else (new + old).relu()
+        outputs[t] = hidden = hidden if projection is None else linear(hidden, projection)
+    results = stack([outputs[t] for t in range(steps)]), cell
+    return cat([results[index].flatten() for index in kept])

@@ -1,0 +1,99 @@
+"""The native module's functions under the names and signatures of `spatial_kernels`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from zgrad.backends import _native
+from zgrad.backends.storage import Array, empty
+from zgrad.backends.windows import Tables, Taps, Window
+
+
+def _convolution_backward(
+    grad: Array, x: Array | None, weight: Array | None, window: Window, groups: int
+) -> tuple[Array | None, Array | None]:
+    return (
+        None
+        if weight is None
+        else _native.convolution_transposed(grad, weight, None, window, groups),
+        None if x is None else _native.convolution_weight_gradient(grad, x, window, groups),
+    )
+
+
+def _fields(tables: Iterable[Taps]) -> list[tuple[int, Array, Array, Array]]:
+    return [(taps.input, taps.starts, taps.positions, taps.weights) for taps in tables]
+
+
+def _resample(x: Array, tables: Tables) -> Array:
+    return _native.resample(x, _fields(tables))
+
+
+def _resample_backward(grad: Array, tables: Tables) -> Array:
+    return _native.resample(grad, _fields(taps.transposed for taps in tables))
+
+
+def _has_single_values(x: Array) -> bool:
+    """Whether each channel has one value an item. The kernels want rows, so the batch makes one."""
+    return x.size == len(x) * x.shape[1]
+
+
+def _batch_as_row(x: Array) -> Array:
+    return x[(slice(None), slice(None), *[0] * (x.ndim - 2))].T[None]
+
+
+def _row_as_batch(row: Array, like: Array) -> Array:
+    result = empty(like.shape, like.dtype)
+    _native.copy(_batch_as_row(result), row)
+    return result
+
+
+def _batch_norm(
+    x: Array, weight: Array | None, bias: Array | None, given: Array | None, eps: float, relu: bool
+) -> tuple[Array, Array | None]:
+    if not _has_single_values(x):
+        return _native.channel_norm(x, weight, bias, given, 0, eps, relu)
+    y, stats = _native.channel_norm(_batch_as_row(x), weight, bias, given, 0, eps, relu)
+    return _row_as_batch(y, x), stats
+
+
+def _batch_norm_backward(
+    grad: Array, x: Array, weight: Array | None, stats: Array, y: Array | None, *options: Any
+) -> tuple[Array | None, ...]:
+    if not _has_single_values(x):
+        return _native.channel_norm_backward(grad, x, weight, stats, y, 0, *options)
+    y = None if y is None else _batch_as_row(y)
+    grad_x, *rest = _native.channel_norm_backward(
+        _batch_as_row(grad), _batch_as_row(x), weight, stats, y, 0, *options
+    )
+    return None if grad_x is None else _row_as_batch(grad_x, x), *rest
+
+
+IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
+    "convolution": _native.convolution,
+    "convolution_transposed": _native.convolution_transposed,
+    "convolution_backward": _convolution_backward,
+    "max_pool": lambda x, tables: _native.max_pool(x, _fields(tables), False),
+    "max_pool_indices": lambda x, tables: _native.max_pool(x, _fields(tables), True),
+    "max_pool_backward": lambda grad, x, tables: _native.max_pool_backward(
+        grad, x, _fields(tables)
+    ),
+    "avg_pool": _resample,
+    "avg_pool_backward": _resample_backward,
+    "interpolate": _resample,
+    "interpolate_backward": _resample_backward,
+    "batch_norm": _batch_norm,
+    "batch_norm_backward": _batch_norm_backward,
+    "group_norm": lambda x, weight, bias, groups, eps: _native.channel_norm(
+        x, weight, bias, None, groups, eps, False
+    ),
+    "group_norm_backward": lambda grad, x, weight, stats, eps, *wanted: (
+        _native.channel_norm_backward(
+            grad, x, weight, stats, None, stats.shape[1], eps, True, *wanted
+        )
+    ),
+    "l2_norm": lambda x, eps: _native.l2_norm(None, x, eps),
+    "l2_norm_backward": _native.l2_norm,
+    "lstm_step": _native.lstm_step,
+    "lstm_step_backward": _native.lstm_step_backward,
+    "gru_step": _native.gru_step,
+    "gru_step_backward": _native.gru_step_backward,
+}
