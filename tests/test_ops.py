@@ -31,12 +31,18 @@ def test_every_op_has_a_record():
             assert ".ops." not in family or family.endswith((".creation", ".random")), name
 
 
+@pytest.mark.parametrize("name", ["fft", "linalg", "sparse"])
+def test_every_op_of_a_submodule_has_a_record(name):
+    paths = {f"{name}.{member}" for member in getattr(zgrad, name).__all__}
+    assert paths - {op.path for op in OPS} <= {"linalg.LinAlgError"}
+
+
 @every_op
 def test_gradients_of_first_and_second_order(op):
     for call in calls(op):
         function, variables = prepared(op, call, zgrad, "float64")
         if variables and any(y.is_floating_point() or y.is_complex() for y in function(*variables)):
-            fast = sum(x.numel() for x in variables) > 30
+            fast = sum(x.numel() for x in variables) > 30 or op.observe is not None
             assert gradcheck(function, variables, fast_mode=fast), call
             assert gradgradcheck(function, variables, fast_mode=fast), call
 

@@ -1,6 +1,6 @@
 """Names on their way into the package's own table."""
 
-from zgrad import sparse
+from zgrad import fft, linalg, sparse
 from zgrad.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
 from zgrad.autograd.ops.complex_numbers import (
     adjoint,
@@ -17,7 +17,9 @@ from zgrad.autograd.ops.complex_numbers import (
     view_as_complex,
     view_as_real,
 )
+from zgrad.autograd.ops.matrix_functions import det, matrix_exp, matrix_power, pinverse, svd
 from zgrad.autograd.ops.products import vdot
+from zgrad.autograd.ops.solving import cholesky_solve, inverse, logdet, slogdet
 from zgrad.autograd.ops.sparse import sparse_coo_tensor
 from zgrad.autograd.tensor import layout
 from zgrad.backends.dtypes import complex64, complex128, uint16, uint32, uint64
@@ -30,24 +32,35 @@ __all__ = [
     "angle",
     "cdouble",
     "cfloat",
+    "cholesky_solve",
     "complex",
     "complex64",
     "complex128",
     "conj",
     "conj_physical",
+    "det",
+    "fft",
     "imag",
+    "inverse",
     "is_anomaly_check_nan_enabled",
     "is_anomaly_enabled",
     "is_complex",
     "layout",
+    "linalg",
+    "logdet",
+    "matrix_exp",
+    "matrix_power",
+    "pinverse",
     "polar",
     "real",
     "resolve_conj",
     "sgn",
+    "slogdet",
     "sparse",
     "sparse_coo",
     "sparse_coo_tensor",
     "strided",
+    "svd",
     "uint16",
     "uint32",
     "uint64",

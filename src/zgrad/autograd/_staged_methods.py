@@ -1,7 +1,14 @@
 """Methods on their way into the table in methods.py."""
 
 from zgrad.autograd import interop
-from zgrad.autograd.ops import complex_numbers, conversion, products, sparse
+from zgrad.autograd.ops import (
+    complex_numbers,
+    conversion,
+    matrix_functions,
+    products,
+    solving,
+    sparse,
+)
 from zgrad.backends import dtypes
 
 
@@ -18,6 +25,16 @@ class StagedMethods:
     angle = complex_numbers.angle
     sgn = complex_numbers.sgn
     vdot = products.vdot
+
+    det = matrix_functions.det
+    matrix_exp = matrix_functions.matrix_exp
+    matrix_power = matrix_functions.matrix_power
+    pinverse = matrix_functions.pinverse
+    svd = matrix_functions.svd
+    cholesky_solve = solving.cholesky_solve
+    inverse = solving.inverse
+    logdet = solving.logdet
+    slogdet = solving.slogdet
 
     to_dense = sparse.to_dense
     to_sparse = to_sparse_coo = sparse.to_sparse

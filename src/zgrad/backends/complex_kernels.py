@@ -11,7 +11,7 @@ from zgrad.backends.storage import Array
 # Their references are right for complex numbers as they stand.
 _SHARED_WITH_REALS = """
     neg abs exp expm1 log log1p sqrt rsqrt sin cos tanh tanh_backward sigmoid sigmoid_backward
-    add sub mul div eq ne where add_ sub_ mul_ div_ copy take put nonzero sum
+    add sub mul div pow eq ne where add_ sub_ mul_ div_ copy take put nonzero sum
     matmul grad_matmul linear embedding embedding_backward
 """
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,15 @@ class Call:
         found: list[Values] = []
         _substitute([self.args, list(self.kwargs.values())], Values, found.append)
         return any(spec.is_complex for spec in found)
+
+    def in_complex(self) -> "Call":
+        """The same call, with complex numbers in place of its floating-point tensors."""
+
+        def widen(spec: Values) -> Values:
+            return replace(spec, is_complex=spec.dtype is None)
+
+        args, values = _substitute([self.args, list(self.kwargs.values())], Values, widen)
+        return Call(*args, **dict(zip(self.kwargs, values, strict=True)))
 
     def bind(
         self, framework: Any, dtype: str, strided: bool = False

@@ -8,7 +8,7 @@ import numpy as np
 
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import Dims, array_of, check_indices, new_shape, wrap_dim, wrap_dims
-from zgrad.autograd.ops.creation import Device, as_tensor
+from zgrad.autograd.ops.creation import Device, as_tensor, from_values
 from zgrad.autograd.ops.indexing import put_
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.promotion import checked_operand
@@ -45,8 +45,7 @@ def sparse_coo_tensor(
             f"{op}: expected a column of integers for each value, got {describe(index)} and"
             f" {describe(entries)}"
         )
-    index = index.to(dtypes.int64, copy=True)
-    rows = values_of(index)
+    rows = values_of(index).astype(np.int64)
     needed = (*(int(row.max(initial=-1)) + 1 for row in rows), *entries.shape[1:])
     shape = needed if size is None else new_shape(op, (size,))
     if len(shape) != len(needed) or shape[len(rows) :] != entries.shape[1:]:
@@ -56,6 +55,7 @@ def sparse_coo_tensor(
         )
     for dim, row in enumerate(rows):
         check_indices(op, row, 0, shape[dim], f"dim {dim} of shape {list(shape)}")
+    index = from_values(rows, dtypes.int64)
     if is_coalesced and (np.diff(flat_positions(index, shape)) <= 0).any():
         raise RuntimeError(f"{op}: is_coalesced needs indices in order, with none repeated")
     result = assemble(index, entries, shape, bool(is_coalesced))
