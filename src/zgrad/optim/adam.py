@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.creation import zeros, zeros_like
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
+from zgrad.backends.dtypes import float32
 from zgrad.optim.optimizer import Optimizer, Options, Parameters, as_reals, count_step
 
 
@@ -51,6 +52,7 @@ class Adam(Optimizer):
     def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
         state = self.state[parameter]
         if not state:
+            state["step"] = zeros((), dtype=float32)
             state["exp_avg"], state["exp_avg_sq"] = zeros_like(parameter), zeros_like(parameter)
         operands = parameter, state["exp_avg"], state["exp_avg_sq"], grad
         self._check_operands(*operands)
