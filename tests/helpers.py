@@ -34,7 +34,7 @@ def leaf(values, dtype=None):
 def values(tensor):
     """A tensor of zgrad's or PyTorch's as a float64 or complex128 array."""
     dtype = np.complex128 if tensor.is_complex() else np.float64
-    return np.array(tensor.detach().clone().tolist(), dtype).reshape(tuple(tensor.shape))
+    return np.array(tensor.detach().to_dense().clone().tolist(), dtype).reshape(tuple(tensor.shape))
 
 
 def assert_close(actual, expected, tolerance=1e-5, context=""):

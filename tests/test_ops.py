@@ -7,6 +7,7 @@ import pytest
 import zgrad
 from helpers import assert_close, results_and_gradients
 from zgrad.autograd import gradcheck, gradgradcheck
+from zgrad.autograd.sparse_tensor import stored_values
 from zgrad.testing.op_checks import OPS, prepared
 
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.path)
@@ -81,7 +82,7 @@ def test_backward_gives_each_leaf_a_gradient_of_its_own(op):
         outputs = [y for y in function(*variables) if y.requires_grad]
         seeds = [zgrad.ones_like(y) for y in outputs]
         zgrad.autograd.backward(outputs, seeds)
-        grads = [x.grad for x in variables if x.grad is not None]
+        grads = [stored_values(x.grad) for x in variables if x.grad is not None]
         others = [x.detach().clone() for x in (*variables, *outputs, *seeds)]
         for number, grad in enumerate(grads):
             grad.fill_(number)

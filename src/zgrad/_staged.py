@@ -2,6 +2,7 @@
 
 from zgrad import fft, linalg, sparse
 from zgrad.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
+from zgrad.autograd.memory_formats import MemoryFormat as memory_format
 from zgrad.autograd.ops.complex_numbers import (
     adjoint,
     angle,
@@ -26,18 +27,22 @@ from zgrad.backends.dtypes import complex64, complex128, uint16, uint32, uint64
 
 cfloat, cdouble = complex64, complex128
 strided, sparse_coo = layout.strided, layout.sparse_coo
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
 __all__ = [
     "adjoint",
     "angle",
     "cdouble",
     "cfloat",
+    "channels_last",
+    "channels_last_3d",
     "cholesky_solve",
     "complex",
     "complex64",
     "complex128",
     "conj",
     "conj_physical",
+    "contiguous_format",
     "det",
     "fft",
     "imag",
@@ -50,8 +55,10 @@ __all__ = [
     "logdet",
     "matrix_exp",
     "matrix_power",
+    "memory_format",
     "pinverse",
     "polar",
+    "preserve_format",
     "real",
     "resolve_conj",
     "sgn",

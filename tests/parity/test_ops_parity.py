@@ -230,6 +230,19 @@ def test_strides(make):
     assert (ours.stride(), ours.storage_offset()) == (theirs.stride(), theirs.storage_offset())
 
 
+@pytest.mark.parametrize("name", ["contiguous_format", "channels_last", "preserve_format"])
+def test_memory_formats(name):
+    def strides(fw):
+        x, form = fw.ones(2, 3, 4, 5).transpose(2, 3), getattr(fw, name)
+        made = [f(x, memory_format=form) for f in (fw.clone, fw.zeros_like)]
+        made.append(x.to(fw.float64, memory_format=form))
+        if name != "preserve_format":
+            made.append(x.contiguous(memory_format=form))
+        return [(y.stride(), y.is_contiguous(memory_format=fw.channels_last)) for y in made]
+
+    assert strides(zgrad) == strides(torch)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_dlpack_shares_memory_both_ways(dtype):
     for source, receiver in [(zgrad, torch), (torch, zgrad)]:

@@ -50,7 +50,8 @@ def _body(values: Array, prefix: str) -> str:
         threshold=_MOST_ELEMENTS,
         edgeitems=_EDGE_ELEMENTS,
     )
-    return body if values.size or values.ndim == 1 else f"{body}, size={values.shape}"
+    is_plain_vector = values.ndim == 1 and prefix == "tensor("
+    return body if values.size or is_plain_vector else f"{body}, size={values.shape}"
 
 
 def format_tensor(self: Tensor, spec: str) -> str:

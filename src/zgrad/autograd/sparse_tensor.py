@@ -168,7 +168,7 @@ class SparseTensor(Tensor):
     def detach(self) -> SparseTensor:
         return assemble(self._index, self._entries, self._shape, self._coalesced)
 
-    def clone(self) -> SparseTensor:
+    def clone(self) -> SparseTensor:  # type: ignore[override]
         result = assemble(self._index.clone(), self._entries.clone(), self._shape, self._coalesced)
         return _recorded("clone", result, pass_through, self)
 

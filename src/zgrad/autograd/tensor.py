@@ -9,6 +9,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, Protocol
 
 from zgrad.autograd.hooks import RemovableHandle
+from zgrad.autograd.memory_formats import CONTIGUOUS, MemoryFormat, lies_in
 from zgrad.autograd.node import Hook, Node
 from zgrad.backends.dtypes import BY_NUMPY, DType
 from zgrad.backends.storage import Array, byte_offset, settle, storage_of
@@ -128,8 +129,8 @@ class Tensor(Methods):
     def is_complex(self) -> bool:
         return self._array.dtype.kind == "c"
 
-    def is_contiguous(self) -> bool:
-        return self._array.flags.c_contiguous
+    def is_contiguous(self, memory_format: MemoryFormat = CONTIGUOUS) -> bool:
+        return lies_in("is_contiguous", self._array, memory_format)
 
     def storage_offset(self) -> int:
         return byte_offset(self._array) // self._array.itemsize

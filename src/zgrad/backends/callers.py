@@ -24,5 +24,5 @@ def calling_op(default: str) -> str:
         if isinstance(op, str):
             name = op
         elif module != __name__ and function in frame.f_globals and function[0] != "_":
-            name = function
+            name = function.removeprefix("functional_")
     return name

@@ -12,6 +12,7 @@ from zgrad.backends.storage import Array
 _SHARED_WITH_REALS = """
     neg abs exp expm1 log log1p sqrt rsqrt sin cos tanh tanh_backward sigmoid sigmoid_backward
     add sub mul div pow eq ne where add_ sub_ mul_ div_ copy take put nonzero sum
+    log2 log10 exp2 tan asin acos atan sinh cosh asinh acosh atanh prod cumsum cumprod
     matmul grad_matmul linear embedding embedding_backward
 """
 

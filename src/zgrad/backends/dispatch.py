@@ -106,12 +106,9 @@ class Kernel(Generic[P, R]):
     def place(self, args: Sequence[Any], candidates: Sequence[Backend]) -> Placement:
         """Choose the first of `candidates` that accepts arguments like these."""
         dtypes = [BY_NUMPY[arg.dtype] if isinstance(arg, np.ndarray) else None for arg in args]
-        if unreal := next((dtype for dtype in dtypes if dtype and dtype.is_complex), None):
-            if not self.takes_complex:
-                raise NotImplementedError(f"{calling_op(self.name)}: not defined for {unreal}")
-            return Placement(
-                backends[-1].implementation(self), backends[-1].name, f"no kernel for {unreal}"
-            )
+        for dtype in () if self.takes_complex else dtypes:
+            if dtype and dtype.is_complex:
+                raise NotImplementedError(f"{calling_op(self.name)}: not defined for {dtype}")
         widen = not self.converts and any(dtype in HALVES for dtype in dtypes)
         if widen:
             dtypes = [float32 if dtype in HALVES else dtype for dtype in dtypes]

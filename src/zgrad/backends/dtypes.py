@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from zgrad.backends.callers import calling_op
+
 _BOOLEAN, _INTEGER, _FLOATING, _COMPLEX = range(4)
 
 
@@ -110,7 +112,8 @@ def promote_types(type1: DType, type2: DType) -> DType:
         return type1
     has_float = type1.is_floating_point or type2.is_floating_point
     if not has_float and (type1 in WIDE_UNSIGNED or type2 in WIDE_UNSIGNED):
-        raise RuntimeError(f"promote_types: {type1} and {type2} do not mix; cast one of them first")
+        op = calling_op("promote_types")
+        raise RuntimeError(f"{op}: {type1} and {type2} do not mix; cast one of them first")
     if type1.is_complex or type2.is_complex:
         return promote_types(type1.to_real(), type2.to_real()).to_complex()
     if type1._kind != type2._kind:
@@ -146,6 +149,6 @@ class iinfo:
 
     def __init__(self, type: DType) -> None:
         if not isinstance(type, DType) or type._kind != _INTEGER:
-            raise TypeError(f"iinfo: expected an integer dtype, got {type!r}")
+            raise TypeError(f"{calling_op('iinfo')}: expected an integer dtype, got {type!r}")
         limits = np.iinfo(type._numpy)
         self.bits, self.min, self.max = limits.bits, int(limits.min), int(limits.max)

@@ -293,7 +293,7 @@ NORMS = [
     ),
     _Op(
         "linalg.cond",
-        [*_OBLONG, *(Call(real(3, 3), order) for order in (-2, "fro")), Call(constant(3, 3), 1)],
+        [*_OBLONG, Call(real(3, 3), -2), *(Call(constant(3, 3), order) for order in (1, "fro"))],
         [Call(real(3)), Call(real(2, 3), 1)],
         prepare=_regular,
     ),
@@ -333,6 +333,14 @@ def _parts(_fw: Any, result: Any) -> Any:
 _CHECKED = {"check_invariants": True}  # PyTorch warns unless it is told
 
 SPARSE = [
+    Op(
+        "nn.functional.embedding",
+        [
+            Call(below(4, 2, 3), real(4, 2), sparse=True),
+            Call(below(3, 0), real(3, 2), sparse=True),
+            Call(below(3, 4), constant(4, 2), None, 2.0, 1.0),
+        ],
+    ),
     Op(
         "sparse_coo_tensor",
         _with(

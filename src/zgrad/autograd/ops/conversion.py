@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from zgrad.autograd.memory_formats import CONTIGUOUS, PRESERVE, MemoryFormat, blank_in, lies_in
 from zgrad.autograd.ops.checks import array_of, check_dtype
 from zgrad.autograd.tape import pass_through, record
 from zgrad.autograd.tensor import Tensor, device, wrap
 from zgrad.backends import kernels
 from zgrad.backends.dtypes import DType
-from zgrad.backends.storage import Array, empty, empty_like
+from zgrad.backends.storage import Array, empty_like
 
 
 def check_device(where: str | device | None) -> None:
@@ -37,18 +38,18 @@ def cast(input: Tensor, dtype: DType) -> Tensor:
     return _copied("to", input, out)
 
 
-def clone(input: Tensor) -> Tensor:
-    """A copy that keeps the order of the dimensions in memory, and passes gradients back."""
+def clone(input: Tensor, *, memory_format: MemoryFormat = PRESERVE) -> Tensor:
+    """A copy that passes gradients back. By default its dimensions lie in memory as before."""
     array = array_of("clone", input)
-    return _copied("clone", input, empty_like(array, array.dtype))
+    return _copied("clone", input, blank_in("clone", array, array.dtype, memory_format))
 
 
-def contiguous(self: Tensor) -> Tensor:
-    """This tensor if it is dense and row-major, or else such a copy."""
+def contiguous(self: Tensor, *, memory_format: MemoryFormat = CONTIGUOUS) -> Tensor:
+    """This tensor if it is dense and row-major, or in the format given; or else such a copy."""
     array = self._array
-    if array.flags.c_contiguous:
+    if lies_in("contiguous", array, memory_format):
         return self
-    return _copied("contiguous", self, empty(array.shape, array.dtype))
+    return _copied("contiguous", self, blank_in("contiguous", array, array.dtype, memory_format))
 
 
 def detach(input: Tensor) -> Tensor:
@@ -86,12 +87,15 @@ def to(
     device: str | device | None = None,
     non_blocking: bool = False,  # noqa: ARG001
     copy: bool = False,
+    memory_format: MemoryFormat = PRESERVE,
 ) -> Tensor:
     """This tensor in another dtype. It is returned itself if nothing changes, unless `copy`.
 
     `non_blocking` allows a copy to finish late. On a CPU none does, in PyTorch either.
     """
     result = cast(self, requested_dtype("to", targets, dtype, device) or self.dtype)
+    if memory_format is not PRESERVE:
+        result = contiguous(result, memory_format=memory_format)
     return clone(self) if copy and result is self else result
 
 

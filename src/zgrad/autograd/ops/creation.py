@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd.interop import can_share, from_numpy, values_of
+from zgrad.autograd.memory_formats import PRESERVE, MemoryFormat, blank_in
 from zgrad.autograd.ops.checks import array_of, check_dtype, new_shape, one_way
 from zgrad.autograd.ops.conversion import cast, check_device
 from zgrad.autograd.ops.promotion import checked_operand, common_dtype
@@ -77,16 +78,21 @@ def _like_maker(op: str, value: float | None, summary: str) -> Callable[..., Ten
         dtype: DType | None = None,
         device: Device = None,
         requires_grad: bool = False,
+        memory_format: MemoryFormat = PRESERVE,
     ) -> Tensor:
-        return _filled(op, _blank_like(op, input, dtype, device), value, requires_grad)
+        return _filled(
+            op, _blank_like(op, input, dtype, device, memory_format), value, requires_grad
+        )
 
     make.__name__, make.__doc__ = op, f"A tensor of `input`'s shape and dtype, {summary}."
     return make
 
 
-def _blank_like(op: str, input: Tensor, dtype: DType | None, device: Device) -> Array:
+def _blank_like(
+    op: str, input: Tensor, dtype: DType | None, device: Device, form: MemoryFormat
+) -> Array:
     array = array_of(op, input)
-    return storage.empty_like(array, chosen_dtype(op, dtype, device, input.dtype)._numpy)
+    return blank_in(op, array, chosen_dtype(op, dtype, device, input.dtype)._numpy, form)
 
 
 def _filled(op: str, array: Array, value: Any, requires_grad: bool) -> Tensor:
@@ -124,9 +130,10 @@ def full_like(
     dtype: DType | None = None,
     device: Device = None,
     requires_grad: bool = False,
+    memory_format: MemoryFormat = PRESERVE,
 ) -> Tensor:
     """A tensor of `input`'s shape and dtype, of one repeated value."""
-    array = _blank_like("full_like", input, dtype, device)
+    array = _blank_like("full_like", input, dtype, device, memory_format)
     return _filled("full_like", array, checked_operand("full_like", fill_value), requires_grad)
 
 

@@ -1,12 +1,14 @@
 """Functions of whole matrices, over batches of them."""
 
+import cmath
 import math
 from typing import NamedTuple
 
 from zgrad.autograd.ops.checks import array_of, common_shape, whole_number
 from zgrad.autograd.ops.comparison import where
-from zgrad.autograd.ops.creation import as_tensor, eye
+from zgrad.autograd.ops.creation import as_tensor
 from zgrad.autograd.ops.factoring import hermitian_pairs, singular_factors
+from zgrad.autograd.ops.joining import stack
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.ops.solving import check_matrices, identity_like, inv, inverted
 from zgrad.autograd.tape import Output, record
@@ -32,14 +34,30 @@ def det(A: Tensor) -> Tensor:
 
 
 def _det_backward(grad: Tensor, A: Tensor, determinant: Tensor) -> Tensor:
-    singular = (determinant == 0)[..., None, None]
-    adjugate = determinant[..., None, None] * inv(where(singular, identity_like(A), A))
+    singular = determinant == 0
+    regular = where(singular[..., None, None], identity_like(A), A)
+    adjugate = determinant[..., None, None] * inv(regular)
     if singular.any():
-        chosen = determinant == 0
-        U, S, Vh = singular_factors("det", A[chosen])
-        others = where(eye(S.size(-1)).bool(), 1, S.unsqueeze(-2)).prod(-1)
-        adjugate[chosen] = (Vh.mH * ((det(U) * det(Vh))[:, None] * others).unsqueeze(-2)) @ U.mH
+        adjugate[singular] = stack([_singular_adjugate(matrix) for matrix in A[singular]])
     return grad[..., None, None] * adjugate.mT
+
+
+def _singular_adjugate(A: Tensor) -> Tensor:
+    """The mean of the adjugates of regular matrices around A, so right in every derivative too.
+
+    Adding t times a matrix of rank d makes the adjugate a polynomial in t of degree d. Its value at
+    zero is its mean over d + 1 points spaced evenly round a circle.
+    """
+    U, S, Vh = singular_factors("det", A.detach())
+    rank = min(int(significant("det", A, S, None, None).sum()), len(S) - 1)
+    radius = min(float(S[rank - 1]), 1) / math.e if rank else 1
+    count = len(S) - rank + 1
+    points = as_tensor(
+        [cmath.rect(radius, math.tau * i / count) for i in range(count)], dtypes.complex128
+    )
+    around = A + points.view(-1, 1, 1) * (U[:, rank:] @ Vh[rank:])
+    mean = (det(around).view(-1, 1, 1) * inv(around)).mean(0)
+    return (mean if A.is_complex() else mean.real).to(A.dtype)
 
 
 def significant(

@@ -82,10 +82,7 @@ def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple
 
     operands = check_operands(op, a, b)
     has_tensor = any(isinstance(x, Tensor) for x in operands)
-    try:
-        dtype = common_dtype(*operands)
-    except RuntimeError as error:
-        raise RuntimeError(f"{op}:{str(error).partition(':')[2]}") from None
+    dtype = common_dtype(*operands)
     if to_float and not dtype._has_gradients:
         dtype = dtypes.get_default_dtype()
 
