@@ -1,11 +1,11 @@
-"""The kernels of ELU, softplus and the fused norms."""
+"""The kernels of ELU, softplus, the fused norms and FP8."""
 
 from math import prod
 from typing import Any
 
 from zgrad.backends import flops
 from zgrad.backends.dispatch import Kernel
-from zgrad.backends.reference import activations, fused_norms
+from zgrad.backends.reference import activations, float8, fused_norms
 from zgrad.backends.storage import Array
 
 
@@ -23,3 +23,5 @@ softplus_backward = Kernel(activations.softplus_backward, "elementwise", 3, flop
 
 rms_norm_mul_add = Kernel(fused_norms.rms_norm_mul_add, "normalization", 3, flops.per_element(5))
 attention_layer_norm = Kernel(fused_norms.attention_layer_norm, "attention", 6, _attention_and_norm)
+
+encode_fp8 = Kernel(float8.encode_fp8, "movement", 1, flops.none)

@@ -9,7 +9,7 @@ from zgrad.nn.layers import Linear
 from zgrad.nn.module import Module
 
 
-class _MaybeInPlace(Module):
+class MaybeInPlace(Module):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
@@ -18,14 +18,14 @@ class _MaybeInPlace(Module):
         return "inplace=True" if self.inplace else ""
 
 
-class ReLU(_MaybeInPlace):
+class ReLU(MaybeInPlace):
     """`max(input, 0)`"""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
 
 
-class LeakyReLU(_MaybeInPlace):
+class LeakyReLU(MaybeInPlace):
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -39,7 +39,7 @@ class LeakyReLU(_MaybeInPlace):
         return self._settings("negative_slope", "inplace")
 
 
-class SiLU(_MaybeInPlace):
+class SiLU(MaybeInPlace):
     """`input * sigmoid(input)`"""
 
     def forward(self, input: Tensor) -> Tensor:

@@ -2,17 +2,21 @@
 
 import math
 
+import numpy as np
+
 from zgrad.autograd.generator import Generator
 from zgrad.autograd.grad_mode import no_grad
+from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import check_choice, check_floats
 from zgrad.autograd.ops.creation import eye, from_values
-from zgrad.autograd.ops.random import rand
+from zgrad.autograd.ops.random import rand, randn
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import float64
 
 __all__ = [
-    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_",
-    "ones_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_",
+    "normal_", "ones_", "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_",
+    "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
 _LINEAR = ["linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3))]
@@ -142,3 +146,46 @@ def kaiming_normal_(
     return normal_(
         tensor, 0, _kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity), generator
     )
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
+    """Random orthonormal rows, or columns if those are fewer, of `tensor.flatten(1)`."""
+    check_floats("orthogonal_", tensor)
+    columns = _fans("orthogonal_", tensor)["fan_in"]
+    if not tensor.numel():
+        return tensor
+    tall = sorted((len(tensor), columns), reverse=True)
+    q, r = np.linalg.qr(values_of(randn(tall, dtype=float64, generator=generator)))
+    q *= np.sign(np.diagonal(r)) * gain  # QR's own choice of signs would favour some directions
+    matrix = from_values(q, float64)
+    return tensor.copy_((matrix.t() if len(tensor) < columns else matrix).reshape(tensor.shape))
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """A convolution's weight that passes on as many channels of each group as it can."""
+    if tensor.ndim not in (3, 4, 5) or groups < 1 or len(tensor) % groups:
+        raise ValueError(
+            f"dirac_: expected 3 to 5 dimensions, of which {groups} groups divide the first;"
+            f" got shape {list(tensor.shape)}"
+        )
+    outputs, inputs, *window = tensor.shape
+    centre = (..., *(size // 2 for size in window))
+    tensor.zero_()[centre] = eye(outputs // groups, inputs).repeat(groups, 1)
+    return tensor
+
+
+@no_grad()
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """A normal matrix, with a random share `sparsity` of each column at zero."""
+    if tensor.ndim != 2 or not 0 <= sparsity <= 1:
+        raise ValueError(
+            f"sparse_: expected a matrix and a sparsity from 0 to 1,"
+            f" got shape {list(tensor.shape)} and {sparsity}"
+        )
+    ranks = rand(tensor.shape, dtype=float64, generator=generator).argsort(dim=0)
+    zeroed = ranks < math.ceil(sparsity * len(tensor))
+    return normal_(tensor, 0, std, generator).masked_fill_(zeroed, 0)

@@ -13,10 +13,12 @@ from zgrad.autograd.ops.checks import (
     check_floats,
     check_probability,
     common_shape,
+    wrap_dim,
 )
 from zgrad.autograd.ops.creation import ones
 from zgrad.autograd.ops.dropout import drop
 from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import (
     Grads,
     Output,
@@ -52,12 +54,36 @@ def rope(input: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return _rotate(input, cos, sin, False)
 
 
+def partial_rope(input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
+    """`rope` of the first `2 * pairs` features, for `cos` and `sin` of (..., length, pairs).
+
+    With `interleaved`, neighbouring features form the pairs, as in GPT-J.
+    """
+    check_floats("partial_rope", input, cos, sin)
+    *batch, width = input._array.shape or (0,)
+    pairs = cos.size(-1) if cos.ndim else 0
+    fit = cos.shape == sin.shape and broadcasts_to(cos._array.shape, (*batch, pairs))
+    if not (fit and 0 < 2 * pairs <= width):
+        raise RuntimeError(
+            f"partial_rope: shape {list(input.shape)} needs cos and sin of one shape, which"
+            f" broadcasts to it with at most half its width; got {list(cos.shape)} and"
+            f" {list(sin.shape)}"
+        )
+    turning, rest = input.split([2 * pairs, width - 2 * pairs], -1)
+    if interleaved:
+        halves = turning.unflatten(-1, (pairs, 2)).mT.flatten(-2)
+        turned = rope(halves, cos, sin).unflatten(-1, (2, pairs)).mT.flatten(-2)
+    else:
+        turned = rope(turning, cos, sin)
+    return cat([turned, rest], -1)
+
+
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor, back: bool) -> Tensor:
     result = (kernels.rope_backward if back else kernels.rope)(x._array, cos._array, sin._array)
     return record("rope", result, _rotate, x, cos, sin, not back)
 
 
-class _Options(NamedTuple):
+class Options(NamedTuple):
     causal: bool
     scale: float
     probability: float
@@ -83,37 +109,57 @@ def scaled_dot_product_attention(
     and is either added to the scores or true where attending is allowed. A query that may see no
     key gives zeros. `scale` defaults to 1 / sqrt(width).
     """
-    check_floats(_OP, query, key, value)
-    check_probability(_OP, dropout_p)
-    batch, heads, kv_heads = _leading_sizes(query, key, value, enable_gqa)
+    q, k, v, mask, options, shape = prepare_attention(
+        _OP, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
+    )
+    if recorded_parents((mask,)):  # a learned bias, for which the kernel has no gradient
+        result = composed_attention(q, k, v, mask, options)
+    else:
+        out, stats = kernels.attention(q._array, k._array, v._array, array_or_none(mask), *options)
+        saved = q, k, v, mask, Output(out), stats, options
+        result = record_joint(_OP, out, _attention_backward, (q, k, v), *saved)
+    return result if len(shape) == 4 else result.reshape(shape)
+
+
+def prepare_attention(
+    op: str,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Options, Shape]:
+    """The checked operands in the kernel's four dimensions, its options, and the result's shape."""
+    check_floats(op, query, key, value)
+    check_probability(op, dropout_p)
+    batch, heads, kv_heads = _leading_sizes(op, query, key, value, enable_gqa)
     q = _four_dims(query, batch, heads)
     k, v = _four_dims(key, batch, kv_heads), _four_dims(value, batch, kv_heads)
     rank = max(query.ndim, key.ndim, value.ndim)
     leading = (*batch, heads, q.size(2))[-(rank - 1) :]
-    mask = None if attn_mask is None else _four_dim_mask(attn_mask, q, batch, (*leading, k.size(2)))
-
-    options = _Options(
+    scores = (*leading, k.size(2))
+    mask = None if attn_mask is None else _four_dim_mask(op, attn_mask, q, batch, scores)
+    options = Options(
         bool(is_causal),
         1 / math.sqrt(q.size(3) or 1) if scale is None else float(scale),
         float(dropout_p),
         default_generator._next_key() if dropout_p else 0,
     )
-    if recorded_parents((mask,)):  # a learned bias, for which the kernel has no gradient
-        result = _composed(q, k, v, mask, options)
-    else:
-        out, stats = kernels.attention(q._array, k._array, v._array, array_or_none(mask), *options)
-        saved = q, k, v, mask, Output(out), stats, options
-        result = record_joint(_OP, out, _attention_backward, (q, k, v), *saved)
-    return result if rank == 4 else result.reshape(*leading, v.size(3))
+    return q, k, v, mask, options, (*leading, v.size(3))
 
 
-def _leading_sizes(query: Tensor, key: Tensor, value: Tensor, gqa: bool) -> tuple[Shape, int, int]:
+def _leading_sizes(
+    op: str, query: Tensor, key: Tensor, value: Tensor, gqa: bool
+) -> tuple[Shape, int, int]:
     """The common batch shape, the number of query heads and the number of key heads."""
     shapes = [x._array.shape for x in (query, key, value)]
 
     def mismatch(expectation: str) -> RuntimeError:
         q, k, v = map(list, shapes)
-        return RuntimeError(f"{_OP}: {expectation}; got query {q}, key {k} and value {v}")
+        return RuntimeError(f"{op}: {expectation}; got query {q}, key {k} and value {v}")
 
     if (
         min(map(len, shapes)) < 2
@@ -122,8 +168,8 @@ def _leading_sizes(query: Tensor, key: Tensor, value: Tensor, gqa: bool) -> tupl
     ):
         raise mismatch("keys must be as wide as queries and as many as values")
     try:
-        batch = common_shape(_OP, *(shape[:-3] for shape in shapes))
-        (kv_heads,) = common_shape(_OP, (1,), shapes[1][-3:-2], shapes[2][-3:-2])
+        batch = common_shape(op, *(shape[:-3] for shape in shapes))
+        (kv_heads,) = common_shape(op, (1,), shapes[1][-3:-2], shapes[2][-3:-2])
     except RuntimeError:
         raise mismatch("the leading sizes must broadcast") from None
     (heads,) = shapes[0][-3:-2] or (1,)
@@ -141,14 +187,19 @@ def _four_dims(x: Tensor, batch: Shape, heads: int) -> Tensor:
     return x.expand(shape).reshape(math.prod(batch), *shape[-3:])
 
 
-def _four_dim_mask(mask: Tensor, query: Tensor, batch: Shape, scores: Shape) -> Tensor:
-    shape = array_of(_OP, mask).shape
-    dtype_fits = mask.dtype in (dtypes.bool_, dtypes.float32, query.dtype)
+def _check_mask(op: str, mask: Tensor, like: Tensor, scores: Shape) -> None:
+    shape = array_of(op, mask).shape
+    dtype_fits = mask.dtype in (dtypes.bool_, dtypes.float32, like.dtype)
     if not dtype_fits or not broadcasts_to(shape, scores):
         raise RuntimeError(
-            f"{_OP}: attn_mask must be bool or {query.dtype._name}, and broadcast to"
+            f"{op}: the mask must be bool or {like.dtype._name}, and broadcast to"
             f" {list(scores)}; got {describe(mask)}"
         )
+
+
+def _four_dim_mask(op: str, mask: Tensor, query: Tensor, batch: Shape, scores: Shape) -> Tensor:
+    _check_mask(op, mask, query, scores)
+    shape = mask._array.shape
     if mask.is_floating_point():
         mask = mask.to(dtypes.promote_types(mask.dtype, query.dtype))
     padded = (1, 1, 1, 1, *shape)
@@ -157,15 +208,42 @@ def _four_dim_mask(mask: Tensor, query: Tensor, batch: Shape, scores: Shape) -> 
     return _four_dims(mask, batch, padded[-3])
 
 
-def _composed(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: _Options) -> Tensor:
+def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return scores
+    return scores + mask if mask.is_floating_point() else scores.where(mask, -math.inf)
+
+
+def _softmax_or_zeros(scores: Tensor, dim: int) -> Tensor:
+    blind = (scores == -math.inf).all(dim, keepdim=True)
+    return scores.masked_fill(blind, 0).softmax(dim).masked_fill(blind, 0)
+
+
+def masked_softmax(
+    input: Tensor, mask: Tensor | None = None, dim: int = -1, *, scale: float = 1.0
+) -> Tensor:
+    """`softmax(input * scale + mask)`, with zeros for a row that is masked throughout.
+
+    `mask` broadcasts to the input, and is either added or true where an element takes part.
+    """
+    op = "masked_softmax"
+    check_floats(op, input)
+    dim = wrap_dim(op, dim, input.ndim)
+    if mask is not None:
+        _check_mask(op, mask, input, input._array.shape)
+    scores = _masked(widened(input) * float(scale), mask)
+    return _softmax_or_zeros(scores, dim).to(input.dtype)
+
+
+def composed_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: Options, cap: float | None = None
+) -> Tensor:
     k, v = (x.repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
     scores = q @ k.mT * options.scale
-    if mask is not None:
-        scores = scores + mask if mask.is_floating_point() else scores.where(mask, -math.inf)
+    scores = _masked(scores if cap is None else (scores / cap).tanh() * cap, mask)
     if options.causal:
-        scores = scores.where(ones(scores.shape[2:], dtype=dtypes.bool_).tril(), -math.inf)
-    blind = (scores == -math.inf).all(-1, keepdim=True)
-    weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0).to(v.dtype)
+        scores = _masked(scores, ones(scores.shape[2:], dtype=dtypes.bool_).tril())
+    weights = _softmax_or_zeros(scores, -1).to(v.dtype)
     return (
         drop(weights, options.probability, options.seed) if options.probability else weights
     ) @ v
@@ -180,9 +258,9 @@ def _attention_backward(
     mask: Tensor | None,
     out: Tensor,
     stats: Array,
-    options: _Options,
+    options: Options,
 ) -> Grads:
     if grad_mode.enabled:
-        return differentiate(_composed, grad, wanted, (q, k, v), mask, options)
+        return differentiate(composed_attention, grad, wanted, (q, k, v), mask, options)
     operands = grad._array, q._array, k._array, v._array, array_or_none(mask), out._array, stats
     return wrap_all(kernels.attention_backward(*operands, *options))

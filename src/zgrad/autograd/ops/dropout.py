@@ -4,7 +4,7 @@ from zgrad.autograd.generator import default_generator
 from zgrad.autograd.ops.checks import array_of, check_floats, check_probability
 from zgrad.autograd.ops.inplace import in_place
 from zgrad.autograd.tape import record
-from zgrad.autograd.tensor import Tensor
+from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import kernels
 
 
@@ -25,3 +25,47 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         return input
     check_floats("dropout", input)
     return (_drop_ if inplace else drop)(input, p, default_generator._next_key())
+
+
+def _drop_channels(
+    op: str, input: Tensor, leading: int, p: float, training: bool, inplace: bool
+) -> Tensor:
+    """One draw for each position in the `leading` dimensions."""
+    check_probability(op, p)
+    if not training or p == 0:
+        return input
+    check_floats(op, input)
+    shape = [size if dim < leading else 1 for dim, size in enumerate(input.shape)]
+    factors = drop(input.new_ones(shape), p, default_generator._next_key())
+    return input.mul_(factors) if inplace else input * factors
+
+
+def _rank(op: str, input: Tensor, *allowed: int) -> int:
+    if array_of(op, input).ndim not in allowed:
+        expected = " or ".join(map(str, allowed))
+        raise RuntimeError(f"{op}: expected {expected} dimensions, got {describe(input)}")
+    return input.ndim
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of ([batch,] channels, length)."""
+    leading = _rank("dropout1d", input, 2, 3) - 1
+    return _drop_channels("dropout1d", input, leading, p, training, inplace)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of (batch, channels, [height,] width)."""
+    _rank("dropout2d", input, 3, 4)
+    return _drop_channels("dropout2d", input, 2, p, training, inplace)
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of ([batch,] channels, depth, height, width)."""
+    leading = _rank("dropout3d", input, 4, 5) - 3
+    return _drop_channels("dropout3d", input, leading, p, training, inplace)

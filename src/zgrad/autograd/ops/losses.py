@@ -1,6 +1,7 @@
 """Losses. `reduction` is "mean", "sum", or "none" for a loss at each position."""
 
 import warnings
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
@@ -16,6 +17,7 @@ from zgrad.autograd.ops.checks import (
     check_probability,
     common_shape,
 )
+from zgrad.autograd.ops.promotion import promote_to_tensors
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import record, recorded_parents
 from zgrad.autograd.tensor import Tensor, describe, wrap
@@ -23,11 +25,11 @@ from zgrad.backends import dtypes, kernels
 from zgrad.backends.storage import Array
 
 
-def _check_reduction(op: str, reduction: str) -> None:
+def check_reduction(op: str, reduction: str) -> None:
     check_choice(op, "reduction", reduction, ("mean", "sum", "none"))
 
 
-def _reduced(losses: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
+def reduced(losses: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
     """The mean is over `shares`, if given: each position's weight."""
     if reduction == "none":
         return losses
@@ -38,19 +40,30 @@ def _reduced(losses: Tensor, reduction: str, shares: Tensor | None = None) -> Te
     return total if wide is losses else total.to(losses.dtype)
 
 
+def elementwise_loss(
+    op: str, formula: Callable[[Tensor, Tensor], Tensor], input: Tensor, target: Tensor, how: str
+) -> Tensor:
+    """The formula gets both operands in one dtype, of at least single precision."""
+    check_reduction(op, how)
+    common_shape(op, array_of(op, input).shape, array_of(op, target).shape)
+    x, y = promote_to_tensors(op, input, target)
+    check_floats(op, x)
+    return reduced(formula(widened(x), widened(y)), how).to(x.dtype)
+
+
+def regression_loss(
+    op: str, penalty: Callable[[Tensor], Tensor], input: Tensor, target: Tensor, reduction: str
+) -> Tensor:
+    loss = elementwise_loss(op, lambda x, y: penalty(x - y), input, target, reduction)
+    if input.shape != target.shape:
+        shapes = f"{list(input.shape)} and {list(target.shape)}"
+        warnings.warn(f"{op}: shapes {shapes} differ, and are broadcast", stacklevel=3)
+    return loss
+
+
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """`(input - target) ** 2`"""
-    _check_reduction("mse_loss", reduction)
-    shapes = array_of("mse_loss", input).shape, array_of("mse_loss", target).shape
-    common_shape("mse_loss", *shapes)
-    if shapes[0] != shapes[1]:
-        warnings.warn(
-            f"mse_loss: shapes {list(shapes[0])} and {list(shapes[1])} differ, and are broadcast",
-            stacklevel=2,
-        )
-    difference = input - target
-    check_floats("mse_loss", difference)
-    return _reduced(difference**2, reduction)
+    return regression_loss("mse_loss", lambda error: error**2, input, target, reduction)
 
 
 def _class_rows(op: str, input: Tensor, weight: Tensor | None) -> Tensor:
@@ -98,7 +111,7 @@ def _picked(
 
 
 def _shaped(losses: Tensor, shares: Tensor | None, input: Tensor, reduction: str) -> Tensor:
-    result = _reduced(losses, reduction, shares)
+    result = reduced(losses, reduction, shares)
     return result.view(_position_shape(input)) if reduction == "none" else result
 
 
@@ -111,7 +124,7 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`cross_entropy` for an input of log-probabilities and a target of class numbers."""
-    _check_reduction("nll_loss", reduction)
+    check_reduction("nll_loss", reduction)
     rows = _class_rows("nll_loss", input, weight)
     numbers = _class_numbers("nll_loss", input, target, rows.size(1), ignore_index)
     return _shaped(*_picked(rows, numbers, weight, ignore_index), input, reduction)
@@ -132,7 +145,7 @@ def cross_entropy(
     (classes) weights the classes. Positions whose number is `ignore_index` count for nothing.
     """
     op = "cross_entropy"
-    _check_reduction(op, reduction)
+    check_reduction(op, reduction)
     check_probability(op, label_smoothing)
     rows = _class_rows(op, input, weight)
     classes = rows._array.shape[1]

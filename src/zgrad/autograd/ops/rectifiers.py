@@ -115,6 +115,7 @@ def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
     """Limit each element to [min_val, max_val]."""
+    array_of("hardtanh", input)
     reject_bool("hardtanh", input)
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
@@ -123,6 +124,7 @@ def hardtanh(
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """Limit each element to [0, 6]."""
+    array_of("relu6", input)
     reject_bool("relu6", input)
     return _stored("relu6", input, lambda x: _limited(x, 0, 6), inplace)
 
@@ -155,9 +157,10 @@ def softcap(input: Tensor, cap: float) -> Tensor:
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` of (batch, channels, ...), with one learned slope or one for each channel."""
+    check_floats("prelu", weight)
     check_floats("prelu", input, weight)
     channels = input.size(1) if input.ndim > 1 else 1
-    if array_of("prelu", weight).ndim > 1 or weight.numel() not in (1, channels):
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
         raise RuntimeError(
             f"prelu: {describe(input)} needs a vector of 1 or {channels} slopes,"
             f" got {describe(weight)}"

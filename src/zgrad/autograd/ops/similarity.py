@@ -1,0 +1,52 @@
+"""Comparing pairs of vectors."""
+
+from zgrad.autograd.ops.checks import array_of, check_floats, common_shape, wrap_dim
+from zgrad.autograd.ops.products import linear
+from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends import dtypes
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. Each length counts as at least `eps`."""
+    op = "cosine_similarity"
+    shape = common_shape(op, array_of(op, x1).shape, array_of(op, x2).shape)
+    dim, dtype = wrap_dim(op, dim, len(shape)), dtypes.promote_types(x1.dtype, x2.dtype)
+    check_floats(op, x1.to(dtype))
+    if eps < 0:
+        raise RuntimeError(f"{op}: eps cannot be negative, got {eps}")
+
+    def direction(x: Tensor) -> Tensor:
+        x = widened(x.to(dtype)).expand(shape)
+        length = x.norm(2, dim, keepdim=True)
+        # As in PyTorch, a length that is raised to eps keeps its gradient.
+        return x / (length + (eps - length.detach()).relu())
+
+    return (direction(x1) * direction(x2)).sum(dim).to(dtype)
+
+
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The p-norm of `x1 - x2 + eps`, along the last dimension."""
+    op = "pairwise_distance"
+    common_shape(op, array_of(op, x1).shape, array_of(op, x2).shape)
+    return (x1 - x2 + float(eps)).norm(p, -1, keepdim)
+
+
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[o] @ input2 + bias[o]`: (..., m), (..., n), (outputs, m, n), (outputs)."""
+    check_floats("bilinear", input1, input2, weight, bias)
+    if (
+        weight.ndim != 3
+        or (input1.shape[-1:], input2.shape[-1:]) != (weight.shape[1:2], weight.shape[2:])
+        or input1.shape[:-1] != input2.shape[:-1]
+        or (bias is not None and bias.shape != weight.shape[:1])
+    ):
+        shapes = [list(x.shape) for x in (input1, input2, weight, bias) if x is not None]
+        raise RuntimeError(
+            f"bilinear: expected (..., m), (..., n), (outputs, m, n) and (outputs), got {shapes}"
+        )
+    partial = linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    result = (partial * input1.unsqueeze(-2)).sum(-1)
+    return result if bias is None else result + bias

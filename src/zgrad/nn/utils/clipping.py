@@ -1,0 +1,78 @@
+"""Gradient clipping."""
+
+import math
+from collections.abc import Iterable
+
+from zgrad.autograd.ops.checks import check_floats
+from zgrad.autograd.ops.creation import zeros
+from zgrad.autograd.ops.joining import stack
+from zgrad.autograd.sparse_tensor import stored_values
+from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.backends import kernels
+from zgrad.backends.context import in_phase
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    """A tied parameter counts once."""
+    distinct = dict.fromkeys([parameters] if isinstance(parameters, Tensor) else parameters)
+    return [stored_values(parameter.grad) for parameter in distinct if parameter.grad is not None]
+
+
+def _joint_norm(op: str, tensors: list[Tensor], order: float, must_be_finite: bool) -> Tensor:
+    if not tensors:
+        return zeros(())
+    if order == 2:
+        total = wrap(kernels.grad_norm(*(tensor._array for tensor in tensors)))
+    else:
+        total = stack([tensor.norm(order) for tensor in tensors]).norm(order)
+    if must_be_finite and not math.isfinite(total):
+        raise RuntimeError(f"{op}: the gradients' norm is {total.item()}")
+    return total
+
+
+def _shrink(grads: list[Tensor], max_norm: float, total: Tensor) -> None:
+    factor = float(max_norm) / (total.item() + 1e-6)
+    if not factor >= 1:
+        for grad in grads:
+            grad.mul_(factor)
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scale the gradients so that their joint norm is at most `max_norm`. Returns it as it was."""
+    grads = _gradients(parameters)
+    with in_phase("step"):
+        total = _joint_norm("clip_grad_norm_", grads, float(norm_type), error_if_nonfinite)
+        _shrink(grads, max_norm, total)
+    return total
+
+
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor], norm_type: float = 2.0, error_if_nonfinite: bool = False
+) -> Tensor:
+    """The norm of all the tensors' elements as one vector. It has no gradient."""
+    listed = [tensors] if isinstance(tensors, Tensor) else tensors
+    values = [stored_values(tensor) for tensor in listed]
+    for tensor in values:
+        check_floats("get_total_norm", tensor)
+    with in_phase("step"):
+        return _joint_norm("get_total_norm", values, float(norm_type), error_if_nonfinite)
+
+
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, total_norm: Tensor
+) -> None:
+    """`clip_grad_norm_`, for gradients whose joint norm is already known."""
+    with in_phase("step"):
+        _shrink(_gradients(parameters), max_norm, total_norm)
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Limit each element of the gradients to [-clip_value, clip_value]."""
+    with in_phase("step"):
+        for grad in _gradients(parameters):
+            grad.clamp_(-clip_value, clip_value)

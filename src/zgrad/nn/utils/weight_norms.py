@@ -1,0 +1,143 @@
+"""Weights that are computed from other parameters before each call of their module."""
+
+from typing import Any, TypeVar
+
+from zgrad.autograd.grad_mode import no_grad
+from zgrad.autograd.ops.checks import existing_dim
+from zgrad.autograd.ops.random import randn
+from zgrad.autograd.tensor import Tensor
+from zgrad.nn.convolution import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from zgrad.nn.module import Module
+from zgrad.nn.parameter import Parameter
+
+M = TypeVar("M", bound=Module)
+
+
+class _ComputedWeight:
+    """A forward pre-hook that sets the attribute `name`."""
+
+    suffixes: tuple[str, ...]  # of the members that take the parameter's place
+
+    def __init__(self, op: str, module: Module, name: str) -> None:
+        self.name = name
+        if not isinstance(getattr(module, name, None), Parameter):
+            raise ValueError(f"{op}: {type(module).__name__} has no parameter {name!r}")
+
+    def weight(self, module: Module, updating: bool) -> Tensor:
+        raise NotImplementedError
+
+    def members(self, module: Module) -> list[Tensor]:
+        return [getattr(module, self.name + suffix) for suffix in self.suffixes]
+
+    def __call__(self, module: Module, _args: Any) -> None:
+        setattr(module, self.name, self.weight(module, module.training))
+
+    def install(self, module: M, *members: Tensor) -> M:
+        delattr(module, self.name)
+        for suffix, member in zip(self.suffixes, members, strict=True):
+            if isinstance(member, Parameter):
+                module.register_parameter(self.name + suffix, member)
+            else:
+                module.register_buffer(self.name + suffix, member)
+        with no_grad():
+            setattr(module, self.name, self.weight(module, False))
+        module.register_forward_pre_hook(self)
+        return module
+
+    @classmethod
+    def remove(cls, op: str, module: M, name: str) -> M:
+        hooks = module._call_hooks().before
+        for key, (hook, _) in hooks.items():
+            if isinstance(hook, cls) and hook.name == name:
+                weight = hook.weight(module, False)
+                for suffix in ("", *cls.suffixes):
+                    delattr(module, name + suffix)
+                module.register_parameter(name, Parameter(weight, weight.requires_grad))
+                del hooks[key]
+                return module
+        raise ValueError(f"{op}: {type(module).__name__} has no such norm on {name!r}")
+
+
+class _WeightNorm(_ComputedWeight):
+    suffixes = "_g", "_v"
+    dim: int | None
+
+    def lengths(self, v: Tensor) -> Tensor:
+        if self.dim is None:
+            return v.norm()
+        others = [dim for dim in range(v.ndim) if dim != self.dim]
+        return v.norm(2, others, keepdim=True) if others else v.abs()
+
+    def weight(self, module: Module, _updating: bool) -> Tensor:
+        g, v = self.members(module)
+        return v * (g / self.lengths(v))
+
+
+def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
+    """Train a weight as its length `<name>_g` and its direction `<name>_v`.
+
+    Each index of `dim` has a length of its own. With None or, as in PyTorch, -1, there is one.
+    """
+    hook, weight = _WeightNorm("weight_norm", module, name), getattr(module, name)
+    hook.dim = None if dim in (None, -1) else existing_dim("weight_norm", dim or 0, weight._array)
+    parts = hook.lengths(weight.detach()), weight
+    return hook.install(module, *(Parameter(x, weight.requires_grad) for x in parts))
+
+
+def remove_weight_norm(module: M, name: str = "weight") -> M:
+    """Undo `weight_norm`, keeping the weight's value."""
+    return _WeightNorm.remove("remove_weight_norm", module, name)
+
+
+class _SpectralNorm(_ComputedWeight):
+    suffixes = "_orig", "_u", "_v"
+    dim: int
+    iterations: int
+    eps: float
+
+    def matrix(self, weight: Tensor) -> Tensor:
+        return weight.movedim(self.dim, 0).reshape(weight.size(self.dim), -1)
+
+    def unit(self, x: Tensor) -> Tensor:
+        return x / x.norm().clamp(min=self.eps)
+
+    def weight(self, module: Module, updating: bool) -> Tensor:
+        original, u, v = self.members(module)
+        matrix = self.matrix(original)
+        with no_grad():
+            for _ in range(self.iterations if updating else 0):
+                v.copy_(self.unit(u @ matrix))
+                u.copy_(self.unit(matrix @ v))
+        # Copies, since a second call may update the vectors before this one's backward.
+        return original / u.clone().dot(matrix @ v.clone())
+
+
+def spectral_norm(
+    module: M,
+    name: str = "weight",
+    n_power_iterations: int = 1,
+    eps: float = 1e-12,
+    dim: int | None = None,
+) -> M:
+    """Divide a weight by its largest singular value, which each training call estimates anew.
+
+    `dim` counts the outputs: by default 1 for a transposed convolution, and otherwise 0.
+    """
+    op = "spectral_norm"
+    hook, weight = _SpectralNorm(op, module, name), getattr(module, name)
+    if n_power_iterations < 1:
+        raise ValueError(f"{op}: n_power_iterations must be positive, got {n_power_iterations}")
+    if dim is None:
+        dim = int(isinstance(module, ConvTranspose1d | ConvTranspose2d | ConvTranspose3d))
+    hook.dim, hook.iterations, hook.eps = (
+        existing_dim(op, dim, weight._array),
+        n_power_iterations,
+        eps,
+    )
+    u, v = (hook.unit(randn(size, dtype=weight.dtype)) for size in hook.matrix(weight).shape)
+    return hook.install(module, weight, u, v)
+
+
+def remove_spectral_norm(module: M, name: str = "weight") -> M:
+    """Undo `spectral_norm`, keeping the weight's value."""
+    return _SpectralNorm.remove("remove_spectral_norm", module, name)
