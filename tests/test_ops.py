@@ -92,7 +92,9 @@ def test_backward_gives_each_leaf_a_gradient_of_its_own(op):
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in OPS if hasattr(zgrad.Tensor, f"{op.path}_")], ids=lambda op: op.path
+    "op",
+    [op for op in OPS if hasattr(zgrad.Tensor, f"{op.path}_") and not op.random_samples],
+    ids=lambda op: op.path,
 )
 def test_the_in_place_form_agrees(op):
     checked = 0
