@@ -54,6 +54,9 @@ ARITHMETIC = {
     "left product": lambda s, d: s @ d.t(),
     "right product": lambda s, d: d.mm(s.T),
     "vector product": lambda s, d: s @ d[0],
+    "sparse product": lambda s, d: s.t() @ (s * d),
+    "sizes": lambda s, d: (-s).abs().sqrt() ** 3,
+    "norm": lambda s, d: s.norm(),
     "sum": lambda s, d: s.sum(1),
     "cast": lambda s, d: s.to(zgrad.complex128) * 1j,
 }
@@ -84,7 +87,8 @@ def test_arithmetic_matches_the_dense_form(name):
         ("add", lambda s: s + 1),
         ("add_", lambda s: s.add_(zgrad.ones(2, 3))),
         ("div", lambda s: 1 / s),
-        ("matmul", lambda s: s @ s.t()),
+        ("matmul", lambda s: s @ s),
+        ("pow", lambda s: s**0),
         ("coalesce", lambda s: s.to_dense().coalesce()),
     ],
 )

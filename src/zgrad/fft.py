@@ -7,7 +7,14 @@ square root.
 
 from collections.abc import Callable, Sequence
 
-from zgrad.autograd.ops.checks import Dims, array_of, new_shape, whole_number, wrap_dims
+from zgrad.autograd.ops.checks import (
+    Dims,
+    array_of,
+    new_shape,
+    numpy_keywords,
+    whole_number,
+    wrap_dims,
+)
 from zgrad.autograd.ops.creation import Device, arange, chosen_dtype
 from zgrad.autograd.ops.fourier import RealSide, transform
 from zgrad.autograd.tensor import Tensor
@@ -60,11 +67,15 @@ def _family(
             return transform(op, input, s, dim, norm, inverse, real)
 
         function.__name__, function.__doc__ = op, f"`{name}` over {where}."
-        return function
+        return numpy_keywords(function)
 
     one.__name__, one.__doc__ = name, summary
     every = "the dimensions `dim`: by default the last `len(s)`, or else all"
-    return one, several(f"{name}2", (-2, -1), "two dimensions"), several(f"{name}n", None, every)
+    return (
+        numpy_keywords(one),
+        several(f"{name}2", (-2, -1), "two dimensions"),
+        several(f"{name}n", None, every),
+    )
 
 
 fft, fft2, fftn = _family("fft", False, None, "A signal's spectrum: n -> n complex numbers.")

@@ -9,7 +9,7 @@ __all__ = ["mm", "sum"]
 
 
 def mm(mat1: Tensor, mat2: Tensor) -> Tensor:
-    """(m, k) @ (k, n) -> dense (m, n). One is sparse, and its gradient lies at its entries."""
+    """(m, k) @ (k, n) -> (m, n), sparse if both are. A sparse gradient lies at the entries."""
     if not all(isinstance(x, Tensor) and x.ndim == 2 for x in (mat1, mat2)):
         got = (describe(x) if isinstance(x, Tensor) else type(x).__name__ for x in (mat1, mat2))
         raise RuntimeError(f"mm: expected two matrices, got {' and '.join(got)}")

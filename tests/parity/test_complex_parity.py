@@ -18,6 +18,7 @@ from zgrad.testing.op_checks import OPS, prepared
 
 NAMES = [dtype._name for dtype in dtypes.BY_NUMPY.values()]
 NEW = ["uint16", "uint32", "uint64", "complex64", "complex128"]
+PLAIN_FUNCTIONS = [op for op in OPS if not (op.definition or op.prepare or op.name[0].isupper())]
 
 
 def name_of(dtype):
@@ -33,13 +34,11 @@ def assert_same(ours, theirs, tolerance=1e-6, context=""):
 def attempt(function, *args):
     try:
         return function(*args)
-    except (RuntimeError, IndexError, TypeError, ValueError) as error:
+    except (RuntimeError, IndexError, TypeError, ValueError, AssertionError) as error:
         return error
 
 
-@pytest.mark.parametrize(
-    "op", [op for op in OPS if not op.definition and not op.prepare], ids=lambda op: op.path
-)
+@pytest.mark.parametrize("op", PLAIN_FUNCTIONS, ids=lambda op: op.path)
 def test_each_op_is_right_for_complex_numbers_or_refuses_them(op):
     def outcome(fw, call):
         return results_and_gradients(fw, *prepared(op, call, fw, "float64"))

@@ -167,6 +167,7 @@ def test_zeros_ties_infinity_and_nan(isa, name):
         lambda fw: fw.as_tensor(np.ones(2), dtype=fw.float16),
         lambda fw: fw.arange(end=5).type(fw.int8).copy_(3),
         lambda fw: fw.arange(5),
+        lambda fw: fw.arange(5).split(split_size=2)[1],
         lambda fw: fw.arange(5, 0, -2),
         lambda fw: fw.arange(0, 1, 0.3),
         lambda fw: fw.arange(3, dtype=fw.bfloat16),

@@ -35,6 +35,15 @@ def test_a_sparse_leaf(use):
     assert_same_on_both(outcome)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_two_sparse_operands():
+    def outcome(fw):
+        a = (fw.arange(12.0).view(3, 4) % 3).to_sparse()
+        return fw.sparse.mm(a, a.t()), (a + a).values(), a * a
+
+    assert_same_on_both(outcome)
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -3,7 +3,12 @@
 from zgrad.testing.op_records import Call, Named, Op, below, complex_, constant, mask, real
 
 _INT8, _UINT16, _INT32, _HALF = map(Named, ("int8", "uint16", "int32", "float16"))
-_SIZES = [Call(2, 3), Call(()), Call((0, 2)), Call(size=(2,), dtype=_UINT16)]
+_SIZES = [
+    Call(2, 3),
+    Call(()),
+    Call((0, 2), layout=Named("strided"), pin_memory=False),
+    Call(size=(2,), dtype=_UINT16),
+]
 _BAD_SIZES = [Call(2, -1), Call(1.5)]
 _MODELS = [Call(constant(2, 3)), Call(mask(0)), Call(below(3), dtype=_HALF)]
 _DATA = [Call(2.5), Call([[1, 2], [3, 4]]), Call([]), Call([True, 1j]), Call([1.9], dtype=_INT8)]

@@ -199,7 +199,11 @@ REDUCTIONS = [
     Op("logsumexp", [*_ONE_DIM[2:], *_MANY_DIMS], _BAD_DIMS),
     *(Op(name, _ONE_DIM + _MANY_DIMS, _BAD_DIMS + _NOTHING_TO_PICK) for name in ("amax", "amin")),
     *(
-        Op(name, [*_ONE_DIM, *_INTEGERS, *_BINARY], _BAD_DIMS + _NOTHING_TO_PICK)
+        Op(
+            name,
+            [*_ONE_DIM, *_INTEGERS, *_BINARY, Call(real(3), other=real(3))],
+            _BAD_DIMS + _NOTHING_TO_PICK,
+        )
         for name in ("max", "min")
     ),
     *(
@@ -239,7 +243,7 @@ SHAPES = [
     Op("reshape", [*_RESHAPES, Call(real(4), shape=(2, 2))], _BAD_RESHAPES),
     Op(
         "Tensor.view",
-        [Call(real(2, 6), 2, 3, -1), *_RESHAPES[1:], *BIT_CASTS],
+        [Call(real(2, 6), 2, 3, -1), Call(real(4), size=(2, 2)), *_RESHAPES[1:], *BIT_CASTS],
         [*_BAD_RESHAPES, Call(real(3), Named("int64")), Call(real(), Named("int8"))],
         prepare=lambda _, x: x if x.is_floating_point() else x.contiguous(),
     ),
@@ -277,7 +281,7 @@ SHAPES = [
     *(
         Op(
             path,
-            [Call(real(3, 1), (2, -1, 4)), Call(real(), (2,)), Call(real(1), (0,))],
+            [Call(real(3, 1), (2, -1, 4)), Call(real(), size=(2,)), Call(real(1), (0,))],
             [Call(real(3), (4,)), Call(real(2, 3), (3,)), Call(real(3), (-1, 3))],
         )
         for path in ("Tensor.expand", "broadcast_to")
@@ -317,7 +321,7 @@ SHAPES = [
     Op("unbind", [Call(real(3, 2)), Call(real(3, 2), -1)], [Call(real()), *_BAD_DIMS]),
     Op(
         "Tensor.repeat",
-        [Call(real(2, 3), 2, 1, 2), Call(real(), 3), Call(real(2), 0), Call(real(2), 1)],
+        [Call(real(2, 3), 2, 1, 2), Call(real(), 3), Call(real(2), 0), Call(real(2), repeats=(1,))],
         [Call(real(2, 3), 2), Call(real(2), -1)],
     ),
     Op(
@@ -400,8 +404,16 @@ INDEXING = [
     Op("narrow", [Call(real(2, 5), 1, 1, 3), Call(real(5), 0, -2, 2)], [Call(real(5), 0, 3, 3)]),
     Op(
         "index_select",
-        [Call(real(2, 3), -1, below(3, 5)), Call(real(3), 0, below(3))],
-        [Call(real(3), 0, below(5, 2, low=3)), Call(real(3), 0, below(3, 2, 2))],
+        [
+            Call(real(2, 3), -1, below(3, 5)),
+            Call(real(3), 0, below(3)),
+            Call(real(), 0, below(1, 1)),
+        ],
+        [
+            Call(real(3), 0, below(5, 2, low=3)),
+            Call(real(3), 0, below(3, 2, 2)),
+            Call(real(), 0, below(1, 2)),
+        ],
     ),
     Op(
         "gather",

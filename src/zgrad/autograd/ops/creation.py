@@ -2,6 +2,7 @@
 
 import functools
 import math
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from zgrad.autograd.interop import can_share, from_numpy, values_of
 from zgrad.autograd.memory_formats import PRESERVE, MemoryFormat, blank_in
-from zgrad.autograd.ops.checks import array_of, check_dtype, new_shape, one_way
+from zgrad.autograd.ops.checks import F, array_of, check_dtype, new_shape, one_way
 from zgrad.autograd.ops.conversion import cast, check_device
 from zgrad.autograd.ops.promotion import checked_operand, common_dtype
 from zgrad.autograd.tensor import Size, Tensor, device, wrap
@@ -26,6 +27,21 @@ def chosen_dtype(
 ) -> DType:
     check_device(device)
     return (default or dtypes.get_default_dtype()) if dtype is None else check_dtype(op, dtype)
+
+
+def placement_keywords(make: F) -> F:
+    """Let a new tensor be asked for in the only way there is: strided, and not pinned."""
+
+    @functools.wraps(make)
+    def checking(*args: Any, layout: object = None, pin_memory: bool = False, **rest: Any) -> Any:
+        if pin_memory or layout not in (None, Tensor.layout):
+            raise RuntimeError(
+                f"{make.__name__}: makes strided tensors in ordinary memory, got layout={layout}"
+                f" and pin_memory={pin_memory}"
+            )
+        return make(*args, **rest)
+
+    return typing.cast(F, checking)
 
 
 def from_values(values: Any, dtype: DType, requires_grad: bool = False) -> Tensor:
@@ -68,7 +84,7 @@ def _maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
         return _filled(op, array, value, requires_grad)
 
     make.__name__, make.__doc__ = op, f"A tensor of the given sizes, {summary}."
-    return make
+    return placement_keywords(make)
 
 
 def _like_maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
@@ -85,7 +101,7 @@ def _like_maker(op: str, value: float | None, summary: str) -> Callable[..., Ten
         )
 
     make.__name__, make.__doc__ = op, f"A tensor of `input`'s shape and dtype, {summary}."
-    return make
+    return placement_keywords(make)
 
 
 def _blank_like(
@@ -109,6 +125,7 @@ zeros_like = _like_maker("zeros_like", 0, "all zero")
 ones_like = _like_maker("ones_like", 1, "all one")
 
 
+@placement_keywords
 def full(
     size: Sequence[int],
     fill_value: float,
@@ -123,6 +140,7 @@ def full(
     return _filled("full", array, fill_value, requires_grad)
 
 
+@placement_keywords
 def full_like(
     input: Tensor,
     fill_value: float,
@@ -137,6 +155,7 @@ def full_like(
     return _filled("full_like", array, checked_operand("full_like", fill_value), requires_grad)
 
 
+@placement_keywords
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
@@ -190,6 +209,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> T
     return tensor(data, dtype=dtype, device=device)
 
 
+@placement_keywords
 def arange(
     start: float | None = None,
     end: float | None = None,
@@ -212,6 +232,7 @@ def arange(
     return from_values(first + stride * np.arange(count), dtype, requires_grad)
 
 
+@placement_keywords
 def linspace(
     start: float,
     end: float,
@@ -234,6 +255,7 @@ def linspace(
     return from_values(values, dtype, requires_grad)
 
 
+@placement_keywords
 def eye(
     n: int,
     m: int | None = None,

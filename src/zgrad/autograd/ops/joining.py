@@ -14,6 +14,7 @@ from zgrad.autograd.ops.checks import (
     integers,
     new_shape,
     numpy_keywords,
+    one_way,
     whole_number,
     wrap_dim,
 )
@@ -78,17 +79,26 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
 
 
-def split(tensor: Tensor, split_size_or_sections: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
+def split(
+    tensor: Tensor,
+    split_size_or_sections: Sizes | None = None,
+    dim: int = 0,
+    *,
+    split_size: Sizes | None = None,
+) -> tuple[Tensor, ...]:
     """Views of consecutive pieces: of the given sizes, or all of one size but perhaps the last."""
-    array = array_of("split", tensor)
+    if (split_size is None) == (split_size_or_sections is None):
+        raise TypeError("split: expected either split_size_or_sections or split_size")
+    array, asked = (
+        array_of("split", tensor),
+        split_size_or_sections if split_size is None else split_size,
+    )
     dim = existing_dim("split", dim, array)
-    length, sizes = array.shape[dim], list(integers("split", (split_size_or_sections,)))
-    if not isinstance(split_size_or_sections, tuple | list) and sizes[0] > 0:
+    length, sizes = array.shape[dim], list(integers("split", (asked,)))
+    if not isinstance(asked, tuple | list) and sizes[0] > 0:
         sizes = [min(sizes[0], length - start) for start in range(0, length or 1, sizes[0])]
     if sum(sizes) != length or min(sizes, default=0) < 0:
-        raise RuntimeError(
-            f"split: cannot cut dim {dim} of shape {list(array.shape)} by {split_size_or_sections}"
-        )
+        raise RuntimeError(f"split: cannot cut dim {dim} of shape {list(array.shape)} by {asked}")
     pieces = record_fork("split", _pieces(array, sizes, dim), _split_backward, tensor, sizes, dim)
     return tuple(as_view(piece, tensor) for piece in pieces)
 
@@ -121,9 +131,9 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(piece.squeeze(dim) for piece in split(input, [1] * array.shape[dim], dim))
 
 
-def repeat(self: Tensor, *repeats: Sizes) -> Tensor:
+def repeat(self: Tensor, *listed: Sizes, repeats: Sequence[int] | None = None) -> Tensor:
     """Tile this tensor the given number of times along each dimension."""
-    counts = new_shape("repeat", repeats)
+    counts = new_shape("repeat", one_way("repeat", listed, repeats))
     if len(counts) < self.ndim:
         raise RuntimeError(
             f"repeat: shape {list(self.shape)} needs more counts than {list(counts)}"

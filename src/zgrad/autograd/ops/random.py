@@ -16,7 +16,7 @@ from zgrad.autograd.ops.checks import (
     new_shape,
     one_way,
 )
-from zgrad.autograd.ops.creation import Device, Sizes, chosen_dtype, from_values
+from zgrad.autograd.ops.creation import Device, Sizes, chosen_dtype, from_values, placement_keywords
 from zgrad.autograd.ops.inplace import overwrite
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
@@ -68,7 +68,7 @@ def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., T
         return from_values(draw(shape, dtype, generator), dtype, requires_grad)
 
     sample.__name__, sample.__doc__ = op, f"A tensor of the given sizes, {summary}."
-    return sample
+    return placement_keywords(sample)
 
 
 rand = _sampler("rand", _uniform, "uniform on [0, 1)")
@@ -85,6 +85,7 @@ def randn_like(input: Tensor, *, dtype: DType | None = None, **options: Any) -> 
     return randn(array_of("randn_like", input).shape, dtype=dtype or input.dtype, **options)
 
 
+@placement_keywords
 def randint(
     *args: Any,
     low: int | None = None,
@@ -112,6 +113,7 @@ def randint(
     return from_values(values, dtype, requires_grad)
 
 
+@placement_keywords
 def randperm(
     n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: Device = None
 ) -> Tensor:

@@ -264,7 +264,17 @@ def _three_ways(
     position: Callable[..., Array],
     pairwise: Callable[[Tensor, Tensor], Tensor],
 ) -> Callable[..., Any]:
-    def function(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+    def function(
+        input: Tensor,
+        dim: int | Tensor | None = None,
+        keepdim: bool = False,
+        *,
+        other: Tensor | None = None,
+    ) -> Any:
+        if other is not None and (dim is not None or keepdim):
+            raise TypeError(f"{op}: give dim or other, not both")
+        if other is not None:
+            return pairwise(input, other)
         if isinstance(dim, Tensor):
             return pairwise(input, dim)
         if dim is None:

@@ -64,11 +64,14 @@ def _positions_along(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
-    dim = existing_dim("index_select", dim, array_of("index_select", input))
+    dim = wrap_dim("index_select", dim, array_of("index_select", input).ndim)
     index = _positions_along("index_select", input, dim, index)
     if index.ndim > 1:
         raise IndexError(f"index_select: the index must be a vector, got {describe(index)}")
-    return take("index_select", input, [*[None] * dim, index.flatten()])
+    if not input.ndim and index.numel() != 1:
+        raise RuntimeError(f"index_select: a 0-d tensor takes one index, got {describe(index)}")
+    result = take("index_select", _with_a_dim(input), [*[None] * dim, index.flatten()])
+    return result if input.ndim else result.squeeze(0)
 
 
 def _element_picks(op: str, input: Tensor, dim: int, index: Tensor) -> Picks:

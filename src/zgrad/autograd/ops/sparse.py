@@ -10,7 +10,7 @@ from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import Dims, array_of, check_indices, new_shape, wrap_dim, wrap_dims
 from zgrad.autograd.ops.creation import Device, as_tensor, from_values
 from zgrad.autograd.ops.indexing import put_
-from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.ops.joining import cat, stack
 from zgrad.autograd.ops.promotion import checked_operand
 from zgrad.autograd.ops.rows import add_rows, pick_rows
 from zgrad.autograd.sparse_tensor import SparseTensor, assemble, entries_at, flat_positions
@@ -137,7 +137,7 @@ def _add(op: str, a: Tensor, b: Tensor, alpha: float) -> Tensor:
         return a.to_dense().add(b.to_dense(), alpha=alpha)
     (left_index, left), (right_index, right) = _parts(a), _parts(b)
     values = cat([left, right if alpha == 1 else right * alpha])
-    return assemble(cat([left_index, right_index], 1), values, a.shape)
+    return assemble(cat([left_index, right_index], 1), values, a.shape).coalesce()
 
 
 def _add_to_dense(source: Tensor, op: str, target: Tensor, alpha: float) -> Tensor:
@@ -169,19 +169,33 @@ def _scale(op: str, a: Any, b: Any) -> Tensor:
 
 
 def sparse_product(op: str, a: Tensor, b: Tensor) -> Tensor:
-    """(m, k) @ (k, n) or (k), of which one is sparse. The result is dense."""
+    """(m, k) @ (k, n) or (k). The result is dense unless both are sparse."""
     fits = a.ndim == 2 and b.ndim in (1, 2) and a.size(1) == b.size(0) and a.dtype is b.dtype
-    if not fits or a.is_sparse == b.is_sparse or a.sparse_dim() + b.sparse_dim() != 2:
+    if not fits or any(x.is_sparse and x.sparse_dim() != 2 for x in (a, b)):
         raise RuntimeError(
-            f"{op}: cannot multiply {describe(a)} and {describe(b)}; expected a dense operand and"
-            " a matrix with two sparse dimensions, of one dtype and inner size"
+            f"{op}: cannot multiply {describe(a)} and {describe(b)}; expected one dtype and inner"
+            " size, and two sparse dimensions in a sparse operand"
         )
+    if a.is_sparse and b.is_sparse:
+        return _joined(a.coalesce(), b.coalesce())
     if b.is_sparse:
         return sparse_product(op, b.t(), a.t()).t()
     if b.ndim == 1:
         return sparse_product(op, a, b.unsqueeze(1)).squeeze(1)
     (rows, columns), values = _parts(a)
     return add_rows(pick_rows(b, columns) * values.unsqueeze(1), rows, len(a))
+
+
+def _joined(a: Tensor, b: Tensor) -> Tensor:
+    """Each entry of `a` times each entry in the row of `b` that its column names."""
+    columns, rows = values_of(a.indices())[1], values_of(b.indices())[0]
+    starts = np.searchsorted(rows, columns)
+    counts = np.searchsorted(rows, columns, "right") - starts
+    left = np.repeat(np.arange(len(columns)), counts)
+    right = np.arange(len(left)) + (starts - (counts.cumsum() - counts))[left]
+    i, j = (from_values(places, dtypes.int64) for places in (left, right))
+    index = stack([a.indices()[0, i], b.indices()[1, j]])
+    return assemble(index, a.values()[i] * b.values()[j], (len(a), b.size(1))).coalesce()
 
 
 def sparse_sum(op: str, input: Tensor, dim: Dims, dtype: DType | None) -> Tensor:
@@ -236,6 +250,23 @@ def _emptied(self: SparseTensor) -> Tensor:
     return assemble(self._index[:, :0], self._entries[:0], self.shape)
 
 
+def _keeping_zeros(name: str) -> Callable[..., Tensor]:
+    return lambda self: self.coalesce()._mapped(operator.methodcaller(name))
+
+
+def _pow(self: SparseTensor, exponent: float) -> Tensor:
+    if not (isinstance(exponent, int | float) and exponent > 0):
+        raise RuntimeError(f"pow: a sparse tensor takes a positive number, got {exponent!r}")
+    return self.coalesce()._mapped(lambda values: values**exponent)
+
+
+def _norm(self: SparseTensor, p: float | str = "fro") -> Tensor:
+    if not isinstance(p, str) and p < 0:
+        raise RuntimeError(f"norm: a sparse tensor has no norm of the negative order {p}")
+    values = self.coalesce().values().flatten()
+    return cat([values, values.new_zeros(1)]).norm(p)
+
+
 def _caster(dtype: DType) -> Callable[[Tensor], Tensor]:
     return lambda self: self.to(dtype)
 
@@ -261,8 +292,14 @@ _METHODS: dict[str, Any] = {
     ),
     **dict.fromkeys(("mul_", "__imul__"), _in_place("mul_", lambda a, b: a.mul(b))),
     **dict.fromkeys(("div_", "__itruediv__"), _in_place("div_", lambda a, b: a.div(b))),
+    **dict.fromkeys(("pow", "__pow__"), _pow),
+    **{name: _keeping_zeros(name) for name in ("abs", "sqrt", "square", "sign", "isnan", "isinf")},
+    "norm": _norm,
+    "half": _caster(dtypes.float16),
+    "bfloat16": _caster(dtypes.bfloat16),
     "float": _caster(dtypes.float32),
     "double": _caster(dtypes.float64),
+    "long": _caster(dtypes.int64),
 }
 
 for _name, _method in _METHODS.items():

@@ -105,11 +105,16 @@ def _view(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:
     return record_view(op, array, _reshape_backward, input, input._array.shape)
 
 
-def view(self: Tensor, *shape: Sizes | DType, dtype: DType | None = None) -> Tensor:
+def view(
+    self: Tensor,
+    *shape: Sizes | DType,
+    size: Sequence[int] | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
     """Like `reshape`, but never copies. Given a dtype instead, it is a bit cast."""
     if dtype is None and not (shape and isinstance(shape[0], DType)):
-        return _view("view", self, shape)
-    if len(shape) != (dtype is None):
+        return _view("view", self, one_way("view", shape, size))
+    if len(shape) != (dtype is None) or size is not None:
         raise TypeError(f"view: expected sizes or one dtype, got {shape} and dtype={dtype}")
     return bit_cast(self, check_dtype("view", dtype or shape[0]))
 
@@ -209,9 +214,9 @@ def _expand(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:
     return record_view(op, broadcast_view(array, shape), pass_through, input)
 
 
-def expand(self: Tensor, *sizes: Sizes) -> Tensor:
+def expand(self: Tensor, *sizes: Sizes, size: Sequence[int] | None = None) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
-    return _expand("expand", self, sizes)
+    return _expand("expand", self, one_way("expand", sizes, size))
 
 
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
