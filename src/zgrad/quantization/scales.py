@@ -1,6 +1,7 @@
 """Choosing scales, and spreading them over their blocks."""
 
 import math
+import numbers
 
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import check_choice, check_floats, existing_dim, whole_number
@@ -64,11 +65,13 @@ def spread(op: str, name: str, blocks: Tensor, like: Tensor) -> Tensor:
 
 def checked_scale(op: str, scale: Tensor | float, like: Tensor) -> Tensor:
     """`scale`, spread. A number takes the precision in which `like` is scaled."""
-    if isinstance(scale, int | float):
+    if not isinstance(scale, Tensor):
+        if not isinstance(scale, numbers.Real):
+            raise TypeError(f"{op}: scale must be a number or a tensor, got {type(scale).__name__}")
         dtype: DType = dtypes.get_default_dtype()
         if like.is_floating_point():
             dtype = dtypes.promote_types(like.dtype, dtypes.float32)
-        scale = tensor(scale, dtype=dtype)
+        scale = tensor(float(scale), dtype=dtype)
     check_floats(op, scale)
     values = values_of(scale)
     if not ((values > 0) & (values < math.inf)).all():

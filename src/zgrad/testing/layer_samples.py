@@ -180,7 +180,11 @@ _FUNCTIONS = [
     ),
     Op(
         "mse_loss",
-        [Call(real(2, 3), real(2, 3), reduction=how) for how in ("mean", "sum", "none")],
+        [
+            Call(real(2, 3), real(2, 3), reduction=how, weight=weight)
+            for how in ("mean", "sum", "none")
+            for weight in (None, constant(2, 3))
+        ],
         [Call(real(2), real(3)), Call(real(2), real(2), reduction="max")],
     ),
     Op("nll_loss", _CLASS_LOSSES, _BAD_CLASS_LOSSES),

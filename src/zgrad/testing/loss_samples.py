@@ -33,12 +33,20 @@ def _pointwise(name: str, input: Any, target: Any, more: list[Call], refused: li
 
 
 _ERRORS = real(9), real(9)
+_WEIGHTED = _each_reduction(*_ERRORS, weight=positive(9))
+_MISWEIGHTED = Call(*_ERRORS, weight=constant(1))
 _LOGITS, _TARGETS = real(2, 3), _chances(2, 3)
 _TRIPLET = real(4, 3), real(4, 3), real(4, 3)
 
 FUNCTIONS = [
-    _pointwise("l1_loss", real, real, [Call(real(4), below(3, 4))], []),
-    _pointwise("huber_loss", real, real, [Call(*_ERRORS, "sum", 0.6)], [Call(*_ERRORS, delta=0)]),
+    _pointwise("l1_loss", real, real, [Call(real(4), below(3, 4)), *_WEIGHTED], [_MISWEIGHTED]),
+    _pointwise(
+        "huber_loss",
+        real,
+        real,
+        [Call(*_ERRORS, "sum", 0.6), *_WEIGHTED],
+        [Call(*_ERRORS, delta=0), _MISWEIGHTED],
+    ),
     _pointwise(
         "smooth_l1_loss",
         real,

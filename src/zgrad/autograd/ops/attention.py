@@ -61,8 +61,9 @@ def partial_rope(input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool =
     """
     check_floats("partial_rope", input, cos, sin)
     *batch, width = input._array.shape or (0,)
-    pairs = cos.size(-1) if cos.ndim else 0
-    fit = cos.shape == sin.shape and broadcasts_to(cos._array.shape, (*batch, pairs))
+    angles = array_of("partial_rope", cos).shape
+    pairs = angles[-1] if angles else 0
+    fit = array_of("partial_rope", sin).shape == angles and broadcasts_to(angles, (*batch, pairs))
     if not (fit and 0 < 2 * pairs <= width):
         raise RuntimeError(
             f"partial_rope: shape {list(input.shape)} needs cos and sin of one shape, which"

@@ -85,7 +85,8 @@ def sliding_window_attention(
         start, end = max(origin, 0), min(origin + behind + count + ahead, keys)
         allowed = band[:count, start - origin : end - origin] if count else None
         if mask is not None and allowed is not None:
-            given = mask.expand(-1, -1, queries, keys)[:, :, first : first + count, start:end]
+            given = mask if mask.size(2) == 1 else mask[:, :, first : first + count]
+            given = given if mask.size(3) == 1 else given[..., start:end]
             allowed = given.where(allowed, -math.inf if mask.is_floating_point() else False)
         seen = (_span(blocks, block, start, end) for blocks in (key_blocks, value_blocks))
         results.append(

@@ -3,7 +3,7 @@
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.attention import Options, composed_attention, prepare_attention
-from zgrad.autograd.ops.checks import array_or_none, check_broadcasts_to, check_floats
+from zgrad.autograd.ops.checks import array_of, array_or_none, check_broadcasts_to, check_floats
 from zgrad.autograd.ops.layouts import named_sizes
 from zgrad.autograd.ops.normalization import layer_norm
 from zgrad.autograd.ops.reductions import widened
@@ -27,7 +27,7 @@ def rms_norm_mul_add(
     shape = input._array.shape
 
     def row_or_whole(operand: Tensor) -> Array:
-        check_broadcasts_to(op, operand._array.shape, shape)
+        check_broadcasts_to(op, array_of(op, operand).shape, shape)
         return broadcast_view(operand._array, shape if operand.ndim > 1 else shape[-1:])
 
     if eps is None:

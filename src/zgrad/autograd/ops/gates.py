@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from zgrad.autograd.ops.activations import gelu, relu, sigmoid
-from zgrad.autograd.ops.checks import check_choice, check_floats, common_shape, wrap_dim
+from zgrad.autograd.ops.checks import array_of, check_choice, check_floats, common_shape, wrap_dim
 from zgrad.autograd.ops.rectifiers import quick_gelu
 from zgrad.autograd.tensor import Tensor
 
@@ -20,7 +20,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 def _gated(op: str, activation: Callable[[Tensor], Tensor], gate: Tensor, up: Tensor) -> Tensor:
     check_floats(op, gate, up)
-    common_shape(op, gate._array.shape, up._array.shape)
+    common_shape(op, gate._array.shape, array_of(op, up).shape)
     return activation(gate) * up
 
 

@@ -52,18 +52,39 @@ def elementwise_loss(
 
 
 def regression_loss(
-    op: str, penalty: Callable[[Tensor], Tensor], input: Tensor, target: Tensor, reduction: str
+    op: str,
+    penalty: Callable[[Tensor], Tensor],
+    input: Tensor,
+    target: Tensor,
+    reduction: str,
+    weight: Tensor | None = None,
+    *,
+    weighted_mean: bool = True,
 ) -> Tensor:
-    loss = elementwise_loss(op, lambda x, y: penalty(x - y), input, target, reduction)
+    """A penalty on each error, times `weight`. A `weighted_mean` divides by the weights' sum."""
+    if weight is not None and array_of(op, weight).shape != array_of(op, input).shape:
+        raise ValueError(
+            f"{op}: weight must have the input's shape {list(input.shape)}, got {describe(weight)}"
+        )
+
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        losses = penalty(x - y) if weight is None else penalty(x - y) * weight
+        if weight is None or reduction != "mean" or not weighted_mean:
+            return losses
+        return reduced(losses, reduction, weight)
+
+    loss = elementwise_loss(op, formula, input, target, reduction)
     if input.shape != target.shape:
         shapes = f"{list(input.shape)} and {list(target.shape)}"
         warnings.warn(f"{op}: shapes {shapes} differ, and are broadcast", stacklevel=3)
     return loss
 
 
-def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """`(input - target) ** 2`"""
-    return regression_loss("mse_loss", lambda error: error**2, input, target, reduction)
+def mse_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+) -> Tensor:
+    """`(input - target) ** 2`. With `weight`, in the input's shape, the mean is a weighted one."""
+    return regression_loss("mse_loss", lambda error: error**2, input, target, reduction, weight)
 
 
 def _class_rows(op: str, input: Tensor, weight: Tensor | None) -> Tensor:

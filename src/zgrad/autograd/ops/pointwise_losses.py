@@ -1,5 +1,6 @@
 """Losses that compare each element with its own target. `reduction` is "mean", "sum" or "none"."""
 
+import functools
 import math
 
 from zgrad.autograd.interop import values_of
@@ -16,9 +17,11 @@ from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor
 
 
-def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
-    """`|input - target|`"""
-    return regression_loss("l1_loss", abs, input, target, reduction)
+def l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
+) -> Tensor:
+    """`|input - target|`. With `weight`, in the input's shape, the mean is a weighted one."""
+    return regression_loss("l1_loss", abs, input, target, reduction, weight)
 
 
 def _huber(error: Tensor, delta: float) -> Tensor:
@@ -27,13 +30,18 @@ def _huber(error: Tensor, delta: float) -> Tensor:
 
 
 def huber_loss(
-    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
 ) -> Tensor:
-    """Half the squared error up to an error of `delta`, and linear beyond that."""
+    """Half the squared error up to an error of `delta`, and linear beyond that; times `weight`."""
     if not delta > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
+    penalty = functools.partial(_huber, delta=delta)
     return regression_loss(
-        "huber_loss", lambda error: _huber(error, delta), input, target, reduction
+        "huber_loss", penalty, input, target, reduction, weight, weighted_mean=False
     )
 
 

@@ -36,7 +36,8 @@ def pairwise_distance(
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[o] @ input2 + bias[o]`: (..., m), (..., n), (outputs, m, n), (outputs)."""
-    check_floats("bilinear", input1, input2, weight, bias)
+    for operand in (input1, input2, weight):
+        check_floats("bilinear", operand, input1, bias)
     if (
         weight.ndim != 3
         or (input1.shape[-1:], input2.shape[-1:]) != (weight.shape[1:2], weight.shape[2:])
