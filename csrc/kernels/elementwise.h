@@ -16,6 +16,23 @@ ZGRAD_INLINE Vec mul(Vec a, Vec b) { return a * b; }
 ZGRAD_INLINE Vec div(Vec a, Vec b) { return a / b; }
 ZGRAD_INLINE Vec swiglu(Vec gate, Vec up) { return silu(gate) * up; }
 
+ZGRAD_INLINE Vec sign(Vec x) { return x > 0.0f ? splat(1.0f) : x < 0.0f ? splat(-1.0f) : Vec{}; }
+
+// Floats from 2^23 up are whole, so adding that rounds off a fraction, to even in a tie. There is
+// no conversion to integers, which would overflow and which z14's vectors lack.
+ZGRAD_INLINE Vec round(Vec x) {
+  const Vec whole = splat(8388608.0f), size = abs(x);
+  return size < whole ? copy_sign((size + whole) - whole, x) : x;
+}
+
+ZGRAD_INLINE Vec floor(Vec x) {
+  const Vec nearest = round(x);
+  return nearest > x ? nearest - 1.0f : nearest;
+}
+
+ZGRAD_INLINE Vec ceil(Vec x) { return -floor(-x); }
+ZGRAD_INLINE Vec trunc(Vec x) { return copy_sign(floor(abs(x)), x); }
+
 // (grad, gate, up) -> the gradients of gate and up
 ZGRAD_INLINE void swiglu_backward(const Vec* in, Vec* out) {
   const Vec grad = in[0], gate = in[1], up = in[2];
@@ -59,6 +76,11 @@ constexpr MapKernel single(const char* name) {
 constexpr MapKernel kMapKernels[] = {
     single<neg>("neg"),
     single<abs>("abs"),
+    single<sign>("sign"),
+    single<round>("round"),
+    single<floor>("floor"),
+    single<ceil>("ceil"),
+    single<trunc>("trunc"),
     single<exp>("exp"),
     single<log>("log"),
     single<sqrt>("sqrt"),

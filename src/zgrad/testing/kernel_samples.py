@@ -32,7 +32,7 @@ def _copy(draw: Draws) -> Arguments:
     casts = [
         pair for half in dtypes.HALVES for pair in ((half, dtypes.float32), (dtypes.float32, half))
     ]
-    to, source = draw.choice([*casts, *casts, *((dtype, dtype) for dtype in dtypes.ALL)])
+    to, source = draw.choice([*casts, *casts, *((dtype, dtype) for dtype in dtypes.REAL)])
     shape = draw.shape()
 
     def filled(shape: Shape, dtype: dtypes.DType) -> Array:
@@ -199,6 +199,7 @@ def _named(names: str, sampler: Sampler) -> dict[str, Sampler]:
 
 SAMPLERS: dict[str, Sampler] = {
     **_named("neg abs exp relu sigmoid tanh silu gelu gelu_tanh", partial(_elementwise, arity=1)),
+    **_named("sign round floor ceil trunc", partial(_elementwise, arity=1)),
     **_named("log sqrt rsqrt", partial(_elementwise, arity=1, low=0.01)),
     **_named("add sub mul maximum minimum", _arithmetic),
     **_named("add_ sub_ mul_", partial(_arithmetic, in_place=True)),
