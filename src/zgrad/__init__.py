@@ -21,6 +21,7 @@ from zgrad.autograd.ops.arithmetic import (
     add, addcdiv, addcmul, clamp, div, floor_divide, lerp, maximum, minimum, mul, pow, remainder,
     sub,
 )
+from zgrad.autograd.ops.bits import bitwise_left_shift, bitwise_right_shift
 from zgrad.autograd.ops.comparison import (
     allclose, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, eq, equal, ge, gt, isclose,
     isfinite, isinf, isnan, le, logical_and, logical_not, logical_or, lt, masked_fill, ne,
@@ -33,17 +34,27 @@ from zgrad.autograd.ops.creation import (
     zeros, zeros_like,
 )
 from zgrad.autograd.ops.diagonals import block_diag, diag, diag_embed, diagflat, diagonal, trace
+from zgrad.autograd.ops.distributions import normal, poisson, randint_like
 from zgrad.autograd.ops.indexing import nonzero
 from zgrad.autograd.ops.joining import cat, chunk, repeat_interleave, split, stack, unbind
+from zgrad.autograd.ops.matrices import (
+    addbmm, addmm, addmv, addr, baddbmm, cdist, cross, dist, inner, kron, mv, renorm,
+)
 from zgrad.autograd.ops.normalization import log_softmax, softmax
+from zgrad.autograd.ops.pairwise import (
+    atan2, clamp_max, clamp_min, copysign, fmax, fmin, fmod, gcd, heaviside, hypot, lcm, logaddexp,
+    logical_xor, xlogy,
+)
+from zgrad.autograd.ops.picking import masked_select, take, take_along_dim
 from zgrad.autograd.ops.products import bmm, dot, matmul, mm, outer
 from zgrad.autograd.ops.promotion import result_type
 from zgrad.autograd.ops.random import (
     bernoulli, multinomial, rand, rand_like, randint, randn, randn_like, randperm,
 )
 from zgrad.autograd.ops.rearranging import (
-    atleast_1d, atleast_2d, atleast_3d, broadcast_tensors, cartesian_prod, column_stack, dstack,
-    fliplr, flipud, hstack, meshgrid, ravel, roll, rot90, tensor_split, tile, vstack,
+    atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, broadcast_tensors, cartesian_prod,
+    column_stack, dstack, fliplr, flipud, hstack, meshgrid, ravel, roll, rot90, tensor_split, tile,
+    vstack,
 )
 from zgrad.autograd.ops.reductions import (
     all, amax, amin, any, argmax, argmin, logsumexp, max, mean, min, norm, std, sum, var,
@@ -53,11 +64,23 @@ from zgrad.autograd.ops.scattering import (
     index_add, index_copy, index_fill, index_put, masked_scatter, scatter_reduce, select_scatter,
     slice_scatter,
 )
+from zgrad.autograd.ops.searching import (
+    argwhere, bincount, bucketize, histc, isin, searchsorted, unique, unique_consecutive,
+)
 from zgrad.autograd.ops.selection import (
     flip, gather, index_select, narrow, scatter, scatter_add, select, tril, triu,
 )
+from zgrad.autograd.ops.sequences import logspace, tril_indices, triu_indices
 from zgrad.autograd.ops.sorting import (
     argsort, kthvalue, median, mode, nanmedian, quantile, sort, topk,
+)
+from zgrad.autograd.ops.statistics import (
+    aminmax, corrcoef, count_nonzero, cov, nanmean, nansum, std_mean, var_mean,
+)
+from zgrad.autograd.ops.transcendental import (
+    acos, acosh, asin, asinh, atan, atanh, cosh, deg2rad, digamma, erfc, erfinv, exp2, frac,
+    isneginf, isposinf, lgamma, log2, log10, logit, nan_to_num, polygamma, rad2deg, signbit, sinc,
+    sinh, tan, trunc,
 )
 from zgrad.autograd.ops.unary import (
     abs, ceil, cos, erf, exp, expm1, floor, log, log1p, neg, reciprocal, round, rsqrt, sign, sin,
@@ -67,6 +90,9 @@ from zgrad.autograd.ops.views import (
     broadcast_to, flatten, movedim, permute, reshape, squeeze, t, transpose, unflatten, unsqueeze,
 )
 from zgrad.autograd.tensor import Size, Tensor, device, is_tensor
+from zgrad.autograd.tensor_types import (
+    BoolTensor, ByteTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
+)
 from zgrad.backends.dtypes import (
     DType as dtype, bfloat16, bool_ as bool, can_cast, finfo, float16, float32, float64,
     get_default_dtype, iinfo, int8, int16, int32, int64, promote_types, set_default_dtype, uint8,
@@ -78,37 +104,60 @@ from zgrad.formats.state import load, save
 from zgrad.version import __version__
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
-clip, concat = clamp, cat
+numel, is_floating_point = Tensor.numel, Tensor.is_floating_point
+
+# PyTorch's second names, most of which are NumPy's.
+absolute, negative, fix, clip = abs, neg, trunc, clamp
+subtract, multiply, divide, true_divide = sub, mul, div, div
+less, less_equal, greater, greater_equal, not_equal = lt, le, gt, ge, ne
+arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
+arcsinh, arccosh, arctanh = asinh, acosh, atanh
+concat, concatenate, moveaxis, swapaxes, swapdims = cat, cat, movedim, transpose, transpose
 
 __all__ = [
-    "Generator", "Size", "Tensor", "__version__", "abs", "add", "addcdiv", "addcmul", "all",
-    "allclose", "amax", "amin", "any", "arange", "argmax", "argmin", "argsort", "as_tensor",
-    "atleast_1d", "atleast_2d", "atleast_3d", "autograd", "backends", "bernoulli", "bfloat16",
-    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "block_diag", "bmm", "bool",
-    "broadcast_tensors", "broadcast_to", "can_cast", "cartesian_prod", "cat", "ceil", "chunk",
-    "clamp", "clip", "clone", "column_stack", "concat", "cos", "cuda", "cummax", "cummin",
-    "cumprod", "cumsum", "default_generator", "detach", "device", "diag", "diag_embed", "diagflat",
-    "diagonal", "diff", "div", "dot", "double", "dstack", "dtype", "e", "einsum", "empty",
-    "empty_like", "enable_grad", "eq", "equal", "erf", "exp", "expm1", "eye", "finfo", "flatten",
-    "flip", "fliplr", "flipud", "float", "float16", "float32", "float64", "floor", "floor_divide",
-    "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "get_default_dtype",
-    "get_num_threads", "get_rng_state", "gt", "half", "hstack", "iinfo", "index_add", "index_copy",
-    "index_fill", "index_put", "index_select", "inf", "inference_mode", "initial_seed", "int",
-    "int8", "int16", "int32", "int64", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
-    "isinf", "isnan", "kthvalue", "le", "lerp", "linspace", "load", "log", "log1p", "log_softmax",
-    "logcumsumexp", "logical_and", "logical_not", "logical_or", "logsumexp", "long", "lt",
-    "manual_seed", "masked_fill", "masked_scatter", "matmul", "max", "maximum", "mean", "median",
-    "meshgrid", "min", "minimum", "mm", "mode", "models", "movedim", "mul", "multinomial", "nan",
-    "nanmedian", "narrow", "ne", "neg", "nn", "no_grad", "nonzero", "norm", "ones", "ones_like",
-    "optim", "outer", "permute", "pi", "pow", "primitives", "prod", "profile", "promote_types",
-    "quantile", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "ravel",
-    "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "result_type", "roll",
-    "rot90", "round", "rsqrt", "save", "scatter", "scatter_add", "scatter_reduce", "seed", "select",
+    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "Generator", "HalfTensor",
+    "IntTensor", "LongTensor", "Size", "Tensor", "__version__", "abs", "absolute", "acos", "acosh",
+    "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "all", "allclose", "amax",
+    "amin", "aminmax", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin", "asinh",
+    "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "autograd", "backends",
+    "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
+    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool",
+    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "can_cast",
+    "cartesian_prod", "cat", "cdist", "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip",
+    "clone", "column_stack", "concat", "concatenate", "copysign", "corrcoef", "cos", "cosh",
+    "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
+    "default_generator", "deg2rad", "detach", "device", "diag", "diag_embed", "diagflat",
+    "diagonal", "diff", "digamma", "dist", "div", "divide", "dot", "double", "dstack", "dtype", "e",
+    "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "erfinv", "exp",
+    "exp2", "expm1", "eye", "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float",
+    "float16", "float32", "float64", "floor", "floor_divide", "fmax", "fmin", "fmod", "frac",
+    "from_dlpack", "from_numpy", "full", "full_like", "gather", "gcd", "ge", "get_default_dtype",
+    "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt", "half", "heaviside",
+    "histc", "hstack", "hypot", "iinfo", "index_add", "index_copy", "index_fill", "index_put",
+    "index_select", "inf", "inference_mode", "initial_seed", "inner", "int", "int8", "int16",
+    "int32", "int64", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
+    "isin", "isinf", "isnan", "isneginf", "isposinf", "kron", "kthvalue", "lcm", "le", "lerp",
+    "less", "less_equal", "lgamma", "linspace", "load", "log", "log1p", "log2", "log10",
+    "log_softmax", "logaddexp", "logcumsumexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logit", "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill",
+    "masked_scatter", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid",
+    "min", "minimum", "mm", "mode", "models", "moveaxis", "movedim", "mul", "multinomial",
+    "multiply", "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nansum", "narrow", "ne", "neg",
+    "negative", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones",
+    "ones_like", "optim", "outer", "permute", "pi", "poisson", "polygamma", "pow", "primitives",
+    "prod", "profile", "promote_types", "quantile", "rad2deg", "rand", "rand_like", "randint",
+    "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder",
+    "renorm", "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "rsqrt",
+    "save", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "seed", "select",
     "select_scatter", "set_default_dtype", "set_grad_enabled", "set_num_threads", "set_rng_state",
-    "short", "sigmoid", "sign", "sin", "slice_scatter", "softmax", "sort", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "sub", "sum", "t", "tanh", "tensor", "tensor_split",
-    "tensordot", "tile", "topk", "trace", "transpose", "tril", "triu", "uint8", "unbind",
-    "unflatten", "unsqueeze", "utils", "var", "vstack", "where", "zeros", "zeros_like",
+    "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "slice_scatter", "softmax",
+    "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
+    "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
+    "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "tril", "tril_indices",
+    "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique",
+    "unique_consecutive", "unsqueeze", "utils", "var", "var_mean", "vstack", "where", "xlogy",
+    "zeros", "zeros_like",
 ]
 
 _apply_environment()

@@ -1,67 +1,53 @@
 """The table of Tensor's methods.
 
 The ops import Tensor, so Tensor cannot import them. They are listed here instead, and copied onto
-it at import; a type checker sees this class as Tensor's base.
+it at import; a type checker sees this class as Tensor's base. operators.py has the rest.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from zgrad.autograd import dlpack, engine, interop, printing
+from zgrad.autograd import dlpack, engine, interop, printing, tensor_types
 from zgrad.autograd._staged_methods import StagedMethods
+from zgrad.autograd.operators import Operators
 from zgrad.autograd.ops import (
     activations,
     arithmetic,
+    bits,
     comparison,
     conversion,
     creation,
     diagonals,
+    distributions,
     indexing,
     inplace,
     joining,
+    matrices,
     normalization,
+    pairwise,
+    picking,
     products,
     random,
     rearranging,
     reductions,
     scans,
     scattering,
+    searching,
     selection,
     sorting,
+    statistics,
+    transcendental,
     unary,
     views,
     windows,
 )
-from zgrad.autograd.ops.inplace import in_place
-from zgrad.autograd.ops.promotion import Operand, is_operand
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 
-Operator = Callable[[Any, Operand], Tensor]
 
-
-def _operator(op: Callable[..., Tensor]) -> Operator:
-    def method(self: Tensor, other: Any) -> Any:
-        if is_operand(other):
-            return op(self, other)
-        if isinstance(other, np.ndarray):
-            return op(self, creation.as_tensor(other))
-        return NotImplemented  # a foreign type may have an operator of its own
-
-    return method
-
-
-def _reflected(op: Callable[..., Tensor]) -> Operator:
-    return _operator(lambda self, other: op(other, self))
-
-
-class Methods(StagedMethods):
+class Methods(Operators, StagedMethods):
     def __init__(self: Any, *args: Any) -> None:
         creation.construct(self, *args)
 
-    __hash__ = object.__hash__
     __repr__ = printing.represent
     __format__ = printing.format_tensor
     __reduce__ = interop.reduce_for_pickle
@@ -83,7 +69,7 @@ class Methods(StagedMethods):
     numpy = interop.numpy
 
     to = conversion.to
-    type = conversion.with_type
+    type = tensor_types.with_type
     type_as = conversion.type_as
     cpu = conversion.itself
     clone = conversion.clone
@@ -101,6 +87,7 @@ class Methods(StagedMethods):
     float = conversion.caster(dtypes.float32)
     double = conversion.caster(dtypes.float64)
 
+    new = tensor_types.new
     new_tensor = creation.defaulting_to_own_dtype(creation.tensor)
     new_empty = creation.defaulting_to_own_dtype(creation.empty)
     new_zeros = creation.defaulting_to_own_dtype(creation.zeros)
@@ -110,11 +97,19 @@ class Methods(StagedMethods):
     multinomial = random.multinomial
     uniform_ = random.uniform_
     normal_ = random.normal_
+    random_ = distributions.random_
+    bernoulli_ = distributions.bernoulli_
+    geometric_ = distributions.geometric_
+    exponential_ = distributions.exponential_
+    log_normal_ = distributions.log_normal_
+    cauchy_ = distributions.cauchy_
     copy_ = inplace.copy_
     fill_ = inplace.fill_
     zero_ = inplace.zero_
     fill_diagonal_ = diagonals.fill_diagonal_
 
+    ndimension = Tensor.dim
+    nelement = Tensor.numel
     size = views.size
     stride = views.stride
     view = views.view
@@ -126,9 +121,9 @@ class Methods(StagedMethods):
     squeeze = views.squeeze
     unsqueeze = views.unsqueeze
     permute = views.permute
-    transpose = views.transpose
+    transpose = swapaxes = swapdims = views.transpose
     t = views.t
-    movedim = views.movedim
+    movedim = moveaxis = views.movedim
     expand = views.expand
     expand_as = views.expand_as
     broadcast_to = views.broadcast_to
@@ -152,6 +147,10 @@ class Methods(StagedMethods):
     trace = diagonals.trace
 
     nonzero = indexing.nonzero
+    argwhere = searching.argwhere
+    take = picking.take
+    take_along_dim = picking.take_along_dim
+    masked_select = picking.masked_select
     select = selection.select
     narrow = selection.narrow
     index_select = selection.index_select
@@ -171,9 +170,9 @@ class Methods(StagedMethods):
     select_scatter = scattering.select_scatter
 
     add = arithmetic.add
-    sub = arithmetic.sub
-    mul = arithmetic.mul
-    div = arithmetic.div
+    sub = subtract = arithmetic.sub
+    mul = multiply = arithmetic.mul
+    div = divide = true_divide = arithmetic.div
     floor_divide = arithmetic.floor_divide
     remainder = arithmetic.remainder
     pow = arithmetic.pow
@@ -183,9 +182,25 @@ class Methods(StagedMethods):
     lerp = arithmetic.lerp
     addcmul = arithmetic.addcmul
     addcdiv = arithmetic.addcdiv
+    atan2 = arctan2 = pairwise.atan2
+    hypot = pairwise.hypot
+    copysign = pairwise.copysign
+    xlogy = pairwise.xlogy
+    fmod = pairwise.fmod
+    clamp_min = pairwise.clamp_min
+    clamp_max = pairwise.clamp_max
+    heaviside = pairwise.heaviside
+    logical_xor = pairwise.logical_xor
+    gcd = pairwise.gcd
+    lcm = pairwise.lcm
+    logaddexp = pairwise.logaddexp
+    fmax = pairwise.fmax
+    fmin = pairwise.fmin
+    bitwise_left_shift = bits.bitwise_left_shift
+    bitwise_right_shift = bits.bitwise_right_shift
 
-    neg = __neg__ = unary.neg
-    abs = __abs__ = unary.abs
+    neg = negative = __neg__ = unary.neg
+    abs = absolute = __abs__ = unary.abs
     sign = unary.sign
     floor = unary.floor
     ceil = unary.ceil
@@ -201,6 +216,32 @@ class Methods(StagedMethods):
     sin = unary.sin
     cos = unary.cos
     erf = unary.erf
+    trunc = fix = transcendental.trunc
+    frac = transcendental.frac
+    exp2 = transcendental.exp2
+    log2 = transcendental.log2
+    log10 = transcendental.log10
+    tan = transcendental.tan
+    asin = arcsin = transcendental.asin
+    acos = arccos = transcendental.acos
+    atan = arctan = transcendental.atan
+    sinh = transcendental.sinh
+    cosh = transcendental.cosh
+    asinh = arcsinh = transcendental.asinh
+    acosh = arccosh = transcendental.acosh
+    atanh = arctanh = transcendental.atanh
+    erfc = transcendental.erfc
+    erfinv = transcendental.erfinv
+    lgamma = transcendental.lgamma
+    digamma = transcendental.digamma
+    logit = transcendental.logit
+    sinc = transcendental.sinc
+    deg2rad = transcendental.deg2rad
+    rad2deg = transcendental.rad2deg
+    nan_to_num = transcendental.nan_to_num
+    signbit = transcendental.signbit
+    isposinf = transcendental.isposinf
+    isneginf = transcendental.isneginf
     relu = activations.relu
     sigmoid = activations.sigmoid
     tanh = activations.tanh
@@ -208,11 +249,11 @@ class Methods(StagedMethods):
     log_softmax = normalization.log_softmax
 
     eq = comparison.eq
-    ne = comparison.ne
-    lt = comparison.lt
-    le = comparison.le
-    gt = comparison.gt
-    ge = comparison.ge
+    ne = not_equal = comparison.ne
+    lt = less = comparison.lt
+    le = less_equal = comparison.le
+    gt = greater = comparison.gt
+    ge = greater_equal = comparison.ge
     bitwise_and = comparison.bitwise_and
     bitwise_or = comparison.bitwise_or
     bitwise_xor = comparison.bitwise_xor
@@ -244,6 +285,12 @@ class Methods(StagedMethods):
     argmin = reductions.argmin
     any = reductions.any
     all = reductions.all
+    count_nonzero = statistics.count_nonzero
+    nansum = statistics.nansum
+    nanmean = statistics.nanmean
+    aminmax = statistics.aminmax
+    cov = statistics.cov
+    corrcoef = statistics.corrcoef
 
     prod = scans.prod
     cumsum = scans.cumsum
@@ -260,102 +307,30 @@ class Methods(StagedMethods):
     nanmedian = sorting.nanmedian
     mode = sorting.mode
     quantile = sorting.quantile
+    unique = searching.unique
+    unique_consecutive = searching.unique_consecutive
+    bincount = searching.bincount
+    histc = searching.histc
 
     matmul = products.matmul
     mm = products.mm
     bmm = products.bmm
     dot = products.dot
     outer = products.outer
-
-    add_ = inplace.add_
-    sub_ = inplace.sub_
-    mul_ = inplace.mul_
-    div_ = inplace.div_
-    relu_ = activations.relu_
-    floor_divide_ = in_place(arithmetic.floor_divide)
-    remainder_ = in_place(arithmetic.remainder)
-    pow_ = in_place(arithmetic.pow)
-    clamp_ = in_place(arithmetic.clamp)
-    lerp_ = in_place(arithmetic.lerp)
-    addcmul_ = in_place(arithmetic.addcmul)
-    addcdiv_ = in_place(arithmetic.addcdiv)
-    neg_ = in_place(unary.neg)
-    abs_ = in_place(unary.abs)
-    sign_ = in_place(unary.sign)
-    floor_ = in_place(unary.floor)
-    ceil_ = in_place(unary.ceil)
-    round_ = in_place(unary.round)
-    exp_ = in_place(unary.exp)
-    expm1_ = in_place(unary.expm1)
-    log_ = in_place(unary.log)
-    log1p_ = in_place(unary.log1p)
-    sqrt_ = in_place(unary.sqrt)
-    rsqrt_ = in_place(unary.rsqrt)
-    square_ = in_place(unary.square)
-    reciprocal_ = in_place(unary.reciprocal)
-    sin_ = in_place(unary.sin)
-    cos_ = in_place(unary.cos)
-    erf_ = in_place(unary.erf)
-    sigmoid_ = in_place(activations.sigmoid)
-    tanh_ = in_place(activations.tanh)
-    bitwise_and_ = in_place(comparison.bitwise_and)
-    bitwise_or_ = in_place(comparison.bitwise_or)
-    bitwise_xor_ = in_place(comparison.bitwise_xor)
-    masked_fill_ = in_place(comparison.masked_fill)
-    scatter_ = in_place(selection.scatter)
-    scatter_add_ = in_place(selection.scatter_add)
-    tril_ = in_place(selection.tril)
-    triu_ = in_place(selection.triu)
-    scatter_reduce_ = in_place(scattering.scatter_reduce)
-    index_add_ = in_place(scattering.index_add)
-    index_copy_ = in_place(scattering.index_copy)
-    index_fill_ = in_place(scattering.index_fill)
-    index_put_ = in_place(scattering.index_put)
-    masked_scatter_ = in_place(scattering.masked_scatter)
-    cumsum_ = in_place(scans.cumsum)
-    cumprod_ = in_place(scans.cumprod)
-
-    __pos__ = conversion.itself
-    __eq__ = _operator(comparison.eq)  # type: ignore[assignment]
-    __ne__ = _operator(comparison.ne)  # type: ignore[assignment]
-    __lt__ = _operator(comparison.lt)
-    __le__ = _operator(comparison.le)
-    __gt__ = _operator(comparison.gt)
-    __ge__ = _operator(comparison.ge)
-    __matmul__ = _operator(products.matmul)
-    __add__ = _operator(arithmetic.add)
-    __radd__ = _reflected(arithmetic.add)
-    __iadd__ = _operator(add_)
-    __sub__ = _operator(arithmetic.sub)
-    __rsub__ = _reflected(arithmetic.sub)
-    __isub__ = _operator(sub_)
-    __mul__ = _operator(arithmetic.mul)
-    __rmul__ = _reflected(arithmetic.mul)
-    __imul__ = _operator(mul_)
-    __truediv__ = _operator(arithmetic.div)
-    __rtruediv__ = _reflected(arithmetic.div)
-    __itruediv__ = _operator(div_)
-    __floordiv__ = _operator(arithmetic.floor_divide)
-    __rfloordiv__ = _reflected(arithmetic.floor_divide)
-    __ifloordiv__ = _operator(floor_divide_)
-    __mod__ = _operator(arithmetic.remainder)
-    __rmod__ = _reflected(arithmetic.remainder)
-    __imod__ = _operator(remainder_)
-    __pow__ = _operator(arithmetic.pow)
-    __rpow__ = _reflected(arithmetic.pow)
-    __ipow__ = _operator(pow_)
-    __xor__ = _operator(comparison.bitwise_xor)
-    __rxor__ = _reflected(comparison.bitwise_xor)
-    __ixor__ = _operator(bitwise_xor_)
-    __and__ = _operator(comparison.bitwise_and)
-    __rand__ = _reflected(comparison.bitwise_and)
-    __iand__ = _operator(bitwise_and_)
-    __or__ = _operator(comparison.bitwise_or)
-    __ror__ = _reflected(comparison.bitwise_or)
-    __ior__ = _operator(bitwise_or_)
+    mv = matrices.mv
+    addmv = matrices.addmv
+    addmm = matrices.addmm
+    baddbmm = matrices.baddbmm
+    addbmm = matrices.addbmm
+    addr = matrices.addr
+    inner = matrices.inner
+    kron = matrices.kron
+    cross = matrices.cross
+    dist = matrices.dist
+    renorm = matrices.renorm
 
 
 def install_methods() -> None:
-    for name, method in (vars(StagedMethods) | vars(Methods)).items():
+    for name, method in (vars(StagedMethods) | vars(Operators) | vars(Methods)).items():
         if callable(method):
             setattr(Tensor, name, method)

@@ -163,7 +163,7 @@ layer_norm_backward = Kernel(layers.layer_norm_backward, "normalization", 4, per
 embedding = Kernel(layers.embedding, "movement", 2, flops.none)
 embedding_backward = Kernel(layers.embedding_backward, "movement", 2, per_element(1))
 dropout = Kernel(drop.dropout, "random", 1, per_element(1))
-random_bits = Kernel(bits.random_bits, "random", 0, flops.none)
+random_bits = Kernel(bits.random_bits, "random", 1, flops.none)
 
 rope = Kernel(attn.rope, "attention", 3, per_element(3))
 rope_backward = Kernel(attn.rope_backward, "attention", 3, per_element(3))

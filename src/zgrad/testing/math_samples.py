@@ -1,13 +1,17 @@
-"""Records of the ops that sort, accumulate and contract, with those of their neighbours' files."""
+"""Records of the ops that sort, count, accumulate and contract. `OPS` adds three more files'."""
 
-from zgrad.testing import movement_samples, primitive_samples
-from zgrad.testing.op_records import Call, Op, Values, below, constant, mask, real
+from math import inf
+from typing import Any
+
+from zgrad.testing import movement_samples, pointwise_samples, primitive_samples
+from zgrad.testing.op_records import Call, Named, Op, Values, below, constant, mask, real
 
 _BAD_DIMS = [Call(real(2, 3), 2), Call(real(2, 3), -3), Call([1.0, 2.0], 0)]
 _ALONG = [
     Call(real(5), 0),
     Call(real(3, 4), 0),
     Call(real(2, 3, 2), dim=-2),
+    Call(real(2, 3), axis=1),
     Call(real(), -1),
     Call(real(0, 2), 1),
 ]
@@ -93,12 +97,32 @@ _RUNNING = [*_ALONG, *_ALONG_NOTHING, *_TIES]
 
 SCANS = [
     *(
-        Op(name, [*_RUNNING, Call(mask(4), 0), Call(Values((4,), 1, 4, "uint8"), 0)], _BAD_DIMS)
+        Op(
+            name,
+            [
+                *_RUNNING,
+                Call(below(4, 3), 0, dtype=Named("int16")),
+                Call(mask(4), 0),
+                Call(Values((4,), 1, 4, "uint8"), 0),
+            ],
+            _BAD_DIMS,
+        )
         for name in ("cumsum", "cumprod")
     ),
     *(Op(name, _RUNNING, _BAD_DIMS) for name in ("cummax", "cummin")),
     Op("logcumsumexp", _ALONG + _ALONG_NOTHING, _BAD_DIMS),
-    Op("prod", [*_RUNNING, *_KEEPING, Call(real(2, 3)), Call(real(0)), Call(mask(2))], _BAD_DIMS),
+    Op(
+        "prod",
+        [
+            *_RUNNING,
+            *_KEEPING,
+            Call(real(2, 3)),
+            Call(real(0)),
+            Call(mask(2)),
+            Call(below(4, 3), dtype=Named("int16")),
+        ],
+        _BAD_DIMS,
+    ),
     Op(
         "diff",
         [
@@ -111,7 +135,7 @@ SCANS = [
     ),
 ]
 
-_EQUATIONS = {
+_EQUATIONS: dict[str, list[tuple[int, ...]]] = {
     "ij,jk->ik": [(2, 3), (3, 4)],
     "bhqd, bhkd -> bhqk": [(2, 1, 2, 3), (2, 2, 3, 3)],
     "ij,jk,kl,l->i": [(2, 3), (3, 2), (2, 4), (4,)],
@@ -176,4 +200,192 @@ CONTRACTIONS = [
     ),
 ]
 
-OPS = [*SORTING, *SCANS, *CONTRACTIONS, *movement_samples.OPS, *primitive_samples.OPS]
+_AXES = [*_ALONG, *_ALONG_NOTHING, Call(real(2, 3)), Call(real(2, 3, 2), (0, -1))]
+_SPREADS = [
+    Call(real(2, 3)),
+    Call(real(2, 3), False),
+    Call(real(3, 2), 0, False, True),
+    Call(real(2, 3, 2), (0, -1), correction=2),
+    Call(real(), correction=0),
+]
+_FEW_VALUES = [Call(below(3, *shape)) for shape in [(9,), (2, 4), (), (0,)]]
+_GROUPINGS = [
+    *_FEW_VALUES,
+    *(Call(*call.args, return_inverse=True, return_counts=True) for call in _FEW_VALUES),
+    Call(constant(4), return_counts=True),
+    Call(mask(7), return_inverse=True),
+    Call(below(2, 9, 2), return_inverse=True, return_counts=True, dim=0),
+    Call(below(2, 1, 2, 9), dim=-1),
+]
+
+
+def _sorted(_framework: Any, rows: Any) -> Any:
+    return rows.sort().values
+
+
+STATISTICS = [
+    Op("count_nonzero", [*_AXES, *_TIES], _BAD_DIMS),
+    Op("nansum", [*_AXES, *_KEEPING, *_TIES, Call(below(4, 3), dtype=Named("int16"))], _BAD_DIMS),
+    Op("nanmean", [*_ALONG, *_AXES[-2:], *_KEEPING], [*_BAD_DIMS, Call(below(3, 2))]),
+    Op(
+        "aminmax",
+        [Call(real(2, 3)), Call(real()), Call(real(3, 2), dim=-2, keepdim=True), Call(mask(3))],
+        [Call(real(0)), Call(real(2), dim=1)],
+    ),
+    *(Op(name, _SPREADS, [*_BAD_DIMS, Call(below(3, 2))]) for name in ("var_mean", "std_mean")),
+    *(
+        Op(
+            name,
+            [Call(real(3, 5)), Call(real(4)), Call(below(9, 2, 4)), *more],
+            [Call(real(2, 2, 2))],
+        )
+        for name, more in {"cov": [Call(real(2, 3), correction=0)], "corrcoef": []}.items()
+    ),
+    Op("unique", [*_GROUPINGS, Call(below(3, 9), True, True)], [Call(below(3, 2), dim=1)]),
+    Op("unique_consecutive", _GROUPINGS, [Call(below(3, 2), dim=1)]),
+    Op(
+        "searchsorted",
+        [
+            Call(real(5), real(2, 3)),
+            Call(below(4, 2, 6), below(4, 2, 3)),
+            Call(below(4, 2, 6), below(4, 2, 3), right=True, out_int32=True),
+            Call(below(4, 6), 2, side="right"),
+            Call(below(4, 6), real()),
+            Call(real(0), real(2)),
+        ],
+        [
+            Call(real(), real()),
+            Call(real(2, 3), real(3, 3)),
+            Call(real(3), real(3), right=True, side="left"),
+            Call(real(3), real(3), sorter=below(2, 2)),
+        ],
+        prepare=_sorted,
+    ),
+    Op(
+        "bucketize",
+        [
+            Call(real(2, 3), real(1)),
+            Call(below(2, 6), below(2, 1), right=True, out_int32=True),
+            Call(1.5, real(1)),
+            Call(real(0), real(0)),
+        ],
+        [Call(real(2), real(2, 2))],
+    ),
+    Op(
+        "isin",
+        [
+            Call(below(9, 2, 4), below(9, 2, 2)),
+            Call(below(3, 6), 1, invert=True),
+            Call(1, below(3, 6)),
+            Call(constant(2), below(3, 0)),
+        ],
+        [Call(below(3, 2), "two")],
+    ),
+    Op("argwhere", _FEW_VALUES, [Call([1])]),
+    Op(
+        "bincount",
+        [Call(below(5, 9)), Call(below(5, 9), constant(9), 7), Call(below(5, 0), minlength=2)],
+        [
+            Call(real(2)),
+            Call(below(3, 2, 2)),
+            Call(below(0, 2, low=-2)),
+            Call(below(3, 2), real(3)),
+            Call(below(3, 2), minlength=-1),
+        ],
+    ),
+    Op(
+        "histc",
+        [Call(constant(4, 5), 3), Call(constant(20), bins=4, min=1, max=1.5), Call(constant(0), 2)],
+        [Call(real(3), 0), Call(real(3), 2, 1, 0), Call(below(3, 3))],
+    ),
+]
+
+_FACTORS = {
+    "addmv": [(2,), (2, 3), (3,)],
+    "addmm": [(2,), (2, 3), (3, 2)],
+    "baddbmm": [(2, 1), (2, 2, 3), (2, 3, 2)],
+    "addbmm": [(2, 2), (2, 2, 3), (2, 3, 2)],
+    "addr": [(2, 3), (2,), (3,)],
+}
+
+
+def _plus_product(name: str) -> Op:
+    addend, *factors = (real(*shape) for shape in _FACTORS[name])
+    whole = real(*{"addmm": (2, 2), "baddbmm": (2, 2, 2)}.get(name, addend.shape))
+    return Op(
+        name,
+        [
+            Call(addend, *factors),
+            Call(real(), *factors),
+            Call(whole, *factors, beta=0.5, alpha=-2),
+            Call(whole, *factors, beta=0),
+            Call(*(below(5, *x.shape) for x in (whole, *factors)), beta=2, alpha=3),
+        ],
+        [Call(real(5), *factors), Call(addend, factors[0], real(1, 1, 1, 1))],
+    )
+
+
+MATRICES = [
+    *map(_plus_product, _FACTORS),
+    Op(
+        "mv",
+        [Call(real(2, 3), real(3)), Call(real(2, 0), real(0))],
+        [Call(real(2, 3), real(2)), Call(real(3), real(3))],
+    ),
+    Op(
+        "inner",
+        [Call(real(3), real(3)), Call(real(2, 3), real(2, 1, 3)), Call(real(), real(2))],
+        [Call(real(2, 3), real(2))],
+    ),
+    Op(
+        "kron",
+        [Call(real(2, 2), real(2, 3)), Call(real(2), real(2, 1, 2)), Call(real(), real(0))],
+        [Call(real(2), 2)],
+    ),
+    Op(
+        "cross",
+        [
+            Call(real(3), real(3), 0),
+            Call(real(3, 2), real(3, 1), 0),
+            Call(real(0, 3), real(1, 3), -1),
+        ],
+        [Call(real(2), real(2), 0), Call(real(3), real(2, 3), -1), Call(real(3), real(3), 1)],
+    ),
+    Op(
+        "dist",
+        [Call(real(2, 3), real(3)), Call(real(3), real(), 1), Call(real(3), real(3), p=3)],
+        [Call(real(2), real(3))],
+    ),
+    Op(
+        "cdist",
+        [
+            *(Call(real(3, 2), real(2, 2), p) for p in (0, 1, 1.5, 2, inf)),
+            Call(real(2, 1, 2, 3), real(2, 2, 3), compute_mode="use_mm_for_euclid_dist"),
+            Call(real(26, 4), real(1, 4)),
+            Call(real(26, 4), real(1, 4), 2, "donot_use_mm_for_euclid_dist"),
+            Call(real(0, 2), real(2, 2)),
+        ],
+        [
+            Call(real(2), real(2)),
+            Call(real(2, 2), real(2, 3)),
+            Call(real(2, 2), real(2, 2), -1),
+            Call(real(2, 2), real(2, 2), 2, "fast"),
+        ],
+    ),
+    Op(
+        "renorm",
+        [Call(real(4, 2), 2, 0, 1.5), Call(real(2, 2, 3), p=1, dim=-1, maxnorm=4)],
+        [Call(real(3), 2, 0, 1), Call(real(2, 2), 0, 0, 1), Call(real(2, 2), 2, 0, -1)],
+    ),
+]
+
+OPS = [
+    *SORTING,
+    *SCANS,
+    *STATISTICS,
+    *CONTRACTIONS,
+    *MATRICES,
+    *pointwise_samples.OPS,
+    *movement_samples.OPS,
+    *primitive_samples.OPS,
+]

@@ -1,6 +1,6 @@
 """Records of the ops that rearrange, pad, pick and scatter elements."""
 
-from zgrad.testing.op_records import Call, Op, below, mask, real
+from zgrad.testing.op_records import Call, Named, Op, below, mask, real
 
 _NOT_A_TENSOR = [Call("text")]
 _RANKS = [Call(real(*shape)) for shape in [(), (3,), (2, 3), (2, 1, 2), (0, 2)]]
@@ -256,4 +256,59 @@ PADDING = [
     ),
 ]
 
-OPS = [*REARRANGING, *DIAGONALS, *SCATTERING]
+PICKING = [
+    Op(
+        "masked_select",
+        [
+            Call(real(2, 3), mask(3)),
+            Call(real(3), mask(2, 3)),
+            Call(real(), mask()),
+            Call(real(0), mask(0)),
+        ],
+        [Call(real(2), real(2)), Call(real(2), mask(3))],
+    ),
+    Op(
+        "take",
+        [
+            Call(real(2, 3), below(6, 2, 4, low=-6)),
+            Call(real(), below(1)),
+            Call(real(2), below(2, 0)),
+        ],
+        [Call(real(2), below(9, 2, low=2)), Call(real(2), real(2))],
+    ),
+    Op(
+        "take_along_dim",
+        [
+            Call(real(2, 3), below(6, 2, 2)),
+            Call(real(2, 3, 2), below(3, 2, 4, 1), -2),
+            Call(real(1, 3), below(3, 2, 2, low=-3), dim=1),
+            Call(real(0, 3), below(3, 1, 2), 1),
+        ],
+        [Call(real(2, 3), below(3, 3), 1), Call(real(2, 3), below(3, 3, 1), 1)],
+    ),
+]
+
+SEQUENCES = [
+    Op("logspace", [Call(-1, 2, 4), Call(0, 3, 1, base=2), Call(0, 1, 0)], [Call(0, 1, -1)]),
+    *(
+        Op(
+            name,
+            [Call(3, 4), Call(4, 3, -1), Call(2, 2, 5, dtype=Named("int32")), Call(0, 2)],
+            [Call(-1, 2)],
+        )
+        for name in ("tril_indices", "triu_indices")
+    ),
+    Op(
+        "broadcast_shapes",
+        [Call((2, 1), (3,), ()), Call(0, (1, 1))],
+        [Call((2,), (3,))],
+        observe=lambda framework, shape: framework.tensor(list(shape)),
+    ),
+]
+
+SECOND_NAMES = [
+    Op("concatenate", _PAIRS[2:3]),
+    *(Op(name, [Call(real(2, 1, 3), 0, -1)]) for name in ("moveaxis", "swapaxes", "swapdims")),
+]
+
+OPS = [*REARRANGING, *PICKING, *SEQUENCES, *SECOND_NAMES, *DIAGONALS, *SCATTERING, *PADDING]

@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from math import inf
+from math import inf, prod
 from typing import Any
 
 Index = tuple[int, ...]
@@ -97,6 +97,9 @@ def reduce_window(
     window_dilation: Any = None,
 ) -> Any:
     shape, members = _windows(x, window, stride, padding, input_dilation, window_dilation)
+    if reduce == "mean":
+        options = window, stride, padding, input_dilation, window_dilation
+        return reduce_window(fw, x, "sum", *options) / prod(window)
     identity = {"sum": 0, "prod": 1, "amax": -inf, "amin": inf}[reduce]
 
     def element(at: Index) -> Any:
@@ -115,3 +118,119 @@ def select_and_scatter(
     return _tabulated(
         fw, x.shape, lambda i: sum(source[at] for at in chosen if chosen[at] == i), source
     )
+
+
+def _clamped(start: Any, size: int, whole: int) -> int:
+    return min(max(int(start), 0), whole - size)
+
+
+def dynamic_slice(fw: Any, x: Any, starts: Any, sizes: Any) -> Any:
+    first = [*map(_clamped, starts, sizes, x.shape)]
+    return _tabulated(fw, sizes, lambda at: x[tuple(map(operator.add, first, at))], x)
+
+
+def dynamic_update_slice(fw: Any, x: Any, update: Any, starts: Any) -> Any:
+    first = [*map(_clamped, starts, update.shape, x.shape)]
+    new = {tuple(map(operator.add, first, at)): update[at] for at in _indices(update.shape)}
+    return _tabulated(fw, x.shape, lambda at: new.get(at, x[at]), x, update)
+
+
+class _Slices:
+    """How the elements of a gather's result, or of a scatter's updates, lie in the input."""
+
+    def __init__(
+        self,
+        x: Any,
+        starts: Any,
+        start_dims: Any,
+        slice_dims: Any,
+        collapsed_dims: Any = (),
+        index_dim: int = -1,
+    ) -> None:
+        self.vectors = (
+            starts[..., None] if index_dim == starts.ndim else starts.movedim(index_dim, -1)
+        )
+        self.ndim, self.start_dims, self.slice_dims = x.ndim, start_dims, slice_dims
+        self.kept_dims = _others(x.ndim, collapsed_dims)
+        self.batch_dims = _others(self.vectors.ndim - 1 + len(slice_dims), slice_dims)
+
+    def start(self, at: Index) -> Index:
+        vector = self.vectors[tuple(at[dim] for dim in self.batch_dims)]
+        return _placed(self.ndim, (self.start_dims, vector.tolist()))
+
+    def offset(self, at: Index) -> Index:
+        return _placed(self.ndim, (self.kept_dims, [at[dim] for dim in self.slice_dims]))
+
+
+def gather_slices(fw: Any, x: Any, starts: Any, sizes: Any, **layout: Any) -> Any:
+    slices = _Slices(x, starts, **layout)
+    shape = _placed(
+        len(slices.batch_dims) + len(slices.slice_dims),
+        (slices.batch_dims, slices.vectors.shape[:-1]),
+        (slices.slice_dims, [sizes[dim] for dim in slices.kept_dims]),
+    )
+
+    def element(at: Index) -> Any:
+        first = map(_clamped, slices.start(at), sizes, x.shape)
+        return x[tuple(map(operator.add, first, slices.offset(at)))]
+
+    return _tabulated(fw, shape, element, x)
+
+
+def scatter_slices(fw: Any, x: Any, starts: Any, updates: Any, reduce: str, **layout: Any) -> Any:
+    slices = _Slices(x, starts, **layout)
+    reach = slices.offset(tuple(size - 1 for size in updates.shape))
+    result = {at: x[at] for at in _indices(x.shape)}
+    for at in _indices(updates.shape):
+        first = slices.start(at)
+        if first in result and tuple(map(operator.add, first, reach)) in result:
+            place = tuple(map(operator.add, first, slices.offset(at)))
+            result[place] = _combiner(fw, reduce)(result[place], updates[at])
+    return _tabulated(fw, x.shape, result.__getitem__, x, updates)
+
+
+def set_rows(fw: Any, x: Any, index: Any, rows: Any) -> Any:
+    index = index.expand(rows.shape[:-1])
+    new = {(*at[:-2], int(index[at[:-1]]), at[-1]): rows[at] for at in _indices(rows.shape)}
+    return _tabulated(fw, x.shape, lambda at: new.get(at, x[at]), x, rows)
+
+
+def strided_update(
+    fw: Any, x: Any, src: Any, stride: Any, offset: int = 0, accumulate: bool = False
+) -> Any:
+    flat = [x[at] for at in _indices(x.shape)]
+    for at in _indices(src.shape):
+        place = offset + sum(map(operator.mul, at, stride))
+        flat[place] = flat[place] + src[at] if accumulate else src[at]
+    return _tabulated(fw, [len(flat)], lambda at: flat[at[0]], x, src).reshape(x.shape)
+
+
+def mask_above_diagonal(fw: Any, x: Any, diagonal: int = 0, value: float = -inf) -> Any:
+    return _tabulated(fw, x.shape, lambda at: value if at[-1] > at[-2] + diagonal else x[at], x)
+
+
+def broadcast_in_dim(fw: Any, x: Any, size: Any, dims: Any) -> Any:
+    return _tabulated(
+        fw, size, lambda at: x[tuple(map(operator.mod, (at[d] for d in dims), x.shape))], x
+    )
+
+
+def sum_tiles(fw: Any, x: Any, size: Any) -> Any:
+    def within_tile(at: Index) -> Index:
+        return tuple(map(operator.mod, at[x.ndim - len(size) :], size))
+
+    return _tabulated(
+        fw, size, lambda at: sum(x[i] for i in _indices(x.shape) if within_tile(i) == at), x
+    )
+
+
+def iota(fw: Any, size: Any, dim: int, dtype: Any = None) -> Any:
+    return fw.tensor([at[dim] for at in _indices(size)], dtype=dtype or fw.int64).reshape(size)
+
+
+def optimization_barrier(_fw: Any, *tensors: Any) -> Any:
+    return tuple(x.clone() for x in tensors)
+
+
+def scheduling_barrier(_fw: Any, x: Any, *_dependencies: Any) -> Any:
+    return x.clone()

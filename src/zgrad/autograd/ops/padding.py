@@ -1,6 +1,7 @@
 """Padding. A negative amount crops."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from zgrad.autograd.ops.checks import array_of, check_choice, integers
 from zgrad.autograd.ops.comparison import where
@@ -33,7 +34,8 @@ def pad_constant(op: str, input: Tensor, amounts: Sequence[Sequence[int]], value
         places.append(slice(before + first * step, before + stop * step, step))
     result, kept = empty(tuple(shape), input._array.dtype), input[tuple(sources)]
     kernels.copy(result, as_element(op, value, input.dtype))
-    kernels.copy(result[(*places, ...)], kept._array)
+    interior: Any = (*places, ...)  # the Ellipsis keeps a single element an array
+    kernels.copy(result[interior], kept._array)
     return record(op, result, Tensor.__getitem__, kept, tuple(places))
 
 
@@ -72,7 +74,7 @@ def _extended(input: Tensor, dim: int, before: int, after: int, mode: str) -> Te
         elif mode == "replicate":
             positions = positions.clamp(0, size - 1)
         else:
-            positions = positions % size
+            positions = positions % max(size, 1)
         return input[(*leading, positions)]
 
     end = size + after
@@ -106,7 +108,7 @@ def pad(
         raise misfit
     for size, (a, b) in padded:
         most = {"reflect": size - 1, "circular": size + min(a, b, 0)}.get(mode, max(a, b))
-        if not size or size + a + b < 1 or max(a, b) > most:
+        if not size or size + a + b < (mode != "circular") or max(a, b) > most:
             raise misfit
     for dim, pair in enumerate(pairs, unpadded):
         input = _extended(input, dim, *pair, mode)

@@ -118,15 +118,14 @@ def _stacker(
     return join
 
 
+def _as_columns(tensor: Tensor) -> Tensor:
+    return tensor if tensor.ndim > 1 else tensor.reshape(tensor.numel(), 1)
+
+
 hstack = _stacker("hstack", atleast_1d, 1, "Join vectors end to end, or others along dim 1.")
 vstack = _stacker("vstack", atleast_2d, 0, "Join along dim 0, taking vectors as rows.")
 dstack = _stacker("dstack", atleast_3d, 2, "Join along dim 2, after `atleast_3d`.")
-column_stack = _stacker(
-    "column_stack",
-    lambda x: x if x.ndim > 1 else x.reshape(x.numel(), 1),
-    1,
-    "Join along dim 1, taking vectors as columns.",
-)
+column_stack = _stacker("column_stack", _as_columns, 1, "Join along dim 1, vectors as columns.")
 
 
 def tensor_split(

@@ -2,7 +2,14 @@
 
 from collections.abc import Callable
 
-from zgrad.autograd.ops.checks import array_of, check_dtype, existing_dim, whole_number, wrap_dim
+from zgrad.autograd.ops.checks import (
+    array_of,
+    check_dtype,
+    existing_dim,
+    numpy_keywords,
+    whole_number,
+    wrap_dim,
+)
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.padding import pad_constant
@@ -32,6 +39,7 @@ def _running_sum(input: Tensor, dim: int, backwards: bool = False) -> Tensor:
     return record("cumsum", sums, _running_sum, input, dim, not backwards)
 
 
+@numpy_keywords
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The sum of the elements so far along `dim`."""
     return _scan("cumsum", _accumulator("cumsum", input, dtype), dim, _running_sum)
@@ -63,11 +71,13 @@ def _cumprod_backward(grad: Tensor, x: Tensor, products: Tensor, dim: int) -> Te
     return _shifted(products, dim, 1, 1) * tails
 
 
+@numpy_keywords
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The product of the elements so far along `dim`."""
     return _scan("cumprod", _accumulator("cumprod", input, dtype), dim, _running_product)
 
 
+@numpy_keywords
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -102,6 +112,7 @@ def _logcumsumexp_backward(grad: Tensor, x: Tensor, totals: Tensor, dim: int) ->
     return share(x, totals) * _discounted_tail_sums(grad, factors, dim)
 
 
+@numpy_keywords
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))`, without overflow."""
     wrap_dim("logcumsumexp", dim, array_of("logcumsumexp", input).ndim)
@@ -116,16 +127,19 @@ def _running_extreme(op: str, input: Tensor, dim: int, largest: bool) -> ValuesA
     return ValuesAndIndices(input.gather(dim, indices), indices)
 
 
+@numpy_keywords
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """(values, indices) of the latest largest element so far along `dim`."""
     return _running_extreme("cummax", input, dim, largest=True)
 
 
+@numpy_keywords
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """(values, indices) of the latest smallest element so far along `dim`."""
     return _running_extreme("cummin", input, dim, largest=False)
 
 
+@numpy_keywords
 def diff(
     input: Tensor,
     n: int = 1,

@@ -8,6 +8,7 @@ from zgrad.autograd.ops.checks import (
     check_choice,
     check_floats,
     describe_dim,
+    numpy_keywords,
     whole_number,
     wrap_dim,
 )
@@ -32,6 +33,7 @@ def _order(op: str, input: Tensor, dim: int, descending: bool, count: int | None
     return order if input.ndim or not count else order.view(())
 
 
+@numpy_keywords
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> Tensor:
@@ -40,6 +42,7 @@ def argsort(
     return _order("argsort", input, dim, descending)
 
 
+@numpy_keywords
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> ValuesAndIndices:
@@ -49,6 +52,7 @@ def sort(
     return ValuesAndIndices(input.gather(dim, order), order)
 
 
+@numpy_keywords
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
@@ -70,6 +74,7 @@ def _picked(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAn
     return ValuesAndIndices(*(x if keepdim and input.ndim else x.squeeze(dim) for x in pair))
 
 
+@numpy_keywords
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """(values, indices) of the `k`-th smallest along `dim`, counting from 1."""
     if whole_number("kthvalue", "k", k) < 1:
@@ -95,16 +100,19 @@ def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
     return _picked(input, dim, order.gather(dim, rank), keepdim)
 
 
+@numpy_keywords
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower median: of all elements, or along `dim` as (values, indices). NaN if any is."""
     return _median("median", input, dim, keepdim)
 
 
+@numpy_keywords
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median`, of the elements that are not NaN."""
     return _median("nanmedian", input, dim, keepdim)
 
 
+@numpy_keywords
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """(values, indices) of the commonest element along `dim`: the least such, at its last place."""
     order = _sorted_positions("mode", input, dim)
@@ -114,6 +122,7 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndice
     return _picked(input, dim, order.gather(dim, last.transpose(dim, -1)), keepdim)
 
 
+@numpy_keywords
 def quantile(
     input: Tensor,
     q: Operand,

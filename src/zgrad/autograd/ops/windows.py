@@ -7,6 +7,7 @@ from zgrad.autograd.ops.aliasing import as_view, untracked_alias
 from zgrad.autograd.ops.checks import (
     array_of,
     check_choice,
+    check_floats,
     check_same_dtype,
     describe_dim,
     integers,
@@ -109,13 +110,15 @@ def reduce_window(
     input_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> Tensor:
-    """The "sum", "prod", "amax" or "amin" of each window. XLA's ReduceWindow.
+    """The "sum", "mean", "prod", "amax" or "amin" of each window. XLA's ReduceWindow.
 
     Each argument has an entry for every dimension: 1 by default, or for `padding` (before, after).
-    Neither the padding nor the gaps of `input_dilation` affect a window's result.
+    The padding and the gaps of `input_dilation` count as zeros in a mean, and otherwise not at all.
     """
     op = "reduce_window"
-    check_choice(op, "reduce", reduce, ("sum", "prod", "amax", "amin"))
+    check_choice(op, "reduce", reduce, ("sum", "mean", "prod", "amax", "amin"))
+    if reduce == "mean":
+        check_floats(op, input)
     windows = _Windows(op, input, padding, window, stride, window_dilation, input_dilation)
     elements = windows.of(input, identity_of(reduce, input.dtype))
     result: Tensor = getattr(elements, reduce)(-1)

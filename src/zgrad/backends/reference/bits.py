@@ -52,8 +52,9 @@ def reduce_bitwise(x: Array, axes: Shape, operation: str) -> Array:
     return np.asarray(combine.reduce(x, axes, x.dtype, keepdims=True), order="C")
 
 
-def random_bits(key: int, first: int, count: int) -> Array:
-    """The 64-bit words from position `first` on, of the stream that `key` names."""
+def random_bits(state: Array, count: int) -> Array:
+    """The next 64-bit words of the stream whose key and position are `state`."""
+    key, first = (number % 2**64 for number in state.tolist())
     # Mixing the key first keeps the streams of neighbouring keys unrelated.
     mixed = int(split_mix(key, np.zeros(1))[0])
     return split_mix(mixed, np.arange(count, dtype=np.uint64) + np.uint64(first)).view(np.int64)

@@ -43,9 +43,9 @@ def _positive_polygamma(x: Any, n: int) -> Any:
     total = (gamma(n) * far**-n if n else -np.log(far)) + gamma(n + 1) / 2 * far ** -(n + 1)
     for k, bernoulli in enumerate(_EVEN_BERNOULLI, 1):
         total += bernoulli * gamma(2 * k + n) / gamma(2 * k + 1) * far ** -(2 * k + n)
-    for step in reversed(range(steps)):
+    for step in reversed(range(1, steps)):
         total += gamma(n + 1) * (x + step) ** -(n + 1)
-    return (-1) ** (n + 1) * total
+    return (-1) ** (n + 1) * (total + gamma(n + 1) * x ** -(n + 1))
 
 
 def polygamma(x: Array, n: int) -> Array:

@@ -1,0 +1,101 @@
+"""Further ways to read and write chosen elements. Each function returns a new tensor."""
+
+import math
+from collections.abc import Sequence
+
+from zgrad.autograd.ops.checks import (
+    array_of,
+    check_broadcasts_to,
+    check_floats,
+    check_same_dtype,
+    common_shape,
+    describe_dim,
+    existing_dim,
+    new_shape,
+    numpy_keywords,
+    whole_number,
+)
+from zgrad.autograd.ops.creation import arange, tensor
+from zgrad.autograd.ops.scattering import signed_positions, written
+from zgrad.autograd.ops.selection import checked_positions
+from zgrad.autograd.tensor import Tensor, describe
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` is true. The two broadcast."""
+    op = "masked_select"
+    if array_of(op, mask).dtype.kind != "b":
+        raise RuntimeError(f"{op}: the mask must be a bool tensor, got {describe(mask)}")
+    shape = common_shape(op, array_of(op, input).shape, mask._array.shape)
+    return input.expand(shape)[mask.expand(shape)]
+
+
+def _take(op: str, input: Tensor, index: Tensor) -> Tensor:
+    positions = signed_positions(op, index, array_of(op, input).size, describe(input))
+    return input.flatten()[positions.flatten()]
+
+
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at positions in row-major order, in the shape of `index`."""
+    return _take("take", input, index).view(index.shape)
+
+
+@numpy_keywords
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """Like `gather`, but the two broadcast apart from `dim`. Without `dim`, both are flattened."""
+    op = "take_along_dim"
+    if dim is None:
+        return _take(op, input, indices)
+    dim = existing_dim(op, dim, array_of(op, input))
+    if array_of(op, indices).ndim != input.ndim:
+        raise RuntimeError(f"{op}: {describe(indices)} cannot index {describe(input)}")
+    others = common_shape(op, *(x.shape[:dim] + x.shape[dim + 1 :] for x in (input, indices)))
+    size, shape = input.size(dim), (*others[:dim], -1, *others[dim:])
+    positions = signed_positions(op, indices, size, describe_dim(dim, input.shape)) % max(size, 1)
+    return input.expand(shape).gather(dim, positions.expand(shape))
+
+
+def set_rows(input: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    """(..., n, width) `input`, with (..., k, width) `rows` written at the rows (..., k) `index`.
+
+    `index` broadcasts over the batch, and `rows` is cast to `input`'s dtype. ggml's SET_ROWS.
+    """
+    op = "set_rows"
+    shapes = [array_of(op, x).shape for x in (input, rows)]
+    if min(map(len, shapes)) < 2 or len({shape[:-2] + shape[-1:] for shape in shapes}) > 1:
+        raise RuntimeError(f"{op}: {describe(rows)} are not rows for {describe(input)}")
+    positions = checked_positions(op, index, input.size(-2), describe_dim(-2, input.shape))
+    check_broadcasts_to(op, positions._array.shape, shapes[1][:-1])
+    return input.scatter(-2, positions.unsqueeze(-1).expand(rows.shape), rows.to(input.dtype))
+
+
+def strided_update(
+    input: Tensor, src: Tensor, stride: Sequence[int], offset: int = 0, *, accumulate: bool = False
+) -> Tensor:
+    """`input`, with `src[i, j]` written to, or added to, element `offset + i * s + j * t`.
+
+    `stride` is (s, t) here, and elements count in row-major order. ggml's SET and ACC.
+    """
+    op = "strided_update"
+    check_same_dtype(op, input, src)
+    *steps, first = new_shape(op, (*stride, offset))
+    dims = list(zip(src.shape, steps, strict=False))
+    last = first + sum((size - 1) * step for size, step in dims)
+    if len(steps) != src.ndim or (src.numel() and last >= input.numel()):
+        raise RuntimeError(
+            f"{op}: {describe(src)} with strides {steps} from {first} is not in {describe(input)}"
+        )
+    positions = tensor([first])
+    for size, step in dims:
+        positions = (positions.unsqueeze(1) + arange(size) * step).flatten()
+    return written(op, input.flatten(), [positions], src.flatten(), accumulate).view(input.shape)
+
+
+def mask_above_diagonal(input: Tensor, diagonal: int = 0, value: float = -math.inf) -> Tensor:
+    """Each matrix with `value` where `tril` has zeros: a causal mask. ggml's DIAG_MASK_INF."""
+    op = "mask_above_diagonal"
+    check_floats(op, input)
+    if input.ndim < 2:
+        raise RuntimeError(f"{op}: expected at least 2 dimensions, got {describe(input)}")
+    last_kept = arange(input.size(-2)).unsqueeze(1) + whole_number(op, "diagonal", diagonal)
+    return input.masked_fill(arange(input.size(-1)) > last_kept, value)

@@ -1,0 +1,136 @@
+"""Further elementwise functions of one tensor."""
+
+import math
+
+from zgrad.autograd.ops.checks import array_of, whole_number
+from zgrad.autograd.ops.comparison import where
+from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.promotion import as_floating
+from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.unary import elementwise
+from zgrad.autograd.tape import record
+from zgrad.autograd.tensor import Tensor, describe, wrap
+from zgrad.backends import dtypes, kernels
+
+_LN2, _LN10, _HALF_ROOT_PI = math.log(2), math.log(10), math.sqrt(math.pi) / 2
+_HIGHEST_POLYGAMMA = 100  # the series' factorials overflow not far beyond
+
+
+def _complement(x: Tensor) -> Tensor:
+    """`1 - x * x`, without cancellation near 1."""
+    return (1 - x) * (1 + x)
+
+
+def _arcsine_slope(x: Tensor) -> Tensor:
+    return _complement(x).rsqrt()
+
+
+trunc = elementwise(kernels.trunc, "The whole part", zeros_like, keeps_integers=True)
+exp2 = elementwise(kernels.exp2, "`2 ** input`", lambda g, y: g * y * _LN2, "output")
+log2 = elementwise(kernels.log2, "The base-2 logarithm", lambda g, x: g / (x * _LN2), "input")
+log10 = elementwise(kernels.log10, "The base-10 logarithm", lambda g, x: g / (x * _LN10), "input")
+tan = elementwise(kernels.tan, "The tangent", lambda g, y: g * (1 + y * y), "output")
+asin = elementwise(kernels.asin, "The arcsine", lambda g, x: g * _arcsine_slope(x), "input")
+acos = elementwise(kernels.acos, "The arccosine", lambda g, x: -g * _arcsine_slope(x), "input")
+atan = elementwise(kernels.atan, "The arctangent", lambda g, x: g / (1 + x * x), "input")
+sinh = elementwise(kernels.sinh, "The hyperbolic sine", lambda g, x: g * x.cosh(), "input")
+cosh = elementwise(kernels.cosh, "The hyperbolic cosine", lambda g, x: g * x.sinh(), "input")
+asinh = elementwise(kernels.asinh, "The inverse of `sinh`", lambda g, y: g / y.cosh(), "output")
+acosh = elementwise(kernels.acosh, "The inverse of `cosh`", lambda g, y: g / y.sinh(), "output")
+atanh = elementwise(
+    kernels.atanh, "The inverse of `tanh`", lambda g, x: g / _complement(x), "input"
+)
+erfc = elementwise(
+    kernels.erfc, "`1 - erf(input)`", lambda g, x: g * (-x * x).exp() / -_HALF_ROOT_PI, "input"
+)
+erfinv = elementwise(
+    kernels.erfinv, "The inverse of `erf`", lambda g, y: g * (y * y).exp() * _HALF_ROOT_PI, "output"
+)
+lgamma = elementwise(kernels.lgamma, "`log|gamma(input)|`", lambda g, x: g * digamma(x), "input")
+
+
+def _polygamma(op: str, n: int, input: Tensor) -> Tensor:
+    input = as_floating(op, input)
+    return record(op, kernels.polygamma(input._array, n), _polygamma_backward, input, n, input)
+
+
+def _polygamma_backward(grad: Tensor, n: int, input: Tensor) -> Tensor:
+    return grad * _polygamma("polygamma", n + 1, input)
+
+
+def digamma(input: Tensor) -> Tensor:
+    """The derivative of `lgamma`, for each element."""
+    return _polygamma("digamma", 0, input)
+
+
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """The `n`-th derivative of `digamma`, for each element."""
+    if not 0 <= whole_number("polygamma", "n", n) <= _HIGHEST_POLYGAMMA:
+        raise RuntimeError(f"polygamma: n must be from 0 to {_HIGHEST_POLYGAMMA}, got {n}")
+    return _polygamma("polygamma", n, input)
+
+
+def frac(input: Tensor) -> Tensor:
+    """`input - trunc(input)`"""
+    if array_of("frac", input).dtype.kind in "buic":
+        raise RuntimeError(f"frac: expected a floating-point tensor, got {describe(input)}")
+    return input - trunc(input.detach())
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`, after limiting `input` to [eps, 1 - eps] if that is given."""
+    input = as_floating("logit", input)
+    x = widened(input)
+    if eps is not None and eps >= 0:
+        x = where(x < eps, eps, x.clamp(max=1 - eps))
+    return (x / (1 - x)).log().to(input.dtype)
+
+
+def sinc(input: Tensor) -> Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at zero."""
+    input = as_floating("sinc", input)
+    angle = widened(input) * math.pi
+    is_small = angle.abs() < 0.02  # where the quotient's gradient cancels, and a series is exact
+    safe, square = where(is_small, 1, angle), where(is_small, angle, 0) ** 2
+    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42))
+    return where(is_small, series, safe.sin() / safe).to(input.dtype)
+
+
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians."""
+    return as_floating("deg2rad", input) * (math.pi / 180)
+
+
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees."""
+    return as_floating("rad2deg", input) * (180 / math.pi)
+
+
+def signbit(input: Tensor) -> Tensor:
+    """True for each element whose sign is negative, as it is for -0."""
+    array = array_of("signbit", input)
+    return (wrap(kernels.total_order(array)) if input.is_floating_point() else input) < 0
+
+
+def isposinf(input: Tensor) -> Tensor:
+    """True for each positive infinity."""
+    return as_floating("isposinf", input) == math.inf
+
+
+def isneginf(input: Tensor) -> Tensor:
+    """True for each negative infinity."""
+    return as_floating("isneginf", input) == -math.inf
+
+
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replace NaN and the infinities: by default, with 0 and the dtype's largest numbers."""
+    if array_of("nan_to_num", input).dtype.kind in "bui":
+        return input.clone()
+    if not input.is_floating_point():
+        raise RuntimeError(f"nan_to_num: expected real numbers, got {describe(input)}")
+    largest = dtypes.finfo(input.dtype).max
+    result = input.masked_fill(input.isnan(), nan or 0.0)
+    result = result.masked_fill(isposinf(input), largest if posinf is None else posinf)
+    return result.masked_fill(isneginf(input), -largest if neginf is None else neginf)

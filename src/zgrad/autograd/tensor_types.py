@@ -1,0 +1,48 @@
+"""PyTorch's typed constructors, such as `FloatTensor`."""
+
+from typing import Any
+
+from zgrad.autograd.ops import conversion, creation
+from zgrad.autograd.tensor import Size, Tensor
+from zgrad.backends import dtypes
+from zgrad.backends.dtypes import DType
+
+
+class TensorType:
+    """Makes tensors of one dtype, from data or else uninitialised in the given sizes.
+
+    `isinstance` and `Tensor.type` take it too.
+    """
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+
+    def __call__(self, *args: Any) -> Tensor:
+        if len(args) == 1 and not isinstance(args[0], int | Size):
+            return creation.tensor(args[0], dtype=self.dtype)
+        return creation.empty(*(args or (0,)), dtype=self.dtype)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is self.dtype
+
+    def __repr__(self) -> str:
+        return f"<tensor type of {self.dtype}>"
+
+
+BoolTensor = TensorType(dtypes.bool_)
+ByteTensor = TensorType(dtypes.uint8)
+IntTensor = TensorType(dtypes.int32)
+LongTensor = TensorType(dtypes.int64)
+HalfTensor = TensorType(dtypes.float16)
+FloatTensor = TensorType(dtypes.float32)
+DoubleTensor = TensorType(dtypes.float64)
+
+
+def with_type(self: Tensor, dtype: DType | TensorType) -> Tensor:
+    """This tensor in another dtype."""
+    return conversion.with_type(self, dtype.dtype if isinstance(dtype, TensorType) else dtype)
+
+
+def new(self: Tensor, *args: Any) -> Tensor:
+    """A tensor of this one's dtype, from data or else uninitialised in the given sizes."""
+    return TensorType(self.dtype)(*args)
