@@ -45,6 +45,15 @@ def test_the_copy_that_big_endian_hosts_make_agrees():
         assert not copy.flags.writeable
 
 
+def test_the_big_endian_path_keeps_shapes_and_refuses_writes(monkeypatch):
+    monkeypatch.setattr(sys, "byteorder", "big")
+    halves = zgrad.tensor([[0x01020304], [0x05060708]], dtype=zgrad.int32).view(zgrad.int16)
+    assert halves.tolist() == [[0x0304, 0x0102], [0x0708, 0x0506]]
+    assert zgrad.tensor(1 + 0j).view(zgrad.int64).tolist() == 0x3F800000
+    with pytest.raises(RuntimeError, match="read-only"):
+        halves.zero_()
+
+
 def test_a_write_through_a_bit_cast_is_seen_by_the_tape():
     x = leaf([1.0, 2.0])
     loss = (x * x).sum()
