@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 
 
 def tally(checks: Iterable[Callable[[], object]]) -> Verdict:
-    """Run the checks. Each returns, or raises Declined or Mismatch."""
+    """Run the checks. Each passes by returning, and fails by raising anything but Declined."""
     passed, reasons, faults = 0, [], []
     for check in checks:
         try:
@@ -36,6 +36,8 @@ def tally(checks: Iterable[Callable[[], object]]) -> Verdict:
             reasons.append(str(reason))
         except Mismatch as fault:
             faults.append(str(fault))
+        except Exception as error:  # one broken kernel must not hide the others' results
+            faults.append(repr(error))
     note = faults[0] if faults else "; ".join(sorted(set(reasons)))
     return Verdict(passed, len(reasons), len(faults), note)
 

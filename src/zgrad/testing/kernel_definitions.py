@@ -134,7 +134,8 @@ def _split_mix(seed: int, position: int) -> int:
     return word
 
 
-def _random_bits(key: int, first: int, count: int) -> list[int]:
+def _random_bits(state: Array, count: int) -> list[int]:
+    key, first = _flat(state)
     return [_split_mix(_split_mix(key, 0), first + i) for i in range(count)]
 
 
