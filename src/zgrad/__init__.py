@@ -6,7 +6,7 @@
 
 from math import e, inf, nan, pi
 
-from zgrad import autograd, backends, cuda, models, nn, optim, utils
+from zgrad import autograd, backends, cuda, models, nn, optim, quantization, utils
 from zgrad.autograd import primitives
 from zgrad.autograd.dlpack import from_dlpack
 from zgrad.autograd.generator import (
@@ -53,24 +53,32 @@ from zgrad.autograd.ops.random import (
 )
 from zgrad.autograd.ops.rearranging import (
     atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, broadcast_tensors, cartesian_prod,
-    column_stack, dstack, fliplr, flipud, hstack, meshgrid, ravel, roll, rot90, tensor_split, tile,
-    vstack,
+    column_stack, combinations, dstack, fliplr, flipud, hsplit, hstack, meshgrid, ravel, roll,
+    rot90, tensor_split, tile, vsplit, vstack,
 )
+from zgrad.autograd.ops.rectifiers import celu, prelu, selu
 from zgrad.autograd.ops.reductions import (
     all, amax, amin, any, argmax, argmin, logsumexp, max, mean, min, norm, std, sum, var,
 )
-from zgrad.autograd.ops.scans import cummax, cummin, cumprod, cumsum, diff, logcumsumexp, prod
+from zgrad.autograd.ops.scans import (
+    cummax, cummin, cumprod, cumsum, diff, logcumsumexp, prod, trapezoid,
+)
 from zgrad.autograd.ops.scattering import (
     index_add, index_copy, index_fill, index_put, masked_scatter, scatter_reduce, select_scatter,
     slice_scatter,
 )
 from zgrad.autograd.ops.searching import (
     argwhere, bincount, bucketize, histc, isin, searchsorted, unique, unique_consecutive,
+    unravel_index,
 )
 from zgrad.autograd.ops.selection import (
     flip, gather, index_select, narrow, scatter, scatter_add, select, tril, triu,
 )
-from zgrad.autograd.ops.sequences import logspace, tril_indices, triu_indices
+from zgrad.autograd.ops.sequences import (
+    bartlett_window, blackman_window, hamming_window, hann_window, logspace, tril_indices,
+    triu_indices,
+)
+from zgrad.autograd.ops.similarity import bilinear, cosine_similarity, pairwise_distance
 from zgrad.autograd.ops.sorting import (
     argsort, kthvalue, median, mode, nanmedian, quantile, sort, topk,
 )
@@ -79,8 +87,8 @@ from zgrad.autograd.ops.statistics import (
 )
 from zgrad.autograd.ops.transcendental import (
     acos, acosh, asin, asinh, atan, atanh, cosh, deg2rad, digamma, erfc, erfinv, exp2, frac,
-    isneginf, isposinf, lgamma, log2, log10, logit, nan_to_num, polygamma, rad2deg, signbit, sinc,
-    sinh, tan, trunc,
+    isneginf, isposinf, isreal, lgamma, log2, log10, logit, nan_to_num, polygamma, rad2deg, signbit,
+    sinc, sinh, tan, trunc,
 )
 from zgrad.autograd.ops.unary import (
     abs, ceil, cos, erf, exp, expm1, floor, log, log1p, neg, reciprocal, round, rsqrt, sign, sin,
@@ -92,6 +100,7 @@ from zgrad.autograd.ops.views import (
 from zgrad.autograd.tensor import Size, Tensor, device, is_tensor
 from zgrad.autograd.tensor_types import (
     BoolTensor, ByteTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
+    is_floating_point, numel,
 )
 from zgrad.backends.dtypes import (
     DType as dtype, bfloat16, bool_ as bool, can_cast, finfo, float16, float32, float64,
@@ -104,7 +113,6 @@ from zgrad.formats.state import load, save
 from zgrad.version import __version__
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
-numel, is_floating_point = Tensor.numel, Tensor.is_floating_point
 
 # PyTorch's second names, most of which are NumPy's.
 absolute, negative, fix, clip = abs, neg, trunc, clamp
@@ -121,11 +129,12 @@ __all__ = [
     "amin", "aminmax", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
     "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin", "asinh",
     "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "autograd", "backends",
-    "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
-    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm", "bool",
-    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "can_cast",
-    "cartesian_prod", "cat", "cdist", "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip",
-    "clone", "column_stack", "concat", "concatenate", "copysign", "corrcoef", "cos", "cosh",
+    "baddbmm", "bartlett_window", "bernoulli", "bfloat16", "bilinear", "bincount", "bitwise_and",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "blackman_window", "block_diag", "bmm", "bool", "broadcast_shapes", "broadcast_tensors",
+    "broadcast_to", "bucketize", "can_cast", "cartesian_prod", "cat", "cdist", "ceil", "celu",
+    "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "combinations",
+    "concat", "concatenate", "copysign", "corrcoef", "cos", "cosh", "cosine_similarity",
     "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
     "default_generator", "deg2rad", "detach", "device", "diag", "diag_embed", "diagflat",
     "diagonal", "diff", "digamma", "dist", "div", "divide", "dot", "double", "dstack", "dtype", "e",
@@ -133,31 +142,32 @@ __all__ = [
     "exp2", "expm1", "eye", "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float",
     "float16", "float32", "float64", "floor", "floor_divide", "fmax", "fmin", "fmod", "frac",
     "from_dlpack", "from_numpy", "full", "full_like", "gather", "gcd", "ge", "get_default_dtype",
-    "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt", "half", "heaviside",
-    "histc", "hstack", "hypot", "iinfo", "index_add", "index_copy", "index_fill", "index_put",
-    "index_select", "inf", "inference_mode", "initial_seed", "inner", "int", "int8", "int16",
-    "int32", "int64", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
-    "isin", "isinf", "isnan", "isneginf", "isposinf", "kron", "kthvalue", "lcm", "le", "lerp",
-    "less", "less_equal", "lgamma", "linspace", "load", "log", "log1p", "log2", "log10",
-    "log_softmax", "logaddexp", "logcumsumexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logit", "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill",
-    "masked_scatter", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid",
-    "min", "minimum", "mm", "mode", "models", "moveaxis", "movedim", "mul", "multinomial",
-    "multiply", "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nansum", "narrow", "ne", "neg",
-    "negative", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones",
-    "ones_like", "optim", "outer", "permute", "pi", "poisson", "polygamma", "pow", "primitives",
-    "prod", "profile", "promote_types", "quantile", "rad2deg", "rand", "rand_like", "randint",
-    "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder",
-    "renorm", "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "rsqrt",
-    "save", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "seed", "select",
-    "select_scatter", "set_default_dtype", "set_grad_enabled", "set_num_threads", "set_rng_state",
-    "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "slice_scatter", "softmax",
-    "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
-    "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
-    "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "tril", "tril_indices",
-    "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique",
-    "unique_consecutive", "unsqueeze", "utils", "var", "var_mean", "vstack", "where", "xlogy",
-    "zeros", "zeros_like",
+    "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt", "half", "hamming_window",
+    "hann_window", "heaviside", "histc", "hsplit", "hstack", "hypot", "iinfo", "index_add",
+    "index_copy", "index_fill", "index_put", "index_select", "inf", "inference_mode",
+    "initial_seed", "inner", "int", "int8", "int16", "int32", "int64", "is_floating_point",
+    "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf",
+    "isposinf", "isreal", "kron", "kthvalue", "lcm", "le", "lerp", "less", "less_equal", "lgamma",
+    "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logcumsumexp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp",
+    "long", "lt", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "max",
+    "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "mode", "models", "moveaxis",
+    "movedim", "mul", "multinomial", "multiply", "mv", "nan", "nan_to_num", "nanmean", "nanmedian",
+    "nansum", "narrow", "ne", "neg", "negative", "nn", "no_grad", "nonzero", "norm", "normal",
+    "not_equal", "numel", "ones", "ones_like", "optim", "outer", "pairwise_distance", "permute",
+    "pi", "poisson", "polygamma", "pow", "prelu", "primitives", "prod", "profile", "promote_types",
+    "quantile", "quantization", "rad2deg", "rand", "rand_like", "randint", "randint_like", "randn",
+    "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder", "renorm",
+    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "rsqrt", "save",
+    "scatter", "scatter_add", "scatter_reduce", "searchsorted", "seed", "select", "select_scatter",
+    "selu", "set_default_dtype", "set_grad_enabled", "set_num_threads", "set_rng_state", "short",
+    "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "slice_scatter", "softmax", "sort",
+    "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum",
+    "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split",
+    "tensordot", "tile", "topk", "trace", "transpose", "trapezoid", "tril", "tril_indices", "triu",
+    "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique",
+    "unique_consecutive", "unravel_index", "unsqueeze", "utils", "var", "var_mean", "vsplit",
+    "vstack", "where", "xlogy", "zeros", "zeros_like",
 ]
 
 _apply_environment()

@@ -139,6 +139,8 @@ class Methods(Operators, StagedMethods):
     fliplr = rearranging.fliplr
     rot90 = rearranging.rot90
     tensor_split = rearranging.tensor_split
+    hsplit = rearranging.hsplit
+    vsplit = rearranging.vsplit
     unfold = windows.unfold
     diagonal = diagonals.diagonal
     diag = diagonals.diag
@@ -241,6 +243,7 @@ class Methods(Operators, StagedMethods):
     nan_to_num = transcendental.nan_to_num
     signbit = transcendental.signbit
     isposinf = transcendental.isposinf
+    isreal = transcendental.isreal
     isneginf = transcendental.isneginf
     relu = activations.relu
     sigmoid = activations.sigmoid

@@ -1,4 +1,4 @@
-"""PyTorch's typed constructors, such as `FloatTensor`."""
+"""PyTorch's typed constructors, such as `FloatTensor`, and its questions about a tensor's type."""
 
 from typing import Any
 
@@ -46,3 +46,19 @@ def with_type(self: Tensor, dtype: DType | TensorType) -> Tensor:
 def new(self: Tensor, *args: Any) -> Tensor:
     """A tensor of this one's dtype, from data or else uninitialised in the given sizes."""
     return TensorType(self.dtype)(*args)
+
+
+def numel(input: Tensor) -> int:
+    """How many elements a tensor has."""
+    return _checked("numel", input).numel()
+
+
+def is_floating_point(input: Tensor) -> bool:
+    """Whether a tensor holds real floating-point numbers."""
+    return _checked("is_floating_point", input).is_floating_point()
+
+
+def _checked(op: str, input: object) -> Tensor:
+    if not isinstance(input, Tensor):  # sparse ones will do, which have no array
+        raise TypeError(f"{op}: expected a tensor, got {type(input).__name__}")
+    return input

@@ -124,6 +124,18 @@ SCANS = [
         _BAD_DIMS,
     ),
     Op(
+        "trapezoid",
+        [
+            Call(real(2, 3)),
+            Call(real(3, 2), dx=0.5, dim=0),
+            Call(real(3, 2), real(3), dim=-2),
+            Call(real(2, 2, 3), real(2, 3)),
+            Call(below(9, 4)),
+            Call(real(2, 1)),
+        ],
+        [Call(real()), Call(real(3), real(2)), Call(real(3), real(3), dx=1)],
+    ),
+    Op(
         "diff",
         [
             *(Call(real(2, 4), n) for n in (0, 1, 2, 5)),

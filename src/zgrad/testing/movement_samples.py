@@ -63,6 +63,26 @@ REARRANGING = [
         [Call(real(), 1), Call(real(3), 0), Call(real(3), 1, 1)],
     ),
     Op(
+        "hsplit",
+        [Call(real(4), 2), Call(real(2, 4), [1, 3]), Call(real(0, 2), 2)],
+        [Call(real(), 1), Call(real(3), 2), Call(real(2), 0)],
+    ),
+    Op(
+        "vsplit",
+        [Call(real(4, 1), 2), Call(real(3, 2), [1])],
+        [Call(real(2), 2), Call(real(3, 2), 2)],
+    ),
+    Op(
+        "combinations",
+        [Call(real(3)), Call(real(2), 3, True), Call(real(1), r=2), Call(real(2), 0)],
+        [Call(real(2, 2)), Call(real(2), -1)],
+    ),
+    Op(
+        "unravel_index",
+        [Call(below(24, 2, 3), (2, 3, 4)), Call(below(5), 5), Call(below(4, 0), (2, 2))],
+        [Call(real(2), (2,)), Call(below(2, 2), (-2,))],
+    ),
+    Op(
         "broadcast_tensors",
         [Call(real(2, 1), real(3), real()), Call(real(0), real(1))],
         [Call(real(2), real(3))],
@@ -289,6 +309,14 @@ PICKING = [
 ]
 
 SEQUENCES = [
+    *(
+        Op(
+            f"{name}_window",
+            [Call(6), Call(5, periodic=False), Call(1), Call(0)],
+            [Call(-1), Call(2, dtype=Named("int64"))],
+        )
+        for name in ("hann", "hamming", "blackman", "bartlett")
+    ),
     Op("logspace", [Call(-1, 2, 4), Call(0, 3, 1, base=2), Call(0, 1, 0)], [Call(0, 1, -1)]),
     *(
         Op(

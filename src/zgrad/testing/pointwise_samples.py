@@ -16,10 +16,8 @@ def _within(low: float, high: float) -> list[Call]:
 
 
 _UNARY = {
-    "trunc exp2 atan sinh cosh asinh erfc sinc deg2rad rad2deg signbit isposinf isneginf": [
-        *_within(-2, 2),
-        _WHOLE,
-    ],
+    "trunc exp2 atan sinh cosh asinh erfc sinc deg2rad rad2deg": [*_within(-2, 2), _WHOLE],
+    "signbit isposinf isneginf isreal": [*_within(-2, 2), _WHOLE],
     "frac": _within(-2, 2),
     "tan asin acos atanh erfinv": [*_within(-0.9, 0.9), Call(below(1, 2))],
     "log2 log10 acosh": [*_within(1.2, 4), _WHOLE],
@@ -62,9 +60,11 @@ _BINARY = {
 _INTEGERS_ONLY = ("gcd", "lcm", "bitwise_left_shift", "bitwise_right_shift")
 
 _SECOND_NAMES = {
-    "absolute negative fix arcsin arccos arctan arcsinh arctanh": _within(-0.9, 0.9)[1:2],
+    "absolute negative arcsin arccos arctan arcsinh arctanh": _within(-0.9, 0.9)[1:2],
     "arccosh": _within(1.2, 4)[1:2],
-    "subtract multiply divide true_divide arctan2": _POSITIVE[1:2],
+    "subtract multiply divide true_divide": _POSITIVE[1:2],
+    "fix": [_WHOLE],
+    "arctan2": _INTEGERS,
     "less less_equal greater greater_equal not_equal": [Call(below(3, 9), 1)],
 }
 

@@ -15,9 +15,10 @@ from zgrad.autograd.ops.checks import (
     one_way,
     wrap_dims,
 )
-from zgrad.autograd.ops.creation import Sizes
+from zgrad.autograd.ops.creation import Sizes, as_tensor
 from zgrad.autograd.ops.joining import cat, stack
 from zgrad.autograd.tensor import Size, Tensor, describe
+from zgrad.backends import dtypes
 
 
 def roll(input: Tensor, shifts: Sizes, dims: Sizes | None = None) -> Tensor:
@@ -146,6 +147,25 @@ def tensor_split(
     return input.split([size + (i < longer) for i in range(how)], dim)
 
 
+def _split_evenly(op: str, input: Tensor, how: Sizes, dim: int) -> tuple[Tensor, ...]:
+    size, cuts = input.size(existing_dim(op, dim, input._array)), integers(op, (how,))
+    if not isinstance(how, tuple | list) and (cuts[0] < 1 or size % cuts[0]):
+        raise RuntimeError(f"{op}: cannot split {describe(input)} into {how} equal sections")
+    return tensor_split(input, how, dim)
+
+
+def hsplit(input: Tensor, indices_or_sections: Sizes) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 1, or along a vector. Sections must be equal."""
+    dim = int(array_of("hsplit", input).ndim > 1)
+    return _split_evenly("hsplit", input, indices_or_sections, dim)
+
+
+def vsplit(input: Tensor, indices_or_sections: Sizes) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 0 of at least a matrix. Sections must be equal."""
+    existing_dim("vsplit", 1, array_of("vsplit", input))
+    return _split_evenly("vsplit", input, indices_or_sections, 0)
+
+
 def broadcast_shapes(*shapes: Sizes) -> Size:
     """The shape that all of these broadcast to."""
     op = "broadcast_shapes"
@@ -183,3 +203,15 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to choose an element from each vector. One vector stays as it is."""
     grids = _grids("cartesian_prod", _listed("cartesian_prod", tensors))
     return stack(grids, -1).flatten(0, -2) if len(grids) > 1 else grids[0]
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each way to choose `r` of a vector's elements, keeping their order."""
+    (count,) = new_shape("combinations", (r,))
+    if array_of("combinations", input).ndim != 1:
+        raise RuntimeError(f"combinations: expected a vector, got {describe(input)}")
+    if not count:
+        return input.new_empty(0)
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    rows = list(choose(range(len(input)), count))
+    return input[as_tensor(rows, dtypes.int64).view(len(rows), count)]

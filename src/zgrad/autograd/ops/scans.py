@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from zgrad.autograd.ops.checks import (
     array_of,
+    broadcasts_to,
     check_dtype,
     existing_dim,
     numpy_keywords,
@@ -13,11 +14,11 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.padding import pad_constant
-from zgrad.autograd.ops.promotion import as_floating
+from zgrad.autograd.ops.promotion import Operand, as_floating
 from zgrad.autograd.ops.reductions import ValuesAndIndices, widened
 from zgrad.autograd.ops.selection import _with_a_dim
 from zgrad.autograd.tape import Output, record
-from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.dtypes import DType
 
@@ -160,3 +161,23 @@ def diff(
         later, earlier = result[(*leading, slice(1, None))], result[(*leading, slice(-1))]
         result = later ^ earlier if result.dtype is dtypes.bool_ else later - earlier
     return result
+
+
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
+    """The area under `y` along `dim`, whose points are at `x`, or else `dx` apart: 1 by default."""
+    op = "trapezoid"
+    dim = existing_dim(op, dim, array_of(op, y))
+    if x is None:
+        widths: Operand = 1 if dx is None else dx
+    elif dx is not None or array_of(op, x).ndim < 1:
+        raise TypeError(f"{op}: expected either dx, or x with at least 1 dimension")
+    else:
+        x = x.view(len(x), *[1] * (y.ndim - dim - 1)) if x.ndim == 1 else x
+        x = x[(None,) * (y.ndim - x.ndim)]
+        if not broadcasts_to(x.shape, y.shape) or x.size(dim) != y.size(dim):
+            raise RuntimeError(f"{op}: {describe(x)} are not the points of {describe(y)}")
+        widths = diff(x, dim=dim)
+    leading = (slice(None),) * dim
+    return ((y[(*leading, slice(-1))] + y[(*leading, slice(1, None))]) * widths).sum(dim) / 2

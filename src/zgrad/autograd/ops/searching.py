@@ -11,11 +11,12 @@ from zgrad.autograd.ops.checks import (
     new_shape,
     whole_number,
 )
-from zgrad.autograd.ops.creation import arange, ones_like
+from zgrad.autograd.ops.creation import Sizes, arange, ones_like
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.promotion import Operand, checked_operand, common_dtype, constant
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.ops.selection import checked_positions
+from zgrad.autograd.ops.transcendental import real_array
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
 
@@ -88,6 +89,15 @@ def argwhere(input: Tensor) -> Tensor:
     return wrap(kernels.nonzero(array_of("argwhere", input)))
 
 
+def unravel_index(indices: Tensor, shape: Sizes) -> tuple[Tensor, ...]:
+    """For each dimension of `shape`, the coordinates of positions in row-major order."""
+    sizes = new_shape("unravel_index", (shape,))
+    if array_of("unravel_index", indices).dtype.kind not in "ui" or 0 in sizes:
+        raise TypeError(f"unravel_index: {describe(indices)} are not positions in {list(sizes)}")
+    steps = [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]
+    return tuple(indices.long() // step % size for step, size in zip(steps, sizes, strict=True))
+
+
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each number from 0 up occurs in a vector; or the sum of its `weights`."""
     array, (least,) = array_of("bincount", input), new_shape("bincount", (minlength,))
@@ -123,7 +133,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
 
 
 def _distinct(op: str, input: Tensor, dim: int | None, inverse: bool, counts: bool) -> Any:
-    array = array_of(op, input)
+    array = real_array(op, input)
     axis = 0 if dim is None else existing_dim(op, dim, array)
     slices = input.detach().flatten() if dim is None else input.detach().movedim(axis, 0)
     rows = slices.reshape(len(slices), slices.shape[1:].numel())

@@ -53,3 +53,29 @@ def _triangle(op: str, positions: Callable[..., object], part: str) -> Callable[
 
 tril_indices = _triangle("tril_indices", np.tril_indices, "tril")
 triu_indices = _triangle("triu_indices", np.triu_indices, "triu")
+
+
+def _window(op: str, shape: Callable[[int], object], name: str) -> Callable[..., Tensor]:
+    def window(
+        window_length: int,
+        periodic: bool = True,
+        *,
+        dtype: DType | None = None,
+        device: Device = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        (length,), dtype = new_shape(op, (window_length,)), chosen_dtype(op, dtype, device)
+        if not dtype.is_floating_point:
+            raise RuntimeError(f"{op}: expected a floating-point dtype, got {dtype}")
+        values = np.asarray(shape(length + (periodic and length > 1)))[:length]
+        return from_values(values, dtype, requires_grad)
+
+    window.__name__ = op
+    window.__doc__ = f"The {name} window: symmetric, or if `periodic` one longer without its end."
+    return window
+
+
+hann_window = _window("hann_window", np.hanning, "Hann")
+hamming_window = _window("hamming_window", np.hamming, "Hamming")
+blackman_window = _window("blackman_window", np.blackman, "Blackman")
+bartlett_window = _window("bartlett_window", np.bartlett, "triangular")

@@ -147,6 +147,7 @@ def quantile(
         rows = input.unsqueeze(-1).transpose(dim, -1)
         rows = rows if keepdim or not input.ndim else rows.squeeze(dim)
     rows, size = sort(rows).values, rows.size(-1)
+    shares = shares.double() if size > 2**24 else shares  # float32 could not tell ranks apart
     ranks = where(rows[..., -1:].isnan(), size - 1, shares.flatten() * (size - 1))
 
     def at(rounding: Any) -> Tensor:

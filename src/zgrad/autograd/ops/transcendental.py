@@ -4,13 +4,14 @@ import math
 
 from zgrad.autograd.ops.checks import array_of, whole_number
 from zgrad.autograd.ops.comparison import where
-from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.creation import ones_like, zeros_like
 from zgrad.autograd.ops.promotion import as_floating
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.ops.unary import elementwise
 from zgrad.autograd.tape import record
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.storage import Array
 
 _LN2, _LN10, _HALF_ROOT_PI = math.log(2), math.log(10), math.sqrt(math.pi) / 2
 _HIGHEST_POLYGAMMA = 100  # the series' factorials overflow not far beyond
@@ -106,30 +107,42 @@ def rad2deg(input: Tensor) -> Tensor:
     return as_floating("rad2deg", input) * (180 / math.pi)
 
 
+def real_array(op: str, input: Tensor) -> Array:
+    if array_of(op, input).dtype.kind == "c":
+        raise RuntimeError(f"{op}: expected real numbers, got {describe(input)}")
+    return input._array
+
+
 def signbit(input: Tensor) -> Tensor:
     """True for each element whose sign is negative, as it is for -0."""
-    array = array_of("signbit", input)
+    array = real_array("signbit", input)
     return (wrap(kernels.total_order(array)) if input.is_floating_point() else input) < 0
 
 
 def isposinf(input: Tensor) -> Tensor:
     """True for each positive infinity."""
-    return as_floating("isposinf", input) == math.inf
+    real_array("isposinf", input)
+    return input == math.inf
 
 
 def isneginf(input: Tensor) -> Tensor:
     """True for each negative infinity."""
-    return as_floating("isneginf", input) == -math.inf
+    real_array("isneginf", input)
+    return input == -math.inf
+
+
+def isreal(input: Tensor) -> Tensor:
+    """True for each element that has no imaginary part."""
+    is_complex = array_of("isreal", input).dtype.kind == "c"
+    return input.imag == 0 if is_complex else ones_like(input, dtype=dtypes.bool_)
 
 
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replace NaN and the infinities: by default, with 0 and the dtype's largest numbers."""
-    if array_of("nan_to_num", input).dtype.kind in "bui":
+    if real_array("nan_to_num", input).dtype.kind in "bui":
         return input.clone()
-    if not input.is_floating_point():
-        raise RuntimeError(f"nan_to_num: expected real numbers, got {describe(input)}")
     largest = dtypes.finfo(input.dtype).max
     result = input.masked_fill(input.isnan(), nan or 0.0)
     result = result.masked_fill(isposinf(input), largest if posinf is None else posinf)
