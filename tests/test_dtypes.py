@@ -38,7 +38,7 @@ def test_a_bit_cast_puts_the_least_significant_part_first(values, source, target
 
 def test_the_copy_that_big_endian_hosts_make_agrees():
     data = zgrad.arange(64, dtype=zgrad.uint8).view(2, 32)
-    for a, b in itertools.product(list(dtypes.BY_NUMPY.values())[1:], repeat=2):
+    for a, b in itertools.product(dtypes.ALL[1:], repeat=2):
         source = data.view(a).clone()[:, : 16 // a.itemsize]
         copy = little_endian_copy(source._array, b)
         assert copy.tobytes() == source.view(b).contiguous()._array.tobytes(), (a, b)

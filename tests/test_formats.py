@@ -35,7 +35,7 @@ def entry(dtype="F32", shape=(1,), offsets=(0, 4)):
 
 
 @pytest.mark.always
-@pytest.mark.parametrize("dtype", dtypes.BY_NUMPY.values(), ids=str)
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 @pytest.mark.parametrize("shape", [(), (0, 2), (3, 2)])
 def test_tensors_come_back_whole_and_writable(dtype, shape):
     tensor = (zgrad.rand(shape) * 100).to(dtype)

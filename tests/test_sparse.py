@@ -141,6 +141,16 @@ def test_embedding_gradients_accumulate_and_zero():
     assert sparse.weight.grad.to_dense().tolist() == [[0, 0], [0, 0], [8, 10], [0, 0], [0, 0]]
 
 
+@pytest.mark.parametrize("clip", [nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_])
+def test_clipping_counts_a_repeated_row_as_one(clip):
+    sparse, dense = embeddings()
+    for layer in (sparse, dense):
+        use(layer)
+        clip(layer.parameters(), 7.0)
+    assert sparse.weight.grad.is_sparse
+    assert_close(sparse.weight.grad.to_dense(), dense.weight.grad)
+
+
 def test_a_dense_use_of_the_table_makes_its_gradient_dense():
     def gradient(layer):
         use(layer)

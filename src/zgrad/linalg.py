@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from zgrad.autograd.ops import matrices
 from zgrad.autograd.ops.checks import (
     Dims,
     array_of,
@@ -55,6 +56,7 @@ __all__ = [
     "LinAlgError",
     "cholesky",
     "cond",
+    "cross",
     "det",
     "diagonal",
     "eig",
@@ -135,11 +137,11 @@ def _matrix_norm(op: str, A: Tensor, order: _Order, dim: Dims, keepdim: bool) ->
         raise RuntimeError(f"{op}: expected two dimensions of {describe(A)}, got {dim}")
     if order == "fro":
         return p_norm(op, A, 2, dims, keepdim)
-    matrices = A.movedim(dims, (-2, -1))
+    batch = A.movedim(dims, (-2, -1))
     if order in ("nuc", 2, -2):
-        sizes = singular_factors(op, matrices).S
+        sizes = singular_factors(op, batch).S
     else:
-        sizes = matrices.abs().sum(-2 if order in (1, -1) else -1)
+        sizes = batch.abs().sum(-2 if order in (1, -1) else -1)
     if isinstance(order, str) or (order > 0 and not sizes.size(-1)):
         result = sizes.sum(-1)
     else:
@@ -235,6 +237,11 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
     """`zgrad.diagonal`, of the last two dimensions by default."""
     array_of("diagonal", A)
     return A.diagonal(offset, dim1, dim2)
+
+
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """`zgrad.cross`, along the last dimension by default."""
+    return matrices.cross(input, other, dim)
 
 
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:

@@ -16,8 +16,22 @@ from zgrad.autograd import gradcheck
 from zgrad.backends import dtypes
 from zgrad.testing.op_checks import OPS, prepared
 
-NAMES = [dtype._name for dtype in dtypes.BY_NUMPY.values()]
+NAMES = [dtype._name for dtype in dtypes.ALL]
 NEW = ["uint16", "uint32", "uint64", "complex64", "complex128"]
+# These have a complex meaning, but PyTorch lacks the kernel or the gradient of some sample.
+BEYOND_PYTORCH = {
+    "deg2rad",
+    "embedding",
+    "index_fill",
+    "logit",
+    "nansum",
+    "rad2deg",
+    "scatter_reduce",
+    "select_scatter",
+    "slice_scatter",
+    "to_sparse",
+    "unique_consecutive",
+}
 PLAIN_FUNCTIONS = [op for op in OPS if not (op.definition or op.prepare or op.name[0].isupper())]
 
 
@@ -50,11 +64,13 @@ def test_each_op_is_right_for_complex_numbers_or_refuses_them(op):
             warnings.filterwarnings("ignore", ".*discards the imaginary part")
             ours, theirs = (attempt(outcome, fw, call) for fw in (zgrad, torch))
         if isinstance(ours, Exception):
-            assert str(ours).partition(":")[0] == op.name, call
+            assert str(ours).partition(":")[0] in (op.name, op.function(zgrad).__name__), call
             assert "complex" in str(ours), call
-        elif isinstance(theirs, Exception):  # it has a meaning, but no kernel in PyTorch
+        elif isinstance(theirs, Exception):
             function, variables = prepared(op, call, zgrad, "float64")
-            assert gradcheck(function, variables, fast_mode=True), call
+            assert op.name in BEYOND_PYTORCH, call
+            if any(y.requires_grad for y in ours):
+                assert gradcheck(function, variables, fast_mode=True), call
         else:
             for pair in zip(ours, theirs, strict=True):
                 assert_same(*pair, context=call)

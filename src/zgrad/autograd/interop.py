@@ -20,7 +20,7 @@ def from_numpy(ndarray: Array) -> Tensor:
             "from_numpy: the byte order is not this machine's; zgrad.tensor converts it"
         )
     if ndarray.dtype not in dtypes.BY_NUMPY:
-        supported = ", ".join(d._name for d in dtypes.BY_NUMPY.values() if d is not dtypes.bfloat16)
+        supported = ", ".join(d._name for d in dtypes.ALL if d is not dtypes.bfloat16)
         raise TypeError(f"from_numpy: cannot hold {ndarray.dtype}; the dtypes are {supported}")
     if not can_share(ndarray):
         raise ValueError(

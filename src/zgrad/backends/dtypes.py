@@ -76,8 +76,8 @@ complex128 = DType("complex128", _COMPLEX)
 HALVES = (float16, bfloat16)
 WIDE_UNSIGNED = (uint16, uint32, uint64)
 REAL = (bool_, uint8, *WIDE_UNSIGNED, int8, int16, int32, int64, *HALVES, float32, float64)
-ALL = REAL
-BY_NUMPY = {dtype._numpy: dtype for dtype in (*REAL, complex64, complex128)}
+ALL = (*REAL, complex64, complex128)
+BY_NUMPY = {dtype._numpy: dtype for dtype in ALL}
 
 _default = float32
 

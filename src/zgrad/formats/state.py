@@ -137,7 +137,7 @@ def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
             case {"complex": [real, imag]}:
                 return complex(decode(real), decode(imag))
             case {"dtype": str(name)}:
-                return {dtype._name: dtype for dtype in dtypes.BY_NUMPY.values()}[name]
+                return {dtype._name: dtype for dtype in dtypes.ALL}[name]
             case {"float": str(text)}:
                 return float(text)
             case dict():

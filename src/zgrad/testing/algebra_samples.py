@@ -312,6 +312,11 @@ NORMS = [
         [Call([real(2, 2)]), Call([real(2, 3), real(2, 3)]), Call([real(2), real(2), real(2)])],
     ),
     Op("linalg.diagonal", [Call(real(2, 3, 4)), Call(real(3, 2), offset=-1)], [Call(real(3))]),
+    Op(
+        "linalg.cross",
+        [Call(real(3, 3), real(1, 3)), Call(complex_(3, 2), complex_(3, 2), dim=0)],
+        [Call(real(3, 2), real(3, 2))],
+    ),
     Op("linalg.matmul", [Call(real(2, 3), real(3))], [Call(real(2), real(3))]),
 ]
 
