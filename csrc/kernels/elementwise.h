@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/activations.h"
+#include "kernels/smooth_rectifiers.h"
 #include "kernels/walk.h"
 
 namespace zgrad {
@@ -95,6 +96,10 @@ constexpr MapKernel kMapKernels[] = {
     single<relu_backward>("relu_backward"),
     single<leaky_relu>("leaky_relu"),
     single<leaky_relu_backward>("leaky_relu_backward"),
+    single<elu>("elu"),
+    single<elu_backward>("elu_backward"),
+    single<softplus>("softplus"),
+    single<softplus_backward>("softplus_backward"),
     single<sigmoid>("sigmoid"),
     single<sigmoid_backward>("sigmoid_backward"),
     single<tanh>("tanh"),

@@ -210,6 +210,8 @@ SAMPLERS: dict[str, Sampler] = {
     **_named("sigmoid_backward tanh_backward", partial(_elementwise, arity=2, low=0, high=1)),
     "leaky_relu": lambda draw: (*_elementwise(draw, 1), draw.choice([0.01, 0.5, -2.0])),
     "leaky_relu_backward": lambda draw: (*_elementwise(draw, 2), 0.25),
+    **_named("elu softplus", lambda draw: (*_elementwise(draw, 1), draw.choice([1.5, 20.0]))),
+    **_named("elu_backward softplus_backward", lambda draw: (*_elementwise(draw, 2), 1.5)),
     "swiglu_backward": partial(_elementwise, arity=3),
     "copy": _copy,
     "sum": partial(_reduction, least=0),
