@@ -64,18 +64,38 @@ struct Attention {
 
   Shape shape_with(int64_t last) const { return {args.batch, args.heads, args.queries, last}; }
   int64_t elements() const { return query.size() * args.keys; }
+
+  py::tuple forward() {
+    const Floats out = new_heads_like(query, args.value_width), stats = new_floats(shape_with(2));
+    args.out = heads_of(out);
+    args.stats = stats.items();
+    launch(elements(), kernels().attention, args);
+    return py::make_tuple(out, stats);
+  }
 };
 
 py::tuple attention(const Floats& query, const Floats& key, const Floats& value,
                     const std::optional<py::array>& mask, bool causal, float scale,
                     double probability, uint64_t seed) {
+  return Attention(query, key, value, mask, causal, scale, probability, seed).forward();
+}
+
+py::tuple attention_layer_norm(const Floats& query, const Floats& key, const Floats& value,
+                               const std::optional<py::array>& mask, const MaybeFloats& norm_weight,
+                               const MaybeFloats& norm_bias, float eps, bool causal, float scale,
+                               double probability, uint64_t seed) {
   Attention job(query, key, value, mask, causal, scale, probability, seed);
-  const Floats out = new_heads_like(query, job.args.value_width);
-  const Floats stats = new_floats(job.shape_with(2));
-  job.args.out = heads_of(out);
-  job.args.stats = stats.items();
-  launch(job.elements(), kernels().attention, job.args);
-  return py::make_tuple(out, stats);
+  const int64_t width = job.args.value_width;
+  const MaybeFloats weight = dense(norm_weight), bias = dense(norm_bias);
+  require((!weight || weight->size() == width) && (!bias || bias->size() == width),
+          "a weight and a bias for each column");
+  const Floats out = new_floats(job.shape_with(width)), stats = new_floats(job.shape_with(2));
+  const NormArgs norm{
+      stats.size() / 2,    width,         true,       eps, nullptr, items_or_null(weight),
+      items_or_null(bias), stats.items(), out.items()};
+  job.args.norm = &norm;
+  const py::tuple attended = job.forward();
+  return py::make_tuple(out, stats, attended[0], attended[1]);
 }
 
 py::tuple attention_backward(const Floats& grad_out, const Floats& query, const Floats& key,
@@ -105,6 +125,7 @@ py::tuple attention_backward(const Floats& grad_out, const Floats& query, const 
 
 void bind_attention(py::module_& module) {
   module.def("attention", attention);
+  module.def("attention_layer_norm", attention_layer_norm);
   module.def("attention_backward", attention_backward);
 }
 

@@ -58,6 +58,24 @@ py::tuple normalize(const Floats& x, const MaybeFloats& weight, const MaybeFloat
   return py::make_tuple(out, norm.stats);
 }
 
+py::tuple rms_norm_mul_add(const Floats& x, const Floats& factors, const Floats& addends,
+                           float eps) {
+  const Norm norm{dense(x), {}, {}, new_floats(with_width(x, 2))};
+  const Floats weight = dense(factors), bias = dense(addends), out = new_floats(shape_of(x));
+  NormArgs args = norm.args(false, eps, out.items());
+  const auto row_stride = [&](const Floats& operand) -> int64_t {
+    if (operand.size() == args.width) return 0;
+    require(shape_of(operand) == shape_of(x), "operands of one row, or of the input's shape");
+    return args.width;
+  };
+  args.weight = weight.items();
+  args.weight_stride = row_stride(weight);
+  args.bias = bias.items();
+  args.bias_stride = row_stride(bias);
+  launch(x.size(), kernels().normalize, args);
+  return py::make_tuple(out, norm.stats);
+}
+
 py::tuple normalize_backward(const Floats& grad_out, const Floats& x, const MaybeFloats& weight,
                              const Floats& stats, bool centered, bool want_x, bool want_weight,
                              bool want_bias) {
@@ -167,6 +185,7 @@ void bind_layers(py::module_& module) {
   module.def("softmax", softmax);
   module.def("softmax_backward", softmax_backward);
   module.def("normalize", normalize);
+  module.def("rms_norm_mul_add", rms_norm_mul_add);
   module.def("normalize_backward", normalize_backward);
   module.def("embedding", embedding);
   module.def("embedding_backward", embedding_backward);

@@ -71,6 +71,8 @@ struct NormArgs {
   const float *weight, *bias;  // (width), or null
   float* stats;                // (rows, 2): mean and 1 / deviation, which forward writes
   float* out;                  // (rows, width), forward only
+  // Forward only: `width` where each row has a weight, or a bias, of its own.
+  int64_t weight_stride = 0, bias_stride = 0;
 };
 
 struct NormGradients {
@@ -131,6 +133,8 @@ struct AttentionArgs {
   Dropout dropout;
   Heads out;     // (batch, heads, queries, value_width), which forward writes
   float* stats;  // (batch, heads, queries, 2): largest score and 1 / sum, which forward writes
+  // Forward only, or null: normalises each row of `out` while that is still in the cache.
+  const NormArgs* norm;
 };
 
 struct AttentionGradients {

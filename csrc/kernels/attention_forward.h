@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/attention.h"
+#include "kernels/normalize.h"
 
 namespace zgrad {
 namespace {
@@ -70,11 +71,13 @@ inline void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64
   }
 
   const Rows out = block.rows_of(args.out);
+  const int64_t first_row = (batch * args.heads + head) * args.queries + first_query;
   for (int64_t q = 0; q < block.count; ++q) {
     const float inverse_sum = softmax.sum[q] == 0 ? 0.0f : 1 / softmax.sum[q];
     block.stats[2 * q] = first_lane(finite_shift(splat(softmax.largest[q])));
     block.stats[2 * q + 1] = inverse_sum;
     scale_row(out[q], gathered[q], value_width, inverse_sum);
+    if (args.norm) normalize_row(*args.norm, first_row + q, out[q]);
   }
 }
 

@@ -6,28 +6,31 @@
 namespace zgrad {
 namespace {
 
-void normalize(const NormArgs& args) {
+inline void normalize_row(const NormArgs& args, int64_t row, const float* x) {
   const int64_t width = args.width;
-  const float *weight = args.weight, *bias = args.bias;
-  parallel_for(args.rows, 2 * width, [&](int64_t row) {
-    const float* x = args.x + row * width;
-    float* out = args.out + row * width;
-    const float mean = args.centered ? reduce_row<Sum>(x, width) / width : 0.0f;
-    const float squares = sum_row(width, [&](int64_t i, auto part) {
-      const Vec centered = part.load(x + i) - mean;
-      return centered * centered;
-    });
-    const float scale = 1 / __builtin_sqrtf(squares / width + args.eps);
-    args.stats[2 * row] = mean;
-    args.stats[2 * row + 1] = scale;
-
-    for_each_vector(width, [&](int64_t i, auto part) {
-      Vec y = (part.load(x + i) - mean) * scale;
-      if (weight) y *= part.load(weight + i);
-      if (bias) y += part.load(bias + i);
-      part.store(out + i, y);
-    });
+  const float* weight = args.weight + row * args.weight_stride;
+  const float* bias = args.bias + row * args.bias_stride;
+  float* out = args.out + row * width;
+  const float mean = args.centered ? reduce_row<Sum>(x, width) / width : 0.0f;
+  const float squares = sum_row(width, [&](int64_t i, auto part) {
+    const Vec centered = part.load(x + i) - mean;
+    return centered * centered;
   });
+  const float scale = 1 / __builtin_sqrtf(squares / width + args.eps);
+  args.stats[2 * row] = mean;
+  args.stats[2 * row + 1] = scale;
+
+  for_each_vector(width, [&](int64_t i, auto part) {
+    Vec y = (part.load(x + i) - mean) * scale;
+    if (weight) y *= part.load(weight + i);
+    if (bias) y += part.load(bias + i);
+    part.store(out + i, y);
+  });
+}
+
+void normalize(const NormArgs& args) {
+  parallel_for(args.rows, 2 * args.width,
+               [&](int64_t row) { normalize_row(args, row, args.x + row * args.width); });
 }
 
 // Writes one row of grads.x, and adds the row's share to `weight_sum` (width); either may be null.

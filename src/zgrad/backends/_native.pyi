@@ -67,6 +67,8 @@ def normalize_backward(
 adamw_step: Callable[..., None]
 attention: Callable[..., tuple[_Array, _Array]]
 attention_backward: Callable[..., tuple[_Array, _Array, _Array]]
+attention_layer_norm: Callable[..., tuple[_Array, _Array, _Array, _Array]]
+rms_norm_mul_add: Callable[..., tuple[_Array, _Array]]
 cross_entropy: Callable[..., tuple[_Array, _Array, _Array]]
 cross_entropy_backward: Callable[..., _Array]
 dropout: Callable[..., _Array]

@@ -109,6 +109,11 @@ def _norm_backward(draw: Draws, forward: Callable[..., Any], parameters: int) ->
     return draw.floats(x.shape), x, weight, stats, *(draw.flag() for _ in range(1 + parameters))
 
 
+def _rms_norm_mul_add(draw: Draws) -> Arguments:
+    x = _rows(draw, 1)
+    return x, *(draw.floats(draw.choice([x.shape, x.shape[-1:]])) for _ in range(2)), 0.1
+
+
 def _embedding(draw: Draws) -> Arguments:
     count = draw.size(300, 1)
     return draw.floats((count, draw.size(70))), draw.integers(draw.shape(2), 0, count)
@@ -163,6 +168,13 @@ def _attention_backward(draw: Draws) -> Arguments:
             draw.laid_out(x.astype(np.float32)) for x in kernels.attention.reference(*arguments)
         )
     return draw.floats(out.shape, -1, 1), *arguments[:4], out, stats, *arguments[4:]
+
+
+def _attention_layer_norm(draw: Draws) -> Arguments:
+    query, key, value, mask, *options = _attention(draw)
+    value = draw.floats((*value.shape[:3], draw.size(33, 1)), -1, 1)
+    weight, bias = (_maybe_floats(draw, value.shape[3]) for _ in range(2))
+    return query, key, value, mask, weight, bias, 0.1, *options
 
 
 def _cross_entropy(draw: Draws) -> Arguments:
@@ -235,6 +247,8 @@ SAMPLERS: dict[str, Sampler] = {
     **_named("rope rope_backward", _rope),
     "attention": _attention,
     "attention_backward": _attention_backward,
+    "attention_layer_norm": _attention_layer_norm,
+    "rms_norm_mul_add": _rms_norm_mul_add,
     "cross_entropy": _cross_entropy,
     "cross_entropy_backward": _cross_entropy_backward,
     "grad_norm": lambda draw: tuple(_reduction(draw, 0)[0] for _ in range(draw.size(3, 1))),

@@ -46,6 +46,7 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("linear_activation",): lambda: (x(), x(), x(size), "relu"),
         ("rms_norm",): lambda: (x(), x(size), 1e-5),
         ("rms_norm_backward",): lambda: (x(), x(), x(size), x(size, 2), True, True),
+        ("rms_norm_mul_add",): lambda: (x(), x(size), x(), 1e-5),
         ("layer_norm",): lambda: (x(), x(size), x(size), 1e-5),
         ("layer_norm_backward",): lambda: (x(), x(), x(size), x(size, 2), True, True, True),
         ("embedding",): lambda: (x(), ids),
@@ -53,6 +54,9 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("dropout",): lambda: (x(), 0.1, 0),
         ("rope", "rope_backward"): lambda: (heads(), x(size, 32), x(size, 32)),
         ("attention",): lambda: (heads(), heads(), heads(), None, *causal),
+        ("attention_layer_norm",): lambda: (
+            (heads(), heads(), heads(), None, x(64), x(64), 1e-5, *causal)
+        ),
         ("attention_backward",): attention_backward,
         ("cross_entropy",): lambda: (x(), ids, None, -100),
         ("cross_entropy_backward",): lambda: (x(size), x(), ids, None, x(size, 2), -100),

@@ -19,6 +19,7 @@ _OTHER_OPERANDS = {
     ("cross_entropy", 1): (int64,),
     ("cross_entropy_backward", 2): (int64,),
     ("attention", 3): (float32, bool_),
+    ("attention_layer_norm", 3): (float32, bool_),
     ("attention_backward", 4): (float32, bool_),
 }
 
@@ -125,6 +126,7 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
         grad, x, weight, stats, True, *wanted
     ),
     "rms_norm": lambda x, weight, eps: _native.normalize(x, weight, None, eps, False),
+    "rms_norm_mul_add": _native.rms_norm_mul_add,
     "rms_norm_backward": lambda grad, x, weight, stats, want_x, want_weight: (
         _native.normalize_backward(grad, x, weight, stats, False, want_x, want_weight, False)[:2]
     ),
@@ -134,6 +136,7 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "rope": _rotation("rotate"),
     "rope_backward": _rotation("rotate_back"),
     "attention": _native.attention,
+    "attention_layer_norm": _native.attention_layer_norm,
     "attention_backward": _native.attention_backward,
     "cross_entropy": _native.cross_entropy,
     "cross_entropy_backward": _native.cross_entropy_backward,
