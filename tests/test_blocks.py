@@ -103,8 +103,19 @@ def test_a_fused_norm_is_one_kernel_and_one_node(fused):
     x, weight = zgrad.randn(2, 2, 5, 4, requires_grad=True), leaf([1, 2, 3, 4])
     with zgrad.profile() as profile:
         y = fused(x, weight)
-    assert [row.calls for row in profile.rows] == [1]
+    assert [(row.backend, row.calls) for row in profile.rows] == [("simd", 1)]
     assert not any(parent.parents for parent in y.grad_fn.parents)
+
+
+@pytest.mark.heavy
+def test_the_fused_norms_agree_with_their_parts_on_several_threads(isa):
+    x, weight = zgrad.randn(2, 4, 150, 24), zgrad.randn(24)
+    attended = F.scaled_dot_product_attention(x, x, x, is_causal=True)
+    for threads in (1, 3):
+        zgrad.set_num_threads(threads)
+        fused = F.attention_layer_norm(x, x, x, weight, weight, is_causal=True)
+        assert zgrad.equal(fused, F.layer_norm(attended, (24,), weight, weight))
+        assert_close(F.rms_norm_mul_add(x, weight, x), F.rms_norm(x, (24,), weight) + x)
 
 
 @pytest.mark.parametrize("name", SCANS)
