@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import zgrad.quantization  # noqa: F401
 from zgrad.testing import (
     activation_samples,
     attention_samples,
