@@ -10,6 +10,7 @@ import zgrad
 from helpers import assert_close, leaf
 from zgrad import primitives
 from zgrad.autograd import gradcheck, gradgradcheck
+from zgrad.backends.storage import storage_of
 
 ROUNDINGS = {"trunc": np.trunc, "floor": np.floor, "ceil": np.ceil, "round": np.rint}
 
@@ -126,6 +127,34 @@ def test_select_and_scatter_is_the_gradient_of_a_windowed_maximum():
     source = zgrad.randn_like(pooled)
     pooled.backward(source)
     assert_close(primitives.select_and_scatter(x.detach(), source, "amax", *options), x.grad)
+
+
+def test_barriers_fetch_results_from_the_accelerator():
+    with zgrad.backends.nnpa.offload("sim-z16"):
+        results = [zgrad.ones(2, 2) @ zgrad.ones(2, 2) for _ in range(4)]
+
+        def on_device():
+            return [storage_of(x._array).pending is not None for x in results]
+
+        assert on_device() == [True] * 4
+        primitives.optimization_barrier(results[0])
+        assert on_device() == [False, True, True, True]
+        primitives.scheduling_barrier(results[1], results[2])
+        assert on_device() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("dtype", [zgrad.uint16, zgrad.uint32, zgrad.uint64])
+def test_unsigned_numbers_with_their_top_bit_set(dtype):
+    top = zgrad.iinfo(dtype).max
+    x = zgrad.tensor([top, 6, top - 1], dtype=dtype)
+    assert x.sort(descending=True).values.tolist() == [top, top - 1, 6]
+    assert x.cummin(0).values.tolist() == [top, 6, 6]
+    assert (x >> 1).tolist() == [top // 2, 3, top // 2]
+    assert (x << 1).tolist() == [top - 1, 12, top - 3]
+    assert x.fmod(4).tolist() == [3, 2, 2]
+    assert primitives.reduce_window(x, "amin", [2], padding=[(1, 0)]).tolist() == [top, 6, 6]
+    assert zgrad.searchsorted(x.sort().values, 7).item() == 1
+    assert zgrad.isin(x, top).tolist() == [True, False, False]
 
 
 def test_random_bits_continue_their_stream():

@@ -25,7 +25,8 @@ def _alike(op: str, *values: Operand) -> list[Tensor]:
     """As tensors of one dtype and no history, whatever their shapes."""
     operands = [checked_operand(op, value) for value in values]
     dtype = common_dtype(*operands)
-    if dtype._numpy.kind in "bui" and not all(isinstance(x, Tensor) for x in operands):
+    is_narrow = dtype._numpy.kind in "bui" and dtype.itemsize < 8
+    if is_narrow and not all(isinstance(x, Tensor) for x in operands):
         dtype = dtypes.int64  # a narrower one would wrap the number around
     return [
         x.detach().to(dtype) if isinstance(x, Tensor) else constant(op, x, dtype) for x in operands
