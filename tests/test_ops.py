@@ -105,12 +105,16 @@ def test_the_in_place_form_agrees(op):
         if not zgrad.is_tensor(target):
             continue
         method = getattr(zgrad.Tensor, f"{op.name}_")
-        if result.shape != target.shape or not zgrad.can_cast(result.dtype, target.dtype):
+        reshapes = op.name in ("squeeze", "unsqueeze", "transpose", "t")
+        fits = reshapes or result.shape == target.shape
+        if not fits or not zgrad.can_cast(result.dtype, target.dtype):
             with pytest.raises(RuntimeError, match=f"{op.name}_"):
                 outcome(op, call, "float64", function=method)
             continue
         checked += 1
         expected = outcome(op, call, "float64")
+        if target.requires_grad and not result.requires_grad:  # a comparison stored as floats
+            expected += map(zgrad.zeros_like, variables)
         for pair in zip(outcome(op, call, "float64", function=method), expected, strict=True):
             assert_close(*pair, 1e-12, call)
         with zgrad.no_grad():

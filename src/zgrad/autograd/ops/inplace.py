@@ -93,6 +93,8 @@ def in_place(
                 f"{op}: cannot store a result of {describe(result)} in {describe(self)}"
             )
         kernels.copy(self._array, result._array)
+        if not result.requires_grad:  # as after `eq_`, the old values no longer matter
+            return rebase(self, record(op, self._array, zeros_like, self))
         return rebase(self, record(op, self._array, pass_through, result))
 
     method.__name__, method.__doc__ = op, f"`{function.__name__}`, in place."
