@@ -7,6 +7,7 @@ import pytest
 import zgrad
 from helpers import assert_close, results_and_gradients
 from zgrad.autograd import gradcheck, gradgradcheck
+from zgrad.autograd.sparse_tensor import stored_values
 from zgrad.testing.op_checks import OPS, prepared
 
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.path)
@@ -23,7 +24,7 @@ def outcome(op, call, dtype, **options):
 
 def test_every_op_has_a_record():
     recorded = {op.name for op in OPS} | {"clip", "concat"}
-    tested_apart = {"allclose", "equal", "detach", "result_type"}
+    tested_apart = {"allclose", "equal", "detach", "result_type", "is_complex"}
     for module in (zgrad, zgrad.nn.functional):
         for name in set(module.__all__) - recorded - tested_apart:
             function = getattr(module, name)
@@ -31,12 +32,18 @@ def test_every_op_has_a_record():
             assert ".ops." not in family or family.endswith((".creation", ".random")), name
 
 
+@pytest.mark.parametrize("name", ["fft", "linalg", "sparse"])
+def test_every_op_of_a_submodule_has_a_record(name):
+    paths = {f"{name}.{member}" for member in getattr(zgrad, name).__all__}
+    assert paths - {op.path for op in OPS} <= {"linalg.LinAlgError"}
+
+
 @every_op
 def test_gradients_of_first_and_second_order(op):
     for call in calls(op):
         function, variables = prepared(op, call, zgrad, "float64")
-        if variables and any(y.is_floating_point() for y in function(*variables)):
-            fast = sum(x.numel() for x in variables) > 30
+        if variables and any(y.is_floating_point() or y.is_complex() for y in function(*variables)):
+            fast = sum(x.numel() for x in variables) > 30 or op.observe is not None
             assert gradcheck(function, variables, fast_mode=fast), call
             assert gradgradcheck(function, variables, fast_mode=fast), call
 
@@ -48,15 +55,15 @@ def test_float32_kernels_agree_with_float64(op, isa, strided):
         actual = outcome(op, call, "float32", strided=strided)
         for pair in zip(actual, outcome(op, call, "float64"), strict=True):
             assert_close(*pair, 2e-5, call)
-        assert all(x.dtype is not zgrad.float64 for x in actual), call
+        assert all(x.dtype.to_real() is not zgrad.float64 for x in actual), call
 
 
-@every_op
+@pytest.mark.parametrize("op", [op for op in OPS if op.takes_halves], ids=lambda op: op.path)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.01), ("bfloat16", 0.08)])
 def test_half_precision_keeps_its_dtype(op, dtype, tolerance):
     for call in calls(op):
         function, variables = prepared(op, call, zgrad, dtype)
-        if not variables:
+        if not variables or call.is_complex:
             continue
         zgrad.manual_seed(0)
         actual = results_and_gradients(zgrad, function, variables)
@@ -75,7 +82,7 @@ def test_backward_gives_each_leaf_a_gradient_of_its_own(op):
         outputs = [y for y in function(*variables) if y.requires_grad]
         seeds = [zgrad.ones_like(y) for y in outputs]
         zgrad.autograd.backward(outputs, seeds)
-        grads = [x.grad for x in variables if x.grad is not None]
+        grads = [stored_values(x.grad) for x in variables if x.grad is not None]
         others = [x.detach().clone() for x in (*variables, *outputs, *seeds)]
         for number, grad in enumerate(grads):
             grad.fill_(number)
@@ -85,7 +92,9 @@ def test_backward_gives_each_leaf_a_gradient_of_its_own(op):
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in OPS if hasattr(zgrad.Tensor, f"{op.path}_")], ids=lambda op: op.path
+    "op",
+    [op for op in OPS if hasattr(zgrad.Tensor, f"{op.path}_") and not op.random_samples],
+    ids=lambda op: op.path,
 )
 def test_the_in_place_form_agrees(op):
     checked = 0
@@ -96,12 +105,16 @@ def test_the_in_place_form_agrees(op):
         if not zgrad.is_tensor(target):
             continue
         method = getattr(zgrad.Tensor, f"{op.name}_")
-        if result.shape != target.shape or not zgrad.can_cast(result.dtype, target.dtype):
+        reshapes = op.name in ("squeeze", "unsqueeze", "transpose", "t")
+        fits = reshapes or result.shape == target.shape
+        if not fits or not zgrad.can_cast(result.dtype, target.dtype):
             with pytest.raises(RuntimeError, match=f"{op.name}_"):
                 outcome(op, call, "float64", function=method)
             continue
         checked += 1
         expected = outcome(op, call, "float64")
+        if target.requires_grad and not result.requires_grad:  # a comparison stored as floats
+            expected += map(zgrad.zeros_like, variables)
         for pair in zip(outcome(op, call, "float64", function=method), expected, strict=True):
             assert_close(*pair, 1e-12, call)
         with zgrad.no_grad():

@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "kernels/spatial_api.h"
+
 namespace zgrad {
 
 constexpr int kMaxDims = 64;  // NumPy's limit
@@ -69,6 +71,8 @@ struct NormArgs {
   const float *weight, *bias;  // (width), or null
   float* stats;                // (rows, 2): mean and 1 / deviation, which forward writes
   float* out;                  // (rows, width), forward only
+  // Forward only: `width` where each row has a weight, or a bias, of its own.
+  int64_t weight_stride = 0, bias_stride = 0;
 };
 
 struct NormGradients {
@@ -129,6 +133,8 @@ struct AttentionArgs {
   Dropout dropout;
   Heads out;     // (batch, heads, queries, value_width), which forward writes
   float* stats;  // (batch, heads, queries, 2): largest score and 1 / sum, which forward writes
+  // Forward only, or null: normalises each row of `out` while that is still in the cache.
+  const NormArgs* norm;
 };
 
 struct AttentionGradients {
@@ -162,6 +168,20 @@ struct Kernels {
   void (*attention)(const AttentionArgs&);
   void (*attention_backward)(const AttentionArgs&, const AttentionGradients&);
   void (*adamw_step)(const Walk&, const AdamWArgs&);
+  void (*convolution)(const ConvolutionArgs&, const float* bias, bool relu);
+  void (*convolution_transposed)(const ConvolutionArgs&, const float* bias);
+  void (*convolution_weight_gradient)(const ConvolutionArgs&);
+  void (*resample)(const SamplingArgs&);
+  void (*max_pool)(const SamplingArgs&, bool indices);
+  void (*max_pool_backward)(const SamplingArgs&, const float* grad);
+  void (*channel_norm)(const ChannelNormArgs&, const float* bias, bool relu, float* out);
+  void (*channel_norm_backward)(const ChannelNormArgs&, const NormGradients&,
+                                const float* rectified);
+  void (*l2_norm)(const L2NormArgs&);
+  void (*lstm_step)(const StepArgs&);
+  void (*lstm_step_backward)(const StepArgs&);
+  void (*gru_step)(const StepArgs&);
+  void (*gru_step_backward)(const StepArgs&);
 };
 
 }  // namespace zgrad

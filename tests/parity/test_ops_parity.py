@@ -167,6 +167,7 @@ def test_zeros_ties_infinity_and_nan(isa, name):
         lambda fw: fw.as_tensor(np.ones(2), dtype=fw.float16),
         lambda fw: fw.arange(end=5).type(fw.int8).copy_(3),
         lambda fw: fw.arange(5),
+        lambda fw: fw.arange(5).split(split_size=2)[1],
         lambda fw: fw.arange(5, 0, -2),
         lambda fw: fw.arange(0, 1, 0.3),
         lambda fw: fw.arange(3, dtype=fw.bfloat16),
@@ -228,6 +229,19 @@ def test_printing(make):
 def test_strides(make):
     ours, theirs = on_both(lambda fw: make(fw.ones(2, 3, 4)))
     assert (ours.stride(), ours.storage_offset()) == (theirs.stride(), theirs.storage_offset())
+
+
+@pytest.mark.parametrize("name", ["contiguous_format", "channels_last", "preserve_format"])
+def test_memory_formats(name):
+    def strides(fw):
+        x, form = fw.ones(2, 3, 4, 5).transpose(2, 3), getattr(fw, name)
+        made = [f(x, memory_format=form) for f in (fw.clone, fw.zeros_like)]
+        made.append(x.to(fw.float64, memory_format=form))
+        if name != "preserve_format":
+            made.append(x.contiguous(memory_format=form))
+        return [(y.stride(), y.is_contiguous(memory_format=fw.channels_last)) for y in made]
+
+    assert strides(zgrad) == strides(torch)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
+from zgrad.autograd.anomaly import anomaly_mode, checked_backward
 from zgrad.autograd.grad_mode import grad_mode, set_grad_enabled
 from zgrad.autograd.node import Node
 from zgrad.autograd.ops.creation import ones_like, zeros_like
@@ -103,8 +104,9 @@ def differentiate(
     if not targets:
         return [None] * len(wanted)
     output = composition(*aliases, *options)
-    grads = iter(grad(output, targets, grad_output, create_graph=True, allow_unused=True))
-    return [next(grads) if want else None for want in wanted]
+    grads = grad(output, targets, grad_output.conj(), create_graph=True, allow_unused=True)
+    found = (None if each is None else each.conj() for each in grads)
+    return [next(found) if want else None for want in wanted]
 
 
 class _Pass:
@@ -123,7 +125,7 @@ class _Pass:
         with set_grad_enabled(create_graph), in_phase("backward"):
             for node, seed in self.seeds:
                 if node in self.waiting:
-                    self._add(node, _fit(seed, node), False)
+                    self._add(node, _fit(seed, node).conj(), False)
                     self._count_down(node)
             while self.ready:
                 self._visit(heapq.heappop(self.ready)[2], sink, retain)
@@ -133,9 +135,9 @@ class _Pass:
         wanted = [parent in self.waiting for parent in node.parents]
         if grad is not None:
             if node.hooks:
-                grad, owned = _run_hooks(node, grad), False
+                grad, owned = _run_hooks(node, grad.conj()).conj(), False
             if node.keeper if self.targets is None else node in self.targets:
-                sink(node, grad, owned and not any(wanted))
+                sink(node, grad.conj(), owned and not any(wanted))
                 owned = False
             if any(wanted):
                 self._send_back(node, grad, owned, wanted)
@@ -152,13 +154,18 @@ class _Pass:
             grads[node.index] = grads[node.index] + grad if node.index in grads else grad
             return
         # A view of `grad` stays ours only if `grad` was, and no other parent can get one too.
-        shared = None if isinstance(grad, dict) else storage_of(grad._array)
+        shared = None if isinstance(grad, dict) or grad.is_sparse else storage_of(grad._array)
         views_are_owned = owned and sum(wanted) == 1
-        results = node.backward(grad, wanted)
+        if anomaly_mode.enabled:
+            results = checked_backward(node, grad, wanted)
+        else:
+            results = node.backward(grad, wanted)
         for parent, want, result in zip(node.parents, wanted, results, strict=True):
             if want and parent and result is not None:
                 result = _fit(result, parent)
-                fresh = views_are_owned or storage_of(result._array) is not shared
+                fresh = not (result.is_sparse or node.takes_sparse) and (
+                    views_are_owned or storage_of(result._array) is not shared
+                )
                 self._add(parent, result, fresh and node.gives_fresh_gradients)
 
     def _add(self, node: Node, grad: Tensor, owned: bool) -> None:
@@ -167,6 +174,9 @@ class _Pass:
             self.sums[node] = grad, owned
             return
         total, total_is_owned = self.sums[node]
+        if total.is_sparse or grad.is_sparse:
+            self.sums[node] = total + grad, False
+            return
         if total_is_owned or owned:
             total, addend = (total, grad) if total_is_owned else (grad, total)
             kernels.add_(total._array, addend._array)
@@ -204,9 +214,15 @@ def _count_consumers(roots: list[Node], targets: Collection[Node] | None) -> dic
 
 def _fit(grad: Tensor, node: Node) -> Tensor:
     """Undo the broadcasting and the promotion that the forward op applied."""
+    if grad.is_sparse:
+        if grad.shape == node.shape and (node.takes_sparse or not node.parents):
+            return grad.to(BY_NUMPY[node.dtype])
+        grad = grad.to_dense()
     if grad._array.shape != node.shape:
         grad = grad.sum_to_size(node.shape)
-    return grad if grad._array.dtype == node.dtype else grad.to(BY_NUMPY[node.dtype])
+    if grad._array.dtype == node.dtype:
+        return grad
+    return (grad if node.dtype.kind == "c" else grad.real).to(BY_NUMPY[node.dtype])
 
 
 def _run_hooks(node: Node, grad: Tensor) -> Tensor:
@@ -231,7 +247,10 @@ def _accumulate_in_keeper(node: Node, grad: Tensor, owned: bool) -> None:
 
 def _accumulate(tensor: Tensor, grad: Tensor, owned: bool) -> None:
     if tensor._grad is not None:
-        tensor._grad = tensor._grad + grad if grad_mode.enabled else tensor._grad.add_(grad)
+        replaced = grad_mode.enabled or (tensor._grad.is_sparse and not grad.is_sparse)
+        tensor._grad = tensor._grad + grad if replaced else tensor._grad.add_(grad)
+    elif grad.is_sparse or tensor.is_sparse:
+        tensor._grad = grad.clone()
     elif owned and grad.is_contiguous() and tensor.is_contiguous():
         tensor._grad = wrap(grad._array)
     else:
@@ -265,6 +284,11 @@ def _seeds(op: str, outputs: Tensors, grads: MaybeTensors) -> list[tuple[Node, T
             raise RuntimeError(
                 f"{op}: output {i} has shape {list(output.shape)}, but a gradient can be"
                 " implicitly created only for scalar outputs"
+            )
+        if output.is_complex() and seed is None:
+            raise RuntimeError(
+                f"{op}: output {i} is {describe(output)}, but a gradient can be implicitly created"
+                " only for real scalar outputs"
             )
         if seed is not None and not (isinstance(seed, Tensor) and seed.shape == output.shape):
             got = list(seed.shape) if isinstance(seed, Tensor) else type(seed).__name__

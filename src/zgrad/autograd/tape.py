@@ -3,11 +3,16 @@
 An op hands `record` its result, its gradient rule, its inputs and the values that the rule will
 need. Rules are written with ops, so they are recorded in turn under `create_graph`. A rule returns
 new tensors or views of the gradient that it was given, never a saved tensor itself.
+
+Between rules, a complex gradient is the conjugate of the one that users see. So the rule of a
+holomorphic op is `grad * derivative`, just as for real numbers. The engine conjugates what enters
+and leaves it.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from zgrad.autograd.anomaly import Origin, anomaly_mode
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.node import Node
 from zgrad.autograd.tensor import Tensor, node_of, wrap
@@ -48,6 +53,8 @@ class OpNode(Node):
             for value in saved
             if isinstance(value, (Tensor, Output))
         ]
+        if anomaly_mode.enabled:
+            self.origin = Origin(self, array)
 
     def backward(self, grad: Any, wanted: Wanted, /) -> Sequence[Any]:
         grads: Sequence[Any] = self.rule(grad, wanted, *self.unpack())

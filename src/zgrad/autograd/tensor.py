@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import enum
 import weakref
 from collections.abc import Iterable, Iterator
 from math import prod
 from typing import TYPE_CHECKING, Any, Protocol
 
 from zgrad.autograd.hooks import RemovableHandle
+from zgrad.autograd.memory_formats import CONTIGUOUS, MemoryFormat, lies_in
 from zgrad.autograd.node import Hook, Node
 from zgrad.backends.dtypes import BY_NUMPY, DType
 from zgrad.backends.storage import Array, byte_offset, settle, storage_of
@@ -57,6 +59,18 @@ class device:
         return "device(type='cpu')"
 
 
+class layout(enum.Enum):
+    """How a tensor stores its elements."""
+
+    strided = enum.auto()
+    sparse_coo = enum.auto()
+
+    def __repr__(self) -> str:
+        return f"zgrad.{self.name}"
+
+    __str__ = __repr__
+
+
 class ViewLink(Protocol):
     """Ties a view to the tensor whose memory it shares; see ops/aliasing.py."""
 
@@ -80,6 +94,13 @@ class Tensor(Methods):
 
     device = device()
     is_cuda = False
+    is_sparse = False
+    layout = layout.strided
+
+    @property
+    def _outline(self) -> Array:
+        """An array of this shape and dtype, which a sparse tensor has too."""
+        return self._array
 
     @property
     def shape(self) -> Size:
@@ -105,8 +126,11 @@ class Tensor(Methods):
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
 
-    def is_contiguous(self) -> bool:
-        return self._array.flags.c_contiguous
+    def is_complex(self) -> bool:
+        return self._array.dtype.kind == "c"
+
+    def is_contiguous(self, memory_format: MemoryFormat = CONTIGUOUS) -> bool:
+        return lies_in("is_contiguous", self._array, memory_format)
 
     def storage_offset(self) -> int:
         return byte_offset(self._array) // self._array.itemsize
@@ -123,6 +147,36 @@ class Tensor(Methods):
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
         return self.transpose(-2, -1)
+
+    @property
+    def H(self) -> Tensor:
+        """The conjugate transpose of a matrix."""
+        if self.ndim != 2:
+            raise RuntimeError(f"H: expected a matrix, got {describe(self)}; mH takes batches")
+        return self.adjoint()
+
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate, with the last two dimensions swapped."""
+        return self.adjoint()
+
+    @property
+    def real(self) -> Tensor:
+        """A view of the real parts."""
+        return self._real()
+
+    @real.setter
+    def real(self, value: Tensor | float) -> None:
+        self._real().copy_(value)
+
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary parts."""
+        return self._imag()
+
+    @imag.setter
+    def imag(self, value: Tensor | float) -> None:
+        self._imag().copy_(value)
 
     def __len__(self) -> int:
         if not self._array.ndim:
@@ -151,14 +205,13 @@ class Tensor(Methods):
         if not requires_grad:
             self._leaf, self._node = self._node, None
             return self
-        if not self.is_floating_point():
-            raise RuntimeError(f"requires_grad_: only floats have gradients, got {self.dtype}")
-        node = self._node = self._leaf or Node("leaf", (), self._array)
-        node.shape, node.dtype, node.keeper = (
-            self._array.shape,
-            self._array.dtype,
-            weakref.ref(self),
-        )
+        if not self.dtype._has_gradients:
+            raise RuntimeError(
+                f"requires_grad_: only floats and complex numbers have gradients, got {self.dtype}"
+            )
+        array = self._outline
+        node = self._node = self._leaf or Node("leaf", (), array)
+        node.shape, node.dtype, node.keeper = array.shape, array.dtype, weakref.ref(self)
         self._view = None  # a leaf's history starts here, whatever memory it shares
         return self
 
@@ -195,7 +248,7 @@ class Tensor(Methods):
         if not isinstance(data, Tensor):
             raise TypeError(f"data: expected a tensor, got {type(data).__name__}")
         if (node := node_of(self)) is not None:
-            if not data.is_floating_point():
+            if not data.dtype._has_gradients:
                 raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype}")
             if not node.parents:
                 node.shape, node.dtype = data._array.shape, data._array.dtype

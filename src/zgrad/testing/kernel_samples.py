@@ -9,6 +9,7 @@ import numpy as np
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.reference import activations
 from zgrad.backends.storage import Array, Shape, adopt
+from zgrad.testing import spatial_kernel_samples
 from zgrad.testing.draws import Draws
 
 Arguments = tuple[Any, ...]
@@ -31,7 +32,7 @@ def _copy(draw: Draws) -> Arguments:
     casts = [
         pair for half in dtypes.HALVES for pair in ((half, dtypes.float32), (dtypes.float32, half))
     ]
-    to, source = draw.choice([*casts, *casts, *((dtype, dtype) for dtype in dtypes.ALL)])
+    to, source = draw.choice([*casts, *casts, *((dtype, dtype) for dtype in dtypes.REAL)])
     shape = draw.shape()
 
     def filled(shape: Shape, dtype: dtypes.DType) -> Array:
@@ -108,6 +109,11 @@ def _norm_backward(draw: Draws, forward: Callable[..., Any], parameters: int) ->
     return draw.floats(x.shape), x, weight, stats, *(draw.flag() for _ in range(1 + parameters))
 
 
+def _rms_norm_mul_add(draw: Draws) -> Arguments:
+    x = _rows(draw, 1)
+    return x, *(draw.floats(draw.choice([x.shape, x.shape[-1:]])) for _ in range(2)), 0.1
+
+
 def _embedding(draw: Draws) -> Arguments:
     count = draw.size(300, 1)
     return draw.floats((count, draw.size(70))), draw.integers(draw.shape(2), 0, count)
@@ -164,6 +170,13 @@ def _attention_backward(draw: Draws) -> Arguments:
     return draw.floats(out.shape, -1, 1), *arguments[:4], out, stats, *arguments[4:]
 
 
+def _attention_layer_norm(draw: Draws) -> Arguments:
+    query, key, value, mask, *options = _attention(draw)
+    value = draw.floats((*value.shape[:3], draw.size(33, 1)), -1, 1)
+    weight, bias = (_maybe_floats(draw, value.shape[3]) for _ in range(2))
+    return query, key, value, mask, weight, bias, 0.1, *options
+
+
 def _cross_entropy(draw: Draws) -> Arguments:
     rows, classes = draw.size(40), draw.size(300, 1)
     ignored = draw.choice([-1, 0])
@@ -198,6 +211,7 @@ def _named(names: str, sampler: Sampler) -> dict[str, Sampler]:
 
 SAMPLERS: dict[str, Sampler] = {
     **_named("neg abs exp relu sigmoid tanh silu gelu gelu_tanh", partial(_elementwise, arity=1)),
+    **_named("sign round floor ceil trunc", partial(_elementwise, arity=1)),
     **_named("log sqrt rsqrt", partial(_elementwise, arity=1, low=0.01)),
     **_named("add sub mul maximum minimum", _arithmetic),
     **_named("add_ sub_ mul_", partial(_arithmetic, in_place=True)),
@@ -208,6 +222,8 @@ SAMPLERS: dict[str, Sampler] = {
     **_named("sigmoid_backward tanh_backward", partial(_elementwise, arity=2, low=0, high=1)),
     "leaky_relu": lambda draw: (*_elementwise(draw, 1), draw.choice([0.01, 0.5, -2.0])),
     "leaky_relu_backward": lambda draw: (*_elementwise(draw, 2), 0.25),
+    **_named("elu softplus", lambda draw: (*_elementwise(draw, 1), draw.choice([1.5, 20.0]))),
+    **_named("elu_backward softplus_backward", lambda draw: (*_elementwise(draw, 2), 1.5)),
     "swiglu_backward": partial(_elementwise, arity=3),
     "copy": _copy,
     "sum": partial(_reduction, least=0),
@@ -231,8 +247,11 @@ SAMPLERS: dict[str, Sampler] = {
     **_named("rope rope_backward", _rope),
     "attention": _attention,
     "attention_backward": _attention_backward,
+    "attention_layer_norm": _attention_layer_norm,
+    "rms_norm_mul_add": _rms_norm_mul_add,
     "cross_entropy": _cross_entropy,
     "cross_entropy_backward": _cross_entropy_backward,
     "grad_norm": lambda draw: tuple(_reduction(draw, 0)[0] for _ in range(draw.size(3, 1))),
     "adamw_step": _adamw_step,
+    **spatial_kernel_samples.SAMPLERS,
 }

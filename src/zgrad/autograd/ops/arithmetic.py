@@ -14,6 +14,7 @@ from zgrad.autograd.ops.promotion import (
     promote_to_tensors,
     raw,
     reject_bool,
+    sparse_among,
 )
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint
 from zgrad.autograd.tensor import Tensor
@@ -25,13 +26,18 @@ def _scaled(op: str, a: Operand, b: Operand, alpha: float) -> tuple[Any, Any]:
     a, b = promote(op, a, b)
     if alpha == 1:
         return a, b
-    if isinstance(alpha, float) and isinstance(b, Tensor) and not b.is_floating_point():
-        raise RuntimeError(f"{op}: alpha must be an integer for {b.dtype}, got {alpha}")
+    dtype = a.dtype if isinstance(a, Tensor) else b.dtype
+    if isinstance(alpha, float) and not dtype._has_gradients:
+        raise RuntimeError(f"{op}: alpha must be an integer for {dtype}, got {alpha}")
+    if isinstance(alpha, complex) and not dtype.is_complex:
+        raise RuntimeError(f"{op}: alpha must be a real number for {dtype}, got {alpha}")
     return promote(op, a, b * alpha)
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`"""
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._add("add", input, other, alpha)  # type: ignore[no-any-return]
     a, b = _scaled("add", input, other, alpha)
     return record_joint("add", kernels.add(raw(a), raw(b)), _add_backward, (a, b))
 
@@ -42,6 +48,8 @@ def _add_backward(grad: Tensor, _wanted: Wanted) -> Grads:
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`"""
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._add("sub", input, other, -alpha)  # type: ignore[no-any-return]
     reject_bool("sub", input)
     reject_bool("sub", other)
     a, b = _scaled("sub", input, other, alpha)
@@ -54,6 +62,8 @@ def _sub_backward(grad: Tensor, wanted: Wanted) -> Grads:
 
 def mul(input: Operand, other: Operand) -> Tensor:
     """`input * other`"""
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._scale("mul", input, other)  # type: ignore[no-any-return]
     a, b = promote("mul", input, other)
     product = kernels.mul(raw(a), raw(b))
     return record_joint("mul", product, _mul_backward, (a, b), needed_by(b, a), needed_by(a, b))
@@ -69,6 +79,8 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         check_choice("div", "rounding_mode", rounding_mode, (None, "floor", "trunc"))
         kernel = kernels.floor_divide if rounding_mode == "floor" else kernels.trunc_divide
         return _rounded_quotient("div", kernel, input, other)
+    if (sparse := sparse_among(input, other)) is not None:
+        return sparse._scale("div", input, other)  # type: ignore[no-any-return]
     a, b = promote("div", input, other, to_float=True)
     return record_joint(
         "div", kernels.div(raw(a), raw(b)), _div_backward, (a, b), needed_by(b, a), b
@@ -91,7 +103,7 @@ def _flat_backward(grad: Tensor, wanted: Wanted) -> Grads:
 def _division_operands(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
     dividend, divisor = promote_to_tensors(op, a, b)
     reject_bool(op, dividend)
-    if not divisor.is_floating_point() and not values_of(divisor).all():
+    if not divisor.dtype._has_gradients and not values_of(divisor).all():
         raise RuntimeError(f"{op}: integer division by zero")
     return dividend, divisor
 
@@ -132,7 +144,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         return record("pow", result, _constant_power_backward, base, base, power)
     base, power = promote_to_tensors("pow", base, power)
     reject_bool("pow", base)
-    if isinstance(exponent, int) and exponent < 0:
+    if isinstance(exponent, int) and exponent < 0 and not base.is_complex():
         raise RuntimeError(f"pow: integers cannot be raised to the negative power {exponent}")
     result = kernels.pow(base._array, power._array)
     saved = base, power, needed_by(power, Output(result))
@@ -151,7 +163,7 @@ def _pow_backward(grad: Tensor, wanted: Wanted, base: Tensor, power: Tensor, y: 
         grad * where((power == 0) & (base == 0), 0, power * base ** (power - 1))
         if wanted[0]
         else None,
-        grad * where((base == 0) & (power >= 0), 0, y * base.log()) if wanted[1] else None,
+        grad * where((base == 0) & (power.real >= 0), 0, y * base.log()) if wanted[1] else None,
     )
 
 

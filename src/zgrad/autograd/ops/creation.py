@@ -2,13 +2,15 @@
 
 import functools
 import math
+import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from zgrad.autograd.interop import can_share, from_numpy, values_of
-from zgrad.autograd.ops.checks import array_of, check_dtype, new_shape, one_way
+from zgrad.autograd.memory_formats import PRESERVE, MemoryFormat, blank_in
+from zgrad.autograd.ops.checks import F, array_of, check_dtype, new_shape, one_way
 from zgrad.autograd.ops.conversion import cast, check_device
 from zgrad.autograd.ops.promotion import checked_operand, common_dtype
 from zgrad.autograd.tensor import Size, Tensor, device, wrap
@@ -27,6 +29,21 @@ def chosen_dtype(
     return (default or dtypes.get_default_dtype()) if dtype is None else check_dtype(op, dtype)
 
 
+def placement_keywords(make: F) -> F:
+    """Let a new tensor be asked for in the only way there is: strided, and not pinned."""
+
+    @functools.wraps(make)
+    def checking(*args: Any, layout: object = None, pin_memory: bool = False, **rest: Any) -> Any:
+        if pin_memory or layout not in (None, Tensor.layout):
+            raise RuntimeError(
+                f"{make.__name__}: makes strided tensors in ordinary memory, got layout={layout}"
+                f" and pin_memory={pin_memory}"
+            )
+        return make(*args, **rest)
+
+    return typing.cast(F, checking)
+
+
 def from_values(values: Any, dtype: DType, requires_grad: bool = False) -> Tensor:
     """A tensor that takes over a fresh NumPy result."""
     return cast(wrap(storage.adopt(np.asarray(values))), dtype).requires_grad_(requires_grad)
@@ -36,6 +53,10 @@ def as_element(op: str, value: Any, dtype: DType) -> Array:
     """A number as a 0-d array. Unlike arithmetic, this refuses what an integer cannot hold."""
     number = checked_operand(op, value)
     number = number.item() if isinstance(number, Tensor) else number
+    if isinstance(number, complex) and dtype._numpy.kind not in "bc":
+        if number.imag:
+            raise RuntimeError(f"{op}: {number} does not fit in {dtype}")
+        number = number.real
     if dtype._numpy.kind in "ui":
         limits = dtypes.iinfo(dtype)
         if not (limits.min or -limits.max) <= number <= limits.max:
@@ -63,7 +84,7 @@ def _maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
         return _filled(op, array, value, requires_grad)
 
     make.__name__, make.__doc__ = op, f"A tensor of the given sizes, {summary}."
-    return make
+    return placement_keywords(make)
 
 
 def _like_maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
@@ -73,16 +94,21 @@ def _like_maker(op: str, value: float | None, summary: str) -> Callable[..., Ten
         dtype: DType | None = None,
         device: Device = None,
         requires_grad: bool = False,
+        memory_format: MemoryFormat = PRESERVE,
     ) -> Tensor:
-        return _filled(op, _blank_like(op, input, dtype, device), value, requires_grad)
+        return _filled(
+            op, _blank_like(op, input, dtype, device, memory_format), value, requires_grad
+        )
 
     make.__name__, make.__doc__ = op, f"A tensor of `input`'s shape and dtype, {summary}."
-    return make
+    return placement_keywords(make)
 
 
-def _blank_like(op: str, input: Tensor, dtype: DType | None, device: Device) -> Array:
+def _blank_like(
+    op: str, input: Tensor, dtype: DType | None, device: Device, form: MemoryFormat
+) -> Array:
     array = array_of(op, input)
-    return storage.empty_like(array, chosen_dtype(op, dtype, device, input.dtype)._numpy)
+    return blank_in(op, array, chosen_dtype(op, dtype, device, input.dtype)._numpy, form)
 
 
 def _filled(op: str, array: Array, value: Any, requires_grad: bool) -> Tensor:
@@ -99,6 +125,7 @@ zeros_like = _like_maker("zeros_like", 0, "all zero")
 ones_like = _like_maker("ones_like", 1, "all one")
 
 
+@placement_keywords
 def full(
     size: Sequence[int],
     fill_value: float,
@@ -113,6 +140,7 @@ def full(
     return _filled("full", array, fill_value, requires_grad)
 
 
+@placement_keywords
 def full_like(
     input: Tensor,
     fill_value: float,
@@ -120,12 +148,14 @@ def full_like(
     dtype: DType | None = None,
     device: Device = None,
     requires_grad: bool = False,
+    memory_format: MemoryFormat = PRESERVE,
 ) -> Tensor:
     """A tensor of `input`'s shape and dtype, of one repeated value."""
-    array = _blank_like("full_like", input, dtype, device)
+    array = _blank_like("full_like", input, dtype, device, memory_format)
     return _filled("full_like", array, checked_operand("full_like", fill_value), requires_grad)
 
 
+@placement_keywords
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
@@ -142,20 +172,24 @@ def tensor(
                 raise TypeError(f"tensor: cannot hold {item.dtype}")
             found.add(dtypes.BY_NUMPY[native.dtype])
             return native
-        if isinstance(item, int | float):
+        if isinstance(item, int | float | complex):
             found.add(dtypes.of_number(item))
             return item
         if isinstance(item, str | bytes) or not isinstance(item, Sequence):
             raise TypeError(f"tensor: expected numbers, got {type(item).__name__}")
         # Most data is lists of plain numbers, where one element of each type speaks for all.
-        if set(map(type, item)) <= {bool, int, float}:
+        if set(map(type, item)) <= {bool, int, float, complex}:
             found.update(map(dtypes.of_number, {type(x): x for x in item}.values()))
             return item
         return [plain(element) for element in item]
 
     nested = plain(data)
-    inferred = functools.reduce(dtypes.promote_types, found) if found else None
+    # Floats first: a float can join two integer dtypes that do not mix with each other.
+    ranked = sorted(found, key=lambda each: not each.is_floating_point)
+    inferred = functools.reduce(dtypes.promote_types, ranked) if found and not dtype else None
     dtype = chosen_dtype("tensor", dtype, device, inferred)
+    if dtype._numpy.kind not in "bc" and any(each.is_complex for each in found):
+        raise TypeError(f"tensor: {dtype} cannot hold complex numbers")
     try:
         with np.errstate(over="ignore"):
             values = np.array(
@@ -175,6 +209,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> T
     return tensor(data, dtype=dtype, device=device)
 
 
+@placement_keywords
 def arange(
     start: float | None = None,
     end: float | None = None,
@@ -197,6 +232,7 @@ def arange(
     return from_values(first + stride * np.arange(count), dtype, requires_grad)
 
 
+@placement_keywords
 def linspace(
     start: float,
     end: float,
@@ -208,10 +244,18 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced numbers, from `start` to `end` inclusive."""
     (count,) = new_shape("linspace", (steps,))
-    values = np.linspace(float(start), float(end), count)
-    return from_values(values, chosen_dtype("linspace", dtype, device), requires_grad)
+    first, last = (complex(checked_operand("linspace", x)) for x in (start, end))
+    is_complex = isinstance(start, complex) or isinstance(end, complex) or first.imag or last.imag
+    dtype = chosen_dtype("linspace", dtype, device, dtypes.of_number(0j if is_complex else 0.0))
+    if is_complex and not dtype.is_complex:
+        raise RuntimeError(f"linspace: {dtype} cannot hold the numbers from {start} to {end}")
+    values = (
+        np.linspace(first, last, count) if is_complex else np.linspace(first.real, last.real, count)
+    )
+    return from_values(values, dtype, requires_grad)
 
 
+@placement_keywords
 def eye(
     n: int,
     m: int | None = None,

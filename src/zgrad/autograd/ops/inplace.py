@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec
 from zgrad.autograd.ops import arithmetic
 from zgrad.autograd.ops.aliasing import check_writable, rebase
 from zgrad.autograd.ops.checks import array_of, check_broadcasts_to
+from zgrad.autograd.ops.conversion import warn_of_lost_parts
 from zgrad.autograd.ops.creation import fill_array, zeros_like
 from zgrad.autograd.ops.promotion import Operand, checked_operand, raw
 from zgrad.autograd.tape import (
@@ -32,8 +33,9 @@ def overwrite(op: str, target: Tensor, source: Tensor) -> Tensor:
     check_broadcasts_to(op, array_of(op, source).shape, target._array.shape)
     check_writable(op, target, source)
     source = _safe_to_read(source, target)
+    warn_of_lost_parts(op, source._array, target._array)
     kernels.copy(target._array, source._array)
-    if not target.is_floating_point():
+    if not target.dtype._has_gradients:
         return target
     return rebase(target, record_joint(op, target._array, _overwrite_backward, (target, source)))
 
@@ -42,8 +44,8 @@ def _overwrite_backward(grad: Tensor, wanted: Wanted) -> Grads:
     return zeros_like(grad) if wanted[0] else None, grad
 
 
-def copy_(self: Tensor, src: Operand) -> Tensor:
-    """Copy `src` into this tensor, broadcasting and casting it."""
+def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:  # noqa: ARG001
+    """Copy `src` into this tensor, broadcasting and casting it. `non_blocking` is as for `to`."""
     if isinstance(src, Tensor):
         return overwrite("copy_", self, src)
     return fill_(self, checked_operand("copy_", src))
@@ -91,21 +93,33 @@ def in_place(
                 f"{op}: cannot store a result of {describe(result)} in {describe(self)}"
             )
         kernels.copy(self._array, result._array)
+        if not result.requires_grad:  # as after `eq_`, the old values no longer matter
+            return rebase(self, record(op, self._array, zeros_like, self))
         return rebase(self, record(op, self._array, pass_through, result))
 
     method.__name__, method.__doc__ = op, f"`{function.__name__}`, in place."
     return method
 
 
+def _add_sparse(op: str, target: Tensor, source: Any, sign: int, alpha: float = 1) -> Tensor:
+    source._add_to_dense(op, target, sign * alpha)
+    return target
+
+
 def _arithmetic(
-    function: Callable[..., Tensor], kernel: Callable[..., None], saves_operands: bool
+    function: Callable[..., Tensor], kernel: Callable[..., None], sign: int = 0
 ) -> Callable[..., Tensor]:
-    """Like `in_place`, but unrecorded float arithmetic, an optimizer's say, takes a single pass."""
-    general = in_place(function, saves_operands=saves_operands)
+    """Like `in_place`, but unrecorded float arithmetic, an optimizer's say, takes a single pass.
+
+    An op with a `sign` adds or subtracts. It saves no operand, and the second may be sparse.
+    """
+    general = in_place(function, saves_operands=not sign)
 
     @functools.wraps(general)
     def method(self: Tensor, other: Operand, **options: Any) -> Tensor:
         if isinstance(other, Tensor):
+            if other.is_sparse and sign:
+                return _add_sparse(general.__name__, self, other, sign, **options)
             alike = other._array.dtype == self._array.dtype
         else:
             alike = type(other) in (int, float)
@@ -121,7 +135,7 @@ def _arithmetic(
     return method
 
 
-add_ = _arithmetic(arithmetic.add, kernels.add_, saves_operands=False)
-sub_ = _arithmetic(arithmetic.sub, kernels.sub_, saves_operands=False)
-mul_ = _arithmetic(arithmetic.mul, kernels.mul_, saves_operands=True)
-div_ = _arithmetic(arithmetic.div, kernels.div_, saves_operands=True)
+add_ = _arithmetic(arithmetic.add, kernels.add_, sign=1)
+sub_ = _arithmetic(arithmetic.sub, kernels.sub_, sign=-1)
+mul_ = _arithmetic(arithmetic.mul, kernels.mul_)
+div_ = _arithmetic(arithmetic.div, kernels.div_)

@@ -9,6 +9,7 @@ import numpy as np
 from zgrad.backends import _native
 from zgrad.backends.dispatch import AnyKernel
 from zgrad.backends.dtypes import HALVES, DType, bfloat16, bool_, float32, int64
+from zgrad.backends.simd import spatial
 from zgrad.backends.storage import Array, adopt, empty_like
 
 # Operands are float32, but for these: (kernel, position) and the dtypes that it takes.
@@ -18,6 +19,7 @@ _OTHER_OPERANDS = {
     ("cross_entropy", 1): (int64,),
     ("cross_entropy_backward", 2): (int64,),
     ("attention", 3): (float32, bool_),
+    ("attention_layer_norm", 3): (float32, bool_),
     ("attention_backward", 4): (float32, bool_),
 }
 
@@ -30,6 +32,8 @@ class SimdBackend:
             return "no native kernel"
         if kernel.name == "copy":
             target, source = dtypes
+            if any(dtype and dtype.is_complex for dtype in dtypes):
+                return "no copy of complex numbers"
             if target is source or any({target, source} == {float32, half} for half in HALVES):
                 return None
             return f"no cast from {source} to {target}"
@@ -103,6 +107,7 @@ def _grad_norm(*grads: Array) -> Array:
 
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     **_native.maps,
+    **spatial.IMPLEMENTATIONS,
     **{f"{name}_": _in_place(name) for name in ("add", "sub", "mul", "div")},
     "copy": copy,
     "sum": lambda x, axes: _native.reduce(x, axes, "sum"),
@@ -121,6 +126,7 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
         grad, x, weight, stats, True, *wanted
     ),
     "rms_norm": lambda x, weight, eps: _native.normalize(x, weight, None, eps, False),
+    "rms_norm_mul_add": _native.rms_norm_mul_add,
     "rms_norm_backward": lambda grad, x, weight, stats, want_x, want_weight: (
         _native.normalize_backward(grad, x, weight, stats, False, want_x, want_weight, False)[:2]
     ),
@@ -130,6 +136,7 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "rope": _rotation("rotate"),
     "rope_backward": _rotation("rotate_back"),
     "attention": _native.attention,
+    "attention_layer_norm": _native.attention_layer_norm,
     "attention_backward": _native.attention_backward,
     "cross_entropy": _native.cross_entropy,
     "cross_entropy_backward": _native.cross_entropy_backward,

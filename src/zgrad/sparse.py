@@ -1,0 +1,21 @@
+"""Ops on sparse tensors, which `zgrad.sparse_coo_tensor` and `Tensor.to_sparse` make."""
+
+from zgrad.autograd.ops.checks import Dims
+from zgrad.autograd.ops.sparse import sparse_product, sparse_sum
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends.dtypes import DType
+
+__all__ = ["mm", "sum"]
+
+
+def mm(mat1: Tensor, mat2: Tensor) -> Tensor:
+    """(m, k) @ (k, n) -> (m, n), sparse if both are. A sparse gradient lies at the entries."""
+    if not all(isinstance(x, Tensor) and x.ndim == 2 for x in (mat1, mat2)):
+        got = (describe(x) if isinstance(x, Tensor) else type(x).__name__ for x in (mat1, mat2))
+        raise RuntimeError(f"mm: expected two matrices, got {' and '.join(got)}")
+    return sparse_product("mm", mat1, mat2) if mat1.is_sparse or mat2.is_sparse else mat1.mm(mat2)
+
+
+def sum(input: Tensor, dim: Dims = None, dtype: DType | None = None) -> Tensor:
+    """The sum over `dim`, or over all. It is dense once no sparse dimension is left."""
+    return sparse_sum("sum", input, dim, dtype)
