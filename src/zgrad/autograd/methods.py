@@ -7,13 +7,13 @@ it at import; a type checker sees this class as Tensor's base. operators.py has 
 from typing import Any
 
 from zgrad.autograd import dlpack, engine, interop, printing, tensor_types
-from zgrad.autograd._staged_methods import StagedMethods
 from zgrad.autograd.operators import Operators
 from zgrad.autograd.ops import (
     activations,
     arithmetic,
     bits,
     comparison,
+    complex_numbers,
     conversion,
     creation,
     diagonals,
@@ -22,6 +22,7 @@ from zgrad.autograd.ops import (
     inplace,
     joining,
     matrices,
+    matrix_functions,
     normalization,
     pairwise,
     picking,
@@ -33,7 +34,9 @@ from zgrad.autograd.ops import (
     scattering,
     searching,
     selection,
+    solving,
     sorting,
+    sparse,
     statistics,
     transcendental,
     unary,
@@ -44,7 +47,7 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 
 
-class Methods(Operators, StagedMethods):
+class Methods(Operators):
     def __init__(self: Any, *args: Any) -> None:
         creation.construct(self, *args)
 
@@ -58,6 +61,7 @@ class Methods(Operators, StagedMethods):
     __bool__ = interop.as_bool
     __float__ = interop.as_float
     __int__ = interop.as_int
+    __complex__ = interop.as_complex
     __index__ = interop.as_index
     __contains__ = comparison.contains
     __getitem__ = indexing.getitem
@@ -86,6 +90,8 @@ class Methods(Operators, StagedMethods):
     bfloat16 = conversion.caster(dtypes.bfloat16)
     float = conversion.caster(dtypes.float32)
     double = conversion.caster(dtypes.float64)
+    cfloat = conversion.caster(dtypes.complex64)
+    cdouble = conversion.caster(dtypes.complex128)
 
     new = tensor_types.new
     new_tensor = creation.defaulting_to_own_dtype(creation.tensor)
@@ -332,8 +338,41 @@ class Methods(Operators, StagedMethods):
     dist = matrices.dist
     renorm = matrices.renorm
 
+    _real = complex_numbers.real
+    _imag = complex_numbers.imag
+    conj = complex_numbers.conj
+    conj_physical = complex_numbers.conj_physical
+    resolve_conj = complex_numbers.resolve_conj
+    adjoint = complex_numbers.adjoint
+    angle = complex_numbers.angle
+    sgn = complex_numbers.sgn
+    vdot = products.vdot
+
+    det = matrix_functions.det
+    matrix_exp = matrix_functions.matrix_exp
+    matrix_power = matrix_functions.matrix_power
+    pinverse = matrix_functions.pinverse
+    svd = matrix_functions.svd
+    cholesky_solve = solving.cholesky_solve
+    inverse = solving.inverse
+    logdet = solving.logdet
+    slogdet = solving.slogdet
+
+    to_dense = sparse.to_dense
+    to_sparse = to_sparse_coo = sparse.to_sparse
+    sparse_mask = sparse.sparse_mask
+    sparse_dim = sparse.sparse_dim
+    dense_dim = sparse.dense_dim
+    coalesce = sparse.sparse_only("coalesce", "The entries in order, with repeated ones summed.")
+    is_coalesced = sparse.sparse_only("is_coalesced", "Whether `coalesce` has nothing to do.")
+    indices = sparse.sparse_only("indices", "A coalesced tensor's (sparse dims, entries) indices.")
+    values = sparse.sparse_only("values", "A coalesced tensor's (entries, *dense dims) values.")
+    _indices = sparse.sparse_only("_indices", "The indices, coalesced or not.")
+    _values = sparse.sparse_only("_values", "The values, coalesced or not, with no history.")
+    _nnz = sparse.sparse_only("_nnz", "The number of entries.")
+
 
 def install_methods() -> None:
-    for name, method in (vars(StagedMethods) | vars(Operators) | vars(Methods)).items():
+    for name, method in (vars(Operators) | vars(Methods)).items():
         if callable(method):
             setattr(Tensor, name, method)
