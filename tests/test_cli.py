@@ -160,6 +160,19 @@ def test_a_damaged_run_is_explained(command, file, damage, cause):
     assert cause in command("generate run", status=2).err
 
 
+def test_a_damaged_newest_checkpoint_gives_way_and_a_live_run_keeps_others_out(command):
+    command(f"train --data fox.txt {TINY} --steps 4 --save-every 2 --out run")
+    newest = Path("run/checkpoints/step-000004.safetensors")
+    whole = newest.read_bytes()
+    newest.write_bytes(whole[:-9])
+    with RunFolder(Path("run")).locked():
+        assert "still going" in command("train --resume --out run", status=2).err
+    with pytest.warns(UserWarning, match="truncated.*the checkpoint before it"):
+        command("train --resume --out run")
+    assert newest.read_bytes() == whole
+    assert [row["step"] for row in metrics("run")] == [1, 2, 3, 4]
+
+
 @pytest.mark.parametrize("steps", [1, 50])
 def test_a_diverging_run_says_so(command, steps):
     line = f"train --data fox.txt {TINY} --lr 1e38 --steps {steps}"

@@ -1,6 +1,7 @@
 """Published models, beside transformers. They are downloaded once, about 1.4 GB in all."""
 
 import functools
+import shutil
 
 import numpy as np
 import pytest
@@ -9,7 +10,9 @@ import transformers
 
 import zgrad
 from oracles import hub_folder
+from tiny_models import edit_json
 from zgrad.data.records import CHAT, Record
+from zgrad.models.saving import copy_companions
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.encoding import LanguageEncoder
 
@@ -66,3 +69,20 @@ def test_a_chat_is_tokenized_as_transformers_does_and_only_answers_are_learned(n
     assert ids == theirs.apply_chat_template(messages)["input_ids"][:-1]  # less a last line feed
     learned = theirs.decode([label for label in labels if label != -100])
     assert learned == f"Hello.{theirs.eos_token}It is 4.{theirs.eos_token}"
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        (ENCODER, {"do_lower_case": False}),
+        ("distilbert/distilgpt2", {"add_prefix_space": True}),
+        ("distilbert/distilgpt2", {"added_tokens_decoder": {"50257": {"content": "return code"}}}),
+    ],
+)
+def test_tokenizer_config_overrides_as_in_transformers(tmp_path, name, settings):
+    copy_companions(hub_folder(name), tmp_path)
+    shutil.copyfile(hub_folder(name) / "config.json", tmp_path / "config.json")
+    usual = Tokenizer(tmp_path).backend.encode(TEXTS[0]).ids
+    edit_json(tmp_path / "tokenizer_config.json", **settings)
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(TEXTS[0])["input_ids"]
+    assert Tokenizer(tmp_path).backend.encode(TEXTS[0]).ids == expected != usual

@@ -7,11 +7,12 @@ import signal
 import sys
 from pathlib import Path
 
+import gguf
 import pytest
 
 import zgrad
 from helpers import assert_close, metrics, run_python
-from tiny_models import edit_weights, write_model, write_rows
+from tiny_models import EOS, ROLE, edit_json, edit_weights, write_model, write_rows, write_tokenizer
 from zgrad.autograd.generator import Generator
 from zgrad.models.generation import Sampling
 from zgrad.training.batches import Batch
@@ -73,15 +74,15 @@ def test_exports_score_as_their_run_does(command, how):
 def test_a_classifier_learns_scores_and_predicts(command, how):
     out, err = command(f"{CLASSES} {how} --epochs 15 --lr 0.01")
     assert "accuracy: 100.00%" in out
-    assert "Labels, with their rows: '=' (9), 'b' (9)" in err
+    assert "Labels of a new head, with their rows: '=' (9), 'b' (9)" in err
     assert metrics("run")[-1]["val_accuracy"] == 1
     assert "macro F1   1.0000" in command("eval run --data classes.csv").out
     Path("new.txt").write_text("zzzzzzz\n\naaa\n")
     printed = command("predict run --data new.txt --batch-size 2").out
     header, *rows = csv.reader(printed.splitlines())
-    assert header == ["row", "label", "p(=)", "p(b)"]
+    assert header == ["row", "label", "p(=)", "p(b)", "text"]
     assert [row[:2] for row in rows[::2]] == [["1", "b"], ["3", "'="]]
-    assert [float(a) + float(b) for *_, a, b in rows] == pytest.approx([1] * 3, abs=2e-6)
+    assert [float(a) + float(b) for *_, a, b, _ in rows] == pytest.approx([1] * 3, abs=2e-6)
     command(f"export run --format {'peft' if 'lora' in how else 'hf'} --to out")
     assert command("predict out --data new.txt --batch-size 2").out == printed
 
@@ -149,6 +150,31 @@ def test_offload_takes_the_output_layer_too_and_ends_near_the_cpus_loss(command)
     assert metrics("run")[-1]["val_loss"] == pytest.approx(metrics("cpu")[-1]["val_loss"], 0.02)
 
 
+def test_exports_stop_where_the_template_ends_a_reply(command):
+    write_tokenizer("llama", template="{% for m in messages %}{{ m.content }}<|role|>{% endfor %}")
+    command(f"{CHATS} --steps 1")
+    command("export run --format peft --to adapter")
+    command("export adapter --format hf --to merged")
+    command("export merged --format gguf --to model.gguf")
+    assert json.loads(Path("merged/generation_config.json").read_text())["eos_token_id"] == [
+        EOS,
+        ROLE,
+    ]
+    assert gguf.GGUFReader("model.gguf").fields["tokenizer.ggml.eot_token_id"].contents() == ROLE
+    edit_json("llama/config.json", rope_theta=9)
+    assert "config.json differs" in command("generate run", status=2).err
+
+
+@pytest.mark.heavy
+def test_a_multi_label_classifier_becomes_a_single_label_one(command):
+    command(f"{CLASSES} --steps 1")
+    command("export run --format hf --to multi")
+    edit_json("multi/config.json", problem_type="multi_label_classification")
+    assert "gives scores" in command("predict multi --data classes.csv", status=2).err
+    assert "own head" in command(f"{CLASSES} --model multi --out again --steps 1").err
+    assert len(command("predict again --data classes.csv").out.splitlines()) == 21
+
+
 def test_sampling_keeps_only_the_likeliest():
     logits = zgrad.tensor([0.1, 0.4, 0.2, 0.3]).log()
 
@@ -196,12 +222,17 @@ def test_sampling_keeps_only_the_likeliest():
         ("export done --format gguf --to fox.txt", "already exists"),
         ("export done --format hf --to out --dtype q8_0", "must be one of f32, f16, bf16"),
         ("export done --format hf --to out --byte-order big", "--byte-order does not apply"),
-        ("export bert --format gguf --to out", "not bert"),
+        ("export bert --format hf --to out", "no trained classifier"),
+        ("export gpt2 --format gguf --to out", "not gpt2"),
+        ("eval llama --data .", "no file called valid or test"),
+        ("eval bert --data classes.csv --no-chat-template", "does not apply"),
     ],
 )
 def test_a_mistake_is_one_line_and_changes_nothing(command, line, cause):
     if "done" in line:
         command(f"{CHATS} --steps 1 --batch-size 1 --out done")
+    if "gpt2" in line:
+        write_model("gpt2", "gpt2")
     if "broken" in line:
         path = write_model("broken", "llama") / "model.safetensors"
         edit_weights(path, lambda weights: weights.pop("model.norm.weight"))

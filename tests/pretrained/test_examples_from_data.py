@@ -6,7 +6,7 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from tiny_models import BOS, EOS, ROLE, write_tokenizer
+from tiny_models import BOS, EOS, ROLE, TEMPLATE, write_tokenizer
 from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, read_records, split_files
 from zgrad.data.tables import plain_name
 from zgrad.models.chat import ChatTemplate
@@ -82,7 +82,8 @@ def test_ebcdic_unquoted_tabs_and_other_columns(tmp_path):
         pytest.param("a.json", "[" * 100_000, "nested too deep", id="nested"),
         ("a.json", '[{"text": "x", "label": 1},\n{}]', "row 2: the row has no"),
         ("a.txt", "words", "has no columns"),
-        ("a.jsonl", '{"messages": "hello"}', "must be a list of messages"),
+        ("a.jsonl", '{"messages": [], "tools": "[oops"}', "'tools' must be a list"),
+        ("a.jsonl", '{"messages": "hello"}', "must be a list, in JSON"),
         ("a.jsonl", '{"messages": [{"from": "human"}]}', "no role or no content in message 1"),
         ("a.jsonl", '{"messages": [{"role": "bot", "content": ""}]}', "the role 'bot'"),
     ],
@@ -92,8 +93,66 @@ def test_a_malformed_file_is_refused_with_its_line(tmp_path, name, content, caus
         read(tmp_path, name, content, (LABELLED, CHAT))
 
 
+def test_a_value_is_not_taken_for_a_header_nor_a_stray_quote_for_quoting(tmp_path):
+    with pytest.raises(ValueError, match="found 'id', 'type', 'body'"):
+        read(tmp_path, "a.csv", "id,type,body\n1,image,cat\n2,text,hi\n3,text,ho\n", [TEXT])
+    tabbed = 'text\tlabel\n"Unclosed\ta\nfine\tb\n6 ft 2"\tc\n'
+    assert [record.label for record in read(tmp_path, "a.tsv", tabbed)] == ["a", "b", "c"]
+    rows = read(tmp_path, "a.csv", 'Title\ntext\nfirst\n""\n\ntext\n', [TEXT])
+    assert [record.text for record in rows] == ["first", "", "text"]
+    with pytest.raises(ValueError, match="looks like JSON Lines"):
+        read(tmp_path, "a.jsonlines", JSONL, [TEXT])
+
+
+def test_a_chats_system_tools_weights_and_empty_turns(tmp_path):
+    write_tokenizer(
+        tmp_path, template="{% for tool in tools or [] %}{{ tool.name }}{% endfor %}" + TEMPLATE
+    )
+    messages = chat("1", "skipped", "2", "", "3", "kept").messages
+    messages[1]["weight"] = 0
+    row = {"messages": messages, "system": "S", "tools": '[{"name": "T"}]'}
+    (record,) = read(tmp_path, "a.jsonl", json.dumps(row), [CHAT])
+    (text,) = learned(Tokenizer(tmp_path), record)
+    assert text.startswith("T<s><|role|>s:S</s>")
+    assert text[text.index("[") :] == "[kept</s>]"
+
+
+@pytest.mark.parametrize(
+    ("template", "reply", "expected"),
+    [
+        *(
+            (  # the system message joins only a last question
+                "{% for m in messages %}{% if m.role == 'user' %}"
+                "{{ 'S ' if loop.last }}{{ m.content }}/Q"
+                "{% else %} {{ m.content }}</s>{% endif %}{% endfor %}",
+                reply,
+                f"S 1/Q[ {reply}</s>]",
+            )
+            for reply in ("Yes", "s")
+        ),
+        (  # the prompt opens the reasoning, and a finished turn drops it
+            "{% for m in messages %}{{ m.role[0] }}:{{ m.content.split(')')[-1] }}</s>{% endfor %}"
+            "{{ 'a:(' if add_generation_prompt }}",
+            "(hm)No",
+            "u:1</s>a:([hm)No</s>]",
+        ),
+    ],
+)
+def test_templates_that_word_a_prompt_otherwise_in_hindsight(tmp_path, template, reply, expected):
+    write_tokenizer(tmp_path, template=template)
+    assert learned(Tokenizer(tmp_path), chat("1", reply)) == [expected]
+
+
+def test_streamed_text_comes_in_whole_characters(tokenizer):
+    assert (
+        "|".join(tokenizer.stream(tokenizer.encode(" é鬱") + tokenizer.encode("é")[:1]))
+        == " |é|鬱|\ufffd"
+    )
+    assert tokenizer.opened(tokenizer.encode("<s>hi")) == tokenizer.opened(tokenizer.encode("hi"))
+
+
 def test_a_folder_gives_its_train_and_valid_files(tmp_path):
-    with pytest.raises(ValueError, match="no file called train or valid"):
+    with pytest.raises(ValueError, match="no file called train"):
         split_files([tmp_path])
     for name in ("Train.csv", "validation.jsonl", "test.csv", "train.bak"):
         (tmp_path / name).touch()
@@ -261,6 +320,7 @@ def test_labels_their_split_and_their_weights():
         "9",
         "10",
     ]
+    assert labels_of([Record("", LABELLED, "x", n) for n in "10"], ["no", "yes"]) == ["no", "yes"]
     training, validation = held_out(records, 0.1, seed=0)
     assert sorted(training + validation) == sorted(records)
     assert sorted(plain_name(record.label) for record in validation) == ["fraud", "ok", "ok", "ok"]

@@ -127,6 +127,7 @@ def test_a_classifier_keeps_its_head_unless_the_labels_change(tmp_path):
         ("granite-4", {"layer_types": None}, "'mamba' layer"),
         ("granite-4", {"num_local_experts": 4}, "num_local_experts"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
+        ("gpt2", {"num_attention_heads": 2}, "num_attention_heads is 2"),
         ("gpt2", {"n_head": 5}, "n_head is 5"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("bert", {"is_decoder": True}, "is_decoder"),

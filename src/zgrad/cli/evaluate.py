@@ -9,6 +9,7 @@ from zgrad.cli import arguments
 from zgrad.cli.generate import printable
 from zgrad.cli.runs import offloading
 from zgrad.data.records import ROLES
+from zgrad.models.encoder import Classifier
 from zgrad.training.objectives import Scores
 from zgrad.training.results import ByteResult, open_result
 
@@ -29,11 +30,12 @@ def run(args: argparse.Namespace) -> int:
             arguments.refuse_given(args, columns, "a byte-level model reads plain text")
             scores = result.scores(args.data, args.encoding, args.max_length, args.batch_size)
         else:
+            if isinstance(result.model, Classifier):
+                arguments.refuse_given(args, ["no_chat_template"], "the model is a classifier")
+            rows = result.read(args.data, args.encoding, arguments.columns_of(args), labelled=True)
             chat = result.allows_chat and not args.no_chat_template
-            examples = result.examples(
-                args.data, args.encoding, arguments.columns_of(args), args.max_length, chat
-            )
-            for remark in result.remarks:
+            examples, remarks = result.encode(rows, args.max_length, chat)
+            for remark in remarks:
                 print(remark, file=sys.stderr)
             scores = result.scores(examples, args.batch_size)
     if args.json:

@@ -51,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
     result = open_result(args.name, args.model)
     if isinstance(result, ByteResult):
         raise ValueError(f"{args.name} is a byte-level model, and has no tokenizer for other tools")
+    result.check_trained()
 
     if args.format == "hf":
         saving.save(result.model, args.to, _FOLDER_DTYPES[args.dtype])

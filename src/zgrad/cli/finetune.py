@@ -67,33 +67,37 @@ def run(args: argparse.Namespace) -> int:
     folder = runs.folder_of(args)
     description, model, data = _resumed(args, folder) if args.resume else _started(args)
     trainer = description.trainer(model, data, folder)
-    if args.resume:
-        trainer.resume()
-    else:
-        description.create(folder, model)
+    with folder.locked():
+        if args.resume:
+            trainer.resume()
+        else:
+            description.create(folder, model)
 
-    trained, total = (sum(p.numel() for p in x) for x in (trainer.parameters, model.parameters()))
-    print(
-        *data.remarks,
-        *_label_counts(data),
-        f"Training {trained:,} of {total:,} parameters; {len(data.training):,} examples to train on"
-        f" and {len(data.validation):,} held out; {runs.machine()}",
-        sep="\n",
-        file=sys.stderr,
-    )
-    unit = "nats a row" if data.labels else "nats a token"
-    return runs.train(trainer, unit, description.offload, args.profile, baseline=True)
+        trained, total = (
+            sum(p.numel() for p in x) for x in (trainer.parameters, model.parameters())
+        )
+        print(
+            *data.remarks,
+            *_label_counts(data, model),
+            f"Training {trained:,} of {total:,} parameters; {len(data.training):,} examples to"
+            f" train on and {len(data.validation):,} held out; {runs.machine()}",
+            sep="\n",
+            file=sys.stderr,
+        )
+        unit = "nats a row" if data.labels else "nats a token"
+        return runs.train(trainer, unit, description.offload, args.profile, baseline=True)
 
 
-def _label_counts(data: Data) -> list[str]:
+def _label_counts(data: Data, model: Pretrained) -> list[str]:
     """A mistyped label shows up here as a class of its own."""
-    if not data.labels:
+    if not data.labels or not isinstance(model, Classifier):
         return []
     counts = Counter(data.training.targets)
     rarest = sorted(range(len(data.labels)), key=counts.__getitem__)[:_MOST_LABELS_SHOWN]
     shown = ", ".join(f"{data.labels[number]!r} ({counts[number]:,})" for number in sorted(rarest))
     more = len(data.labels) - len(rarest)
-    return [f"Labels, with their rows: {shown}" + (f", and {more} commoner ones" if more else "")]
+    head = "a new head" if model._untrained else "the model's own head"
+    return [f"Labels of {head}, with their rows: {shown}" + f", and {more} commoner" * (more > 0)]
 
 
 def _lora(args: argparse.Namespace, outline: Pretrained) -> Lora | None:

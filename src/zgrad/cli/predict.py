@@ -22,17 +22,20 @@ def run(args: argparse.Namespace) -> int:
     if isinstance(result, ByteResult):
         raise ValueError(f"{args.name} generates text, and does not classify it")
     labels, columns = result.labels(), arguments.columns_of(args)
-    examples = result.examples(args.data, args.encoding, columns, args.max_length, labelled=False)
-    for remark in result.remarks:
+    rows = result.read(args.data, args.encoding, columns, labelled=False)
+    examples, remarks = result.encode(rows, args.max_length)
+    for remark in remarks:
         print(remark, file=sys.stderr)
     with offloading(args.nnpa):
         probabilities = result.probabilities(examples, args.batch_size)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["row", "label", *(printable(f"p({label})") for label in labels)])
-    for number, chances in enumerate(probabilities, 1):
+    writer.writerow(["row", "label", *(printable(f"p({label})") for label in labels), "text"])
+    for number, (row, chances) in enumerate(zip(rows, probabilities, strict=True), 1):
         label = _as_text(labels[chances.argmax()])
-        writer.writerow([number, label, *(f"{chance:.6f}" for chance in chances)])
+        writer.writerow(
+            [number, label, *(f"{chance:.6f}" for chance in chances), _as_text(row.text)]
+        )
     return 0
 
 

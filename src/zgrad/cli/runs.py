@@ -128,7 +128,9 @@ def train(
             try:
                 status = follow(trainer, unit)
             except Diverged as error:
-                raise ValueError(f"{error}; try a lower --lr") from None
+                raise ValueError(
+                    f"{error}; start again in another --out, with a lower --lr"
+                ) from None
         if kernel_times:
             print(f"\n{kernel_times}")
     return status

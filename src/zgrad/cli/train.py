@@ -41,16 +41,17 @@ def run(args: argparse.Namespace) -> int:
     folder = runs.folder_of(args)
     description, corpus = _resumed(args, folder) if args.resume else _started(args)
     trainer = description.trainer(corpus, folder)
-    if args.resume:
-        trainer.resume()
-    else:
-        description.create(folder)
-    print(
-        f"{sum(p.numel() for p in trainer.parameters):,} parameters; {len(corpus.training):,} bytes"
-        f" to train on and {len(corpus.validation):,} held out; {runs.machine()}",
-        file=sys.stderr,
-    )
-    status = runs.train(trainer, "nats a byte", description.offload, args.profile)
+    with folder.locked():
+        if args.resume:
+            trainer.resume()
+        else:
+            description.create(folder)
+        print(
+            f"{sum(p.numel() for p in trainer.parameters):,} parameters; {len(corpus.training):,}"
+            f" bytes to train on and {len(corpus.validation):,} held out; {runs.machine()}",
+            file=sys.stderr,
+        )
+        status = runs.train(trainer, "nats a byte", description.offload, args.profile)
     if status == 0:
         print("\nSample:")
         prompt = corpus.validation[:24].tobytes().decode(errors="ignore")

@@ -1,7 +1,9 @@
 """What a row of training data means: a text, a prompt and its completion, a chat, or a label."""
 
+import contextlib
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from zgrad.data.text import read_text
 Layout = tuple[str, ...]  # the roles of the columns that a row needs
 CHAT, PAIR, TEXT, LABELLED = ("messages",), ("prompt", "completion"), ("text",), ("text", "label")
 ROLES = ("text", "label", "prompt", "completion", "messages")
+_JSON_ROW = r'\s*\[?\{[^\n]*"(text|prompt|messages)"\s*:'
 _VALIDATION_NAMES = ("valid", "validation", "val", "dev")
 
 
@@ -24,8 +27,21 @@ class Record(NamedTuple):
     prompt: str = ""
     completion: str = ""
     messages: Sequence[dict[str, Any]] = ()
-    tools: Any = None
+    system: str = ""
+    tools: list[Any] | None = None
     is_document: bool = False  # a whole file of plain text, which is cut up and not cut short
+
+
+def _file_called(folder: Path, names: Sequence[str]) -> list[Path]:
+    """The one such file, or none."""
+    files = [
+        file
+        for file in sorted(folder.iterdir())
+        if file.stem.lower() in names and file.suffix.lower() in (*tables.SUFFIXES, ".txt")
+    ]
+    if len(files) > 1:
+        raise ValueError(f"{folder} has both {files[0].name} and {files[1].name}; keep one")
+    return files
 
 
 def split_files(paths: Sequence[str]) -> tuple[list[Path], list[Path]]:
@@ -35,22 +51,20 @@ def split_files(paths: Sequence[str]) -> tuple[list[Path], list[Path]]:
         if not path.is_dir():
             training.append(path)
             continue
-        files = [file for file in sorted(path.iterdir()) if file.is_file()]
-        found = [
-            [
-                f
-                for f in files
-                if f.stem.lower() in names and f.suffix.lower() in (*tables.SUFFIXES, ".txt")
-            ]
-            for names in (("train",), _VALIDATION_NAMES)
-        ]
-        for twins in (twins for twins in found if len(twins) > 1):
-            raise ValueError(f"{path} has both {twins[0].name} and {twins[1].name}; keep one")
-        if not any(found):
-            raise ValueError(f"{path} has no file called train or valid, such as train.jsonl")
-        training += found[0]
-        validation += found[1]
+        if not (found := _file_called(path, ["train"])):
+            raise ValueError(f"{path} has no file called train, such as train.jsonl")
+        training += found
+        validation += _file_called(path, _VALIDATION_NAMES)
     return training, validation
+
+
+def file_to_test(path: Path) -> Path:
+    """A file itself; of a folder, its validation file or else its test file."""
+    if not path.is_dir():
+        return path
+    for found in _file_called(path, _VALIDATION_NAMES) or _file_called(path, ["test"]):
+        return found
+    raise ValueError(f"{path} has no file called valid or test; name the file to read")
 
 
 def read_records(
@@ -77,6 +91,8 @@ def _read_file(
             raise ValueError(
                 f"{path} has no columns; a table's name ends in {', '.join(tables.SUFFIXES)}"
             )
+        if re.match(_JSON_ROW, text[:10_000]):
+            raise ValueError(f"{path} looks like JSON Lines; give it a name that ends in .jsonl")
         return [Record(str(path), TEXT, text, is_document=True)]
     names = [tuple(columns.get(role, role) for role in layout) for layout in layouts]
     choice, rows = tables.read_table(path, encoding, names)
@@ -90,14 +106,17 @@ def _read_file(
 
 
 def _record(row: Row, layout: Layout, names: Sequence[str]) -> Record:
-    readers = {"label": _label, "messages": _messages}
+    readers = {"label": _label, "messages": _messages, "tools": _json_list}
+    columns = dict(zip(layout, names, strict=True))
+    if layout in (CHAT, PAIR):
+        columns |= {name: name for name in ("system", "tools") if row.cells.get(name)}
     values: dict[str, Any] = {}
-    for role, name in zip(layout, names, strict=True):
+    for role, name in columns.items():
         try:
             values[role] = readers.get(role, _text)(row.cells[plain_name(name)])
         except ValueError as error:
             raise ValueError(f"{row.place}: {name!r} {error}") from None
-    return Record(row.place, layout, **values, tools=row.cells.get("tools") or None)
+    return Record(row.place, layout, **values)
 
 
 def _text(cell: Any) -> str:
@@ -120,16 +139,18 @@ def _label(cell: Any) -> str:
     return whole if point and whole.lstrip("-").isdigit() and set(fraction) == {"0"} else label
 
 
-def _messages(cell: Any) -> list[dict[str, Any]]:
-    if isinstance(cell, str) and cell.strip():  # as a CSV file must hold them
-        try:
+def _json_list(cell: Any) -> list[Any]:
+    if isinstance(cell, str) and cell.strip():  # as a CSV file must hold one
+        with contextlib.suppress(ValueError, RecursionError):
             cell = json.loads(cell)
-        except (ValueError, RecursionError):
-            raise ValueError("must be a list of messages in JSON") from None
     if not isinstance(cell := cell or [], list):
-        raise ValueError("must be a list of messages")
+        raise ValueError("must be a list, in JSON")
+    return cell
+
+
+def _messages(cell: Any) -> list[dict[str, Any]]:
     messages = []
-    for number, message in enumerate(cell, 1):
+    for number, message in enumerate(_json_list(cell), 1):
         named = {plain_name(k): v for k, v in message.items()} if isinstance(message, dict) else {}
         if not isinstance(named.get("role"), str) or not named.keys() & {"content", "tool_calls"}:
             raise ValueError(f"has no role or no content in message {number}")
@@ -138,6 +159,8 @@ def _messages(cell: Any) -> list[dict[str, Any]]:
             raise ValueError(
                 f"has the role {role!r}; the roles are system, user, assistant and tool"
             )
+        if named.get("weight") not in (None, 0, 1):
+            raise ValueError(f"has a weight other than 0 or 1 in message {number}")
         if isinstance(content, list) and all(isinstance(x, dict) and "text" in x for x in content):
             content = "".join(_text(part["text"]) for part in content)
         messages.append({**named, "role": role, "content": _text(content)})

@@ -107,11 +107,23 @@ def _records(text: str, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
     reader, line = csv.reader(io.StringIO(text), **dialect), 1
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
+            if any(map(str.strip, cells)) or cells == [""]:  # the latter was written as ""
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise csv.Error(line, str(error)) from None
+
+
+def _tabbed_records(text: str, **dialect: Any) -> Iterator[tuple[int, list[str]]]:
+    """Many programs write tabs with no quoting at all, and then a quote is only a character."""
+    plain = list(_records(text, **dialect, quoting=csv.QUOTE_NONE))
+    try:
+        quoted = list(_records(text, **dialect))
+    except csv.Error:
+        return iter(plain)
+    widths = {len(cells) for _, cells in plain}
+    swallows_rows = len(quoted) < len(plain) and len(widths) == 1 and widths != {1}
+    return iter(plain if swallows_rows else quoted)
 
 
 def _find_header(path: Path, text: str, wanted: Sequence[set[str]]) -> tuple[int, dict[str, Any]]:
@@ -119,12 +131,17 @@ def _find_header(path: Path, text: str, wanted: Sequence[set[str]]) -> tuple[int
     delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
     lines = itertools.islice(enumerate(io.StringIO(text), 1), MOST_TITLE_ROWS + 1)
     widest: list[str] = []
+    most_cells = dict.fromkeys(delimiters, 0)  # that a line so far has filled
     for (number, line), delimiter in itertools.product(lines, delimiters):
         dialect: dict[str, Any] = {"delimiter": delimiter}
         dialect["skipinitialspace"] = f"{delimiter} " in line
         names = [plain_name(cell) for cell in next(csv.reader([line[:100_000]], **dialect), [])]
-        if any(columns <= set(names) for columns in wanted):
+        # Under a line as full as itself, a lone cell that says "text" is more likely a value.
+        filled = sum(map(bool, names))
+        could_be_data = 1 < filled <= most_cells[delimiter]
+        if any(x <= set(names) and (len(x) > 1 or not could_be_data) for x in wanted):
             return number, dialect
+        most_cells[delimiter] = max(most_cells[delimiter], filled)
         if len(names) > len(widest) and number < 4:
             widest = names
     raise _unknown_columns(str(path), wanted, widest)
@@ -135,13 +152,11 @@ def _delimited_rows(path: Path, text: str, wanted: Sequence[set[str]]) -> Iterat
     first_line, dialect = _find_header(path, text, wanted)
     body = "\n" * (first_line - 1) + text.split("\n", first_line - 1)[-1]
     try:
-        records = list(_records(body, **dialect, strict=True))
+        read = _tabbed_records if dialect["delimiter"] == "\t" else _records
+        records = list(read(body, **dialect, strict=True))
     except csv.Error as error:
-        if dialect["delimiter"] != "\t":
-            line, cause = error.args
-            raise ValueError(f"{path}, line {line}: its quotes do not pair up ({cause})") from None
-        # Many programs write tab-separated files with no quoting at all.
-        records = list(_records(body, **dialect, quoting=csv.QUOTE_NONE))
+        line, cause = error.args
+        raise ValueError(f"{path}, line {line}: its quotes do not pair up ({cause})") from None
 
     header = [plain_name(cell) for cell in records[0][1]]
     for name in (name for name in set().union(*wanted) if header.count(name) > 1):
@@ -152,5 +167,5 @@ def _delimited_rows(path: Path, text: str, wanted: Sequence[set[str]]) -> Iterat
                 f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; put"
                 f" quotes around text that has a {dialect['delimiter']!r} in it"
             )
-        if cells != records[0][1]:  # files that were joined repeat their header
+        if cells != records[0][1] or len(cells) == 1:  # files that were joined repeat their header
             yield Row(f"{path}, line {line}", dict(zip(header, cells, strict=False)))

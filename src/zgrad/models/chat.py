@@ -10,6 +10,8 @@ from zgrad.formats.extras import hf_library
 
 Message = dict[str, Any]
 
+_STAND_IN = "\ue000reply\ue000"
+
 
 class Passage(NamedTuple):
     text: str
@@ -65,26 +67,38 @@ class ChatTemplate:
         """
         passages: list[Passage] = []
         for turn, message in enumerate(messages):
-            if message["role"] != "assistant" or not turn:
+            says_something = message["content"].strip() or message.get("tool_calls")
+            is_wanted = message["role"] == "assistant" and message.get("weight") != 0
+            if not (turn and says_something and is_wanted):
                 continue
             prompt = self.render(messages[:turn], True, tools)
-            said = self.render(messages[: turn + 1], False, tools)
-            text = prompt + _answer(prompt, said, message["content"].strip(), endings)
-            earlier = (
-                passages.pop().answers if passages and prompt.startswith(passages[-1].text) else []
-            )
+            answer = self._answer(prompt, messages[: turn + 1], tools)
+            text = prompt + _through_its_ending(answer, message["content"].strip(), endings)
+            continues = passages and prompt.startswith(passages[-1].text)
+            earlier = passages.pop().answers if continues else []
             passages.append(Passage(text, [*earlier, (len(prompt), len(text))]))
         return passages
 
-
-def _answer(prompt: str, said: str, content: str, endings: Sequence[str]) -> str:
-    if said.startswith(prompt):
-        answer = said[len(prompt) :]
-    else:
-        start = said.rfind(content) if content else -1
-        if start < 0:
+    def _answer(self, prompt: str, messages: Sequence[Message], tools: Any) -> str:
+        """What follows `prompt` once the last message has been said."""
+        said, content = self.render(messages, False, tools), messages[-1]["content"].strip()
+        if said.startswith(prompt):
+            return said[len(prompt) :]
+        # The template words the prompt otherwise in hindsight. A stand-in shows where replies go.
+        stand_in = {"role": "assistant", "content": _STAND_IN}
+        before, found, after = self.render([*messages[:-1], stand_in], False, tools).partition(
+            _STAND_IN
+        )
+        if not found:
             raise ValueError("the model's chat template does not show the assistant's reply")
-        answer = said[start:]
+        gap = "" if prompt[-1:].isspace() else before[len(before.rstrip()) :]
+        rest = said.removeprefix(before.rstrip())
+        # It may drop the reasoning of a finished turn, which the model must learn all the same.
+        answer = gap + (rest.lstrip() if rest != said and content in rest else content + after)
+        return answer.removeprefix(prompt.removeprefix(before))
+
+
+def _through_its_ending(answer: str, content: str, endings: Sequence[str]) -> str:
     after = answer.find(content) + len(content) if content in answer else 0
     ends = [(at, len(ending)) for ending in endings if (at := answer.find(ending, after)) >= 0]
     return answer[: sum(min(ends))] if ends else answer + "".join(endings[:1])

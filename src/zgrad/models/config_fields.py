@@ -96,6 +96,11 @@ class Fields:
         if self.get(name) not in (None, *neutral):
             raise self.refusal(name, "which zgrad does not support")
 
+    def aliases(self, **others: str) -> None:
+        """Second names under which transformers would take another value for a field."""
+        for alias, name in others.items():
+            self.absent_or(alias, self.get(name))
+
     def nested(self, name: str) -> "Fields":
         if not isinstance(values := self.get(name, {}), dict):
             raise self.refusal(name, "but must be an object")

@@ -151,7 +151,7 @@ def _windows(family: str, fields: Fields, layers: int) -> tuple[int | None, ...]
     else:
         known = {"sliding_attention"} if window else {"attention", "full_attention"}
         default = ["mamba" if family == "granitemoehybrid" else min(known)] * layers
-    fields.absent_or("layers_block_type", fields.get("layer_types"))
+    fields.aliases(layers_block_type="layer_types")
     kinds = fields.get("layer_types", default)
     if not isinstance(kinds, list) or len(kinds) != layers:
         raise fields.refusal("layer_types", f"but must list {layers} layers")

@@ -59,6 +59,10 @@ def read_encoder_config(family: str, fields: Fields) -> EncoderConfig:
     # Other heads' settings and traces of pretraining. Sinusoids are stored like any other weight.
     fields.skip("tie_word_embeddings tie_weights_ qa_dropout directionality pooler_*")
     fields.skip("sinusoidal_pos_embds sbert_ce_default_activation_function")
+    if distilled:
+        fields.aliases(
+            hidden_size="dim", num_attention_heads="n_heads", num_hidden_layers="n_layers"
+        )
 
     def named(usual: str, distilbert: str) -> str:
         return distilbert if distilled else usual

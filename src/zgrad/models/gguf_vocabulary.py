@@ -71,6 +71,8 @@ def vocabulary_metadata(tokenizer: Tokenizer, size: int) -> dict[str, Any]:
             if name in tokenizer.special_ids
         },
     }
+    for end_of_turn in tokenizer.stop_ids[1:][-1:]:
+        values["eot_token_id"] = end_of_turn
     template = {"tokenizer.chat_template": source} if (source := tokenizer.template_source) else {}
     return {f"tokenizer.ggml.{key}": value for key, value in values.items()} | template
 

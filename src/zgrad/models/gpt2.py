@@ -40,6 +40,12 @@ def read_gpt2_config(fields: Fields) -> Gpt2Config:
     # Upcasting concerns half precision, and the summary is another head's.
     fields.skip("n_ctx n_special predict_special_tokens reorder_and_upcast_attn summary_*")
     fields.absent_or("is_causal", True)
+    fields.aliases(
+        hidden_size="n_embd",
+        max_position_embeddings="n_positions",
+        num_attention_heads="n_head",
+        num_hidden_layers="n_layer",
+    )
     width, head = fields.count("n_embd", 768), head_width(fields, "n_embd", "n_head")
     scale = head**-0.5 if fields.flag("scale_attn_weights", True) else 1.0
     by_depth = fields.flag("scale_attn_by_inverse_layer_idx", False)

@@ -12,11 +12,12 @@ from zgrad.formats.mapped import StoredTensor, map_file
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+GENERATION_CONFIG = "generation_config.json"
 # What travels with a model, beside its config and its weights.
 COMPANIONS = (
     "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
     "tokenizer.model", "vocab.txt", "vocab.json", "merges.txt", "chat_template.jinja",
-    "generation_config.json",
+    GENERATION_CONFIG,
 )  # fmt: skip
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
@@ -81,7 +82,8 @@ def _download(
 
     class NoProgressBar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"disable": True})
+            options["disable"] = True
+            super().__init__(*args, **options)
 
     hub, errors = hf_library("huggingface_hub"), hf_library("huggingface_hub.errors")
     options = {"allow_patterns": list(patterns), "tqdm_class": NoProgressBar if quiet else None}

@@ -49,6 +49,8 @@ def load_from(source: Source, labels: Labels = None, base: str | None = None) ->
         adapter = StoredAdapter(source)
         model = _load_whole(adapter.locate_base(base), labels or adapter.labels())
         adapter.apply(model)
+        if (source.folder / "tokenizer.json").exists():
+            model._origin = model._origin._replace(companions=source.folder)
         return model
     if base is not None:
         raise ValueError(f"{source.name} is a whole model, and needs no other as its base")
@@ -94,7 +96,7 @@ def build(source: Source, labels: Labels = None) -> Pretrained:
             f" {', '.join(unknown)}",
             stacklevel=5,
         )
-    model._origin = Origin(source, config, None)
+    model._origin = Origin(source, config, source.folder, None)
     return model.eval()
 
 

@@ -57,7 +57,7 @@ def save_adapter(model: nn.Module, folder: str | os.PathLike[str]) -> None:
         with (draft / hub.ADAPTER_WEIGHTS).open("wb") as file:
             safetensors.write(file, tensors, metadata)
         if isinstance(model, Pretrained):
-            copy_companions(model._origin.source.folder, draft)
+            copy_companions(model._origin.companions, draft)
 
 
 def _config(model: nn.Module, whole: Sequence[str]) -> JsonObject:

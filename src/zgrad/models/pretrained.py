@@ -1,5 +1,6 @@
 """What every model that `load` returns has in common."""
 
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from zgrad import nn
@@ -12,6 +13,7 @@ from zgrad.models.hub import Source
 class Origin(NamedTuple):
     source: Source
     config: JsonObject  # config.json
+    companions: Path  # the folder of the tokenizer
     fingerprint: str | None  # of the weights, if they came from `source` too
 
 

@@ -30,7 +30,7 @@ def save(model: Pretrained, folder: str | os.PathLike[str], dtype: DType = dtype
         write_object(draft / hub.CONFIG, {"dtype": dtype._name} | config)
         with (draft / hub.WEIGHTS).open("wb") as file:
             safetensors.write(file, weights, {"format": "pt"})
-        copy_companions(model._origin.source.folder, draft)
+        copy_companions(model._origin.companions, draft)
 
 
 def current_config(model: Pretrained) -> JsonObject:

@@ -1,7 +1,7 @@
 """A model's tokenizer, with its special tokens and its chat template."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,12 @@ from zgrad.models import hub
 from zgrad.models.chat import ChatTemplate
 
 _SPECIALS = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token")
+_BERT_SETTINGS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+_MOST_HELD_TOKENS = 8  # while waiting for a character's last byte
 
 
 class Tokenizer:
@@ -26,7 +32,7 @@ class Tokenizer:
         self.template_source = _template_source(folder, settings)
 
         configs = [
-            read_object_if_any(folder / name) for name in ("generation_config.json", hub.CONFIG)
+            read_object_if_any(folder / name) for name in (hub.GENERATION_CONFIG, hub.CONFIG)
         ]
         named = read_object_if_any(folder / "special_tokens_map.json") | settings
         self.special_ids: dict[str, int] = {}
@@ -69,12 +75,38 @@ class Tokenizer:
         ids: list[int] = self.backend.encode(text, add_special_tokens=False).ids
         return ids
 
-    def stream(self, prompt: Sequence[int], tokens: Iterable[int]) -> Iterator[str]:
-        """The text of the tokens that follow a prompt, in pieces that are whole characters."""
-        decoder = hf_library("tokenizers.decoders").DecodeStream(skip_special_tokens=True)
-        for token in prompt[-8:]:  # whether a token starts with a space may depend on these
-            decoder.step(self.backend, token)
-        return filter(None, (decoder.step(self.backend, token) for token in tokens))
+    def opened(self, ids: list[int]) -> list[int]:
+        """After the tokenizer's opening, unless the text spelled that out itself."""
+        return ids if ids[: len(self.opening_ids)] == self.opening_ids else self.opening_ids + ids
+
+    def stream(self, tokens: Iterable[int]) -> Iterator[str]:
+        """The text of tokens that follow some other text, in pieces that are whole characters."""
+        anchor = self.encode("a")  # at the very start, a decoder may drop a space
+        skipped, held = len(self.backend.decode(anchor)), list[int]()
+        for token in tokens:
+            held.append(token)
+            piece = self.backend.decode(anchor + held)[skipped:]
+            if not piece.endswith("\ufffd") or len(held) == _MOST_HELD_TOKENS:
+                held.clear()
+                yield piece
+        yield self.backend.decode(anchor + held)[skipped:]
+
+
+def _apply_settings(backend: Any, settings: JsonObject) -> None:
+    """Where tokenizer_config.json differs from tokenizer.json, transformers follows the former."""
+    library = hf_library("tokenizers")
+    if isinstance(backend.normalizer, library.normalizers.BertNormalizer):
+        for setting, attribute in _BERT_SETTINGS.items():
+            if setting in settings:
+                setattr(backend.normalizer, attribute, settings[setting])
+    is_byte_level = isinstance(backend.pre_tokenizer, library.pre_tokenizers.ByteLevel)
+    if is_byte_level and settings.get("add_prefix_space") is not None:
+        backend.pre_tokenizer.add_prefix_space = settings["add_prefix_space"]
+    added = {int(id): token for id, token in settings.get("added_tokens_decoder", {}).items()}
+    for id in sorted(added.keys() - backend.get_added_tokens_decoder().keys()):
+        backend.add_tokens([library.AddedToken(**added[id])])
+        if backend.token_to_id(added[id]["content"]) != id:
+            raise ValueError(f"added_tokens_decoder cannot give {added[id]['content']!r} id {id}")
 
 
 def _backend(folder: Path, settings: JsonObject) -> Any:
@@ -87,16 +119,16 @@ def _backend(folder: Path, settings: JsonObject) -> Any:
         )
     try:
         if path.suffix == ".json":
-            return library.Tokenizer.from_file(str(path))
-        word_pieces = library.BertWordPieceTokenizer(
-            library.models.WordPiece.read_file(str(path)),
-            lowercase=settings.get("do_lower_case", True),
-            strip_accents=settings.get("strip_accents"),
-            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-        )
-        return library.Tokenizer.from_str(word_pieces.to_str())
+            backend = library.Tokenizer.from_file(str(path))
+        else:
+            word_pieces = library.BertWordPieceTokenizer(
+                library.models.WordPiece.read_file(str(path))
+            )
+            backend = library.Tokenizer.from_str(word_pieces.to_str())
+        _apply_settings(backend, settings)
     except Exception as error:  # the library raises no narrower kind
         raise ValueError(f"cannot load {path}: {error}") from None
+    return backend
 
 
 def _template_source(folder: Path, settings: JsonObject) -> str | None:

@@ -9,6 +9,7 @@ from zgrad.data.tables import plain_name
 from zgrad.models.chat import Passage
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.examples import Examples
+from zgrad.training.labels import class_numbers
 
 Labelled = tuple[list[int], list[int]]  # tokens, and for each itself if it is learned or IGNORED
 
@@ -87,10 +88,12 @@ class LanguageEncoder(Encoder):
         if record.layout != CHAT and not answer.strip():
             return
         if record.layout == TEXT or (record.layout == PAIR and not self._chat):
-            text, opening = record.prompt + answer + self._end, self._tokenizer.opening_ids
+            if record.system or record.tools:
+                raise ValueError("its 'system' or 'tools' needs a chat template")
+            text = record.prompt + answer + self._end
             ids, labels = self._labelled(Passage(text, [(len(record.prompt), len(text))]))
-            again = opening and ids[: len(opening)] == opening  # the text spells it out itself
-            yield (ids, labels) if again else (opening + ids, [IGNORED] * len(opening) + labels)
+            opened = self._tokenizer.opened(ids)
+            yield opened, [IGNORED] * (len(opened) - len(ids)) + labels
             return
         if not self._chat:
             raise ValueError("messages need a chat template; give prompts and completions instead")
@@ -100,9 +103,13 @@ class LanguageEncoder(Encoder):
                 {"role": "user", "content": record.prompt},
                 {"role": "assistant", "content": answer},
             ]
+        if record.system and all(message["role"] != "system" for message in messages):
+            messages = [{"role": "system", "content": record.system}, *messages]
         tokenizer = self._tokenizer
         endings = list(map(tokenizer.backend.id_to_token, tokenizer.reply_ending_ids))
-        yield from map(self._labelled, tokenizer.template.passages(messages, record.tools, endings))
+        yield from map(
+            self._labelled, tokenizer.template.passages(messages, record.tools or None, endings)
+        )
 
     def _labelled(self, passage: Passage) -> Labelled:
         """A token that straddles the start of an answer is part of that."""
@@ -140,10 +147,7 @@ class ClassEncoder(Encoder):
     def _class_of(self, label: str) -> int:
         if plain_name(label) in self._numbers:
             return self._numbers[plain_name(label)]
-        # Data sets often give a class by its number, which is plain unless the names are numbers.
-        if label in map(str, range(len(self._numbers))) and not any(
-            map(str.isdigit, self._numbers)
-        ):
+        if label in class_numbers(self._labels or ()):
             return int(label)
         known = ", ".join(map(repr, (self._labels or ())[:12]))
         raise ValueError(f"the label {label!r} is not one of the model's: {known}")

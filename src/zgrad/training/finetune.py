@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from zgrad.data import records
 from zgrad.data.records import Layout
 from zgrad.formats.fields import check_number_fields
 from zgrad.formats.files import new_folder
-from zgrad.formats.json_files import write_object
+from zgrad.formats.json_files import read_object, read_object_if_any, write_object
 from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
 from zgrad.models.lora import add_lora
@@ -120,9 +120,10 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
     has_validation_file, everything = bool(validation), training + validation
     if not validation:
         training, validation = held_out(training, choices.validation_share, settings.seed)
-    labels = (
-        labels_of(everything, outline._config.labels) if isinstance(outline, Classifier) else None
-    )
+    labels = None
+    if isinstance(outline, Classifier):
+        has_head = "architectures" in outline._origin.config and not outline._untrained
+        labels = labels_of(everything, outline._config.labels if has_head else ())
     encoder = encoder_for(outline, tokenizer, settings.max_length, choices.chat_template, labels)
     examples = encoder.encode(training), encoder.encode(validation)
     for purpose, part in zip(("train", "validate"), examples, strict=True):
@@ -160,7 +161,9 @@ class FinetuneRun:
         folder.check_unused()
         with new_folder(folder.model_folder) as draft:
             write_object(draft / hub.CONFIG, current_config(model))
-            copy_companions(model._origin.source.folder, draft)
+            copy_companions(model._origin.companions, draft)
+            if self.is_chat:
+                _record_reply_endings(self.data.tokenizer(draft))
         folder.create({"kind": FINETUNE, **asdict(self)})
 
     @classmethod
@@ -196,8 +199,13 @@ class FinetuneRun:
                 f"{folder.path} needs the model that it started from: {error}{hint}"
             ) from None
         model = starting_model(source, self.labels, self.lora, self.training.seed)
-        if model._origin.fingerprint != self.base.fingerprint:
-            raise ValueError(f"{source.name} is not the model that {folder.path} started from")
+        same_config = current_config(model) == read_object(folder.model_folder / hub.CONFIG)
+        if model._origin.fingerprint != self.base.fingerprint or not same_config:
+            raise ValueError(
+                f"{source.name} is not the model that {folder.path} started from: its"
+                f" {'weights differ' if same_config else 'config.json differs'}"
+            )
+        model._origin = model._origin._replace(companions=folder.model_folder)
         return model
 
     def trainer(self, model: Pretrained, data: Data, folder: RunFolder) -> Trainer[Pretrained]:
@@ -216,8 +224,15 @@ def starting_model(
 ) -> Pretrained:
     manual_seed(seed)
     model = loading.load_from(source, labels)
-    return (
-        model
-        if lora is None
-        else add_lora(model, lora.rank, lora.alpha, lora.targets, lora.dropout)
-    )
+    if isinstance(model, Classifier):  # whatever it did before, it will choose one label now
+        model._config = replace(model._config, problem_type=None)
+    if lora is not None:
+        add_lora(model, lora.rank, lora.alpha, lora.targets, lora.dropout)
+    return model
+
+
+def _record_reply_endings(tokenizer: Tokenizer) -> None:
+    """The model learns to end a reply as its template does, so other tools must stop there too."""
+    if tokenizer.reply_ending_ids != tokenizer.stop_ids:
+        path = tokenizer.folder / hub.GENERATION_CONFIG
+        write_object(path, read_object_if_any(path) | {"eos_token_id": tokenizer.reply_ending_ids})

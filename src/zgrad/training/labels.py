@@ -8,6 +8,11 @@ from zgrad.data.records import Record
 from zgrad.data.tables import plain_name
 
 
+def class_numbers(labels: Sequence[str]) -> list[str]:
+    """Data often gives a class by its number, which is plain unless the names are numbers too."""
+    return [] if any(map(str.isdigit, labels)) else [str(number) for number in range(len(labels))]
+
+
 def labels_of(records: Sequence[Record], existing: Sequence[str]) -> list[str]:
     """The model's `existing` labels if the data has just those; else the data's own, sorted."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -18,7 +23,7 @@ def labels_of(records: Sequence[Record], existing: Sequence[str]) -> list[str]:
         raise ValueError(
             f"a classifier needs two labels or more, but the data has {len(spellings)}"
         )
-    if sorted(spellings) == sorted(map(plain_name, existing)):
+    if set(spellings) in (set(map(plain_name, existing)), set(class_numbers(existing))):
         return list(existing)
     if len(spellings) > max(20, len(records) // 2):
         raise ValueError(

@@ -8,7 +8,6 @@ from typing import Any, Generic, TypeVar
 
 from zgrad import nn, optim
 from zgrad.autograd.generator import get_rng_state, set_rng_state
-from zgrad.formats import state
 from zgrad.training.batches import Batch, Batches
 from zgrad.training.objectives import Objective, evaluate
 from zgrad.training.run_folder import Metrics, RunFolder, blaming
@@ -48,10 +47,10 @@ def _restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
 
 
 def load_newest_parameters(model: nn.Module, folder: RunFolder) -> None:
-    if not (checkpoints := folder.checkpoints()):
+    if not (newest := folder.newest_checkpoint()):
         raise ValueError(f"{folder.path} has no checkpoint yet")
-    with blaming(checkpoints[-1]):
-        _restore_parameters(model, state.load(checkpoints[-1]))
+    with blaming(newest[0]):
+        _restore_parameters(model, newest[1])
 
 
 class Trainer(Generic[M]):
@@ -108,9 +107,9 @@ class Trainer(Generic[M]):
 
     def resume(self) -> None:
         """Continue from the newest checkpoint or, if there is none yet, from the start."""
-        for path in self.folder.checkpoints()[-1:]:
-            with blaming(path):
-                self._restore(state.load(path))
+        if newest := self.folder.newest_checkpoint():
+            with blaming(newest[0]):
+                self._restore(newest[1])
         self.folder.forget_metrics_after(self.step)
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.interop import values_of
 from zgrad.backends.storage import Array
 from zgrad.data import records
+from zgrad.data.records import Record
 from zgrad.data.text import read_text
 from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
@@ -52,13 +53,13 @@ class ByteResult:
 class Result:
     """A model with a tokenizer, and how it was last shown its data."""
 
-    def __init__(self, model: Pretrained, folder: Path, run: FinetuneRun | None) -> None:
-        self.model, self._folder, self._run = model.eval(), folder, run
-        self.remarks: list[str] = []
+    def __init__(self, model: Pretrained, run: FinetuneRun | None) -> None:
+        self.model, self._run = model.eval(), run
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._folder)
+        folder = self.model._origin.companions
+        return self._run.data.tokenizer(folder) if self._run else Tokenizer(folder)
 
     @property
     def is_chat(self) -> bool:
@@ -68,12 +69,16 @@ class Result:
     def allows_chat(self) -> bool:
         return self._run is None or self._run.data.chat_template
 
+    def check_trained(self) -> None:
+        model, name = self.model, self.model._origin.source.name
+        if isinstance(model, Classifier) and model._untrained and not self._run:
+            raise ValueError(f"{name} has no trained classifier; give it one with `zgrad finetune`")
+
     def labels(self) -> tuple[str, ...]:
         model, name = self.model, self.model._origin.source.name
         if not isinstance(model, Classifier):
             raise ValueError(f"{name} generates text, and does not classify it")
-        if model._untrained and not self._run:
-            raise ValueError(f"{name} has no trained classifier; give it one with `zgrad finetune`")
+        self.check_trained()
         if len(model._config.labels) < 2 or model._config.problem_type not in (None, SINGLE_LABEL):
             raise ValueError(f"{name} gives scores, and does not choose one class for each text")
         return model._config.labels
@@ -92,7 +97,7 @@ class Result:
             messages.append({"role": "user", "content": prompt})
             ids = tokenizer.encode(tokenizer.template.render(messages, True))
         else:
-            ids = tokenizer.opening_ids + tokenizer.encode(prompt) or tokenizer.stop_ids[:1] or [0]
+            ids = tokenizer.opened(tokenizer.encode(prompt)) or tokenizer.stop_ids[:1] or [0]
         room = model._context_length - len(ids)
         if room < 1 or max(ids) >= model._vocabulary:
             cause = f"is {len(ids)} tokens long" if room < 1 else "has a token that the model lacks"
@@ -100,38 +105,31 @@ class Result:
                 f"the prompt {cause}; its context holds {model._context_length} tokens"
             )
         stop_ids = tokenizer.reply_ending_ids if chat else tokenizer.stop_ids
-        return tokenizer.stream(
-            ids, generate_tokens(model, ids, min(count, room), sampling, stop_ids)
-        )
+        return tokenizer.stream(generate_tokens(model, ids, min(count, room), sampling, stop_ids))
 
-    def examples(
-        self,
-        files: Sequence[str],
-        encoding: str | None,
-        columns: Mapping[str, str],
-        max_length: int | None,
-        chat: bool = False,
-        labelled: bool = True,
-    ) -> Examples:
-        """Of a folder, the validation file counts. The run's columns are the default."""
-        model, run = self.model, self._run
-        labels = self.labels() if isinstance(model, Classifier) or not labelled else None
-        paths = [x for file in files for x in max(records.split_files([file])[::-1], key=bool)]
-        layouts = layouts_for(model) if labelled else [records.TEXT]
+    def read(
+        self, files: Sequence[str], encoding: str | None, columns: Mapping[str, str], labelled: bool
+    ) -> list[Record]:
+        """The run's columns are the default. Without labels, a plain text has a row a line."""
+        layouts = layouts_for(self.model) if labelled else [records.TEXT]
         kin = {role for layout in layouts if columns.keys() <= set(layout) for role in layout}
-        own = {role: name for role, name in run.data.columns.items() if role in kin} if run else {}
-        rows = records.read_records(paths, encoding, layouts, {**own, **columns})
-        if not labelled:
-            rows = [line for row in rows for line in records.lines_of(row)]
+        usual = self._run.data.columns if self._run else {}
+        named = {role: name for role, name in usual.items() if role in kin} | dict(columns)
+        paths = [records.file_to_test(Path(file)) for file in files]
+        rows = records.read_records(paths, encoding, layouts, named)
+        return rows if labelled else [line for row in rows for line in records.lines_of(row)]
 
+    def encode(
+        self, rows: Sequence[Record], max_length: int | None, chat: bool = False
+    ) -> tuple[Examples, list[str]]:
+        """The examples, and remarks on the rows that did not fit."""
+        model, run = self.model, self._run
+        labels = self.labels() if rows[0].layout == records.LABELLED else None
         usual = run.training.max_length if run else min(DEFAULT_MAX_LENGTH, model._context_length)
-        encoder = encoder_for(
-            model, self.tokenizer, max_length or usual, chat, labels if labelled else None
-        )
-        examples, self.remarks = encoder.encode(rows), encoder.remarks()
-        if not examples:
-            raise ValueError(f"{', '.join(files)}: no row is left. {'; '.join(self.remarks)}")
-        return examples
+        encoder = encoder_for(model, self.tokenizer, max_length or usual, chat, labels)
+        if not (examples := encoder.encode(rows)):
+            raise ValueError(f"no row is left. {'; '.join(encoder.remarks())}")
+        return examples, encoder.remarks()
 
     def scores(self, examples: Examples, batch_size: int) -> Scores:
         classifies = isinstance(self.model, Classifier)
@@ -154,10 +152,7 @@ def open_result(name: str, moved_base: str | None) -> ByteResult | Result:
     """`name` is a run's folder, a model's or an adapter's, or a name on the hub."""
     folder = RunFolder(Path(name))
     if not folder.description_file.exists():
-        source = hub.locate(name)
-        model = loading.load_from(source, base=moved_base)
-        own_tokenizer = (source.folder / "tokenizer.json").exists()
-        return Result(model, (source if own_tokenizer else model._origin.source).folder, None)
+        return Result(loading.load_from(hub.locate(name), base=moved_base), None)
     if folder.description()["kind"] == BYTE_DECODER:
         if moved_base is not None:
             raise ValueError(f"{name} was trained from scratch, and needs no --model")
@@ -165,4 +160,4 @@ def open_result(name: str, moved_base: str | None) -> ByteResult | Result:
     run = FinetuneRun.read(folder)
     model = run.model(folder, moved_base)
     load_newest_parameters(model, folder)
-    return Result(model, folder.model_folder, run)
+    return Result(model, run)

@@ -1,9 +1,12 @@
 """A run's folder: its description, checkpoints, metrics and plot. See docs/formats.md."""
 
+import fcntl
 import itertools
 import json
 import math
+import os
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +38,22 @@ class RunFolder:
         """The first of `name`, `name-2`, `name-3` and so on that does not exist yet."""
         paths = (parent / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
         return cls(next(path for path in paths if not path.exists()))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out. The system lifts the lock if this process dies."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ValueError(f"{self.path} is in use by a run that is still going") from None
+            except OSError as error:
+                warnings.warn(f"{self.path} cannot be locked ({error.strerror})", stacklevel=3)
+            yield
+        finally:
+            os.close(descriptor)
 
     def check_unused(self) -> None:
         for own in (
@@ -90,10 +109,25 @@ class RunFolder:
             for name in sorted(filter(None, names), key=lambda m: int(m[1]))
         ]
 
+    def newest_checkpoint(self) -> tuple[Path, Any] | None:
+        """Its path and its contents. One that cannot be read gives way to the one before it."""
+        for number, path in reversed(list(enumerate(self.checkpoints()))):
+            try:
+                return path, state.load(path)
+            except ValueError as error:
+                if not number:
+                    raise
+                warnings.warn(f"{error}; using the checkpoint before it", stacklevel=2)
+        return None
+
     def save_checkpoint(self, step: int, checkpoint: dict[str, Any]) -> None:
         self.checkpoint_folder.mkdir(exist_ok=True)
-        state.save(checkpoint, self.checkpoint_folder / f"step-{step:06}.safetensors")
-        for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
+        path = self.checkpoint_folder / f"step-{step:06}.safetensors"
+        state.save(checkpoint, path)
+        kept = self.checkpoints()
+        # Any later one was passed over as damaged, and must not push out a sound one.
+        end = kept.index(path) + 1
+        for old in kept[:end][:-KEPT_CHECKPOINTS] + kept[end:]:
             old.unlink()
 
     def log(self, metrics: Metrics) -> None:
