@@ -1,73 +1,16 @@
-// The compute ops. Each decodes its operands, runs zgrad's float32 kernel, and rounds the result to
-// DLFLOAT16. The device's own error in exp, log and the like is not documented, and not modelled.
+// The elementwise ops, softmax and matmul, on zgrad's own kernels. The device's error in exp, log
+// and the like is not documented, and not modelled.
 #include <algorithm>
 #include <cstring>
-#include <deque>
-#include <initializer_list>
-#include <vector>
 
-#include "kernels/parallel.h"
-#include "runtime/isa.h"
-#include "zdnn_sim/dlfloat16.h"
-#include "zdnn_sim/machine.h"
-#include "zdnn_sim/sticks.h"
+#include "zdnn_sim/execute.h"
 
 namespace zdnn {
 namespace {
 
-using Operands = std::initializer_list<const ZTensor*>;
-using zgrad::kernels;
-
-const Descriptor& shape_of(const ZTensor* tensor) { return *tensor->transformed_desc; }
-
-bool has_dims(const ZTensor* tensor, uint32_t dim4, uint32_t dim3, uint32_t dim2, uint32_t dim1) {
-  const Descriptor& d = shape_of(tensor);
-  return d.dim4 == dim4 && d.dim3 == dim3 && d.dim2 == dim2 && d.dim1 == dim1;
-}
-
 void check_same_dims(const ZTensor* a, const ZTensor* b) {
   const Descriptor& d = shape_of(a);
   check_fatal(has_dims(b, d.dim4, d.dim3, d.dim2, d.dim1), "operands of different shapes");
-}
-
-void check_operand(const ZTensor* tensor) {
-  const Descriptor& d = shape_of(tensor);
-  const uint32_t dims[] = {d.dim1, d.dim2, d.dim3, d.dim4};
-  for (int i = 0; i < 4; ++i)
-    check(dims[i] > 0 && dims[i] <= machine().max_dims[i], kExceedsMaxDim);
-  check(stick_bytes(d) <= machine().max_bytes, kExceedsMaxSize);
-  check(reinterpret_cast<uintptr_t>(tensor->buffer) % kPageBytes == 0, kMisalignedTensor);
-  check_fatal(d.format == kFeature && d.type == kDLFloat16,
-              "an operand of the wrong format or type");
-  check_fatal(tensor->buffer && tensor->buffer_size >= stick_bytes(d),
-              "a buffer that is too small");
-}
-
-bool overlap(const ZTensor* a, const ZTensor* b) {
-  const auto first = reinterpret_cast<uintptr_t>(a->buffer);
-  const auto second = reinterpret_cast<uintptr_t>(b->buffer);
-  return first < second + stick_bytes(shape_of(b)) && second < first + stick_bytes(shape_of(a));
-}
-
-// Calls compute(in, out) on dense values, once the shapes are known to agree.
-template <class Compute>
-Status execute(Operands inputs, ZTensor* output, Compute compute) {
-  check_operand(output);
-  std::deque<Values> decoded;
-  std::vector<float*> in;
-  bool ninf = false;
-  for (const ZTensor* input : inputs) {
-    check_operand(input);
-    check_fatal(input->is_transformed, "an input that was never filled");
-    check_fatal(!overlap(input, output), "an output that overlaps an input");
-    in.push_back(decoded.emplace_back(shape_of(input)).data);
-    ninf |= read_sticks(*input, in.back());
-  }
-  const Values out(shape_of(output));
-  compute(in, out);
-  ninf |= write_sticks(*output, out.data);
-  output->is_transformed = true;
-  return ninf ? kRangeViolation : kOk;
 }
 
 void run_map(const char* name, const std::vector<float*>& in, const Values& out) {
@@ -103,27 +46,14 @@ void fill(const Values& out, int64_t width, Formula formula) {
 
 Status rectify(const ZTensor* input, const float* clip, float slope, int format, ZTensor* output) {
   return call([&] {
-    check(!clip || (*clip >= 0 && !is_ninf(encode(*clip))), kInvalidClippingValue);
+    const float most = ceiling_of(clip);
     check(slope >= 0 && slope <= 1, kInvalidAdjustmentFactor);
-    const float most = clip && rounded(*clip) > 0 ? rounded(*clip) : zgrad::kInfinity;
     const float leak = rounded(slope);
     return elementwise(kRelu, format, {input}, output, [&](const auto& in, const Values& out) {
       fill(out, shape_of(input).dim1, [x = in[0], most, leak](int64_t i, int64_t) {
         return x[i] < 0 ? x[i] * leak + 0.0f : std::min(x[i], most);
       });
     });
-  });
-}
-
-void multiply_rounding_products(const zgrad::GemmArgs& args) {
-  zgrad::parallel_for(args.m, args.n * args.k, [&](int64_t i) {
-    for (int64_t j = 0; j < args.n; ++j) {
-      float sum = args.bias[j];
-      for (int64_t p = 0; p < args.k; ++p)
-        sum += rounded(args.a.data[i * args.a.row_stride + p * args.a.column_stride] *
-                       args.b.data[p * args.b.row_stride + j * args.b.column_stride]);
-      args.out[i * args.n + j] = sum;
-    }
   });
 }
 
@@ -160,10 +90,9 @@ Status matmul(Function function, int format, const ZTensor* a, const ZTensor* b,
     for (int64_t item = 0; item < d.dim4; ++item) {
       const float* row = matrix_in(in[2], shape_of(c), item, false).data;
       float* const product = out.data + item * m * n;
-      (machine().rounds_products ? multiply_rounding_products : kernels().gemm)(
-          {1, m, n, k, matrix_in(in[0], shape_of(a), item, transpose_a),
-           matrix_in(in[1], shape_of(b), item, transpose_b), &start, &start,
-           operation ? zeros.data() : row, product, zgrad::Activation::kNone, nullptr});
+      multiply({1, m, n, k, matrix_in(in[0], shape_of(a), item, transpose_a),
+                matrix_in(in[1], shape_of(b), item, transpose_b), &start, &start,
+                operation ? zeros.data() : row, product, zgrad::Activation::kNone, nullptr});
       for (int64_t i = 0; operation && i < int64_t{m} * n; ++i)
         product[i] = compare(rounded(product[i]), row[i % n], operation);
     }

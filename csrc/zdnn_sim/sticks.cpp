@@ -25,7 +25,8 @@ bool for_each_stick(const ZTensor& tensor, Convert convert) {
     for (int64_t stick = 0; stick < kPageSticks; ++stick) {
       const int64_t row = band % down * kPageSticks + stick;
       for (int64_t j = 0; j < across; ++j) {
-        const int64_t page = ((i4 * across + j) * d.dim3 + i3) * down + band % down;
+        const int64_t outer = d.format == kKernel ? j * d.dim4 + i4 : i4 * across + j;
+        const int64_t page = (outer * d.dim3 + i3) * down + band % down;
         found |= convert(
             static_cast<uint16_t*>(tensor.buffer) + (page * kPageSticks + stick) * kStickCells,
             (matrix * d.dim2 + row) * d.dim1 + j * kStickCells,

@@ -1,5 +1,6 @@
 // The device's layout. A stick is 64 cells along dim1, and a page is 32 sticks along dim2, so a
-// tensor is the array (dim4, ceil(dim1 / 64), dim3, dim2 rounded up to 32, 64).
+// tensor is the array (dim4, ceil(dim1 / 64), dim3, dim2 rounded up to 32, 64). In the kernel
+// format, which holds a convolution's filters, the first two of those change places.
 #pragma once
 
 #include "zdnn_sim/zdnn.h"

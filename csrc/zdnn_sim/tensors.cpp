@@ -36,13 +36,14 @@ Descriptor transformed_of(const Descriptor& d) {
     case k3DS: return {kNHWC, kFeature, kDLFloat16, d.dim3, 1, d.dim2, d.dim1};
     case k4D:
     case kNHWC: return {kNHWC, kFeature, kDLFloat16, d.dim4, d.dim3, d.dim2, d.dim1};
+    case kHWCK: return {kHWCK, kKernel, kDLFloat16, d.dim4, d.dim3, d.dim2, d.dim1};
   }
   throw kInvalidLayout;
 }
 
 void check_transformed(const Descriptor& d) {
-  check(d.format == kFeature, kInvalidFormat);
-  check(d.layout == kNHWC, kInvalidLayout);
+  check(d.format == kFeature || d.format == kKernel, kInvalidFormat);
+  check(d.layout == (d.format == kKernel ? kHWCK : kNHWC), kInvalidLayout);
   check(d.type == kDLFloat16, kInvalidType);
   const uint32_t dims[] = {d.dim1, d.dim2, d.dim3, d.dim4};
   for (int i = 0; i < 4; ++i) check(dims[i] > 0 && dims[i] <= machine().max_dims[i], kInvalidShape);
@@ -56,6 +57,7 @@ void check_convertible(const ZTensor& tensor, const void* host, bool sticking) {
   const Descriptor implied = transformed_of(before);
   check(before.type == kFP32 || before.type == kFP16 || before.type == kBFloat, kInvalidType);
   check_transformed(after);
+  check(sticking || after.layout != kHWCK, kInvalidLayout);
   const bool aligned =
       tensor.buffer && reinterpret_cast<uintptr_t>(tensor.buffer) % kPageBytes == 0;
   const bool large_enough = tensor.buffer_size >= stick_bytes(after);
@@ -68,7 +70,7 @@ void check_convertible(const ZTensor& tensor, const void* host, bool sticking) {
 // The accelerator reports NINF as a warning; the CPU's instructions report it as a failure.
 bool converts_on_accelerator(const ZTensor& tensor) {
   const Descriptor& d = *tensor.transformed_desc;
-  return ZDNN_HAS_1_1 && machine().has_function(kTransform) &&
+  return ZDNN_HAS_1_1 && machine().has_function(kTransform) && d.format == kFeature &&
          tensor.pre_transformed_desc->type == kFP32 && element_count(d) / d.dim4 > 2048 &&
          d.dim1 > 2;
 }

@@ -18,6 +18,8 @@ enum Status : uint32_t {
   kInvalidLayout = 0x00040002,
   kInvalidType = 0x00040003,
   kInvalidFormat = 0x00040004,
+  kInvalidStridePadding = 0x00040007,
+  kInvalidStrides = 0x00040008,
   kInvalidClippingValue = 0x0004000A,
   kInvalidAdjustmentFactor = 0x0004000B,
   kInvalidEpsilon = 0x0004000C,
@@ -30,13 +32,25 @@ enum Status : uint32_t {
   kExceedsMaxSize = 0x000C0013,
   kMisalignedTensor = 0x000C0014,
   kMisalignedSaveArea = 0x000C0015,
-  kFunctionCode0 = 0x000CF000,  // these two mean what the function says they do
+  kFunctionCode0 = 0x000CF000,  // these mean what the function says they do
   kFunctionCode1 = 0x000CF001,
+  kFunctionCode2 = 0x000CF002,
+  kFunctionCode3 = 0x000CF003,
+  kFunctionCode4 = 0x000CF004,
   kFatal = 0x00FF0001,  // the simulator's own: the real library would not have returned
 };
 
-enum Layout : uint32_t { k1D = 0, k2D = 1, k2DS = 2, k3D = 3, k3DS = 4, k4D = 6, kNHWC = 8 };
-enum Format : uint32_t { kFeature = 0 };
+enum Layout : uint32_t {
+  k1D = 0,
+  k2D = 1,
+  k2DS = 2,
+  k3D = 3,
+  k3DS = 4,
+  k4D = 6,
+  kNHWC = 8,
+  kHWCK = 11
+};
+enum Format : uint32_t { kFeature = 0, kKernel = 1 };
 enum Type : uint32_t { kDLFloat16 = 0, kBFloat = 253, kFP16 = 254, kFP32 = 255 };
 
 enum Function {
@@ -56,6 +70,9 @@ enum Function {
   kSoftmax = 52,
   kGelu = 53,
   kBatchNorm = 64,
+  kMaxPool = 80,
+  kAveragePool = 81,
+  kConvolution = 112,
   kMatmul = 113,
   kMatmulBroadcast23 = 114,
   kMatmulBroadcast1 = 115,

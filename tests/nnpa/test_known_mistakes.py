@@ -24,7 +24,7 @@ IN_EVERY_VERSION = """init refresh_nnpa_query_result is_nnpa_installed get_libra
     get_library_version_str is_version_runnable get_status_message is_nnpa_function_installed
     is_nnpa_parmblk_fmt_installed generate_transformed_desc init_ztensor getsize_ztensor
     reset_ztensor transform_ztensor transform_origtensor add sub mul div min max log exp tanh
-    sigmoid relu softmax matmul_op matmul_bcast_op batchnorm"""
+    sigmoid relu softmax matmul_op matmul_bcast_op batchnorm avgpool2d maxpool2d conv2d"""
 SINCE_1_1 = "get_max_for_dim sqrt gelu invsqrt leaky_relu softmax_mask matmul_transpose_op"
 
 

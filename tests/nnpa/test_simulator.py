@@ -24,7 +24,7 @@ ffi.cdef(
 )
 OK, RANGE_VIOLATION, CONVERT_FAILURE, INVALID_STATE = 0, 0x20001, 0x100003, 0x100004
 INVALID_SHAPE, INVALID_BUFFER, UNAVAILABLE_FUNCTION, FATAL = 0x40001, 0x100002, 0xC0002, 0xFF0001
-LAYOUTS = {"1D": 0, "2D": 1, "2DS": 2, "3D": 3, "3DS": 4}
+LAYOUTS = {"1D": 0, "2D": 1, "2DS": 2, "3D": 3, "3DS": 4, "4D": 8, "HWCK": 11}
 
 
 class Raw:
@@ -249,3 +249,62 @@ def test_what_is_fatal_on_the_device_is_counted(install, misuse):
     c = ffi.dlopen(controls.path)
     assert misuse(c, Raw(c, (2, 2)).filled(), Raw(c, (2,)).filled(), Raw(c, (2, 2))) == FATAL
     assert controls.zdnn_sim_fatal_calls() == 1
+
+
+def test_filters_have_their_own_layout_and_cannot_be_read_back(library):
+    values = np.zeros((2, 3, 40, 70))
+    values[1, 2, 33, 65] = 1
+    filters = Raw(library("1.0", 16), values.shape, "HWCK").filled(values)
+    page = ((1 * 2 + 1) * 3 + 2) * 2 + 1
+    assert (2 * np.flatnonzero(filters.cells() == 0x3E00)).tolist() == [4096 * page + 128 + 2]
+    assert (filters.descriptors[1].format, filters.unstick()[0]) == (1, 0x40002)
+
+
+def test_same_padding_and_the_options_of_windows(library):
+    c = library("1.0", 16)
+    x, out = Raw(c, (1, 1, 3, 1)).filled([[-4], [-2], [9]]), Raw(c, (1, 1, 3, 1))
+    filters, bias = Raw(c, (1, 2, 1, 1), "HWCK").filled(), Raw(c, (1,)).filled()
+    for call, expected in [
+        (lambda: c.zdnn_maxpool2d(x.z, 1, 1, 2, 1, 1, out.z), [-2, 9, 9]),
+        (lambda: c.zdnn_avgpool2d(x.z, 1, 1, 2, 1, 1, out.z), [-3, 3.5, 9]),
+        (lambda: c.zdnn_conv2d(x.z, filters.z, bias.z, 1, 1, 1, 0, ffi.NULL, out.z), [-5, 8, 10]),
+        (
+            lambda: c.zdnn_conv2d(x.z, filters.z, bias.z, 1, 1, 1, 1, ffi.new("float *", 9), out.z),
+            [0, 8, 9],
+        ),
+    ]:
+        assert (call(), out.unstick()[1].ravel().tolist()) == (OK, expected)
+
+    for options, status in [
+        ((2, 1, 1, 1, 1), 0xCF000),
+        ((0, 1, 1025, 0, 0), 0xCF001),
+        ((1, 1, 65, 1, 1), 0xCF002),
+        ((1, 1, 1, 1, 31), 0xCF003),
+        ((0, 1, 1, 0, 1), 0x40008),
+        ((1, 1, 3, 0, 0), 0x40007),
+    ]:
+        assert c.zdnn_maxpool2d(x.z, *options, out.z) == status
+    for options, status in [
+        ((2, 1, 1, 0), 0xCF000),
+        ((1, 1, 1, 2), 0xCF001),
+        ((1, 1, 14, 0), 0xCF004),
+    ]:
+        assert c.zdnn_conv2d(x.z, filters.z, bias.z, *options, ffi.NULL, out.z) == status
+
+
+@pytest.mark.parametrize(
+    ("filters", "layout", "outputs", "result"),
+    [
+        ((2, 2, 2, 4), "HWCK", 4, (1, 3, 3, 4)),
+        ((2, 2, 1, 4), "HWCK", 4, (1, 2, 2, 4)),
+        ((2, 2, 2, 4), "HWCK", 3, (1, 2, 2, 4)),
+        ((2, 2, 2, 4), "4D", 4, (1, 2, 2, 4)),
+        ((4, 2, 2, 4), "HWCK", 4, (1, 1, 2, 4)),
+    ],
+)
+def test_a_convolution_that_does_not_fit_is_fatal(install, filters, layout, outputs, result):
+    c = ffi.dlopen(install("1.0", 16, expects_fatal=True).path)
+    x, out = Raw(c, (1, 3, 3, 2)).filled(), Raw(c, result)
+    weight, bias = Raw(c, filters, layout).filled(), Raw(c, (outputs,)).filled()
+    assert c.zdnn_conv2d(x.z, weight.z, bias.z, 0, 1, 1, 0, ffi.NULL, out.z) == FATAL
+    assert c.zdnn_maxpool2d(x.z, 0, 3, 3, 1, 1, out.z) == FATAL

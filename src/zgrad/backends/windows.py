@@ -85,11 +85,12 @@ class Taps:
         taps = int(self.starts[1]) if self.output else 0
         if not taps or (np.diff(self.starts) != taps).any():
             return None
-        stride = int(self.positions[taps]) if self.output > 1 else self.input
+        stride = int(self.positions[taps]) if self.output > 1 else self.input - taps + 1
         expected = np.arange(self.output)[:, None] * stride + np.arange(taps)
-        if not stride or (self.positions != expected.ravel()).any():
+        if stride < 1 or (self.positions != expected.ravel()).any():
             return None
-        return Axis(self.input, self.output, taps, stride, 1, 0)
+        axis = Axis(self.input, self.output, taps, stride, 1, 0)
+        return axis if -axis.after < stride else None  # else it stops before the input does
 
     def by_rank(self) -> Iterator[tuple[Array, Array]]:
         """The outputs that have a first entry, and those entries; then the second, and so on."""

@@ -12,6 +12,7 @@ SMALLEST, LARGEST = 2.0**-31 * 513 / 512, 8573157376.0  # DLFLOAT16's magnitudes
 OK, RANGE_VIOLATION, CONVERT_FAILURE = 0, 0x00020001, 0x00100003
 MATMUL_ADDITION = 0
 SOFTMAX_PLAIN, SOFTMAX_LOG = 0, 1
+VALID_PADDING, SAME_PADDING = 0, 1
 
 
 class Layout(IntEnum):
@@ -19,12 +20,27 @@ class Layout(IntEnum):
     MATRIX = 1  # 2D
     STACKED_ROWS = 2  # 2DS
     STACKED_MATRICES = 4  # 3DS
+    IMAGES = 8  # NHWC
+    FILTERS = 11  # HWCK
 
 
 class HostType(IntEnum):
     BFLOAT16 = 253
     FLOAT16 = 254
     FLOAT32 = 255
+
+
+class WindowLimits(NamedTuple):
+    taps: int
+    stride: int
+    length: int  # of an image's side
+    whole: int  # taps of a window that covers the image, which strides of zero ask for
+    slack: int  # how much longer than any other window an unpadded side must be
+
+
+# Only early libraries document the slack, but a shape that the device refuses is fatal.
+CONVOLUTION_LIMITS = WindowLimits(64, 13, 2**32, 448, 1)
+POOL_LIMITS = WindowLimits(64, 30, 1024, 1024, 0)
 
 
 class Function(NamedTuple):
@@ -49,6 +65,9 @@ FUNCTIONS = {
     "sigmoid": Function("zdnn_sigmoid", 51),
     "softmax": Function("zdnn_softmax", 52),
     "affine": Function("zdnn_batchnorm", 64),
+    "max_pool": Function("zdnn_maxpool2d", 80),
+    "avg_pool": Function("zdnn_avgpool2d", 81),
+    "convolution": Function("zdnn_conv2d", 112),
     "matmul": Function("zdnn_matmul_op", 113),
     "matmul_shared_right": Function("zdnn_matmul_bcast_op", 114),
     "sqrt": Function("zdnn_sqrt", 34, 1),
@@ -110,6 +129,12 @@ status zdnn_relu(Z, const void *clip, Z out);
 status zdnn_leaky_relu(Z, const void *clip, float slope, Z out);
 status zdnn_softmax(Z, void *save_area, uint32_t activation, Z out);
 status zdnn_batchnorm(Z, Z scale, Z shift, Z out);
+status zdnn_maxpool2d(Z, uint32_t padding, uint32_t height, uint32_t width,
+                      uint32_t stride_height, uint32_t stride_width, Z out);
+status zdnn_avgpool2d(Z, uint32_t padding, uint32_t height, uint32_t width,
+                      uint32_t stride_height, uint32_t stride_width, Z out);
+status zdnn_conv2d(Z, Z filters, Z bias, uint32_t padding, uint32_t stride_height,
+                   uint32_t stride_width, uint32_t activation, const void *clip, Z out);
 status zdnn_matmul_op(Z, Z, Z bias, uint32_t operation, Z out);
 status zdnn_matmul_bcast_op(Z, Z, Z bias, uint32_t operation, Z out);
 status zdnn_matmul_transpose_op(Z, Z, Z bias, bool, bool, uint32_t operation, Z out);

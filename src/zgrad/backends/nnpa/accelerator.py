@@ -11,7 +11,7 @@ import numpy as np
 from zgrad.backends import _native, dispatch, dtypes
 from zgrad.backends.context import context, report
 from zgrad.backends.dispatch import AnyKernel
-from zgrad.backends.nnpa import abi, plans
+from zgrad.backends.nnpa import abi, image_plans, plans
 from zgrad.backends.nnpa.cost import REQUIRED_GAIN, Costs
 from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.plans import Plan
@@ -33,6 +33,7 @@ from zgrad.backends.storage import Array, empty, empty_like, settle, storage_of
 _GRADIENT_EXPONENT = 8
 _NOT_WORTH_IT = "the CPU is estimated to be faster"
 _MOST_VERDICTS = 4096
+_PLANNERS = plans.PLANNERS | image_plans.PLANNERS
 _RERUN = "ran again on the CPU after infinity, NaN or overflow"
 
 
@@ -44,7 +45,7 @@ class Accelerator:
         self.is_simulated = device.library.is_simulator
         self.counts = OffloadCounts()
         self._runners: dict[str, Callable[..., Any]] = {
-            **dict.fromkeys(plans.PLANNERS, self._run_planned),
+            **dict.fromkeys(_PLANNERS, self._run_planned),
             "linear_activation": self._run_linear_activation,
             "grad_matmul": self._run_grad_matmul,
         }
@@ -93,9 +94,7 @@ class Accelerator:
         return None
 
     def _run_planned(self, kernel: AnyKernel, args: Sequence[Any]) -> tuple[Array, float]:
-        (plan,) = self._accepted(
-            kernel, args, lambda: [plans.PLANNERS[kernel.name](self.device, *args)]
-        )
+        (plan,) = self._accepted(kernel, args, lambda: [_PLANNERS[kernel.name](self.device, *args)])
         return self._execute(plan, _arrays(args)[0].dtype)
 
     def _run_linear_activation(self, kernel: AnyKernel, args: Sequence[Any]) -> tuple[Any, float]:
@@ -137,14 +136,14 @@ class Accelerator:
             return make_plans()
         costs, threads = self.costs, _native.thread_count()
         pending = [array for array in _arrays(args) if storage_of(array).pending]
-        key = kernel.name, threads, *(getattr(arg, "shape", arg is True) for arg in args)
+        key = kernel.name, threads, *map(_what_decides_cost, args)
         if key in self._hopeless and not pending:
             raise Declined(_NOT_WORTH_IT)
 
         made = make_plans()
-        cpu = sum(costs.on_cpu(plan.steps, plan.shape, plan.depth, threads) for plan in made)
+        cpu = sum(costs.on_cpu(plan.steps, plan.work, plan.depth, threads) for plan in made)
         device = sum(
-            costs.on_device(plan.steps, plan.shape, plan.depth)
+            costs.on_device(plan.steps, plan.work, plan.depth)
             + costs.on_device(["unstick"], plan.shape)
             for plan in made
         )
@@ -179,6 +178,11 @@ class Accelerator:
 
 def _arrays(args: Sequence[Any]) -> list[Array]:
     return [arg for arg in args if isinstance(arg, np.ndarray)]
+
+
+def _what_decides_cost(arg: Any) -> Hashable:
+    """An array's shape, a window, or a flag; never a mere number."""
+    return arg if isinstance(arg, tuple) else getattr(arg, "shape", arg is True)
 
 
 def _as_float32(array: Array) -> Array:

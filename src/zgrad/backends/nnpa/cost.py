@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zgrad.backends.nnpa import abi
-from zgrad.backends.nnpa.ztensor import Shape3, round_up
+from zgrad.backends.nnpa.ztensor import round_up
+from zgrad.backends.storage import Shape
 
 FORMAT_VERSION = 1
 REQUIRED_GAIN = 1.1  # a narrower win is within the model's error
@@ -49,21 +50,22 @@ _PUBLISHED_CONVERSIONS = {
 STAND_INS = {
     "sub": "add", "minimum": "add", "maximum": "add", "affine": "mul", "leaky_relu": "relu",
     "sqrt": "div", "rsqrt": "div",
+    "convolution": "matmul", "max_pool": "add", "avg_pool": "add",  # once for each tap
 }  # fmt: skip
 # The published fits time bare library calls. This allows for the Python around each: an assumption.
 _CALL_MICROSECONDS = 25
 
 
-def cpu_work(shape: Shape3, depth: int = 0) -> int:
+def cpu_work(shape: Shape, depth: int = 0) -> int:
     return math.prod(shape) * (depth or 1)
 
 
-def device_work(shape: Shape3, depth: int = 0) -> int:
+def device_work(shape: Shape, depth: int = 0) -> int:
     """Padded elements as the published fits count them, which is about twice each."""
-    stack, rows, columns = shape
+    *stack, rows, columns = shape
     padded_rows = round_up(rows, 2) + round_up(rows, abi.PAGE_STICKS)
     return (
-        stack
+        math.prod(stack)
         * padded_rows
         * round_up(columns, abi.STICK_CELLS)
         * (round_up(depth, abi.STICK_CELLS) or 1)
@@ -76,12 +78,12 @@ class Costs(NamedTuple):
     device: dict[str, Line]  # with "stick" and "unstick"
     source: str
 
-    def on_cpu(self, steps: Sequence[str], shape: Shape3, depth: int, threads: int) -> float:
+    def on_cpu(self, steps: Sequence[str], shape: Shape, depth: int, threads: int) -> float:
         """A fused CPU kernel takes about as long as the dearest of the device's steps would."""
         work = cpu_work(shape, depth) / threads
         return max(self.cpu[STAND_INS.get(step, step)].seconds(work) for step in steps)
 
-    def on_device(self, steps: Sequence[str], shape: Shape3, depth: int = 0) -> float:
+    def on_device(self, steps: Sequence[str], shape: Shape, depth: int = 0) -> float:
         work = device_work(shape, depth)
         return sum(self.device[STAND_INS.get(step, step)].seconds(work) for step in steps)
 

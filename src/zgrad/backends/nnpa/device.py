@@ -12,7 +12,8 @@ import numpy as np
 from zgrad.backends.nnpa import abi
 from zgrad.backends.nnpa.library import Library
 from zgrad.backends.nnpa.problems import BadStatus
-from zgrad.backends.nnpa.ztensor import Shape3, ZTensor, page_aligned
+from zgrad.backends.nnpa.ztensor import Role, ZTensor, page_aligned
+from zgrad.backends.storage import Shape
 
 
 class Device:
@@ -23,9 +24,9 @@ class Device:
 
     def _make_constant_rows(self, value: float, stack: int, columns: int) -> ZTensor:
         shape = stack, 1, columns
-        return ZTensor(self.library, shape, is_bias=True).stick(np.full(shape, value, np.float32))
+        return ZTensor(self.library, shape, role=Role.BIAS).stick(np.full(shape, value, np.float32))
 
-    def _run(self, name: str, shape: Shape3, *args: Any) -> ZTensor:
+    def _run(self, name: str, shape: Shape, *args: Any) -> ZTensor:
         if not self.has(name):
             raise BadStatus(f"{name} is not available")
         out = ZTensor(self.library, shape)
@@ -44,7 +45,7 @@ class Device:
 
     def affine(self, x: ZTensor, scale: float, shift: float) -> ZTensor:
         """`x * scale + shift`. Other ops take no numbers, so this is how those get there."""
-        rows = (self._constant_rows(number, 1, x.shape[2]) for number in (scale, shift))
+        rows = (self._constant_rows(number, 1, x.shape[-1]) for number in (scale, shift))
         return self._run("affine", x.shape, x, *rows)
 
     def softmax(self, x: ZTensor, log: bool) -> ZTensor:
@@ -76,6 +77,68 @@ class Device:
                 "matmul_transposed", shape, a, b, bias, *transposed, abi.MATMUL_ADDITION
             )
         return self._run(form, shape, a, b, bias, abi.MATMUL_ADDITION)
+
+    def pool(self, name: str, x: ZTensor, taps: Shape, strides: Shape) -> ZTensor:
+        """Of images, without padding."""
+        sizes = _slid(name, x, taps, strides, False, abi.POOL_LIMITS)
+        shape = x.shape[0], *sizes, x.shape[3]
+        return self._run(name, shape, x, abi.VALID_PADDING, *taps, *strides)
+
+    def convolve(
+        self,
+        x: ZTensor,
+        filters: ZTensor,
+        bias: ZTensor | None,
+        strides: Shape,
+        same: bool,
+        relu: bool,
+    ) -> ZTensor:
+        """Of images. With `same`, they are padded to give a result for each stride's start."""
+        outputs = filters.shape[-1]
+        bias = bias or self._constant_rows(0.0, 1, outputs)  # the device insists on one
+        if (
+            filters.role is not Role.FILTERS
+            or filters.shape[2] != x.shape[-1]
+            or bias.shape != (1, 1, outputs)
+        ):
+            raise BadStatus(f"convolution of shapes {[list(t.shape) for t in (x, filters, bias)]}")
+        sizes = _slid("convolution", x, filters.shape[:2], strides, same, abi.CONVOLUTION_LIMITS)
+        padding = abi.SAME_PADDING if same else abi.VALID_PADDING
+        options = padding, *strides, int(relu), self.library.ffi.NULL
+        return self._run("convolution", (x.shape[0], *sizes, outputs), x, filters, bias, *options)
+
+
+def window_fits(
+    sizes: Shape, taps: Shape, strides: Shape, same: bool, limits: abi.WindowLimits
+) -> bool:
+    if not any(strides):
+        return not same and taps == sizes and max(taps) <= limits.whole
+    return all(
+        0 < stride <= limits.stride
+        and 0 < count <= limits.taps
+        and size <= limits.length
+        and (same or count + limits.slack <= size)
+        for size, count, stride in zip(sizes, taps, strides, strict=True)
+    )
+
+
+def _slid(
+    name: str, x: ZTensor, taps: Shape, strides: Shape, same: bool, limits: abi.WindowLimits
+) -> Shape:
+    """The height and width that a window leaves of images."""
+    sizes = x.shape[1:-1]
+    if (
+        len(sizes) != 2
+        or x.role is not Role.FEATURES
+        or not window_fits(sizes, taps, strides, same, limits)
+    ):
+        raise BadStatus(
+            f"{name} of shape {list(x.shape)}, by {list(taps)} in steps of {list(strides)}"
+        )
+    return tuple(
+        (size - (1 if same else count)) // max(stride, 1) + 1
+        for size, count, stride in zip(sizes, taps, strides, strict=True)
+    )
 
 
 def matmul_form(left_stack: int, right_stack: int) -> str:

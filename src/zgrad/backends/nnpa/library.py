@@ -60,6 +60,7 @@ class Library:
             self._dim_limit(1),
             self.c.zdnn_get_nnpa_max_tensor_size(),
         )
+        self.height_limit = self._dim_limit(3)  # only images and filters have that dimension
         if min(self.limits[:3]) < abi.STICK_CELLS or self.limits.bytes < 2 * abi.PAGE_BYTES:
             raise Unavailable(f"{path} reports limits that no tensor fits: {self.limits}")
 
@@ -84,6 +85,12 @@ class Library:
         has_own = hasattr(self.c, "zdnn_get_max_for_dim")
         own = self.c.zdnn_get_max_for_dim(dimension) if has_own else 0
         return int(own or self.c.zdnn_get_nnpa_max_dim_idx_size())
+
+    def holds(self, shape: tuple[int, ...], size: int) -> bool:
+        """Whether a tensor of 3 or 4 dimensions, and of `size` bytes, is within the limits."""
+        stack, *rest = self.limits
+        most = stack, *[self.height_limit] * (len(shape) - 3), *rest
+        return all(0 < n <= limit for n, limit in zip((*shape, size), most, strict=True))
 
     def call(self, symbol: str, *args: Any) -> None:
         """Call a function that returns a status, and raise unless that is OK."""

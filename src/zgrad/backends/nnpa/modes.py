@@ -67,7 +67,7 @@ def set_process_default(source: str, mode: str, library_path: str | None) -> Non
 def offload(
     mode: str = "auto", policy: str | None = None, backward: bool = False
 ) -> Iterator[OffloadCounts]:
-    """Send this thread's forward matmuls and activations to the NNPA, within a `with` block.
+    """Send this thread's forward products, pooling and activations to the NNPA in a `with` block.
 
     `mode` is "auto" (the hardware if there is any), "off", "require" (the hardware, or an error),
     "sim-z16" or "sim-z17". `policy` is "cost", which offloads what is estimated to gain and is the

@@ -11,8 +11,8 @@ from zgrad.backends.nnpa import abi
 from zgrad.backends.nnpa.device import Device, matmul_form
 from zgrad.backends.nnpa.problems import Declined
 from zgrad.backends.nnpa.residency import Operand, Result
-from zgrad.backends.nnpa.tiling import Tiles, places, product_tile_for, tile_for
-from zgrad.backends.nnpa.ztensor import Shape3, ZTensor
+from zgrad.backends.nnpa.tiling import Tiles, images_per_tile, places, product_tile_for, tile_for
+from zgrad.backends.nnpa.ztensor import Role, ZTensor
 from zgrad.backends.storage import Array, Shape
 
 Formula = Callable[..., ZTensor]  # from the operands' tiles at one place to the result's
@@ -22,16 +22,21 @@ class Plan(NamedTuple):
     operands: Sequence[Operand]
     compute: Callable[..., Tiles]  # from the operands' tiles
     full: Shape  # the result's shape on the host
-    shape: Shape3
-    tile: Shape3
+    shape: Shape
+    tile: Shape
     steps: Sequence[str]  # the device functions that it takes
     depth: int = 0  # of a matrix product
+    taps: int = 1  # of a window, each of which costs what the steps do
+
+    @property
+    def work(self) -> Shape:
+        return self.taps, *self.shape
 
     def run(self, operands: Sequence[Tiles]) -> Result:
         return Result(self.compute(*operands), self.shape, self.tile)
 
 
-def _require(device: Device, steps: Sequence[str]) -> None:
+def require(device: Device, steps: Sequence[str]) -> None:
     library = device.library
     for step in steps:
         if not device.has(step):
@@ -48,19 +53,27 @@ def _check_number(number: float) -> None:
 def _elementwise(
     device: Device, arrays: Sequence[Array], steps: Sequence[str], formula: Formula
 ) -> Plan:
-    _require(device, steps)
+    require(device, steps)
     full = np.broadcast_shapes(*(array.shape for array in arrays))
     if not full:
         raise Declined("a single number")
 
-    def operands_as(shape: Shape3) -> list[Operand]:
+    def operands_as(shape: Shape) -> list[Operand]:
         tile = tile_for(shape, device.library.limits)
         return [Operand(array, full, shape, tile) for array in arrays]
 
-    # One matrix pads least, but a batched product leaves its result as a stack.
+    def is_resident(operands: list[Operand]) -> bool:
+        return any(operand.resident(device.library) for operand in operands)
+
+    # One matrix pads least, but a batched product leaves its result as a stack, and a convolution
+    # as images, whose rows are not the host's.
     *stack, rows, columns = (1, *full)
     operands = operands_as((math.prod(stack), rows, columns))
-    if not any(operand.resident(device.library) for operand in operands):
+    if not is_resident(operands) and len(full) in (3, 4) and "softmax" not in steps:
+        shape = full[0], *(1, *full[2:])[-2:], full[1]
+        tile = images_per_tile(device.library, shape), *shape[1:]
+        operands = [Operand(array, full, shape, tile) for array in arrays]
+    if not is_resident(operands):
         operands = operands_as((1, math.prod(stack) * rows, columns))
 
     def compute(*tiled: Tiles) -> Tiles:
@@ -140,7 +153,7 @@ def matmul(device: Device, a: Array, b: Array, bias: Array | None = None) -> Pla
     left, right = (1 if math.prod(x.shape[:-2]) == 1 else stack for x in (a, b))
     if not device.has(matmul_form(left, right)):
         left = right = stack
-    _require(device, ["matmul", "add"] if tile_k < k else ["matmul"])
+    require(device, ["matmul", "add"] if tile_k < k else ["matmul"])
 
     def operand(x: Array, count: int, tile: tuple[int, int]) -> tuple[Operand, bool]:
         transposed = device.has("matmul_transposed") and 0 < x.strides[-2] < x.strides[-1]
@@ -154,7 +167,9 @@ def matmul(device: Device, a: Array, b: Array, bias: Array | None = None) -> Pla
         operand(a, left, (tile_m, tile_k)),
         operand(b, right, (tile_k, tile_n)),
     )
-    biases = [] if bias is None else [Operand(bias, (n,), (1, 1, n), (1, 1, tile_n), is_bias=True)]
+    biases = (
+        [] if bias is None else [Operand(bias, (n,), (1, 1, n), (1, 1, tile_n), role=Role.BIAS)]
+    )
     shape, tile = (stack, m, n), (tile_stack, tile_m, tile_n)
 
     def compute(a: Tiles, b: Tiles, bias: Tiles | None = None) -> Tiles:

@@ -18,7 +18,7 @@ from zgrad.backends.context import Phase, context, in_phase, report
 from zgrad.backends.nnpa.library import Library
 from zgrad.backends.nnpa.problems import BadStatus, LibraryWarning, OutOfRange
 from zgrad.backends.nnpa.tiling import Tiles, places
-from zgrad.backends.nnpa.ztensor import Shape3, ZTensor
+from zgrad.backends.nnpa.ztensor import Role, ZTensor, arranged
 from zgrad.backends.simd.backend import copy
 from zgrad.backends.storage import (
     Array,
@@ -70,20 +70,22 @@ def _dense(array: Array) -> Array:
 
 
 class Operand(NamedTuple):
-    """An array as the device is to see it: broadcast to `full`, and then reshaped to `shape`."""
+    """An array as the device is to see it: broadcast to `full`, and then `arranged` as `shape`."""
 
     array: Array
     full: Shape
-    shape: Shape3
-    tile: Shape3
-    is_bias: bool = False
+    shape: Shape
+    tile: Shape
+    role: Role = Role.FEATURES
+    # Where, within the height and width, images lie among zeros.
+    inset: tuple[range, range] | None = None
 
     def _key(self, library: Library) -> Hashable:
         array = self.array
         # Dense arrays that start at one place are the same elements, whatever their dimensions.
-        is_plain = array.flags.c_contiguous and array.size == prod(self.shape)
-        view = None if is_plain else (array.shape, array.strides, self.full)
-        return library, byte_offset(array), array.dtype, view, self.shape, self.tile, self.is_bias
+        is_plain = array.flags.c_contiguous and array.size == prod(self.shape) and not self.inset
+        view = None if is_plain else (array.shape, array.strides, self.full, self.inset)
+        return library, byte_offset(array), array.dtype, view, self.shape, self.tile, self.role
 
     def resident(self, library: Library) -> Tiles | None:
         return _copies_of(self.array).tiles.get(self._key(library))
@@ -94,14 +96,24 @@ class Operand(NamedTuple):
         copies.requests += 1
         return copies.requests
 
+    def _values(self) -> Array:
+        values = broadcast_view(self.array, self.full)
+        if not self.inset:
+            return arranged(_dense(values), self.shape, self.role)
+        framed, (rows, columns) = empty(self.shape, values.dtype), self.inset
+        framed.view(np.uint8).fill(0)
+        inside = framed[:, rows.start : rows.stop, columns.start : columns.stop]
+        copy(inside, values.transpose(0, 2, 3, 1))
+        return framed
+
     def upload(self, library: Library, counts: OffloadCounts) -> Tiles:
         settle(self.array)
         start = perf_counter()
-        values = _dense(broadcast_view(self.array, self.full)).reshape(self.shape)
+        values = self._values()
         tiles = {}
         for place, part in places(self.shape, self.tile):
             dense: Any = _dense(values[part])
-            tiles[place] = ZTensor(library, dense.shape, self.is_bias).stick(dense)
+            tiles[place] = ZTensor(library, dense.shape, self.role).stick(dense)
         self.keep(library, tiles)
         counts.uploads += 1
         report("stick", "nnpa", "", perf_counter() - start, 0)
@@ -118,8 +130,8 @@ class Result(NamedTuple):
     """Values that the device has computed."""
 
     tiles: Tiles
-    shape: Shape3
-    tile: Shape3
+    shape: Shape
+    tile: Shape
 
     def as_array(self, full: Shape, dtype: Any, library: Library, counts: OffloadCounts) -> Array:
         array = empty(full, dtype)
@@ -143,7 +155,7 @@ class _Download:
         start, (tiles, shape, tile) = perf_counter(), self.result
         flat = restride(view, (prod(shape),), (view.itemsize,), -byte_offset(view))
         for place, part in places(shape, tile):
-            self._fetch(tiles[place], flat.reshape(shape)[part])
+            self._fetch(tiles[place], arranged(flat, shape)[part])
         self.counts.downloads += 1
         with in_phase(self.phase):
             report("unstick", "nnpa", "", perf_counter() - start, 0)

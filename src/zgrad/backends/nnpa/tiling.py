@@ -5,22 +5,18 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 from zgrad.backends.nnpa import abi
-from zgrad.backends.nnpa.library import Limits
-from zgrad.backends.nnpa.ztensor import Shape3, ZTensor, device_bytes, round_up
+from zgrad.backends.nnpa.library import Library, Limits
+from zgrad.backends.nnpa.ztensor import ZTensor, device_bytes, round_up
+from zgrad.backends.storage import Shape
 
-Place = tuple[int, int, int]  # a tile's number along the stack, the rows and the columns
+Place = tuple[int, ...]  # a tile's number along each dimension
 Tiles = dict[Place, ZTensor]
 
 
-def places(shape: Shape3, tile: Shape3) -> Iterator[tuple[Place, tuple[slice, ...]]]:
+def places(shape: Shape, tile: Shape) -> Iterator[tuple[Place, tuple[slice, ...]]]:
     """Each tile's place, and the part of the array that it holds."""
-    for s, i, j in itertools.product(
-        *(range(-(-n // t)) for n, t in zip(shape, tile, strict=True))
-    ):
-        yield (
-            (s, i, j),
-            tuple(slice(p * t, (p + 1) * t) for p, t in zip((s, i, j), tile, strict=True)),
-        )
+    for place in itertools.product(*(range(-(-n // t)) for n, t in zip(shape, tile, strict=True))):
+        yield place, tuple(slice(p * t, (p + 1) * t) for p, t in zip(place, tile, strict=True))
 
 
 def _shrunk(sizes: Sequence[int], most_bytes: int, bytes_of: Callable[..., int]) -> list[int]:
@@ -36,7 +32,7 @@ def _shrunk(sizes: Sequence[int], most_bytes: int, bytes_of: Callable[..., int])
 
 
 @functools.lru_cache(maxsize=256)
-def tile_for(shape: Shape3, limits: Limits) -> Shape3:
+def tile_for(shape: Shape, limits: Limits) -> Shape:
     stack, rows, columns = _shrunk(list(map(min, shape, limits)), limits.bytes, device_bytes)
     return stack, rows, columns
 
@@ -52,3 +48,13 @@ def product_tile_for(sizes: tuple[int, int, int, int], limits: Limits) -> list[i
     return _shrunk(
         list(map(min, sizes, (limits.stack, side, side, side))), limits.bytes, largest_operand
     )
+
+
+def images_per_tile(library: Library, *shapes: Shape) -> int:
+    """For batches of these shapes, which are cut only between images. Zero if none fits."""
+    sizes = [device_bytes(*shape[1:]) for shape in shapes]
+    if not all(
+        library.holds((1, *shape[1:]), size) for shape, size in zip(shapes, sizes, strict=True)
+    ):
+        return 0
+    return min(shapes[0][0], library.limits.stack, library.limits.bytes // max(sizes))

@@ -1,5 +1,7 @@
 """One tensor in the device's layout."""
 
+from enum import Enum, auto
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,16 @@ from zgrad.backends.nnpa import abi
 from zgrad.backends.nnpa.abi import HostType, Layout
 from zgrad.backends.nnpa.library import Library
 from zgrad.backends.nnpa.problems import BadStatus
-from zgrad.backends.storage import Array, empty
+from zgrad.backends.storage import Array, Shape, empty
 
-Shape3 = tuple[int, int, int]  # a stack of matrices: (stack, rows, columns)
+
+class Role(Enum):
+    """What a tensor holds, which with its rank decides its layout."""
+
+    FEATURES = auto()  # (stack, rows, columns), or images (batch, height, width, channels)
+    BIAS = auto()  # (stack, 1, columns)
+    FILTERS = auto()  # (height, width, inputs, outputs)
+
 
 HOST_TYPES = {
     dtypes.float32._numpy: HostType.FLOAT32,
@@ -24,8 +33,27 @@ def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
-def device_bytes(stack: int, rows: int, columns: int) -> int:
-    return 2 * stack * round_up(rows, abi.PAGE_STICKS) * round_up(columns, abi.STICK_CELLS)
+def device_bytes(*shape: int) -> int:
+    *stack, rows, columns = shape
+    return 2 * prod(stack) * round_up(rows, abi.PAGE_STICKS) * round_up(columns, abi.STICK_CELLS)
+
+
+def arranged(host: Array, shape: Shape, role: Role = Role.FEATURES) -> Array:
+    """A dense array as a view of the device's `shape`. The host keeps channels before the axes."""
+    if len(shape) == 3:
+        return host.reshape(shape)
+    order = (2, 3, 1, 0) if role is Role.FILTERS else (0, 2, 3, 1)
+    return host.reshape([shape[order.index(dim)] for dim in range(4)]).transpose(order)
+
+
+def _described(shape: Shape, role: Role) -> tuple[Layout, Shape]:
+    """The layout, and dim4 to dim1, of the host's data."""
+    if len(shape) == 4:
+        return Layout.FILTERS if role is Role.FILTERS else Layout.IMAGES, shape
+    stack, _, columns = shape
+    if role is Role.BIAS:
+        return Layout.ROW if stack == 1 else Layout.STACKED_ROWS, (1, 1, stack, columns)
+    return Layout.MATRIX if stack == 1 else Layout.STACKED_MATRICES, (1, *shape)
 
 
 def page_aligned(library: Library, size: int) -> tuple[Array, Any]:
@@ -39,22 +67,18 @@ def page_aligned(library: Library, size: int) -> tuple[Array, Any]:
 class ZTensor:
     """Filled once, by a conversion or as an op's result, and never changed after that."""
 
-    __slots__ = ("_descriptors", "_library", "_memory", "handle", "shape")
+    __slots__ = ("_descriptors", "_library", "_memory", "handle", "role", "shape")
 
-    def __init__(self, library: Library, shape: Shape3, is_bias: bool = False) -> None:
-        stack, rows, columns = self.shape = shape
-        sizes = (*shape, device_bytes(*shape))
-        if not all(0 < size <= limit for size, limit in zip(sizes, library.limits, strict=True)):
+    def __init__(self, library: Library, shape: Shape, role: Role = Role.FEATURES) -> None:
+        if not library.holds(shape, device_bytes(*shape)):
             raise BadStatus(f"shape {list(shape)} is beyond the device's {library.limits}")
-        if is_bias:
-            layout, dims = (Layout.ROW, (1, 1)) if stack == 1 else (Layout.STACKED_ROWS, (1, stack))
-        else:
-            layout, dims = Layout.MATRIX if stack == 1 else Layout.STACKED_MATRICES, (stack, rows)
+        self.shape, self.role = shape, role
+        layout, dims = _described(shape, role)
 
         # The ztensor only points at these two descriptors and at the memory.
         self._library = library
         self._descriptors = pair = library.ffi.new(
-            "zdnn_tensor_desc[2]", [(layout, 0, HostType.FLOAT32, 1, *dims, columns)]
+            "zdnn_tensor_desc[2]", [(layout, 0, HostType.FLOAT32, *dims)]
         )
         library.call("zdnn_generate_transformed_desc", pair, pair + 1)
         self.handle = handle = library.ffi.new("zdnn_ztensor *")
@@ -75,12 +99,11 @@ class ZTensor:
 
     def decode(self) -> Array:
         """Its values, read without the library's help."""
-        stack, rows, columns = self.shape
+        stack, *height, rows, columns = self.shape
         padded = round_up(rows, abi.PAGE_STICKS)
-        sticks = self._memory.view(">u2").reshape(stack, -1, padded, abi.STICK_CELLS)
-        cells = (
-            sticks.swapaxes(1, 2).reshape(stack, padded, -1)[:, :rows, :columns].astype(np.uint32)
-        )
+        sticks = self._memory.view(">u2").reshape(stack, -1, *height, padded, abi.STICK_CELLS)
+        whole_rows = np.moveaxis(sticks, 1, -2).reshape(stack, *height, padded, -1)
+        cells = whole_rows[..., :rows, :columns].astype(np.uint32)
         size, sign = cells & 0x7FFF, cells >> 15 << 31
         bits: Array = np.where(size, (size + 0xC000) << 14, 0).astype(np.uint32) | sign
         return bits.view(np.float32)

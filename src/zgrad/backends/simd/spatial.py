@@ -33,11 +33,11 @@ def _resample_backward(grad: Array, tables: Tables) -> Array:
 
 def _has_single_values(x: Array) -> bool:
     """Whether each channel has one value an item. The kernels want rows, so the batch makes one."""
-    return x.size == len(x) * x.shape[1]
+    return all(length == 1 for length in x.shape[2:])
 
 
 def _batch_as_row(x: Array) -> Array:
-    return x[(slice(None), slice(None), *[0] * (x.ndim - 2))].T[None]
+    return x.squeeze(tuple(range(2, x.ndim))).T[None]
 
 
 def _row_as_batch(row: Array, like: Array) -> Array:

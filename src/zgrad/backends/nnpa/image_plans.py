@@ -1,0 +1,132 @@
+"""How convolution and pooling run on the device, which takes images with their channels last.
+
+A signal of one axis is an image one row high. A batch is tiled only between its images.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+
+from zgrad.backends.nnpa import abi
+from zgrad.backends.nnpa.device import Device, window_fits
+from zgrad.backends.nnpa.plans import Plan, require
+from zgrad.backends.nnpa.problems import Declined
+from zgrad.backends.nnpa.residency import Operand
+from zgrad.backends.nnpa.tiling import Tiles, images_per_tile
+from zgrad.backends.nnpa.ztensor import Role, device_bytes
+from zgrad.backends.storage import Array, Shape
+from zgrad.backends.windows import Axis, Tables, Window, lengths
+
+_ONE_ROW = Axis(1, 1, 1, 1, 1, 0)
+
+
+def _planar(axes: Sequence[Axis]) -> Window:
+    if len(axes) > 2:
+        raise Declined("the device has no windows of 3 axes")
+    return (_ONE_ROW, *axes)[-2:]
+
+
+def _strides(window: Window, same: bool, limits: abi.WindowLimits) -> Shape:
+    sizes, taps = lengths(window, "input"), lengths(window, "taps")
+    strides = (0, 0) if sizes == taps and not same else lengths(window, "stride")
+    if not window_fits(sizes, taps, strides, same, limits):
+        raise Declined("the window, its stride or the image is beyond the device's limits")
+    return strides
+
+
+def _tiled(device: Device, window: Window, batch: int, inputs: int, outputs: int) -> list[Shape]:
+    """The input's shape and tile, and the result's."""
+    source = batch, *lengths(window, "input"), inputs
+    result = batch, *lengths(window, "output"), outputs
+    count = images_per_tile(device.library, source, result)
+    if not count:
+        raise Declined("an image is beyond the device's limits")
+    return [source, (count, *source[1:]), result, (count, *result[1:])]
+
+
+def _pads_as_the_device_does(axis: Axis) -> bool:
+    """Only if both sides get the same, so that nothing rests on where an odd row would go."""
+    return axis.output == -(-axis.input // axis.stride) and axis.before == max(axis.after, 0)
+
+
+def _framed(window: Window) -> Window:
+    """The window over a copy of the input that includes its padding."""
+    framed = tuple(a._replace(input=a.before + a.input + max(a.after, 0), before=0) for a in window)
+    if lengths(framed, "input") == lengths(framed, "taps"):
+        return framed
+    # A side gets the slack that the limits ask for, and a stride that steps past it.
+    return tuple(
+        a._replace(input=a.input + 1, stride=2) if a.input == a.taps else a for a in framed
+    )
+
+
+def _convolution(
+    device: Device,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    axes: Window,
+    groups: int,
+    relu: bool,
+) -> Plan:
+    require(device, ["convolution"])
+    window = wanted = _planar(axes)
+    if groups > 1 or any(axis.taps > 1 and axis.dilation > 1 for axis in window):
+        raise Declined("the device has no groups or dilation")
+    if any(axis.before < 0 or -axis.after >= axis.stride for axis in window):
+        raise Declined("negative padding")
+    same = all(map(_pads_as_the_device_does, window))
+    window = window if same else _framed(window)
+    strides = _strides(window, same, abi.CONVOLUTION_LIMITS)
+    (batch, inputs), outputs = x.shape[:2], len(weight)
+    source, source_tile, shape, tile = _tiled(device, window, batch, inputs, outputs)
+    filters = *lengths(window, "taps"), inputs, outputs
+    if not device.library.holds(filters, device_bytes(*filters)):
+        raise Declined("the filters are beyond the device's limits")
+
+    images: Array = x if x.ndim == 4 else x[:, :, None]
+    rows, columns = (range(axis.before, axis.before + axis.input) for axis in wanted)
+    inset = None if lengths(window, "input") == images.shape[2:] else (rows, columns)
+    operands = [
+        Operand(images, images.shape, source, source_tile, inset=inset),
+        Operand(weight, weight.shape, filters, filters, Role.FILTERS),
+    ]
+    if bias is not None:
+        operands.append(Operand(bias, (outputs,), (1, 1, outputs), (1, 1, outputs), Role.BIAS))
+
+    def compute(x: Tiles, weight: Tiles, bias: Tiles | None = None) -> Tiles:
+        shared = weight[0, 0, 0, 0], bias[0, 0, 0] if bias else None
+        return {
+            place: device.convolve(part, *shared, strides, same, relu) for place, part in x.items()
+        }
+
+    full = batch, outputs, *lengths(axes, "output")
+    return Plan(operands, compute, full, shape, tile, ["convolution"], inputs, prod(filters[:2]))
+
+
+def _pool(device: Device, x: Array, tables: Tables, *, name: str) -> Plan:
+    require(device, [name])
+    axes = [axis for table in tables if (axis := table.plain_axis)]
+    if len(axes) < len(tables):
+        raise Declined("the windows are padded, dilated or uneven")
+    if name == "avg_pool" and any(
+        (table.weights != 1 / axis.taps).any() for table, axis in zip(tables, axes, strict=True)
+    ):
+        raise Declined("the divisor is not the window's size")
+    window, (*batch, channels) = _planar(axes), x.shape[: -len(axes)]
+    taps, strides = lengths(window, "taps"), _strides(window, False, abi.POOL_LIMITS)
+    source, source_tile, shape, tile = _tiled(device, window, prod(batch), channels, channels)
+
+    def compute(x: Tiles) -> Tiles:
+        return {place: device.pool(name, part, taps, strides) for place, part in x.items()}
+
+    full = *batch, channels, *(table.output for table in tables)
+    operand = Operand(x, x.shape, source, source_tile)
+    return Plan([operand], compute, full, shape, tile, [name], taps=prod(taps))
+
+
+PLANNERS: dict[str, Callable[..., Plan]] = {
+    "convolution": _convolution,
+    "max_pool": partial(_pool, name="max_pool"),
+    "avg_pool": partial(_pool, name="avg_pool"),
+}
