@@ -12,8 +12,8 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
 from zgrad.nn import init
 from zgrad.nn.module import Module
-from zgrad.nn.packing import PackedSequence, checked_batch_sizes
 from zgrad.nn.parameter import Parameter, blank_parameter
+from zgrad.nn.utils.rnn import PackedSequence, checked_batch_sizes
 
 
 class _Recurrent(Module):
@@ -76,7 +76,6 @@ class _Recurrent(Module):
             "batch_first": False,
             "dropout": 0,
             "bidirectional": False,
-            "nonlinearity": "tanh",
         }
         unusual = [name for name, value in usual.items() if getattr(self, name, value) != value]
         return ", ".join(
@@ -133,6 +132,10 @@ class RNNCell(_Cell):
             _rnn_kind("RNNCell", nonlinearity), input_size, hidden_size, bias, device, dtype
         )
         self.nonlinearity = nonlinearity
+
+    def extra_repr(self) -> str:
+        unusual = "" if self.nonlinearity == "tanh" else f", nonlinearity={self.nonlinearity}"
+        return super().extra_repr() + unusual
 
 
 class GRUCell(_Cell):

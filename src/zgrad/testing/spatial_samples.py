@@ -1,8 +1,9 @@
-"""Records of convolution, pooling, their norms and the recurrent ops."""
+"""Records of convolution, pooling and their norms, and with them those of the recurrent ops."""
 
 import itertools
 from typing import Any
 
+from zgrad.testing import recurrent_samples
 from zgrad.testing.op_records import Call, Op, Values, below, constant, real
 
 _F = "nn.functional."
@@ -187,6 +188,7 @@ _BATCH, _RUNNING, _AFFINE = real(3, 4, 5), (constant(4), constant(4)), (real(4),
 _FILTERED = _small(3, 2, 4, 3), _small(4, 2, 2, 2)
 
 OPS = [
+    *recurrent_samples.OPS,
     *(op for axes in (1, 2, 3) for op in (*_convolutions(axes), *_pools(axes))),
     Op(
         f"{_F}conv_general",
@@ -310,47 +312,3 @@ OPS = [
         [Call(real(3)), Call(below(3, 2, 2))],
     ),
 ]
-
-
-def _recurrent(kind: str, gates: int) -> list[Op]:
-    rows = 3 * gates
-
-    def state(*shape: int, outputs: int = 3) -> Any:
-        return (_small(*shape, outputs), _small(*shape, 3)) if kind == "lstm" else _small(*shape, 3)
-
-    def weights(inputs: int, biases: bool = True, outputs: int = 3) -> list[Values]:
-        projection = [_small(outputs, 3)] * (outputs != 3)
-        return [
-            _small(rows, inputs),
-            _small(rows, outputs),
-            *[_small(rows)] * 2 * biases,
-            *projection,
-        ]
-
-    x, plain = real(3, 2, 2), (True, 1, 0.0, False, False, False)
-    cells = [
-        Call(real(2, 4), state(2), *weights(4)),
-        Call(real(1, 2), state(1), *weights(2, False)),
-        Call(real(0, 2), state(0), *weights(2)),
-    ]
-    bad_cells = [
-        Call(real(2, 4), state(2), *weights(3)),
-        Call(real(2, 4), state(3), *weights(4)),
-        Call(below(3, 2, 4), state(2), *weights(4)),
-    ]
-    stacked = weights(2, False) * 2 + weights(6, False) * 2
-    layers = [
-        Call(x, state(1, 2), weights(2), *plain),
-        Call(x, state(4, 3), stacked, False, 2, 0.5, False, True, True),
-        Call(constant(1, 2, 2), state(2, 2), weights(2) * 2, True, 1, 0.0, True, True, False),
-        Call(real(2, 0, 2), state(1, 0), weights(2), *plain),
-    ]
-    if kind == "lstm":
-        narrowed = weights(2, outputs=2) * 2
-        layers.append(Call(x, state(2, 2, outputs=2), narrowed, True, 1, 0.0, False, True, False))
-    bad_layers = [
-        Call(x, state(1, 2), weights(2)[:3], *plain),
-        Call(real(0, 2, 2), state(1, 2), weights(2), *plain),
-    ]
-    dropping = Call(x, state(2, 2), weights(2) + weights(3), True, 2, 0.3, True, False, False)
-    return [Op(f"{kind}_cell", cells, bad_cells), Op(kind, layers, bad_layers, None, [dropping])]

@@ -23,7 +23,7 @@ def _channels(op: str, input: Tensor) -> int:
     check_floats(op, input)
     if input.ndim < 2:
         raise RuntimeError(f"{op}: expected (batch, channels, ...), got shape {list(input.shape)}")
-    return input.shape[1]
+    return int(input.shape[1])
 
 
 def _check_per_channel(op: str, input: Tensor, channels: int, *vectors: MaybeTensor) -> None:

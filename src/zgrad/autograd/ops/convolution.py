@@ -113,7 +113,7 @@ def check_operands(
     """The lengths of the input's axes, and of the weight's."""
     sizes = image_sizes(op, input, axes)
     (check_same_dtype if input.dtype is dtypes.int64 else check_floats)(op, input, weight, bias)
-    shape = weight._array.shape
+    shape = array_of(op, weight).shape
     if whole_number(op, "groups", groups) < 1:
         raise RuntimeError(f"{op}: groups must be positive, got {groups}")
     if len(shape) != axes + 2 or 0 in shape[2:] or shape[0] < groups or shape[0] % groups:

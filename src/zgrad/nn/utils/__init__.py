@@ -1,5 +1,6 @@
-"""Gradient clipping, flattened parameters and normalised weights."""
+"""Gradient clipping, flattened parameters, normalised weights and packed sequences."""
 
+from zgrad.nn.utils import rnn
 from zgrad.nn.utils.clipping import (
     clip_grad_norm_,
     clip_grad_value_,
@@ -16,6 +17,6 @@ from zgrad.nn.utils.weight_norms import (
 
 __all__ = [
     "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm",
-    "parameters_to_vector", "remove_spectral_norm", "remove_weight_norm", "spectral_norm",
+    "parameters_to_vector", "remove_spectral_norm", "remove_weight_norm", "rnn", "spectral_norm",
     "vector_to_parameters", "weight_norm",
 ]  # fmt: skip
