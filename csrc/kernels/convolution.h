@@ -19,6 +19,9 @@ constexpr int64_t kTapBlock = 320;          // rows of a panel that are in use a
 constexpr int64_t kSlabFloats = 48 * 1024;  // of input, which stays in the second-level cache
 constexpr int64_t kFewestPositions = 16 * kTileRows, kMostPositions = 64 * kTileRows;
 
+// Fewer than kTasksPerThread each, since cutting a product finer repeats some copying.
+inline int64_t tasks_wanted() { return thread_count() == 1 ? 1 : 4 * thread_count(); }
+
 // One pass of a window over x (batch, channels, input...). Its results need not be neighbours.
 struct Sweep {
   int64_t batch;
@@ -79,11 +82,11 @@ void run_sweep(const Sweep& sweep, const Groups<Lanewise>& groups, const Pack& p
 
   // Slabs shrink to fit the cache and to go round the threads. If too few remain, they share out
   // their panels as well, at the price of copying their input more than once.
-  const int64_t wanted = thread_count() == 1 ? 1 : 4 * thread_count();
+  const int64_t wanted = tasks_wanted();
   const int64_t positions = sweep.batch * volume(sweep.axes, &Axis::output);
   int64_t fitting = kSlabFloats / groups.inputs;
   for (int d = 0; d < kAxes; ++d) fitting /= sweep.axes[d].stride;
-  const int64_t most = min(min(fitting, kMostPositions), positions * groups.count / wanted);
+  const int64_t most = min(min(fitting, kMostPositions), positions * groups.count / (2 * wanted));
   const Slabs<Lanewise> slabs(sweep.batch, sweep.axes, max(most, kFewestPositions));
   const int64_t share = even_piece(panels, panels * groups.count * slabs.count() / wanted);
   const int64_t shares = divide_up(panels, share), block = even_piece(max(depth, 1), kTapBlock);

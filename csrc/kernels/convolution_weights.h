@@ -38,8 +38,7 @@ void sum_weight_gradient(const ConvolutionArgs& args, const Groups<Lanewise>& gr
   int64_t panels_each = even_piece(panels, kBlockColumns / kTileColumns);
   const auto down = [&] { return divide_up(groups.planes, planes_each); };
   const auto across = [&] { return divide_up(panels, panels_each); };
-  const int64_t wanted = thread_count() == 1 ? 1 : 4 * thread_count();
-  while (chunks * groups.count * down() * across() < wanted) {
+  while (chunks * groups.count * down() * across() < tasks_wanted()) {
     if (panels_each > 1) {
       panels_each = divide_up(panels_each, 2);
     } else if (planes_each > 1 && planes_each * taps >= 8 * kTileRows) {

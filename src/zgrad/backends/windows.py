@@ -101,9 +101,10 @@ class Taps:
 
 
 Tables = tuple[Taps, ...]  # for an array's last axes
+KEPT_TABLES = 32  # of each kind: few, since a long signal's is as large as the signal
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=KEPT_TABLES)
 def sliding_taps(axis: Axis, divisor: int | None = 1, counts_padding: bool = False) -> Taps:
     """Without a `divisor`, each window's own length divides it, with or without its padding."""
     first = np.arange(axis.output)[:, None] * axis.stride - axis.before
@@ -114,7 +115,7 @@ def sliding_taps(axis: Axis, divisor: int | None = 1, counts_padding: bool = Fal
     return Taps.where(axis.input, inside, positions, 1 / divisors)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=KEPT_TABLES)
 def adaptive_taps(input: int, output: int) -> Taps:
     """The means of `output` ranges that cover the input as evenly as they can."""
     numbers = np.arange(output)[:, None]

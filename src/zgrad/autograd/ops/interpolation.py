@@ -13,7 +13,7 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 from zgrad.backends import spatial_kernels as kernels
 from zgrad.backends.storage import Array, Shape
-from zgrad.backends.windows import Taps, adaptive_taps
+from zgrad.backends.windows import KEPT_TABLES, Taps, adaptive_taps
 
 Factors = float | Sequence[float]
 
@@ -32,7 +32,7 @@ def _filter(distance: Array, cubic: bool, slope: float) -> Array:
     return np.where(d < 1, near, np.where(d < 2, far, 0))
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=KEPT_TABLES)
 def _taps(
     input: int, output: int, factor: float | None, mode: str, corners: bool, antialias: bool
 ) -> Taps:
