@@ -111,6 +111,10 @@ def test_the_fused_block_is_fused_and_keeps_the_same_statistics(training):
     assert passes == {"convolution": 1} | ({"batch_norm": 1} if training else {})
 
 
+def test_the_average_of_a_long_signal_is_accurate():
+    assert_close(F.adaptive_avg_pool1d(zgrad.full((1, 100_000), 0.7), 1), [[0.7]], 1e-6)
+
+
 def test_half_precision_input_with_float32_statistics():
     norm, x = nn.BatchNorm2d(3), zgrad.randn(4, 3, 2, 2)
     y = norm(x.bfloat16())

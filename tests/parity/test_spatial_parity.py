@@ -98,6 +98,8 @@ PLAIN = cases(
     (layer("Upsample", scale_factor=1.5, mode="linear", recompute_scale_factor=True), LINE),
     (layer("UpsamplingNearest2d", scale_factor=2), IMAGE),
     (layer("UpsamplingBilinear2d", 5), IMAGE),
+    (layer("PixelShuffle", 2), IMAGE),
+    (layer("PixelUnshuffle", 3), (2, 6, 9)),
     (layer("Unfold", 2, 2, 1, (1, 2)), IMAGE),
     (layer("Fold", (5, 4), 2, (1, 1), 0, (1, 1)), (2, 8, 12)),
 )
@@ -144,6 +146,15 @@ def test_descriptions_and_starting_values(build):
         assert mine.shape == other.shape
         assert (mine.min(), mine.max()) == pytest.approx((other.min(), other.max()), rel=0.15), key
     assert repr(build(zgrad.nn)).replace("'", "") == repr(build(torch.nn)).replace("'", "")
+
+
+@pytest.mark.parametrize("axes", SHAPES)
+def test_unpooling(axes):
+    def call(fw, unpool, x):
+        pooled = getattr(fw.nn, f"MaxPool{axes}d")(2, return_indices=True)(x)
+        return unpool(*pooled, output_size=x.shape)
+
+    assert_same_outcome(lambda nn: getattr(nn, f"MaxUnpool{axes}d")(2), SHAPES[axes], call)
 
 
 def test_a_transpose_reaches_the_size_that_is_asked_for():

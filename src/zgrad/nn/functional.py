@@ -40,6 +40,13 @@ from zgrad.autograd.ops.pooling import (
     max_pool3d,
 )
 from zgrad.autograd.ops.products import linear, linear_activation
+from zgrad.autograd.ops.unpooling import (
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
+    pixel_shuffle,
+    pixel_unshuffle,
+)
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
@@ -48,7 +55,8 @@ __all__ = [
     "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cross_entropy", "dropout",
     "embedding", "fold", "gelu", "group_norm", "instance_norm", "interpolate", "layer_norm",
     "leaky_relu", "linear", "linear_activation", "log_softmax", "max_pool1d", "max_pool2d",
-    "max_pool3d", "mse_loss", "nll_loss", "normalize", "one_hot", "pad", "relu", "rms_norm", "rope",
+    "max_pool3d", "max_unpool1d", "max_unpool2d", "max_unpool3d", "mse_loss", "nll_loss",
+    "normalize", "one_hot", "pad", "pixel_shuffle", "pixel_unshuffle", "relu", "rms_norm", "rope",
     "scaled_dot_product_attention", "sigmoid", "silu", "softmax", "swiglu", "tanh", "unfold",
 ]  # fmt: skip
 

@@ -141,7 +141,20 @@ def _pools(axes: int) -> list[Op]:
         Call(real(*sizes), 2),
     ]
     bad_adaptive = [Call(x, (2,) * (axes + 1)), Call(real(1, 2, *sizes[1:], 0), 2)]
+    pooled = (2, 3, *(1,) * axes)  # one index a channel, since random ones could repeat
+    values, places, far = real(*pooled), below(3**axes, *pooled), (4,) * axes
+    unpooled = [
+        Call(values, places, 3),
+        Call(values, places, 5, 2, 1, far),
+        Call(real(0, *pooled[1:]), below(2, 0, *pooled[1:]), 2),
+    ]
+    bad_unpooled = [
+        Call(values, values, 2),
+        Call(values, below(999, *pooled, low=900), 2),
+        Call(values, places, 6, output_size=(30,) * axes),
+    ]
     return [
+        Op(f"{_F}max_unpool{axes}d", unpooled, bad_unpooled),
         Op(f"{_F}max_pool{axes}d", [*sliding, *largest], bad_sliding),
         Op(f"{_F}avg_pool{axes}d", [*sliding, *means], bad_sliding),
         Op(f"{_F}adaptive_max_pool{axes}d", [*adaptive, Call(x, 3, True)], bad_adaptive),
@@ -256,6 +269,21 @@ OPS = [
             Call(real(0, 1, 4), 2, 1),
         ],
         [Call(real(1, 7, 6), (3, 4), 2), Call(real(1, 8, 5), (3, 4), 2), Call(real(4), 2, 2)],
+    ),
+    Op(
+        f"{_F}pixel_shuffle",
+        [
+            Call(real(2, 8, 1, 3), 2),
+            Call(real(2, 2, 2), 1),
+            Call(below(9, 9, 2, 1), 3),
+            Call(constant(0, 4, 1, 1), 2),
+        ],
+        [Call(_IMAGE, 2), Call(_IMAGE, 0), Call(real(4, 4), 2)],
+    ),
+    Op(
+        f"{_F}pixel_unshuffle",
+        [Call(real(2, 2, 2, 4), 2), Call(real(1, 3, 3), downscale_factor=3)],
+        [Call(_IMAGE, 2), Call(_IMAGE, 0), Call(real(4, 4), 2)],
     ),
     Op(f"{_F}interpolate", _INTERPOLATIONS, _BAD_INTERPOLATIONS),
     Op(

@@ -18,6 +18,7 @@ Resampler = Callable[[Array, Tables], Array]
 OutputSize = int | Sequence[int | None]  # None keeps an axis's length
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_LONGEST_SUM = 1024  # the pooling kernel adds in order; `mean` keeps longer sums accurate
 _INTEGERS = (dtypes.uint8, dtypes.int8, dtypes.int16, dtypes.int32, dtypes.int64)
 
 
@@ -161,7 +162,11 @@ def _adaptive_avg_pool(axes: int) -> Callable[..., Tensor]:
 
     def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
         """Average pooling, with windows that cover the input evenly and give `output_size`."""
-        return average(op, input, _adaptive_tables(op, input, axes, output_size))
+        tables = _adaptive_tables(op, input, axes, output_size)
+        if all(t.output == 1 for t in tables) and max(t.input for t in tables) > _LONGEST_SUM:
+            check_floats(op, input)
+            return input.mean(tuple(range(-axes, 0)), keepdim=True)
+        return average(op, input, tables)
 
     return _named(op, adaptive_avg_pool)
 
