@@ -93,8 +93,8 @@ def test_grad_finds_a_wrong_backward_kernel(rows, monkeypatch):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("backend", ["reference", simd.get_isa(), "sim-z17"])
-def test_every_ops_gradients_pass(command, backend):
+@pytest.mark.parametrize("backend", [simd.get_isa(), "sim-z17"])
+def test_every_ops_gradients_match_the_reference(command, backend):
     assert command(f"ops grad --backend {backend}").err.endswith(" and 0 do not\n")
 
 

@@ -85,7 +85,7 @@ def outcome(
             recorded = _pulled_back(results, variables, True)
             found["second-order gradient"] = _pulled_back(recorded, variables, False)
         return {
-            f"{kind} {i}": values_of(tensor.detach())
+            f"{kind} {i}": values_of(tensor.detach().to_dense())
             for kind, tensors in found.items()
             for i, tensor in enumerate(tensors)
         }
