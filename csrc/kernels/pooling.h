@@ -48,10 +48,29 @@ struct Band {
                      kLanes, outputs, planes);
   }
 
-  // Calls visit(output, row, weight, begin, end) for each output and each row of the input that it
-  // reads, in order. Both count from the band's start; the last axis's taps are begin to end.
+  // Calls visit(output, row, weight, tap, count) for each output and each row of the input that it
+  // reads, in order. Both count from the band's start; the last axis has `count` taps from `tap`
+  // on.
   template <class Visit>
   ZGRAD_INLINE void for_each_row(Visit visit) const {
+    // A short loop of taps costs more than its body, unless the compiler knows its length.
+    switch (common_count(axes[2])) {
+      case 1: return for_each_row_of<1>(visit);
+      case 2: return for_each_row_of<2>(visit);
+      case 3: return for_each_row_of<3>(visit);
+      default: return for_each_row_of<0>(visit);
+    }
+  }
+
+  // How many taps every output has, or zero if they differ.
+  static int64_t common_count(const Taps& taps) {
+    for (int64_t i = 2; i <= taps.output; ++i)
+      if (taps.starts[i] != i * taps.starts[1]) return 0;
+    return taps.starts[1];
+  }
+
+  template <int Count, class Visit>
+  ZGRAD_INLINE __attribute__((flatten)) void for_each_row_of(Visit visit) const {
     const Taps &outer = axes[0], &middle = axes[1];
     const int64_t *const starts = axes[2].starts, width = axes[2].output;
     for (int64_t z = first, output = 0; z < last; ++z) {
@@ -62,7 +81,8 @@ struct Band {
                                 middle.positions[j] * axes[2].input - input_start;
             const float weight = outer.weights[i] * middle.weights[j];
             for (int64_t x = 0; x < width; ++x)
-              visit(output + x, row, weight, starts[x], starts[x + 1]);
+              visit(output + x, row, weight, Count ? x * Count : starts[x],
+                    Count ? Count : starts[x + 1] - starts[x]);
           }
         }
       }
@@ -98,9 +118,9 @@ void resample(const SamplingArgs& args) {
     float* const sums = x + band.inputs * kLanes;
     band.read_input(x, args.x);
     fill_row(sums, band.outputs * kLanes, 0);
-    band.for_each_row([=](int64_t output, int64_t row, float weight, int64_t tap, int64_t last) {
+    band.for_each_row([=](int64_t output, int64_t row, float weight, int64_t tap, int64_t count) {
       Vec sum{};
-      for (; tap < last; ++tap)
+      for (; count > 0; --count, ++tap)
         sum = fma(load(x + (row + positions[tap]) * kLanes), splat(weights[tap]), sum);
       store(sums + output * kLanes, fma(sum, splat(weight), load(sums + output * kLanes)));
     });
@@ -119,10 +139,10 @@ void find_largest(const Band& band, const float* x, float* values, float* places
   const int64_t *const positions = band.axes[2].positions, start = band.input_start;
   fill_row(values, band.outputs * kLanes, -kInfinity);
   if (Locate) __builtin_memset(places, 0xff, band.outputs * sizeof(Vec));
-  band.for_each_row([=](int64_t output, int64_t row, float, int64_t tap, int64_t last) {
+  band.for_each_row([=](int64_t output, int64_t row, float, int64_t tap, int64_t count) {
     Vec best = load(values + output * kLanes);
     Ints place = Locate ? bit_cast<Ints>(load(places + output * kLanes)) : Ints{};
-    for (; tap < last; ++tap) {
+    for (; count > 0; --count, ++tap) {
       const Vec value = load(x + (row + positions[tap]) * kLanes);
       const auto wins = (value > best) | (value != value);
       if (Locate) place = wins | (place < 0) ? splat_position(start + row + positions[tap]) : place;
@@ -170,10 +190,10 @@ void max_pool_backward(const SamplingArgs& args, const float* grad) {
     find_largest<true>(band, sums, values, places);
     band.read_output(values, grad);
     fill_row(sums, length * kLanes, 0);
-    band.for_each_row([=](int64_t output, int64_t row, float, int64_t tap, int64_t past) {
+    band.for_each_row([=](int64_t output, int64_t row, float, int64_t tap, int64_t count) {
       const Vec share = load(values + output * kLanes);
       const Ints place = bit_cast<Ints>(load(places + output * kLanes));
-      for (; tap < past; ++tap) {
+      for (; count > 0; --count, ++tap) {
         const int64_t position = input_start + row + positions[tap];
         float* sum = sums + (position - start) * kLanes;
         store(sum, load(sum) + (place == splat_position(position) ? share : Vec{}));

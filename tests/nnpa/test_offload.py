@@ -64,6 +64,8 @@ def test_every_library_on_every_machine(install, library, generation, limits):
     }
     assert [verdict.note for verdict in verdicts.values() if verdict.failed] == []
     never = {name for name, verdict in verdicts.items() if not verdict.passed}
+    if limits:  # filters are never tiled, and few fit in four pages; test_images.py tiles a batch
+        never.discard("convolution")
     assert never == {"gelu"} | (set() if (library, generation) == ("1.1", 17) else Z17_ONLY)
 
 

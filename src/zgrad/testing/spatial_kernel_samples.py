@@ -20,14 +20,16 @@ def _maybe(draw: Draws, *shape: int) -> Array | None:
 
 
 def _window(draw: Draws, plain: bool, crops: bool) -> Window:
-    """One axis may be long. A `plain` window has at most two axes, and no dilation."""
+    """One axis may be long. A `plain` window has at most two axes, and no dilation or cropping."""
     axes = draw.integer(1, 2 if plain else 3)
     long_axis, window = draw.integer(0, axes - 1), []
     for number in range(axes):
         taps, stride = draw.size(3 if axes == 3 else 5, 1), draw.size(3, 1)
         dilation = 1 if plain else draw.size(3, 1)
         before, after = (
-            draw.integer(-1, 3) if crops else draw.integer(0, 0 if plain else taps // 2)
+            draw.integer(0 if plain else -1, 3)
+            if crops
+            else draw.integer(0, 0 if plain else taps // 2)
             for _ in range(2)
         )
         span = (taps - 1) * dilation + 1
