@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Usage: run.sh s390x|arm64 EVERY
+# Usage: run.sh s390x|arm64 EVERY|ops
 #
 # Runs the tests in that architecture's own Python under qemu, on a CPU of each level. Tests that
 # are not marked `always` are thinned to one in EVERY. Emulated times mean nothing.
+#
+# With `ops`, it refreshes that architecture's columns of docs/ops.md instead.
 set -euo pipefail
 architecture=$1
 every=$2
@@ -23,6 +25,17 @@ guest() {
 }
 
 cd "$project"
+if [ "$every" = ops ]; then
+  for level in "${levels[@]}"; do
+    isa=${level%%:*} cpu=${level#*:}
+    [ "$isa" != scalar ] || continue  # the host's own run fills that column
+    guest -m zgrad ops test --backend "$isa" --all --emulated --output csv >"$home/$isa.csv" ||
+      { awk -F, '$5 > 0' "$home/$isa.csv"; exit 1; }
+    mv "$home/$isa.csv" docs/ops/
+  done
+  exec "$host" tests/support_table.py
+fi
+
 if [ "$architecture" = s390x ]; then
   "$host" tests/emulated/tile_model.py "$home/native/compile_commands.json"
 fi

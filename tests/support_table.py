@@ -1,0 +1,142 @@
+"""Writes docs/ops.md from the results of `zgrad ops test` that are kept in docs/ops/."""
+
+import argparse
+import contextlib
+import csv
+import io
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from zgrad import cli
+from zgrad.backends import dispatch, simd
+
+DOCS = Path(__file__).parents[1] / "docs"
+BACKENDS = ("reference", "scalar", "avx2", "avx512", "neon", "vxe", "vxe2", "sim-z16", "sim-z17")
+NOT_RUN = "not run"
+
+INTRODUCTION = """\
+# Kernels by backend
+
+`tests/support_table.py` writes this page from the runs in [ops/](ops). Do not edit it.
+
+Every op is made of these kernels. One that a backend lacks or declines runs on the next: the NNPA,
+then the ISA's native code, then the reference. [equivalents.csv](equivalents.csv) gives the
+counterpart of each op of ggml, XLA and LIFT.
+
+| Entry | Meaning |
+|---|---|
+| full | Every sample passed |
+| partial | Some passed; the rest were declined or failed, for the reasons [below](#why-not-full) |
+| none | None passed, or the backend has no such kernel |
+| not run | No run is on record, so nothing is claimed |
+
+An ISA's or the NNPA's sample passes if it matches the reference. Samples are float32, but for
+`copy`, and have ragged, empty and strided shapes. The reference's sample is a call of an op that
+runs the kernel, and passes if it matches finite differences of both orders and the op's definition,
+if it has one. Simple kernels, and those that gradients say nothing about, must also match a plain
+Python loop. The comparison with PyTorch is apart, in `make parity`.
+
+Emulated columns ran under qemu, and simulated ones on zgrad's own model of the NNPA:
+neither ran on that hardware. The NNPA leaves empty arrays to the CPU, so most of its kernels are
+partial.
+"""
+
+REFRESHING = """\
+## Refreshing
+
+| Command | Refreshes |
+|---|---|
+| `make ops` | The reference, this CPU's ISAs and both simulators |
+| `make ops-s390x`, `make ops-arm` | `vxe` and `vxe2`, or `neon`, under qemu |
+| `make ops-table` | Only this page, from the files |
+
+To add a column for a real NNPA, save the output of
+`zgrad ops test --backend nnpa --all --output csv` as `docs/ops/z16.csv` or `docs/ops/z17.csv`.
+"""
+
+
+def host_backends():
+    return ["reference", *simd.available_isas(), "sim-z16", "sim-z17"]
+
+
+def fresh_run(backend):
+    """The command's exit status, and its output."""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        status = cli.main(["ops", "test", "--backend", backend, "--all", "--output", "csv"])
+    return status, output.getvalue()
+
+
+def by_kernel(text):
+    return {row["op"]: row for row in csv.DictReader(io.StringIO(text))}
+
+
+def recorded_runs(folder=DOCS / "ops"):
+    """For each column, its rows by kernel. A column without a file has none."""
+    runs = {path.stem: by_kernel(path.read_text()) for path in sorted(folder.glob("*.csv"))}
+    return {backend: {} for backend in BACKENDS} | runs
+
+
+def level(row):
+    if row is None:
+        return NOT_RUN
+    if not int(row["passed"]):
+        return "none"
+    return "partial" if int(row["declined"]) or int(row["failed"]) else "full"
+
+
+def _heading(backend, run):
+    """The name under which the run recorded itself, which says if it was emulated or simulated."""
+    return ", ".join(sorted({row["backend"] for row in run.values()})) or backend
+
+
+def _table(header, rows):
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n"
+
+
+def _reasons(runs):
+    """Of each sample that did not pass, with the kernels that share them."""
+    kernels = defaultdict(list)
+    for backend, run in runs.items():
+        for name, row in sorted(run.items()):
+            if int(row["declined"]) or int(row["failed"]):
+                note = f"{'FAILED: ' if int(row['failed']) else ''}{row['note']}"
+                kernels[_heading(backend, run), note.replace("|", "\\|")].append(f"`{name}`")
+    return [(backend, ", ".join(names), note) for (backend, note), names in kernels.items()]
+
+
+def page(runs):
+    headings = [_heading(backend, run) for backend, run in runs.items()]
+    kernels = sorted(dispatch.registry.values(), key=lambda kernel: (kernel.category, kernel.name))
+    levels = {k.name: [level(run.get(k.name)) for run in runs.values()] for k in kernels}
+    counts = [Counter(column) for column in zip(*levels.values(), strict=True)]
+    entries = ("full", "partial", "none", NOT_RUN)
+    totals = [(name, *(n[e] for e in entries)) for name, n in zip(headings, counts, strict=True)]
+    rows = [(f"`{k.name}`", k.category, *levels[k.name]) for k in kernels]
+    sections = [
+        INTRODUCTION,
+        "## Totals\n",
+        _table(("Backend", *entries), totals),
+        "## Kernels\n",
+        _table(("Kernel", "Category", *headings), rows),
+        "## Why not full\n",
+        _table(("Backend", "Kernels", "Reasons"), _reasons(runs)),
+        REFRESHING,
+    ]
+    return "\n".join(sections)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--refresh", action="store_true", help="first run this host's backends")
+    for backend in host_backends() if parser.parse_args().refresh else ():
+        status, output = fresh_run(backend)
+        if status:
+            sys.exit(f"{backend} fails; `zgrad ops test --backend {backend}` shows where")
+        (DOCS / "ops" / f"{backend}.csv").write_text(output)
+    (DOCS / "ops.md").write_text(page(recorded_runs()))
+
+
+if __name__ == "__main__":
+    main()
