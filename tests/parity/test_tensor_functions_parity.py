@@ -221,3 +221,66 @@ def test_forms_that_no_record_has(function):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch's, about `cross` without a dim
         assert_agree(with_gradients(function, [[1.0, 2.0, 3.0], [4.0, 5.0, 7.0]]))
+
+
+@pytest.mark.parametrize("p", [0, 0.5, -1, -2.5])
+def test_low_norms_have_finite_gradients_at_zeros(p):
+    rows = [[0.0, 2.0, -3.0], [0.0, 0.0, 0.0], [1.0, 2.0, 4.0]]
+    assert_agree(with_gradients(lambda fw, x: (x.norm(p, 1), x.sum()), rows))
+    assert_agree(lambda fw: fw.tensor([math.nan, 0.0, 2.0]).norm(p))
+
+
+def smoothed_loss_with_a_masked_class(fw, x):
+    logits = x.detach().masked_fill(x == 2, -math.inf)
+    return fw.nn.functional.cross_entropy(logits, fw.tensor([1, 0]), label_smoothing=0.1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        smoothed_loss_with_a_masked_class,
+        lambda fw, x: fw.nn.functional.cross_entropy(x[:, :0], x[:, :0], reduction="sum"),
+        lambda fw, x: fw.cdist(x, x, p=0.5),
+        lambda fw, x: (fw.lerp(x * 1e9, x, 1.0), fw.lerp(x * 1e9, x, fw.ones(3))),
+        lambda fw, x: fw.tensor([-1, 1, 2], dtype=fw.int8) ** fw.tensor([[-128], [-3]]).char(),
+        lambda fw, x: (x > 2).sign(),
+        lambda fw, x: fw.addr(x > 6, x[:, 0] > 2, x[0] > 1, beta=3, alpha=2),
+        lambda fw, x: (x.to("cpu", fw.float64, True), x.to(x, False, True).mul_(2), x * 1),
+        lambda fw, x: fw.tensor(x.expand(2, 2, 2, 3).half(memory_format=fw.channels_last).stride()),
+    ],
+)
+def test_corners_of_common_ops(function):
+    assert_agree(with_gradients(function, [[1.0, 2.0, 3.0], [4.0, 5.0, 7.0]]))
+
+
+def attention_with_weights(fw, x):
+    layer = fw.nn.MultiheadAttention(16, 1, bias=False, dtype=x.dtype)
+    with fw.no_grad():
+        layer.in_proj_weight.copy_(fw.eye(16).repeat(3, 1))
+    tokens = x.repeat(1, 8) / 3
+    return layer(tokens, tokens, tokens)[1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda fw, x: fw.add(x * -200, x, alpha=300),
+        lambda fw, x: fw.sub(x * 200, x, alpha=300),
+        lambda fw, x: fw.addcmul(x, x, x, value=0.01),
+        lambda fw, x: fw.addcdiv(x, x, 1 / x, value=0.01),
+        lambda fw, x: fw.lerp(x * -200, x * 200, 0.25),
+        lambda fw, x: fw.addmm(x, x, x, alpha=0.01),
+        lambda fw, x: fw.addr(x, x[0], x[1], alpha=0.01),
+        lambda fw, x: fw.baddbmm(x, x[None], x[None], alpha=0.01),
+        lambda fw, x: fw.bilinear(x / 1e4, x, x[None]),
+        lambda fw, x: fw.nn.functional.scaled_dot_product_attention(
+            x, x, x, x.new_zeros(2, 2).requires_grad_()
+        ),
+        attention_with_weights,
+    ],
+)
+def test_half_precision_does_not_overflow_on_the_way_to_a_result_that_fits(function):
+    x = [[300.0, 280.0], [260.0, 290.0]]
+    result = function(zgrad, zgrad.tensor(x, dtype=zgrad.float16))
+    assert result.dtype is zgrad.float16
+    assert_close(result, function(torch, torch.tensor(x)), 5e-3)

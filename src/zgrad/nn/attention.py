@@ -143,7 +143,7 @@ class MultiheadAttention(Module):
 
         weights = None
         if need_weights:
-            scores = q @ k.mT / math.sqrt(self.head_dim)
+            scores = q / math.sqrt(self.head_dim) @ k.mT
             scores = scores if mask is None else scores + mask
             scores = _hide_future(q, k, scores) if is_causal else scores
             weights = F.dropout(scores.softmax(-1), dropout)

@@ -30,7 +30,11 @@ OPS = [
         [Call(5), Call(0), Call(5, 0, -2), Call(0, 1, 0.3), Call(3, dtype=_HALF)],
         [Call(0, 5, 0), Call(5, 0)],
     ),
-    Op("linspace", [Call(-1, 1, 5), Call(2, 3, 1), Call(0, 1j, 3)], [Call(0, 1, -1)]),
+    Op(
+        "linspace",
+        [Call(-1, 1, 5), Call(2, 3, 1), Call(0, 1j, 3), Call(4.9, 0, 9, dtype=_INT8)],
+        [Call(0, 1, -1)],
+    ),
     Op("eye", [Call(3), Call(2, 3, dtype=_INT8), Call(0)], [Call(-1)]),
     Op(
         "nn.Parameter",

@@ -122,7 +122,7 @@ MATRICES = [
     ),
     Op(
         "dist",
-        [Call(real(2, 3), real(3)), Call(real(3), real(), 1), Call(real(3), real(3), p=3)],
+        [Call(real(2, 3), real(3)), Call(real(3), below(3), 1), Call(real(3), real(3), p=3)],
         [Call(real(2), real(3))],
     ),
     Op(

@@ -128,7 +128,11 @@ ELEMENTWISE = [
     ),
     Op("bitwise_not", [Call(mask(4)), *_INTEGERS], [Call(real(2))]),
     *(Op(name, _LOGICAL + _BINARY, _MISFITS) for name in ("logical_and", "logical_or")),
-    Op("isclose", [Call(real(9), real(9), 0.5, 0.5)], [*_MISFITS, Call(real(2), below(3, 2))]),
+    Op(
+        "isclose",
+        [Call(real(9), real(9), 0.5, 0.5)],
+        [*_MISFITS, Call(real(2), below(3, 2)), Call(real(2), real(2), -1.0)],
+    ),
     Op(
         "where",
         [
@@ -436,7 +440,12 @@ INDEXING = [
         for name, more in [
             (
                 "scatter",
-                [Call(real(3, 4), 0, below(3, 2, 4), 7.0), Call(real(3), 0, below(3, 1), value=1)],
+                [
+                    Call(real(3, 4), 0, below(3, 2, 4), 7.0),
+                    Call(real(3), 0, below(3, 1), value=1),
+                    Call(constant(3), 0, below(3, 8), 1.5, reduce="add"),
+                    Call(constant(2, 3), -1, below(3, 2, 4), 2.0, reduce="multiply"),
+                ],
             ),
             ("scatter_add", [Call(real(3), 0, below(3, 8), real(8))]),
         ]

@@ -14,6 +14,7 @@ from zgrad.autograd.ops.promotion import (
     promote_to_tensors,
     raw,
     reject_bool,
+    rounded_once,
     sparse_among,
 )
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint
@@ -22,23 +23,23 @@ from zgrad.backends import kernels
 from zgrad.backends.storage import Array
 
 
-def _scaled(op: str, a: Operand, b: Operand, alpha: float) -> tuple[Any, Any]:
-    a, b = promote(op, a, b)
-    if alpha == 1:
-        return a, b
+def _with_alpha(combine: Callable[..., Tensor], a: Any, b: Any, alpha: float) -> Tensor:
+    op = combine.__name__
     dtype = a.dtype if isinstance(a, Tensor) else b.dtype
     if isinstance(alpha, float) and not dtype._has_gradients:
         raise RuntimeError(f"{op}: alpha must be an integer for {dtype}, got {alpha}")
     if isinstance(alpha, complex) and not dtype.is_complex:
         raise RuntimeError(f"{op}: alpha must be a real number for {dtype}, got {alpha}")
-    return promote(op, a, b * alpha)
+    return rounded_once(lambda x, y: combine(x, y * alpha), a, b)
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`"""
     if (sparse := sparse_among(input, other)) is not None:
         return sparse._add("add", input, other, alpha)  # type: ignore[no-any-return]
-    a, b = _scaled("add", input, other, alpha)
+    a, b = promote("add", input, other)
+    if alpha != 1:
+        return _with_alpha(add, a, b, alpha)
     return record_joint("add", kernels.add(raw(a), raw(b)), _add_backward, (a, b))
 
 
@@ -52,7 +53,9 @@ def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
         return sparse._add("sub", input, other, -alpha)  # type: ignore[no-any-return]
     reject_bool("sub", input)
     reject_bool("sub", other)
-    a, b = _scaled("sub", input, other, alpha)
+    a, b = promote("sub", input, other)
+    if alpha != 1:
+        return _with_alpha(sub, a, b, alpha)
     return record_joint("sub", kernels.sub(raw(a), raw(b)), _sub_backward, (a, b))
 
 
@@ -217,17 +220,26 @@ def _clamp_backward(grad: Tensor, wanted: Wanted, left: Tensor, right: Tensor) -
 
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`"""
-    check_operands("lerp", input, end, weight)
-    return add(input, mul(sub(end, input), weight))
+    return rounded_once(_from_nearer_end, *check_operands("lerp", input, end, weight))
+
+
+def _from_nearer_end(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """Which makes a weight of 1 give `end` exactly."""
+    if isinstance(weight, Tensor):
+        is_late = weight.abs() >= 0.5
+        base, weight = where(is_late, end, start), where(is_late, weight - 1, weight)
+    else:
+        base, weight = (end, weight - 1) if abs(weight) >= 0.5 else (start, weight)
+    return add(base, mul(sub(end, start), weight))
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`"""
-    check_operands("addcmul", input, tensor1, tensor2)
-    return add(input, mul(tensor1, tensor2), alpha=value)
+    operands = check_operands("addcmul", input, tensor1, tensor2)
+    return rounded_once(lambda x, a, b: add(x, mul(a, b), alpha=value), *operands)
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`"""
-    check_operands("addcdiv", input, tensor1, tensor2)
-    return add(input, div(tensor1, tensor2), alpha=value)
+    operands = check_operands("addcdiv", input, tensor1, tensor2)
+    return rounded_once(lambda x, a, b: add(x, div(a, b), alpha=value), *operands)

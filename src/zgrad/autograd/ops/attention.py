@@ -239,15 +239,15 @@ def masked_softmax(
 def composed_attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: Options, cap: float | None = None
 ) -> Tensor:
-    k, v = (x.repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
-    scores = q @ k.mT * options.scale
+    k, v = (widened(x).repeat_interleave(q.size(1) // x.size(1), 1) for x in (k, v))
+    scores = widened(q) @ k.mT * options.scale
     scores = _masked(scores if cap is None else (scores / cap).tanh() * cap, mask)
     if options.causal:
         scores = _masked(scores, ones(scores.shape[2:], dtype=dtypes.bool_).tril())
     weights = _softmax_or_zeros(scores, -1).to(v.dtype)
-    return (
-        drop(weights, options.probability, options.seed) if options.probability else weights
-    ) @ v
+    if options.probability:
+        weights = drop(weights, options.probability, options.seed)
+    return (weights @ v).to(q.dtype)
 
 
 def _attention_backward(

@@ -108,6 +108,8 @@ def isclose(
     """True where `|input - other| <= atol + rtol * |other|`."""
     check_same_dtype("isclose", input, other)
     common_shape("isclose", input._array.shape, other._array.shape)
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"isclose: rtol and atol cannot be negative, got {rtol} and {atol}")
     wide = dtypes.complex128 if input.is_complex() else dtypes.float64
     a, b = cast(input.detach(), wide), cast(other.detach(), wide)
     distance = (a - b).abs()

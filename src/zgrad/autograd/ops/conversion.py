@@ -82,7 +82,7 @@ def requested_dtype(
 
 def to(
     self: Tensor,
-    *targets: DType | Tensor | str | device | None,
+    *targets: DType | Tensor | str | device | bool | None,
     dtype: DType | None = None,
     device: str | device | None = None,
     non_blocking: bool = False,  # noqa: ARG001
@@ -93,6 +93,9 @@ def to(
 
     `non_blocking` allows a copy to finish late. On a CPU none does, in PyTorch either.
     """
+    flags = [target for target in targets[1:][-2:] if isinstance(target, bool)]
+    if flags:  # `non_blocking` and `copy`, by position
+        targets, copy = targets[: -len(flags)], copy or any(flags[1:])
     result = cast(self, requested_dtype("to", targets, dtype, device) or self.dtype)
     if memory_format is not PRESERVE:
         result = contiguous(result, memory_format=memory_format)
@@ -114,9 +117,10 @@ def itself(self: Tensor) -> Tensor:
     return self
 
 
-def caster(dtype: DType) -> Callable[[Tensor], Tensor]:
-    def method(self: Tensor) -> Tensor:
-        return cast(self, dtype)
+def caster(dtype: DType) -> Callable[..., Tensor]:
+    def method(self: Tensor, *, memory_format: MemoryFormat = PRESERVE) -> Tensor:
+        result = cast(self, dtype)
+        return result if memory_format is PRESERVE else to(result, memory_format=memory_format)
 
     method.__doc__ = f"This tensor as {dtype}."
     return method

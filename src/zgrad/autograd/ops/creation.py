@@ -249,6 +249,8 @@ def linspace(
     dtype = chosen_dtype("linspace", dtype, device, dtypes.of_number(0j if is_complex else 0.0))
     if is_complex and not dtype.is_complex:
         raise RuntimeError(f"linspace: {dtype} cannot hold the numbers from {start} to {end}")
+    if dtype._numpy.kind in "ui":  # as in PyTorch, the ends lose their fractions first
+        first, last = np.trunc([first.real, last.real])
     values = (
         np.linspace(first, last, count) if is_complex else np.linspace(first.real, last.real, count)
     )

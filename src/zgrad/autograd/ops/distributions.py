@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from zgrad.autograd.generator import Generator, default_generator
+from zgrad.autograd.generator import Generator
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.aliasing import check_writable
 from zgrad.autograd.ops.checks import (
@@ -19,13 +19,10 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.creation import Device, chosen_dtype, from_values
 from zgrad.autograd.ops.inplace import overwrite
 from zgrad.autograd.ops.promotion import Operand, checked_operand, common_dtype
+from zgrad.autograd.ops.random import _stream
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
-
-
-def _stream(generator: Generator | None) -> Any:
-    return (generator or default_generator)._next_stream()
 
 
 def _numbers(op: str, value: Operand) -> Any:

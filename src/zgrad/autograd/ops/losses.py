@@ -173,7 +173,8 @@ def cross_entropy(
     if array_of(op, target).shape == input._array.shape and target.is_floating_point():
         if ignore_index >= 0:
             raise RuntimeError(f"{op}: ignore_index needs a target of class numbers")
-        chances = _class_rows(op, target, None) * (1 - label_smoothing) + label_smoothing / classes
+        floor = label_smoothing / max(classes, 1)
+        chances = _class_rows(op, target, None) * (1 - label_smoothing) + floor
         return _shaped(_expected_surprise(rows, chances, weight), None, input, reduction)
 
     numbers = _class_numbers(op, input, target, classes, ignore_index)
@@ -182,8 +183,9 @@ def cross_entropy(
     saved = rows, numbers, weight, stats, ignore_index
     losses = record(op, values, _cross_entropy_backward, rows, *saved)
     if label_smoothing:
-        uniform = _expected_surprise(rows, 1 / classes, weight).where(numbers != ignore_index, 0)
-        losses = losses.lerp(uniform, label_smoothing)
+        uniform = _expected_surprise(rows, 1 / max(classes, 1), weight)
+        uniform = uniform.where(numbers != ignore_index, 0)
+        losses = losses * (1 - label_smoothing) + uniform * label_smoothing
     return _shaped(losses, wrap(shares), input, reduction)
 
 

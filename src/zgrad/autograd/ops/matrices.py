@@ -1,5 +1,6 @@
 """Products and distances of vectors and matrices, each a few lines over `matmul` or `norm`."""
 
+import functools
 from collections.abc import Callable
 
 from zgrad.autograd.ops.checks import (
@@ -7,6 +8,7 @@ from zgrad.autograd.ops.checks import (
     check_broadcasts_to,
     check_choice,
     check_floats,
+    check_inexact,
     check_same_dtype,
     common_shape,
     existing_dim,
@@ -14,6 +16,7 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.contraction import tensordot
 from zgrad.autograd.ops.joining import stack
+from zgrad.autograd.ops.promotion import rounded_once
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
@@ -35,14 +38,26 @@ def _product_shape(op: str, a: Tensor, b: Tensor, ranks: tuple[int, int], expect
 
 
 def _plus_product(
-    op: str, input: Tensor, shape: Shape, product: Callable[[], Tensor], beta: float, alpha: float
+    op: str,
+    operands: tuple[Tensor, Tensor, Tensor],
+    shape: Shape,
+    product: Callable[[Tensor, Tensor], Tensor],
+    beta: float,
+    alpha: float,
 ) -> Tensor:
-    check_broadcasts_to(op, array_of(op, input).shape, shape)
+    """`beta * input + alpha * product(a, b)`, where the product has `shape`."""
+    check_same_dtype(op, *operands)
+    input = operands[0]
+    check_broadcasts_to(op, input._array.shape, shape)
     if input._array.dtype.kind in "bui":
         beta, alpha = int(beta), int(alpha)
     if beta == 0:  # not even a NaN gets through
         input = input.masked_fill(input.new_ones((), dtype=dtypes.bool_), 0)
-    return (input if beta in (0, 1) else input * beta).add(product(), alpha=alpha)
+
+    def formula(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return (x if beta in (0, 1) else x * beta).add(product(a, b), alpha=alpha)
+
+    return rounded_once(formula, input, *operands[1:]).to(input.dtype)
 
 
 def mv(input: Tensor, vec: Tensor) -> Tensor:
@@ -53,48 +68,42 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`"""
-    check_same_dtype("addmv", input, mat)
     shape = _product_shape("addmv", mat, vec, (2, 1), "(m, k) and (k)")
-    return _plus_product("addmv", input, shape, lambda: mat @ vec, beta, alpha)
+    return _plus_product("addmv", (input, mat, vec), shape, Tensor.matmul, beta, alpha)
 
 
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`"""
-    check_same_dtype("addmm", input, mat1)
     shape = _product_shape("addmm", mat1, mat2, (2, 2), "(m, k) and (k, n)")
-    return _plus_product("addmm", input, shape, lambda: mat1 @ mat2, beta, alpha)
+    return _plus_product("addmm", (input, mat1, mat2), shape, Tensor.matmul, beta, alpha)
 
 
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`"""
-    check_same_dtype("baddbmm", input, batch1)
     shape = _product_shape("baddbmm", batch1, batch2, (3, 3), "(b, m, k) and (b, k, n)")
-    return _plus_product("baddbmm", input, shape, lambda: batch1 @ batch2, beta, alpha)
+    return _plus_product("baddbmm", (input, batch1, batch2), shape, Tensor.matmul, beta, alpha)
 
 
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`"""
-    check_same_dtype("addbmm", input, batch1)
     shape = _product_shape("addbmm", batch1, batch2, (3, 3), "(b, m, k) and (b, k, n)")[1:]
-    dims = (0, 2), (0, 1)
-    return _plus_product(
-        "addbmm", input, shape, lambda: tensordot(batch1, batch2, dims), beta, alpha
-    )
+    product = functools.partial(tensordot, dims=((0, 2), (0, 1)))
+    return _plus_product("addbmm", (input, batch1, batch2), shape, product, beta, alpha)
 
 
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`"""
-    check_same_dtype("addr", input, vec1, vec2)
+    check_same_dtype("addr", vec1, vec2)
     if vec1.ndim != 1 or vec2.ndim != 1:
         raise _misfit("addr", vec1, vec2, "two vectors")
     shape = len(vec1), len(vec2)
-    return _plus_product("addr", input, shape, lambda: vec1.outer(vec2), beta, alpha)
+    return _plus_product("addr", (input, vec1, vec2), shape, Tensor.outer, beta, alpha)
 
 
 def inner(input: Tensor, other: Tensor) -> Tensor:
@@ -132,10 +141,10 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of `input - other`."""
-    for x in (input, other):
-        check_floats("dist", x)
-    common_shape("dist", input._array.shape, other._array.shape)
-    return (input - other).norm(p)
+    common_shape("dist", *(array_of("dist", x).shape for x in (input, other)))
+    difference = input - other
+    check_inexact("dist", difference)
+    return difference.norm(p)
 
 
 def cdist(

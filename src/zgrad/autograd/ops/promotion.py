@@ -1,5 +1,6 @@
 """Bringing operands to one dtype, by PyTorch's rules."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -107,6 +108,15 @@ def as_floating(op: str, input: Tensor) -> Tensor:
     if array_of(op, input).dtype.kind in "bui":
         return cast(input, dtypes.get_default_dtype())
     return input
+
+
+def rounded_once(formula: Callable[..., Tensor], *operands: Operand) -> Tensor:
+    """`formula(*operands)`. For half precision its steps run in float32, where none overflows."""
+    has_half = any(isinstance(x, Tensor) and x.dtype in dtypes.HALVES for x in operands)
+    if not has_half or (dtype := common_dtype(*operands)) not in dtypes.HALVES:
+        return formula(*operands)
+    wide = (cast(x, dtypes.float32) if isinstance(x, Tensor) else x for x in operands)
+    return cast(formula(*wide), dtype)
 
 
 def sparse_among(a: object, b: object) -> Any:

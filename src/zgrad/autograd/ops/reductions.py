@@ -139,15 +139,15 @@ def std(
 ) -> Tensor:
     """The square root of `var`."""
     variance = _variance("std", input, dim, unbiased, keepdim, correction)
-    return cast(_root(variance, 2), input.dtype.to_real())
+    return cast(_power(variance, 0.5), input.dtype.to_real())
 
 
-def _root(input: Tensor, degree: float) -> Tensor:
-    """`input ** (1 / degree)`, with a gradient of zero rather than infinity at zero."""
+def _power(input: Tensor, exponent: float) -> Tensor:
+    """`input ** exponent`, with a gradient of zero rather than infinity at zero."""
     if not input.requires_grad:
-        return input ** (1 / degree)
+        return input**exponent
     is_zero = input == 0
-    return where(is_zero, input.detach() ** (1 / degree), where(is_zero, 1, input) ** (1 / degree))
+    return where(is_zero, input.detach() ** exponent, where(is_zero, 1, input) ** exponent)
 
 
 @numpy_keywords
@@ -184,10 +184,11 @@ def p_norm(op: str, input: Tensor, order: float, dim: Dims, keepdim: bool) -> Te
     if math.isinf(order):
         result = (amax if order > 0 else amin)(wide.abs(), axes, keepdim)
     elif order == 0:
-        result = sum(wide.abs().sign(), axes, keepdim)
+        result = sum(where(wide.isnan(), 1, wide.abs().sign()), axes, keepdim)
     else:
-        powers = _squared_sizes(wide) if order == 2 else wide.abs() ** order
-        result = _root(sum(powers, axes, keepdim), order)
+        power = _power if order < 1 else pow
+        powers = _squared_sizes(wide) if order == 2 else power(wide.abs(), order)
+        result = _power(sum(powers, axes, keepdim), 1 / order)
     return cast(result, input.dtype.to_real())
 
 

@@ -21,7 +21,12 @@ from zgrad.autograd.ops.creation import as_element, ones_like, zeros_like
 from zgrad.autograd.ops.indexing import Picks, put_, take
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.ops.reductions import widened
-from zgrad.autograd.ops.selection import _element_picks, _positions_along, _with_a_dim
+from zgrad.autograd.ops.selection import (
+    _element_picks,
+    _positions_along,
+    _with_a_dim,
+    scattered_values,
+)
 from zgrad.autograd.tape import Grads, Output, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
@@ -101,11 +106,8 @@ def scatter_reduce(
     op = "scatter_reduce"
     check_choice(op, "reduce", reduce, ("sum", "prod", "mean", "amax", "amin"))
     check_same_dtype(op, input, src)
-    array_of(op, index)
-    if src.ndim != index.ndim or any(map(int.__lt__, src.shape, index.shape)):
-        raise RuntimeError(f"{op}: {describe(src)} is too small for an index of {describe(index)}")
     picks = _element_picks(op, input, dim, index)
-    values = _with_a_dim(src[tuple(map(slice, index.shape))])
+    values = _with_a_dim(scattered_values(op, input, index, src))
     return combined(op, _with_a_dim(input), picks, values, reduce, include_self).view(input.shape)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from zgrad.autograd.ops.checks import (
     array_of,
+    check_choice,
     check_indices,
     check_same_dtype,
     describe_dim,
@@ -101,18 +102,19 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return take("gather", _with_a_dim(input), picks).view(index.shape)
 
 
+def scattered_values(op: str, input: Tensor, index: Tensor, src: Operand) -> Tensor:
+    """The corner of `src` that `index` covers, or a number as a 0-d tensor."""
+    if not isinstance(src, Tensor):
+        return input.new_full((), src)
+    check_same_dtype(op, input, src)
+    if src.ndim != index.ndim or any(map(int.__lt__, src.shape, index.shape)):
+        raise RuntimeError(f"{op}: {describe(src)} is too small for an index of {describe(index)}")
+    return src[tuple(map(slice, index.shape))]
+
+
 def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> Tensor:
     picks = _element_picks(op, input, dim, index)
-    if isinstance(src, Tensor):
-        check_same_dtype(op, input, src)
-        if src.ndim != index.ndim or any(map(int.__lt__, src.shape, index.shape)):
-            raise RuntimeError(
-                f"{op}: {describe(src)} is too small for an index of {describe(index)}"
-            )
-        values = src[tuple(map(slice, index.shape))]
-    else:
-        values = input.new_full((), src)
-    result = input.clone()
+    values, result = scattered_values(op, input, index, src), input.clone()
     put_(op, _with_a_dim(result), picks, values, accumulate=add)
     return result
 
@@ -124,12 +126,21 @@ def scatter(
     src: Operand | None = None,
     *,
     value: float | None = None,
+    reduce: str | None = None,
 ) -> Tensor:
-    """`input`, with `src` or a single `value` written to the elements that `gather` would read."""
+    """`input`, with `src` or a single `value` written to the elements that `gather` would read.
+
+    A `reduce` of "add" or "multiply" combines it with those instead.
+    """
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise TypeError("scatter: expected either src or value")
-    return _scatter("scatter", input, dim, index, source, add=False)
+    check_choice("scatter", "reduce", reduce, (None, "add", "multiply"))
+    if reduce != "multiply":
+        return _scatter("scatter", input, dim, index, source, add=reduce == "add")
+    _element_picks("scatter", input, dim, index)
+    factors = scattered_values("scatter", input, index, source).expand(index.shape)
+    return input.scatter_reduce(dim, index, factors, "prod")
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:

@@ -48,6 +48,6 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         raise RuntimeError(
             f"bilinear: expected (..., m), (..., n), (outputs, m, n) and (outputs), got {shapes}"
         )
-    partial = linear(input2, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
+    partial = linear(widened(input2), widened(weight).flatten(0, 1)).unflatten(-1, weight.shape[:2])
     result = (partial * input1.unsqueeze(-2)).sum(-1)
-    return result if bias is None else result + bias
+    return (result if bias is None else result + bias).to(weight.dtype)

@@ -50,7 +50,7 @@ abs = elementwise(
     "input",
     keeps_integers=True,
 )
-sign = _piecewise_constant(kernels.sign, "-1, 0 or 1")
+_sign = _piecewise_constant(kernels.sign, "-1, 0 or 1")
 floor = _piecewise_constant(kernels.floor, "The nearest whole number below")
 ceil = _piecewise_constant(kernels.ceil, "The nearest whole number above")
 _round = _piecewise_constant(kernels.round, "The nearest whole number")
@@ -70,6 +70,11 @@ erf = elementwise(
     lambda grad, x: grad * (-x * x).exp() * (2 / math.sqrt(math.pi)),
     "input",
 )
+
+
+def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1, for each element. A boolean is its own sign."""
+    return input.clone() if array_of("sign", input).dtype.kind == "b" else _sign(input)
 
 
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:

@@ -32,7 +32,9 @@ def _pow(base: Array, power: Array) -> Any:
     if np.result_type(base, power).kind in "fc":
         return np.power(base, power)
     # Rounded towards zero, a negative power is 0 unless the base is 1 or -1.
-    return np.power(base, np.abs(power)) * ((power >= 0) | (np.abs(base) == 1))
+    return np.power(base, np.where(power < 0, power & 1, power)) * (
+        (power >= 0) | (np.abs(base) == 1)
+    )
 
 
 def _trunc_divide(a: Array, b: Array) -> Any:
