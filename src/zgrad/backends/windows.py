@@ -85,11 +85,12 @@ class Taps:
         taps = int(self.starts[1]) if self.output else 0
         if not taps or (np.diff(self.starts) != taps).any():
             return None
-        stride = int(self.positions[taps]) if self.output > 1 else self.input
+        stride = int(self.positions[taps]) if self.output > 1 else self.input - taps + 1
         expected = np.arange(self.output)[:, None] * stride + np.arange(taps)
-        if not stride or (self.positions != expected.ravel()).any():
+        if stride < 1 or (self.positions != expected.ravel()).any():
             return None
-        return Axis(self.input, self.output, taps, stride, 1, 0)
+        axis = Axis(self.input, self.output, taps, stride, 1, 0)
+        return axis if -axis.after < stride else None  # else it stops before the input does
 
     def by_rank(self) -> Iterator[tuple[Array, Array]]:
         """The outputs that have a first entry, and those entries; then the second, and so on."""
@@ -100,9 +101,10 @@ class Taps:
 
 
 Tables = tuple[Taps, ...]  # for an array's last axes
+KEPT_TABLES = 32  # of each kind: few, since a long signal's is as large as the signal
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=KEPT_TABLES)
 def sliding_taps(axis: Axis, divisor: int | None = 1, counts_padding: bool = False) -> Taps:
     """Without a `divisor`, each window's own length divides it, with or without its padding."""
     first = np.arange(axis.output)[:, None] * axis.stride - axis.before
@@ -113,7 +115,7 @@ def sliding_taps(axis: Axis, divisor: int | None = 1, counts_padding: bool = Fal
     return Taps.where(axis.input, inside, positions, 1 / divisors)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=KEPT_TABLES)
 def adaptive_taps(input: int, output: int) -> Taps:
     """The means of `output` ranges that cover the input as evenly as they can."""
     numbers = np.arange(output)[:, None]

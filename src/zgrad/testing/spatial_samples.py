@@ -1,8 +1,9 @@
-"""Records of convolution, pooling, their norms and the recurrent ops."""
+"""Records of convolution, pooling and their norms, and with them those of the recurrent ops."""
 
 import itertools
 from typing import Any
 
+from zgrad.testing import recurrent_samples
 from zgrad.testing.op_records import Call, Op, Values, below, constant, real
 
 _F = "nn.functional."
@@ -140,7 +141,20 @@ def _pools(axes: int) -> list[Op]:
         Call(real(*sizes), 2),
     ]
     bad_adaptive = [Call(x, (2,) * (axes + 1)), Call(real(1, 2, *sizes[1:], 0), 2)]
+    pooled = (2, 3, *(1,) * axes)  # one index a channel, since random ones could repeat
+    values, places, far = real(*pooled), below(3**axes, *pooled), (4,) * axes
+    unpooled = [
+        Call(values, places, 3),
+        Call(values, places, 5, 2, 1, far),
+        Call(real(0, *pooled[1:]), below(2, 0, *pooled[1:]), 2),
+    ]
+    bad_unpooled = [
+        Call(values, values, 2),
+        Call(values, below(999, *pooled, low=900), 2),
+        Call(values, places, 6, output_size=(30,) * axes),
+    ]
     return [
+        Op(f"{_F}max_unpool{axes}d", unpooled, bad_unpooled),
         Op(f"{_F}max_pool{axes}d", [*sliding, *largest], bad_sliding),
         Op(f"{_F}avg_pool{axes}d", [*sliding, *means], bad_sliding),
         Op(f"{_F}adaptive_max_pool{axes}d", [*adaptive, Call(x, 3, True)], bad_adaptive),
@@ -187,6 +201,7 @@ _BATCH, _RUNNING, _AFFINE = real(3, 4, 5), (constant(4), constant(4)), (real(4),
 _FILTERED = _small(3, 2, 4, 3), _small(4, 2, 2, 2)
 
 OPS = [
+    *recurrent_samples.OPS,
     *(op for axes in (1, 2, 3) for op in (*_convolutions(axes), *_pools(axes))),
     Op(
         f"{_F}conv_general",
@@ -255,6 +270,21 @@ OPS = [
         ],
         [Call(real(1, 7, 6), (3, 4), 2), Call(real(1, 8, 5), (3, 4), 2), Call(real(4), 2, 2)],
     ),
+    Op(
+        f"{_F}pixel_shuffle",
+        [
+            Call(real(2, 8, 1, 3), 2),
+            Call(real(2, 2, 2), 1),
+            Call(below(9, 9, 2, 1), 3),
+            Call(constant(0, 4, 1, 1), 2),
+        ],
+        [Call(_IMAGE, 2), Call(_IMAGE, 0), Call(real(4, 4), 2)],
+    ),
+    Op(
+        f"{_F}pixel_unshuffle",
+        [Call(real(2, 2, 2, 4), 2), Call(real(1, 3, 3), downscale_factor=3)],
+        [Call(_IMAGE, 2), Call(_IMAGE, 0), Call(real(4, 4), 2)],
+    ),
     Op(f"{_F}interpolate", _INTERPOLATIONS, _BAD_INTERPOLATIONS),
     Op(
         f"{_F}batch_norm",
@@ -310,47 +340,3 @@ OPS = [
         [Call(real(3)), Call(below(3, 2, 2))],
     ),
 ]
-
-
-def _recurrent(kind: str, gates: int) -> list[Op]:
-    rows = 3 * gates
-
-    def state(*shape: int, outputs: int = 3) -> Any:
-        return (_small(*shape, outputs), _small(*shape, 3)) if kind == "lstm" else _small(*shape, 3)
-
-    def weights(inputs: int, biases: bool = True, outputs: int = 3) -> list[Values]:
-        projection = [_small(outputs, 3)] * (outputs != 3)
-        return [
-            _small(rows, inputs),
-            _small(rows, outputs),
-            *[_small(rows)] * 2 * biases,
-            *projection,
-        ]
-
-    x, plain = real(3, 2, 2), (True, 1, 0.0, False, False, False)
-    cells = [
-        Call(real(2, 4), state(2), *weights(4)),
-        Call(real(1, 2), state(1), *weights(2, False)),
-        Call(real(0, 2), state(0), *weights(2)),
-    ]
-    bad_cells = [
-        Call(real(2, 4), state(2), *weights(3)),
-        Call(real(2, 4), state(3), *weights(4)),
-        Call(below(3, 2, 4), state(2), *weights(4)),
-    ]
-    stacked = weights(2, False) * 2 + weights(6, False) * 2
-    layers = [
-        Call(x, state(1, 2), weights(2), *plain),
-        Call(x, state(4, 3), stacked, False, 2, 0.5, False, True, True),
-        Call(constant(1, 2, 2), state(2, 2), weights(2) * 2, True, 1, 0.0, True, True, False),
-        Call(real(2, 0, 2), state(1, 0), weights(2), *plain),
-    ]
-    if kind == "lstm":
-        narrowed = weights(2, outputs=2) * 2
-        layers.append(Call(x, state(2, 2, outputs=2), narrowed, True, 1, 0.0, False, True, False))
-    bad_layers = [
-        Call(x, state(1, 2), weights(2)[:3], *plain),
-        Call(real(0, 2, 2), state(1, 2), weights(2), *plain),
-    ]
-    dropping = Call(x, state(2, 2), weights(2) + weights(3), True, 2, 0.3, True, False, False)
-    return [Op(f"{kind}_cell", cells, bad_cells), Op(kind, layers, bad_layers, None, [dropping])]
