@@ -6,8 +6,11 @@
 
 from math import e, inf, nan, pi
 
-from zgrad import autograd, backends, cuda, models, nn, optim, quantization, utils
-from zgrad.autograd import primitives
+from zgrad import (
+    autograd, backends, cuda, fft, linalg, models, nn, optim, primitives, quantization, sparse,
+    utils,
+)
+from zgrad.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
 from zgrad.autograd.dlpack import from_dlpack
 from zgrad.autograd.generator import (
     Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
@@ -16,6 +19,7 @@ from zgrad.autograd.grad_mode import (
     enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled,
 )
 from zgrad.autograd.interop import from_numpy
+from zgrad.autograd.memory_formats import MemoryFormat as memory_format
 from zgrad.autograd.ops.activations import relu, sigmoid, tanh
 from zgrad.autograd.ops.arithmetic import (
     add, addcdiv, addcmul, clamp, div, floor_divide, lerp, maximum, minimum, mul, pow, remainder,
@@ -26,6 +30,10 @@ from zgrad.autograd.ops.comparison import (
     allclose, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, eq, equal, ge, gt, isclose,
     isfinite, isinf, isnan, le, logical_and, logical_not, logical_or, lt, masked_fill, ne,
     where_or_positions as where,
+)
+from zgrad.autograd.ops.complex_numbers import (
+    adjoint, angle, complex, conj, conj_physical, imag, is_complex, polar, real, resolve_conj, sgn,
+    view_as_complex, view_as_real,
 )
 from zgrad.autograd.ops.contraction import einsum, tensordot
 from zgrad.autograd.ops.conversion import clone, detach
@@ -40,13 +48,14 @@ from zgrad.autograd.ops.joining import cat, chunk, repeat_interleave, split, sta
 from zgrad.autograd.ops.matrices import (
     addbmm, addmm, addmv, addr, baddbmm, cdist, cross, dist, inner, kron, mv, renorm,
 )
+from zgrad.autograd.ops.matrix_functions import det, matrix_exp, matrix_power, pinverse, svd
 from zgrad.autograd.ops.normalization import log_softmax, softmax
 from zgrad.autograd.ops.pairwise import (
     atan2, clamp_max, clamp_min, copysign, fmax, fmin, fmod, gcd, heaviside, hypot, lcm, logaddexp,
     logical_xor, xlogy,
 )
 from zgrad.autograd.ops.picking import masked_select, take, take_along_dim
-from zgrad.autograd.ops.products import bmm, dot, matmul, mm, outer
+from zgrad.autograd.ops.products import bmm, dot, matmul, mm, outer, vdot
 from zgrad.autograd.ops.promotion import result_type
 from zgrad.autograd.ops.random import (
     bernoulli, multinomial, rand, rand_like, randint, randn, randn_like, randperm,
@@ -82,9 +91,11 @@ from zgrad.autograd.ops.sequences import (
     triu_indices,
 )
 from zgrad.autograd.ops.similarity import bilinear, cosine_similarity, pairwise_distance
+from zgrad.autograd.ops.solving import cholesky_solve, inverse, logdet, slogdet
 from zgrad.autograd.ops.sorting import (
     argsort, kthvalue, median, mode, nanmedian, quantile, sort, topk,
 )
+from zgrad.autograd.ops.sparse import sparse_coo_tensor
 from zgrad.autograd.ops.statistics import (
     aminmax, corrcoef, count_nonzero, cov, nanmean, nansum, std_mean, var_mean,
 )
@@ -100,14 +111,15 @@ from zgrad.autograd.ops.unary import (
 from zgrad.autograd.ops.views import (
     broadcast_to, flatten, movedim, permute, reshape, squeeze, t, transpose, unflatten, unsqueeze,
 )
-from zgrad.autograd.tensor import Size, Tensor, device, is_tensor
+from zgrad.autograd.tensor import Size, Tensor, device, is_tensor, layout
 from zgrad.autograd.tensor_types import (
     BoolTensor, ByteTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
     is_floating_point, numel,
 )
 from zgrad.backends.dtypes import (
-    DType as dtype, bfloat16, bool_ as bool, can_cast, finfo, float16, float32, float64,
-    get_default_dtype, iinfo, int8, int16, int32, int64, promote_types, set_default_dtype, uint8,
+    DType as dtype, bfloat16, bool_ as bool, can_cast, complex64, complex128, finfo, float16,
+    float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64, promote_types,
+    set_default_dtype, uint8, uint16, uint32, uint64,
 )
 from zgrad.backends.profiler import profile
 from zgrad.backends.simd.settings import get_num_threads, set_num_threads
@@ -116,6 +128,9 @@ from zgrad.formats.state import load, save
 from zgrad.version import __version__
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
+cfloat, cdouble = complex64, complex128
+strided, sparse_coo = layout.strided, layout.sparse_coo
+contiguous_format, preserve_format, channels_last, channels_last_3d = memory_format
 
 # PyTorch's second names, most of which are NumPy's.
 absolute, negative, fix, clip = abs, neg, trunc, clamp
@@ -128,55 +143,57 @@ concat, concatenate, moveaxis, swapaxes, swapdims = cat, cat, movedim, transpose
 __all__ = [
     "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "Generator", "HalfTensor",
     "IntTensor", "LongTensor", "Size", "Tensor", "__version__", "abs", "absolute", "acos", "acosh",
-    "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "all", "allclose", "amax",
-    "amin", "aminmax", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
-    "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin", "asinh",
-    "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "autograd", "backends",
-    "baddbmm", "bartlett_window", "bernoulli", "bfloat16", "bilinear", "bincount", "bitwise_and",
-    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
-    "blackman_window", "block_diag", "bmm", "bool", "broadcast_shapes", "broadcast_tensors",
-    "broadcast_to", "bucketize", "can_cast", "cartesian_prod", "cat", "cdist", "ceil", "celu",
+    "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "adjoint", "all", "allclose",
+    "amax", "amin", "aminmax", "angle", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh",
+    "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin",
+    "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "autograd",
+    "backends", "baddbmm", "bartlett_window", "bernoulli", "bfloat16", "bilinear", "bincount",
+    "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "blackman_window", "block_diag", "bmm", "bool", "broadcast_shapes",
+    "broadcast_tensors", "broadcast_to", "bucketize", "can_cast", "cartesian_prod", "cat", "cdist",
+    "cdouble", "ceil", "celu", "cfloat", "channels_last", "channels_last_3d", "cholesky_solve",
     "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "combinations",
-    "concat", "concatenate", "copysign", "corrcoef", "cos", "cosh", "cosine_similarity",
+    "complex", "complex64", "complex128", "concat", "concatenate", "conj", "conj_physical",
+    "contiguous_format", "copysign", "corrcoef", "cos", "cosh", "cosine_similarity",
     "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
-    "default_generator", "deg2rad", "detach", "device", "diag", "diag_embed", "diagflat",
+    "default_generator", "deg2rad", "det", "detach", "device", "diag", "diag_embed", "diagflat",
     "diagonal", "diff", "digamma", "dist", "div", "divide", "dot", "double", "dstack", "dtype", "e",
     "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "erfinv", "exp",
-    "exp2", "expm1", "eye", "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float",
+    "exp2", "expm1", "eye", "fft", "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float",
     "float16", "float32", "float64", "floor", "floor_divide", "fmax", "fmin", "fmod", "frac",
     "from_dlpack", "from_numpy", "full", "full_like", "gather", "gcd", "ge", "get_default_dtype",
     "get_num_threads", "get_rng_state", "greater", "greater_equal", "gru", "gru_cell", "gt", "half",
     "hamming_window", "hann_window", "heaviside", "histc", "hsplit", "hstack", "hypot", "iinfo",
-    "index_add", "index_copy", "index_fill", "index_put", "index_select", "inf", "inference_mode",
-    "initial_seed", "inner", "int", "int8", "int16", "int32", "int64", "is_floating_point",
+    "imag", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inf",
+    "inference_mode", "initial_seed", "inner", "int", "int8", "int16", "int32", "int64", "inverse",
+    "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "is_complex", "is_floating_point",
     "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf",
-    "isposinf", "isreal", "kron", "kthvalue", "lcm", "le", "lerp", "less", "less_equal", "lgamma",
-    "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logcumsumexp",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp",
-    "long", "lstm", "lstm_cell", "lt", "manual_seed", "masked_fill", "masked_scatter",
-    "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum",
-    "mm", "mode", "models", "moveaxis", "movedim", "mul", "multinomial", "multiply", "mv", "nan",
-    "nan_to_num", "nanmean", "nanmedian", "nansum", "narrow", "ne", "neg", "negative", "nn",
-    "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like", "optim",
-    "outer", "pairwise_distance", "permute", "pi", "poisson", "polygamma", "pow", "prelu",
-    "primitives", "prod", "profile", "promote_types", "quantile", "quantization", "rad2deg", "rand",
-    "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm", "ravel",
-    "reciprocal", "relu", "remainder", "renorm", "repeat_interleave", "reshape", "result_type",
+    "isposinf", "isreal", "kron", "kthvalue", "layout", "lcm", "le", "lerp", "less", "less_equal",
+    "lgamma", "linalg", "linspace", "load", "log", "log1p", "log2", "log10", "log_softmax",
+    "logaddexp", "logcumsumexp", "logdet", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logit", "logspace", "logsumexp", "long", "lstm", "lstm_cell", "lt",
+    "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "matrix_exp",
+    "matrix_power", "max", "maximum", "mean", "median", "memory_format", "meshgrid", "min",
+    "minimum", "mm", "mode", "models", "moveaxis", "movedim", "mul", "multinomial", "multiply",
+    "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nansum", "narrow", "ne", "neg", "negative",
+    "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like",
+    "optim", "outer", "pairwise_distance", "permute", "pi", "pinverse", "poisson", "polar",
+    "polygamma", "pow", "prelu", "preserve_format", "primitives", "prod", "profile",
+    "promote_types", "quantile", "quantization", "rad2deg", "rand", "rand_like", "randint",
+    "randint_like", "randn", "randn_like", "randperm", "ravel", "real", "reciprocal", "relu",
+    "remainder", "renorm", "repeat_interleave", "reshape", "resolve_conj", "result_type",
     "rnn_relu", "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell", "roll", "rot90", "round", "rsqrt",
     "save", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "seed", "select",
     "select_scatter", "selu", "set_default_dtype", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "slice_scatter",
-    "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub",
-    "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh",
-    "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "trapezoid",
-    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind",
-    "unflatten", "unique", "unique_consecutive", "unravel_index", "unsqueeze", "utils", "var",
-    "var_mean", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "set_rng_state", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh",
+    "slice_scatter", "slogdet", "softmax", "sort", "sparse", "sparse_coo", "sparse_coo_tensor",
+    "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "strided", "sub", "subtract",
+    "sum", "svd", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
+    "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "trapezoid", "tril",
+    "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "uint16", "uint32",
+    "uint64", "unbind", "unflatten", "unique", "unique_consecutive", "unravel_index", "unsqueeze",
+    "utils", "var", "var_mean", "vdot", "view_as_complex", "view_as_real", "vsplit", "vstack",
+    "where", "xlogy", "zeros", "zeros_like",
 ]
 
 _apply_environment()
-
-from zgrad import _staged  # noqa: E402
-from zgrad._staged import *  # noqa: E402, F403
-
-__all__ += _staged.__all__

@@ -1,4 +1,4 @@
-"""`zgrad.primitives`: array ops that PyTorch lacks, in the general forms that XLA and ggml have."""
+"""Array ops that PyTorch lacks, in the general forms that XLA and ggml have."""
 
 from zgrad.autograd.ops.barriers import optimization_barrier, scheduling_barrier
 from zgrad.autograd.ops.bits import (
