@@ -57,6 +57,10 @@ inline Shape shape_of(const py::array& array) {
   return {array.shape(), array.shape() + array.ndim()};
 }
 
+inline void require_dense_target(const py::array& array) {
+  require(array.writeable() && (array.flags() & py::array::c_style), "a dense, writable target");
+}
+
 inline float* items_or_null(const MaybeFloats& array) { return array ? array->items() : nullptr; }
 
 // An uninitialised array over a new Storage. `order` lists its dimensions from the innermost out;

@@ -179,6 +179,17 @@ Floats cross_entropy_backward(const Floats& grad_losses, const Floats& logits,
   return out;
 }
 
+Floats cross_entropy_to_gradient(const Floats& logits, const Indices& indices, float factor) {
+  require(logits.ndim() == 2 && logits.shape()[0] == indices.size(), "a target for each row");
+  require_dense_target(logits);
+  const std::vector<int64_t> targets = checked_ids(indices, logits.last_size());
+  const Floats losses = new_floats({indices.size()});
+  launch(logits.size(), kernels().cross_entropy_to_gradient,
+         LossGradientArgs{indices.size(), logits.last_size(), logits.items(), targets.data(),
+                          factor, losses.items()});
+  return losses;
+}
+
 }  // namespace
 
 void bind_layers(py::module_& module) {
@@ -191,6 +202,7 @@ void bind_layers(py::module_& module) {
   module.def("embedding_backward", embedding_backward);
   module.def("dropout", dropout);
   module.def("cross_entropy", cross_entropy);
+  module.def("cross_entropy_to_gradient", cross_entropy_to_gradient);
   module.def("cross_entropy_backward", cross_entropy_backward);
 }
 

@@ -70,6 +70,19 @@ Floats gemm(const Floats& a, const Floats& b, const MaybeFloats& bias) {
   return multiply(a, b, bias, Activation::kNone, none);
 }
 
+// out (m, n) += a (m, k) @ b (k, n)
+void gemm_add(const Floats& out, const Floats& a, const Floats& b) {
+  require(a.ndim() == 2 && b.ndim() == 2 && a.last_size() == b.shape()[0] &&
+              shape_of(out) == Shape{a.shape()[0], b.last_size()},
+          "matrices whose sizes agree");
+  require_dense_target(out);
+  if (out.size() == 0) return;
+  const int64_t k = a.last_size(), start = 0;
+  launch(out.size() + out.size() / 16 * k + a.size() + b.size(), kernels().gemm,
+         GemmArgs{1, a.shape()[0], b.last_size(), k, last_matrix(a), last_matrix(b), &start, &start,
+                  nullptr, out.items(), Activation::kNone, nullptr, true});
+}
+
 py::tuple gemm_activated(const Floats& a, const Floats& b, const MaybeFloats& bias,
                          const std::string& name) {
   static const std::map<std::string, Activation> kActivations = {
@@ -86,6 +99,7 @@ py::tuple gemm_activated(const Floats& a, const Floats& b, const MaybeFloats& bi
 
 void bind_matmul(py::module_& module) {
   module.def("gemm", gemm);
+  module.def("gemm_add", gemm_add);
   module.def("gemm_activated", gemm_activated);
 }
 

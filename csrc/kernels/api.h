@@ -52,7 +52,8 @@ struct GemmArgs {
   const float* bias;                     // (n), or null
   float* out;                            // (batch, m, n): a @ b + bias
   Activation activation;
-  float* activated;  // (batch, m, n): activation(out), unless that is kNone
+  float* activated;         // (batch, m, n): activation(out), unless that is kNone
+  bool accumulate = false;  // add the product to `out`, in place of a bias
 };
 
 struct SoftmaxArgs {
@@ -110,6 +111,14 @@ struct CrossEntropyArgs {
   float* stats;  // (rows, 2): the largest logit and the log-sum past it, which forward writes
 };
 
+struct LossGradientArgs {
+  int64_t rows, classes;
+  float* logits;           // (rows, classes), which become `factor` times the losses' gradient
+  const int64_t* targets;  // (rows), each a class
+  float factor;
+  float* losses;  // (rows)
+};
+
 // A (batch, heads, length, width) array whose last stride is 1.
 struct Heads {
   float* data;
@@ -165,6 +174,7 @@ struct Kernels {
   void (*dropout)(const DropoutArgs&);
   void (*cross_entropy)(const CrossEntropyArgs&, float* losses, float* shares);
   void (*cross_entropy_backward)(const CrossEntropyArgs&, const float* grad_losses, float* grad);
+  void (*cross_entropy_to_gradient)(const LossGradientArgs&);
   void (*attention)(const AttentionArgs&);
   void (*attention_backward)(const AttentionArgs&, const AttentionGradients&);
   void (*adamw_step)(const Walk&, const AdamWArgs&);

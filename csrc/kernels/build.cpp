@@ -40,6 +40,7 @@ constexpr Kernels table() {
   kernels.dropout = dropout;
   kernels.cross_entropy = cross_entropy;
   kernels.cross_entropy_backward = cross_entropy_backward;
+  kernels.cross_entropy_to_gradient = cross_entropy_to_gradient;
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
   kernels.adamw_step = adamw_step;

@@ -47,5 +47,22 @@ void cross_entropy_backward(const CrossEntropyArgs& args, const float* grad_loss
   });
 }
 
+// Forward and backward at once, in place, with one exponential for each logit.
+void cross_entropy_to_gradient(const LossGradientArgs& args) {
+  parallel_for(args.rows, 4 * args.classes, [&](int64_t row) {
+    float* x = args.logits + row * args.classes;
+    const int64_t target = args.targets[row];
+    const float largest = largest_in_row(x, args.classes), shortfall = largest - x[target];
+    const float sum = sum_row(args.classes, [&](int64_t i, auto part) {
+      const Vec power = exp_nonpositive(part.load(x + i) - largest);
+      part.store(x + i, power);
+      return power;
+    });
+    args.losses[row] = first_lane(log(splat(sum))) + shortfall;
+    scale_row(x, x, args.classes, args.factor / sum);
+    x[target] -= args.factor;
+  });
+}
+
 }  // namespace
 }  // namespace zgrad

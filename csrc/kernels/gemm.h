@@ -64,7 +64,8 @@ inline void multiply_by_dots(const GemmArgs& args, const Rectangle& part) {
   for (int64_t j = 0; j < part.columns; ++j) {
     for (int64_t i = 0; i < part.rows; ++i) {
       const float dot = dot_rows(corner(part.a, i, 0).data, corner(part.b, 0, j).data, part.depth);
-      part.out[i * part.out_stride + j] = part.bias ? dot + part.bias[j] : dot;
+      float& out = part.out[i * part.out_stride + j];
+      out = args.accumulate ? out + dot : (part.bias ? dot + part.bias[j] : dot);
     }
   }
   for (int64_t i = 0; i < part.rows; ++i)
@@ -97,6 +98,7 @@ inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
 
   for (int64_t p = 0; p < part.depth; p += depth_block) {
     const int64_t depth = min(depth_block, part.depth - p);
+    const bool adds = p > 0 || args.accumulate;
     if (pack_a)
       pack_panels<kTileRows>(packed_a, transposed(corner(part.a, 0, p)), depth, part.rows);
 
@@ -113,8 +115,8 @@ inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
             pack_a ? Matrix{packed_a + i * depth, 1, kTileRows} : corner(part.a, i, p),
             pack_b ? packed_b : b.data,
             pack_b ? kTileColumns : b.row_stride,
-            p > 0 ? out : (part.bias ? part.bias + j : nullptr),
-            p > 0 ? part.out_stride : 0,
+            adds ? out : (part.bias ? part.bias + j : nullptr),
+            adds ? part.out_stride : 0,
             out,
             part.out_stride};
         multiply_block(sliver, rows, columns, pack_b ? depth * kTileColumns : kTileColumns);

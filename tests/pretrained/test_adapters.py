@@ -10,6 +10,7 @@ import zgrad
 from helpers import assert_close
 from tiny_models import edit_json, edit_weights, padded_batch, trained_adapters, write_model
 from zgrad import nn
+from zgrad.autograd.ops.low_rank import low_rank_linear
 from zgrad.models import add_lora, load, load_adapter, lora, save, save_adapter
 from zgrad.models.gguf_export import export_gguf
 from zgrad.models.tokenizer import Tokenizer
@@ -34,6 +35,21 @@ def test_merging_adds_the_scaled_product():
         "0.weight": [[3, 4], [0, 1]]
     }
     assert model(zgrad.eye(2)).T.tolist() == [[3, 4], [0, 1]]
+
+
+@pytest.mark.parametrize("base_learns", [False, True])
+def test_the_fused_layer_is_a_linear_layer_of_the_merged_weight(base_learns):
+    shapes = (2, 3, 4), (5, 4), (5,), (2, 4), (5, 2)
+    x, weight, bias, down, up = operands = [zgrad.randn(shape).double() for shape in shapes]
+    for learner in operands if base_learns else (x, down, up):
+        learner.requires_grad_()
+    assert_close(
+        low_rank_linear(*operands, 0.7), nn.functional.linear(x, weight + 0.7 * up @ down, bias)
+    )
+    for check in (zgrad.autograd.gradcheck, zgrad.autograd.gradgradcheck):
+        assert check(lambda *args: low_rank_linear(*args, 0.7), tuple(operands))
+    with pytest.raises(RuntimeError, match=r"an input of shape \[2, 4, 3\] does not fit"):
+        low_rank_linear(x.mT, *operands[1:], 0.7)
 
 
 @pytest.mark.parametrize("family", ["llama", "granite-4", "gpt2", "roberta", "distilbert"])

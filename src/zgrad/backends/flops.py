@@ -48,6 +48,11 @@ def grad_matmul(_grad: Array, a: Array, b: Array, want_a: bool, want_b: bool) ->
     return matmul(a, b) * (want_a + want_b)
 
 
+def add_matmul(_target: Array, a: Array, b: Array) -> int:
+    """2 * m * k * n"""
+    return matmul(a, b)
+
+
 def linear(x: Array, weight: Array, *_: Any) -> int:
     """2 * rows * inputs * outputs"""
     return 2 * x.size * len(weight)

@@ -148,6 +148,7 @@ searchsorted = Kernel(ordering.searchsorted, "ordering", 2, flops.none)
 
 matmul = Kernel(products.matmul, "matmul", 2, flops.matmul)
 grad_matmul = Kernel(products.grad_matmul, "matmul", 3, flops.grad_matmul)
+add_matmul_ = Kernel(products.add_matmul_, "matmul", 3, flops.add_matmul, writes=1)
 linear = Kernel(products.linear, "matmul", 3, flops.linear)
 linear_activation = Kernel(products.linear_activation, "matmul", 3, flops.linear)
 
@@ -172,6 +173,9 @@ attention_backward = Kernel(attn.attention_backward, "attention", 7, flops.atten
 
 cross_entropy = Kernel(layers.cross_entropy, "loss", 3, per_element(4))
 cross_entropy_backward = Kernel(layers.cross_entropy_backward, "loss", 5, per_element(4))
+cross_entropy_gradient_ = Kernel(
+    layers.cross_entropy_gradient_, "loss", 2, per_element(5), writes=1
+)
 
 grad_norm = Kernel(optimizers.grad_norm, "optimizer", 1, flops.grad_norm)
 adamw_step = Kernel(optimizers.adamw_step, "optimizer", 4, per_element(14), writes=3)

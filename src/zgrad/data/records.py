@@ -4,7 +4,7 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -106,7 +106,11 @@ def _read_file(
 
 
 def _record(row: Row, layout: Layout, names: Sequence[str]) -> Record:
-    readers = {"label": _label, "messages": _messages, "tools": _json_list}
+    readers: dict[str, Callable[[Any], Any]] = {
+        "label": _label,
+        "messages": _messages,
+        "tools": _json_list,
+    }
     columns = dict(zip(layout, names, strict=True))
     if layout in (CHAT, PAIR):
         columns |= {name: name for name in ("system", "tools") if row.cells.get(name)}

@@ -7,6 +7,7 @@ from typing import TypeVar
 from zgrad import nn
 from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.ops.checks import check_probability, whole_number
+from zgrad.autograd.ops.low_rank import low_rank_linear
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.context import in_phase
 from zgrad.models.layers import TransposedLinear
@@ -33,9 +34,12 @@ class LoraLinear(nn.Module):
         self.train(base.training)
 
     def forward(self, input: Tensor) -> Tensor:
-        low_rank = self.lora_A(F.dropout(input, self.dropout, self.training))
-        base = F.linear(input, self.weight.t() if self.transposed else self.weight, self.bias)
-        return base.add(self.lora_B(low_rank * (self.alpha / self.rank)))
+        weight, scale = self.weight.t() if self.transposed else self.weight, self.alpha / self.rank
+        if not (self.dropout and self.training):
+            down, up = self.lora_A.weight, self.lora_B.weight
+            return low_rank_linear(input, weight, self.bias, down, up, scale)
+        low = self.lora_A(F.dropout(input, self.dropout)) * scale
+        return F.linear(input, weight, self.bias).add(self.lora_B(low))
 
     @no_grad()
     def merged_weight(self) -> Tensor:

@@ -79,6 +79,11 @@ def _grad_matmul(draw: Draws) -> Arguments:
     )
 
 
+def _add_matmul(draw: Draws) -> Arguments:
+    m, k, n = _product_sizes(draw)
+    return draw.floats((m, n)), draw.floats((m, k), -1, 1), draw.floats((k, n), -1, 1)
+
+
 def _maybe_floats(draw: Draws, size: int, low: float = -3) -> Array | None:
     return draw.floats((size,), low) if draw.flag() else None
 
@@ -197,6 +202,11 @@ def _cross_entropy_backward(draw: Draws) -> Arguments:
     )
 
 
+def _cross_entropy_gradient(draw: Draws) -> Arguments:
+    rows, classes = draw.size(40), draw.size(300, 1)
+    return draw.floats((rows, classes), -9, 9), draw.integers((rows,), 0, classes), 0.25
+
+
 def _adamw_step(draw: Draws) -> Arguments:
     shape = draw.shape()
     state = draw.floats(shape), draw.floats(shape), draw.floats(shape, 0.1, 2)
@@ -230,6 +240,7 @@ SAMPLERS: dict[str, Sampler] = {
     **_named("amax amin", partial(_reduction, least=1)),
     "matmul": _matmul,
     "grad_matmul": _grad_matmul,
+    "add_matmul_": _add_matmul,
     "linear": _linear,
     "linear_activation": lambda draw: (*_linear(draw), draw.choice(list(activations.BY_NAME))),
     **_named("softmax log_softmax", lambda draw: (_rows(draw),)),
@@ -251,6 +262,7 @@ SAMPLERS: dict[str, Sampler] = {
     "rms_norm_mul_add": _rms_norm_mul_add,
     "cross_entropy": _cross_entropy,
     "cross_entropy_backward": _cross_entropy_backward,
+    "cross_entropy_gradient_": _cross_entropy_gradient,
     "grad_norm": lambda draw: tuple(_reduction(draw, 0)[0] for _ in range(draw.size(3, 1))),
     "adamw_step": _adamw_step,
     **spatial_kernel_samples.SAMPLERS,

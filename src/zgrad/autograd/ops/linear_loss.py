@@ -4,14 +4,18 @@ Rows go through in chunks. A chunk's logits give its losses and, at once, its sh
 gradients, so backward has only to scale those: the same three products as the unfused op.
 """
 
+import math
+
+import numpy as np
+
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import array_of, check_floats, check_indices
-from zgrad.autograd.ops.creation import full, zeros, zeros_like
+from zgrad.autograd.ops.creation import full, zeros_like
 from zgrad.autograd.ops.embedding import embedding
 from zgrad.autograd.ops.losses import cross_entropy
-from zgrad.autograd.ops.products import linear
+from zgrad.autograd.ops.products import gradient_product, linear
 from zgrad.autograd.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
@@ -60,30 +64,25 @@ def _loss_and_gradients(
     rows: Tensor, weight: Tensor, classes: Array, divisor: float, wanted: Wanted
 ) -> tuple[Array, list[Array | None]]:
     x, matrix = rows._array, weight._array
-    total = zeros((), dtype=dtypes.float64)
+    total = 0.0
     grad_x = empty(x.shape, x.dtype) if wanted[0] else None
     grad_weight = zeros_like(weight)._array if wanted[1] and not len(x) else None
     chunks = -(-len(x) // max(1, CHUNK_LOGITS // len(matrix)))
     for chunk in range(chunks):
         part = slice(len(x) * chunk // chunks, len(x) * (chunk + 1) // chunks)
         logits = kernels.linear(x[part], matrix, None)
-        losses, _, stats = kernels.cross_entropy(logits, classes[part], None, IGNORED)
-        total += float(values_of(wrap(losses)).sum(dtype=total._array.dtype))
-        if not any(wanted):
-            continue
+        losses = kernels.cross_entropy_gradient_(logits, classes[part], 1 / divisor)
+        total += float(losses.sum(dtype=np.float64))
         with in_phase("backward"):
-            shares = full(losses.shape, 1 / divisor, dtype=rows.dtype)._array
-            logits = kernels.cross_entropy_backward(
-                shares, logits, classes[part], None, stats, IGNORED
-            )
-            to_x, to_weight = kernels.grad_matmul(logits, x[part], matrix.T, *wanted)
-            if grad_x is not None and to_x is not None:
-                kernels.copy(grad_x[part], to_x)
-            if grad_weight is not None and to_weight is not None:
-                kernels.add_(grad_weight, to_weight.T)
-            elif to_weight is not None:
-                grad_weight = to_weight.T
-    return (total / divisor).to(rows.dtype)._array, [grad_x, grad_weight]
+            if grad_x is not None:
+                kernels.copy(grad_x[part], gradient_product(logits, matrix))
+            if grad_weight is not None:
+                kernels.add_matmul_(grad_weight, logits.T, x[part])
+            elif wanted[1]:
+                grad_weight = gradient_product(logits.T, x[part])
+        del logits  # or two chunks would be alive at once
+    loss = total / divisor if divisor else math.nan
+    return full((), loss, dtype=rows.dtype)._array, [grad_x, grad_weight]
 
 
 def _composed(rows: Tensor, weight: Tensor, classes: Array, divisor: float) -> Tensor:

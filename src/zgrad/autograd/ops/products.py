@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from math import prod
+from typing import cast
 
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.activations import RULES
@@ -39,6 +40,12 @@ def _from_rows(rows: Tensor, like: Tensor) -> Tensor:
 def _operand(tensor: Tensor | None, shape: Shape, grad: Tensor) -> Array:
     """A saved operand; or, if only its shape is needed so that it was not saved, a stand-in."""
     return broadcast_view(empty((), grad._array.dtype), shape) if tensor is None else tensor._array
+
+
+def gradient_product(grad: Array, factor: Array) -> Array:
+    """`grad @ factor` as a kernel of backward, which an accelerator scales if it takes it."""
+    stand_in = broadcast_view(empty((), grad.dtype), (len(grad), factor.shape[1]))
+    return cast(Array, kernels.grad_matmul(grad, stand_in, factor.T, True, False)[0])
 
 
 def _product(op: str, a: Tensor, b: Tensor) -> Tensor:

@@ -129,3 +129,11 @@ def cross_entropy_backward(
     result[rows, targets[rows]] -= 1
     result[rows] *= (grad[rows] * _class_weights(targets[rows], weight))[:, None]
     return result
+
+
+def cross_entropy_gradient_(logits: Array, targets: Array, factor: float) -> Array:
+    """Each row's loss. The logits become `factor` times its gradient. No row is ignored."""
+    losses, _, stats = cross_entropy(logits, targets, None, -1)
+    factors = np.full(len(targets), factor)
+    logits[...] = cross_entropy_backward(factors, logits, targets, None, stats, -1)
+    return losses

@@ -11,6 +11,11 @@ def matmul(a: Array, b: Array) -> Array:
     return np.asarray(a @ b, order="C")
 
 
+def add_matmul_(target: Array, a: Array, b: Array) -> None:
+    """(m, n) += (m, k) @ (k, n)"""
+    target += a @ b
+
+
 def grad_matmul(
     grad: Array, a: Array, b: Array, want_a: bool, want_b: bool
 ) -> tuple[Array | None, Array | None]:

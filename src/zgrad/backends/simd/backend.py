@@ -10,7 +10,7 @@ from zgrad.backends import _native
 from zgrad.backends.dispatch import AnyKernel
 from zgrad.backends.dtypes import HALVES, DType, bfloat16, bool_, float32, int64
 from zgrad.backends.simd import spatial
-from zgrad.backends.storage import Array, adopt, empty_like
+from zgrad.backends.storage import Array, adopt, empty, empty_like
 
 # Operands are float32, but for these: (kernel, position) and the dtypes that it takes.
 _OTHER_OPERANDS = {
@@ -18,6 +18,7 @@ _OTHER_OPERANDS = {
     ("embedding_backward", 1): (int64,),
     ("cross_entropy", 1): (int64,),
     ("cross_entropy_backward", 2): (int64,),
+    ("cross_entropy_gradient_", 1): (int64,),
     ("attention", 3): (float32, bool_),
     ("attention_layer_norm", 3): (float32, bool_),
     ("attention_backward", 4): (float32, bool_),
@@ -60,6 +61,20 @@ def _in_place(name: str) -> Callable[[Array, Array | float], None]:
         function(target, other, target)
 
     return update
+
+
+def _on_dense_target(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a native function that can write only to a row-major array."""
+
+    def run(target: Array, *args: Any) -> Any:
+        if target.flags.c_contiguous:
+            return function(target, *args)
+        _native.copy(dense := empty(target.shape, target.dtype), target)
+        result = function(dense, *args)
+        _native.copy(target, dense)
+        return result
+
+    return run
 
 
 def gradient_products(
@@ -115,6 +130,7 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "amin": lambda x, axes: _native.reduce(x, axes, "amin"),
     "matmul": lambda a, b: _native.gemm(a, b, None),
     "grad_matmul": _grad_matmul,
+    "add_matmul_": _on_dense_target(_native.gemm_add),
     "linear": lambda x, weight, bias: _native.gemm(x, weight.T, bias),
     "linear_activation": lambda x, weight, *rest: _native.gemm_activated(x, weight.T, *rest),
     "softmax": lambda x: _native.softmax(x, False),
@@ -140,6 +156,7 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "attention_backward": _native.attention_backward,
     "cross_entropy": _native.cross_entropy,
     "cross_entropy_backward": _native.cross_entropy_backward,
+    "cross_entropy_gradient_": _on_dense_target(_native.cross_entropy_to_gradient),
     "grad_norm": _grad_norm,
     "adamw_step": _native.adamw_step,
 }
