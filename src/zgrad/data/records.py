@@ -106,7 +106,7 @@ def _read_file(
 
 
 def _record(row: Row, layout: Layout, names: Sequence[str]) -> Record:
-    readers: dict[str, Callable[[Any], Any]] = {
+    readers: dict[str, Any] = {
         "label": _label,
         "messages": _messages,
         "tools": _json_list,
@@ -117,7 +117,8 @@ def _record(row: Row, layout: Layout, names: Sequence[str]) -> Record:
     values: dict[str, Any] = {}
     for role, name in columns.items():
         try:
-            values[role] = readers.get(role, _text)(row.cells[plain_name(name)])
+            read: Callable[[Any], Any] = readers.get(role, _text)
+            values[role] = read(row.cells[plain_name(name)])
         except ValueError as error:
             raise ValueError(f"{row.place}: {name!r} {error}") from None
     return Record(row.place, layout, **values)
