@@ -8,7 +8,7 @@ export WERROR ?= OFF
 # The emulated targets run every essential test, and one in this many of the others.
 EVERY ?= 8
 
-.PHONY: build demo test test-s390x test-arm lint format parity bench check-all clean
+.PHONY: build demo test test-s390x test-arm lint format parity ops ops-s390x ops-arm ops-table bench check-all clean
 
 build: .venv/built
 
@@ -26,6 +26,19 @@ test-s390x: build
 
 test-arm: build
 	tests/emulated/run.sh arm64 $(EVERY)
+
+# These refresh docs/ops.md: from this host's backends, from the emulated ones, or from docs/ops.
+ops: build
+	$(BIN)/python tests/support_table.py --refresh
+
+ops-s390x: build
+	tests/emulated/run.sh s390x ops
+
+ops-arm: build
+	tests/emulated/run.sh arm64 ops
+
+ops-table: build
+	$(BIN)/python tests/support_table.py
 
 lint: .venv/extra-lint
 	$(BIN)/ruff check .
