@@ -6,7 +6,7 @@ NATIVE_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
 # ON makes compiler warnings errors, as CI does.
 export WERROR ?= OFF
 # The emulated targets run every essential test, and one in this many of the others.
-EVERY ?= 8
+EVERY ?= 24
 
 .PHONY: build demo test test-s390x test-arm lint format parity ops ops-s390x ops-arm ops-table bench check-all clean
 
@@ -56,6 +56,7 @@ bench: .venv/extra-test .venv/extra-peers
 	$(BIN)/python benchmarks/gemm.py
 	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/simulator.py
+	$(BIN)/python benchmarks/accuracy.py
 
 check-all: EVERY = 1
 check-all: lint test parity test-s390x test-arm

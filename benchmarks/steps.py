@@ -1,19 +1,39 @@
-"""Whole training steps (forward, backward, AdamW) beside eager PyTorch, from the same code."""
+"""Whole training steps (forward, backward, AdamW) beside eager PyTorch."""
 
 import argparse
+import functools
 import importlib
+import itertools
 import json
 import math
 import resource
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from timing import describe_host, median_seconds
 
-Job = tuple[Any, np.ndarray, np.ndarray]  # a model, its input and the classes to predict
+DECODER, ENCODER = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
+
+
+class Job(NamedTuple):
+    model: Any
+    loss: Callable[[], Any]
+    comparable_steps: int = 3  # before each side's own random numbers set the losses apart
+
+
+def from_scratch(
+    fw: Any, random: np.random.Generator, model: Any, inputs: np.ndarray, classes: np.ndarray
+) -> Job:
+    for parameter in model.parameters():
+        values = random.standard_normal(parameter.shape) / math.sqrt(
+            math.prod(parameter.shape[1:] or parameter.shape)
+        )
+        parameter.data.copy_(fw.from_numpy(values))
+    x, y = fw.from_numpy(inputs), fw.from_numpy(classes)
+    return Job(model, lambda: fw.nn.functional.cross_entropy(model(x), y))
 
 
 def classifier(fw: Any, random: np.random.Generator) -> Job:
@@ -21,7 +41,33 @@ def classifier(fw: Any, random: np.random.Generator) -> Job:
     nn = fw.nn
     layers = nn.Linear(64, 256), nn.GELU(), nn.Linear(256, 256), nn.GELU(), nn.Linear(256, 10)
     features = random.standard_normal((64, 64), np.float32)
-    return nn.Sequential(*layers), features, random.integers(10, size=64)
+    return from_scratch(fw, random, nn.Sequential(*layers), features, random.integers(10, size=64))
+
+
+def lstm(fw: Any, random: np.random.Generator) -> Job:
+    """Two layers of 200, on 128 sequences of seven steps."""
+
+    class Scorer(fw.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.rnn, self.head = fw.nn.LSTM(220, 200, 2), fw.nn.Linear(200, 2)
+
+        def forward(self, x: Any) -> Any:
+            return self.head(self.rnn(x)[0][-1])
+
+    steps = random.standard_normal((7, 128, 220), np.float32)
+    return from_scratch(fw, random, Scorer(), steps, random.integers(2, size=128))
+
+
+def cnn(fw: Any, random: np.random.Generator) -> Job:
+    """Three stages of convolution, batch norm, ReLU and pooling, on 64 images of 32 x 32."""
+    nn, layers = fw.nn, []
+    for inputs, outputs in itertools.pairwise((3, 64, 128, 256)):
+        layers += nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs)
+        layers += nn.ReLU(), nn.MaxPool2d(2)
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(256 * 16, 10))
+    images = random.standard_normal((64, 3, 32, 32), np.float32)
+    return from_scratch(fw, random, model, images, random.integers(10, size=64))
 
 
 def decoder(fw: Any, random: np.random.Generator) -> Job:
@@ -56,31 +102,64 @@ def decoder(fw: Any, random: np.random.Generator) -> Job:
     ends = nn.RMSNorm(width), nn.Linear(width, vocabulary, False), nn.Flatten(0, 1)
     model = nn.Sequential(nn.Embedding(vocabulary, width), *(Block() for _ in range(4)), *ends)
     tokens = random.integers(vocabulary, size=(8, length + 1))
-    return model, tokens[:, :-1].copy(), tokens[:, 1:].ravel()
+    return from_scratch(fw, random, model, tokens[:, :-1].copy(), tokens[:, 1:].ravel())
+
+
+def encoder(fw: Any, random: np.random.Generator) -> Job:
+    """MiniLM-L6 as a classifier, with dropout, on 16 x 128 tokens."""
+    if fw.__name__ == "torch":
+        from transformers import AutoModelForSequenceClassification
+
+        model = AutoModelForSequenceClassification.from_pretrained(ENCODER, num_labels=2)
+    else:
+        model = fw.models.load(ENCODER, num_labels=2)
+    ids, classes = (fw.from_numpy(random.integers(*x)) for x in ((0, 30522, (16, 128)), (0, 2, 16)))
+    return Job(model.train(), lambda: model(ids, labels=classes).loss, 0)
+
+
+def language_model(fw: Any, random: np.random.Generator, rank: int | None) -> Job:
+    """SmolLM2-135M on 4 x 256 tokens, whole or through adapters on every projection."""
+    if fw.__name__ == "torch":
+        import peft
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained(DECODER, dtype=fw.float32, use_cache=False)
+        if rank:
+            config = peft.LoraConfig(r=rank, lora_alpha=16, target_modules="all-linear")
+            model = peft.get_peft_model(model, config)
+    else:
+        model = fw.models.load(DECODER)
+        if rank:
+            fw.models.add_lora(model, rank)
+    ids = fw.from_numpy(random.integers(49152, size=(4, 256)))
+    return Job(model.train(), lambda: model(ids, labels=ids).loss, 1 if rank else 2)
 
 
 JOBS: dict[str, Callable[[Any, np.random.Generator], Job]] = {
     "classifier": classifier,
+    "lstm": lstm,
+    "cnn": cnn,
     "decoder": decoder,
+    "encoder": encoder,
+    "lora": functools.partial(language_model, rank=8),
+    "full": functools.partial(language_model, rank=None),
 }
 
 
 def measure(framework: str, job: str) -> dict[str, Any]:
     fw, random = importlib.import_module(framework), np.random.default_rng(0)
-    model, inputs, targets = JOBS[job](fw, random)
-    for parameter in model.parameters():
-        values = random.standard_normal(parameter.shape) / math.sqrt(parameter.shape[-1])
-        parameter.data.copy_(fw.from_numpy(values))
-    optimizer = fw.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    model, loss_of_batch, comparable_steps = JOBS[job](fw, random)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = fw.optim.AdamW(trained, lr=1e-4, fused=True)
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = fw.nn.functional.cross_entropy(model(fw.from_numpy(inputs)), fw.from_numpy(targets))
+        loss = loss_of_batch()
         loss.backward()
         optimizer.step()
         return float(loss.item())
 
-    losses = [step() for _ in range(3)]
+    losses = [step() for _ in range(comparable_steps)]
     seconds = median_seconds(step, 1.0)
     before = resource.getrusage(resource.RUSAGE_SELF)
     step()
@@ -95,6 +174,7 @@ def in_own_process(framework: str, job: str) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -104,7 +184,7 @@ def main() -> None:
 
     print(describe_host(), end="\n\n")
     print("| Job | Speed | ms a step | Peak MB | Page faults a step |\n|---|---|---|---|---|")
-    for job in JOBS:
+    for job in args.jobs:
         rounds = [
             [in_own_process(fw, job) for fw in ("zgrad", "torch")] for _ in range(args.rounds)
         ]

@@ -56,7 +56,8 @@ void reduce_columns(float* out, const float* x, int64_t rows, int64_t width, int
 template <class Op>
 void reduce_middle(float* out, const float* x, int64_t outer, int64_t length, int64_t inner) {
   constexpr int64_t kStrip = 1024;  // columns whose running values stay in the nearest cache
-  const int64_t chunk = inner == 1 ? 4096 : 128;
+  // Either way a running value takes 128 terms, so every ISA is as accurate.
+  const int64_t chunk = inner == 1 ? 128 * 4 * kLanes : 128;
   const int64_t chunks = max(1, divide_up(length, chunk)), strips = divide_up(inner, kStrip);
   const Buffer partial(chunks > 1 ? outer * chunks * inner : 0);
   float* const results = chunks > 1 ? partial.data() : out;  // (outer, chunks, inner)

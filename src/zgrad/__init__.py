@@ -4,10 +4,12 @@
 # isort: skip_file
 # fmt: off
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
 from zgrad import (
-    autograd, backends, cuda, fft, linalg, models, nn, optim, primitives, quantization, sparse,
+    autograd, backends, cuda, fft, linalg, nn, optim, primitives, quantization, sparse,
     utils,
 )
 from zgrad.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
@@ -195,5 +197,14 @@ __all__ = [
     "utils", "var", "var_mean", "vdot", "view_as_complex", "view_as_real", "vsplit", "vstack",
     "where", "xlogy", "zeros", "zeros_like",
 ]
+
+if _typing.TYPE_CHECKING:
+    from zgrad import models
+else:
+    def __getattr__(name: str) -> object:
+        """`models` is imported when it is first used, since most programs never need it."""
+        if name != "models":
+            raise AttributeError(f"module 'zgrad' has no attribute {name!r}")
+        return _importlib.import_module("zgrad.models")
 
 _apply_environment()
