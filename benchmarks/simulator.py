@@ -7,7 +7,8 @@ from timing import describe_host, median_seconds
 
 import zgrad
 from zgrad.backends import nnpa
-from zgrad.models.decoder import Decoder, DecoderConfig
+from zgrad.models.decoder import Decoder, random_decoder
+from zgrad.models.decoder_config import DecoderConfig
 
 # Each has a config and a batch of (rows, length).
 MODELS = {
@@ -22,7 +23,7 @@ def step(
 ) -> None:
     with nnpa.offload(mode, backward=backward):
         optimizer.zero_grad()
-        zgrad.nn.functional.cross_entropy(model(ids).flatten(0, 1), ids.flatten()).backward()
+        model(ids, labels=ids).loss.backward()
         optimizer.step()
 
 
@@ -31,7 +32,7 @@ def main() -> None:
     names = [mode + " with backward" * backward for mode, backward in OFFLOADS]
     print(f"| Model | {' | '.join(names)} |\n{'|---' * (1 + len(names))}|")
     for name, (config, batch) in MODELS.items():
-        model = Decoder(config)
+        model = random_decoder(config)
         run = partial(
             step, model, zgrad.optim.AdamW(model.parameters(), 1e-5), zgrad.randint(256, batch)
         )

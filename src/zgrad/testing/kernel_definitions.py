@@ -164,6 +164,21 @@ def _adamw_step(*args: Any) -> list[float]:
     return list(itertools.chain(*zip(*_each(update)(*args[:4]), strict=True)))
 
 
+def _add_matmul(target: Array, a: Array, b: Array) -> list[float]:
+    pairs = itertools.product(_lanes(a, [1]), _lanes(b, [0]))
+    products = (math.fsum(map(operator.mul, row, column)) for row, column in pairs)
+    return list(map(operator.add, _flat(target), products))
+
+
+def _cross_entropy_gradient(logits: Array, targets: Array, factor: float) -> list[float]:
+    losses, gradient = [], []
+    for row, target in zip(_lanes(logits, [1]), _flat(targets), strict=True):
+        total = math.fsum(map(math.exp, row))
+        losses.append(math.log(total) - row[target])
+        gradient += [factor * (math.exp(x) / total - (i == target)) for i, x in enumerate(row)]
+    return losses + gradient
+
+
 DEFINITIONS: dict[str, Definition] = {
     **{name: _each(getattr(operator, name)) for name in _AS_OPERATORS.split()},
     **{name: _each(getattr(math, name)) for name in _AS_IN_MATH.split()},
@@ -192,6 +207,8 @@ DEFINITIONS: dict[str, Definition] = {
     "running_extreme": _running_extreme,
     "argsort": _argsort,
     "searchsorted": _searchsorted,
+    "add_matmul_": _add_matmul,
+    "cross_entropy_gradient_": _cross_entropy_gradient,
     "grad_norm": lambda *grads: [math.hypot(*itertools.chain(*map(_flat, grads)))],
     "adamw_step": _adamw_step,
 }
