@@ -8,6 +8,8 @@ The last fifth of the rows is held out, and precision and recall are measured on
 
 import argparse
 import csv
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from zgrad.nn import functional as F
 HISTORY, WIDTH, BATCH = 7, 200, 128
 MOST_CATEGORIES = 32  # of one column; rarer values set none of its features
 LABELS = {"1": 1, "yes": 1, "true": 1, "0": 0, "no": 0, "false": 0}
+MISSING = ("", "na", "n/a", "null")
 
 Table = dict[str, list[str]]
 
@@ -45,24 +48,43 @@ def synthetic_table(rows: int) -> Table:
     return {name: [str(value) for value in column] for name, column in columns.items()}
 
 
+def plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def read_table(path: Path) -> Table:
     with path.open(newline="", encoding="utf-8-sig") as file:
-        header, *rows = [row for row in csv.reader(file) if row] or [[]]
+        delimiter = max(",;\t", key=file.readline().count)
+        file.seek(0)
+        cells = (list(map(plain, row)) for row in csv.reader(file, delimiter=delimiter))
+        header, *rows = list(filter(any, cells)) or [[]]
+    if delimiter == ";":  # spreadsheets use that where the comma is the decimal point
+        rows = [[re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell) for cell in row] for row in rows]
     for number, row in enumerate(rows, 1):
         if len(row) != len(header):
             raise ValueError(f"row {number} has {len(row)} fields, and the header {len(header)}")
-    return {name: [row[i].strip() for row in rows] for i, name in enumerate(header)}
+    return {name: [row[i] for row in rows] for i, name in enumerate(header) if name}
 
 
-def encoded(column: list[str], training_rows: int) -> np.ndarray:
-    """(rows, features). Scales and categories come from the training rows alone."""
+def as_number(value: str) -> float | None:
     try:
-        numbers = np.array([float(value.replace("$", "") or "nan") for value in column])
+        return float("nan" if value in MISSING else value.replace("$", ""))
     except ValueError:
-        common = [
-            value for value, _ in Counter(column[:training_rows]).most_common(MOST_CATEGORIES)
-        ]
-        return np.array(column)[:, None] == np.array(common)
+        return None
+
+
+def encoded(name: str, column: list[str], training_rows: int) -> np.ndarray:
+    """(rows, features). Scales and categories come from the training rows alone."""
+    parsed = list(map(as_number, column))
+    if parsed.count(None) > sum(value not in MISSING for value in column) / 2:
+        common = Counter(column[:training_rows]).most_common(MOST_CATEGORIES)
+        return np.array(column)[:, None] == np.array([value for value, _ in common])
+    if None in parsed:
+        row = parsed.index(None)
+        raise ValueError(
+            f"column {name!r} is mostly numbers, but row {row + 1} has {column[row]!r}"
+        )
+    numbers = np.array(parsed)
     known = np.isfinite(numbers)
     numbers = np.arcsinh(np.where(known, numbers, 0))  # like a logarithm, but for any sign
     seen = numbers[:training_rows]
@@ -94,7 +116,7 @@ class Transactions:
         self.histories = zgrad.tensor(histories(table.pop(card) if card else [""] * len(marks)))
         if not table or len(set(self.labels[: self.training_rows].tolist())) < 2:
             raise ValueError("training needs a column of features, and rows with and without fraud")
-        features = np.hstack([encoded(column, self.training_rows) for column in table.values()])
+        features = np.hstack([encoded(*item, self.training_rows) for item in table.items()])
         # Row -1 is all zeros.
         self.features = zgrad.tensor(np.pad(features, [(0, 1), (0, 0)]), dtype=zgrad.float32)
 
@@ -152,8 +174,10 @@ def train(data: Transactions, epochs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--csv", type=Path)
-    parser.add_argument("--label", default="fraud", help="the column that marks fraud")
-    parser.add_argument("--card", help="the column that names the card (default: card, if any)")
+    parser.add_argument("--label", type=plain, default="fraud", help="the column that marks fraud")
+    parser.add_argument(
+        "--card", type=plain, help="the column that names the card (default: card, if any)"
+    )
     parser.add_argument("--size", type=int, default=50_000, help="rows of synthetic data")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--nnpa", default="auto", choices=MODES)

@@ -75,6 +75,7 @@ def test_the_lstm_learns_from_each_cards_own_history_in_a_csv(tmp_path):
         ("", "no column 'fraud'"),
         ("amount,fraud\n1,maybe\n", "'maybe'"),
         ("amount,fraud\n1,0\n2\n", "row 2 has 1 fields"),
+        (" Amount ;FRAUD\n1,5;0\n;\nN/A;1\n2;1\nlots;0\n", "mostly numbers, but row 4 has 'lots'"),
         ("amount,fraud\n1,0\n2,0\n", "with and without fraud"),
     ],
 )
