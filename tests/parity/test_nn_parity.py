@@ -7,7 +7,8 @@ import torch
 
 import zgrad
 from helpers import assert_close, results_and_gradients
-from zgrad.models.decoder import Decoder, DecoderConfig
+from zgrad.models.decoder import random_decoder
+from zgrad.models.decoder_config import DecoderConfig
 
 
 def twins(build):
@@ -174,10 +175,10 @@ def llama_in_torch(weights, ids, heads, head_dim):
 
 
 def test_the_decoders_logits_and_gradients():
-    model = Decoder(DecoderConfig(50, 32, 40, 1, 4, 2, 70))
+    model = random_decoder(DecoderConfig(50, 32, 40, 1, 4, 2, 70))
     weights = {k: torch.from_dlpack(x).requires_grad_() for k, x in model.state_dict().items()}
     ids = zgrad.randint(50, (2, 70))
-    ours = results_and_gradients(zgrad, lambda *_: [model(ids)], list(model.parameters()))
+    ours = results_and_gradients(zgrad, lambda *_: [model(ids).logits], list(model.parameters()))
     theirs = results_and_gradients(
         torch,
         lambda *_: [llama_in_torch(weights, torch.from_dlpack(ids), 4, 8)],
