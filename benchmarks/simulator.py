@@ -23,7 +23,7 @@ def step(
 ) -> None:
     with nnpa.offload(mode, backward=backward):
         optimizer.zero_grad()
-        model(ids, labels=ids).loss.backward()
+        zgrad.nn.functional.cross_entropy(model(ids).logits.flatten(0, 1), ids.flatten()).backward()
         optimizer.step()
 
 

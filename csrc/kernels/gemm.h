@@ -11,7 +11,8 @@
 namespace zgrad {
 namespace {
 
-constexpr int64_t kDepthBlock = 384;
+// A deeper block passes over the result less often, but leaves B's block room for fewer tiles.
+constexpr int64_t kDepthBlock = kTileColumns <= 16 ? 640 : 384;
 constexpr int64_t kPackedFloats = 64 * 1024;   // B's block: half of a 512 KB cache
 constexpr int64_t kMaxTaskRows = 1536;         // bounds the packed copy of A
 constexpr int64_t kTaskProducts = 128 * 1024;  // multiply-adds that make a task worth sharing
