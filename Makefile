@@ -16,7 +16,7 @@ demo: build
 	$(BIN)/zgrad train
 
 test: .venv/extra-test
-	$(BIN)/pytest tests --ignore tests/parity
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest tests --ignore tests/parity
 
 parity: .venv/extra-test .venv/extra-peers
 	PATH="$$PATH:$(CURDIR)/build/llama.cpp/bin" $(BIN)/pytest -rs tests/parity
