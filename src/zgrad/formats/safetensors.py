@@ -13,6 +13,7 @@ from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array, empty, settle
+from zgrad.formats.json_files import parse_json
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 MAX_DIMS = 32  # NumPy 1's limit
@@ -99,7 +100,10 @@ def read_index(file: BinaryIO) -> tuple[list[Entry], dict[str, str]]:
     offset = 0
     for entry in _in_file_order(entries):
         if entry.start != offset:
-            raise FormatError(f"tensor {entry.name!r} starts at byte {entry.start}, not {offset}")
+            fault = "overlaps another" if entry.start < offset else "leaves a gap"
+            raise FormatError(
+                f"tensor {entry.name!r} {fault}: it starts at byte {entry.start}, not {offset}"
+            )
         offset = entry.end
     if header_bytes + offset != available:
         cause = "it is truncated" if header_bytes + offset > available else "it has stray bytes"
@@ -115,10 +119,16 @@ def _read_header(file: BinaryIO, available: int) -> tuple[dict[str, Any], int]:
             raise FormatError(
                 "it looks like a pickle, which zgrad never loads; convert it to safetensors"
             )
+        if prefix == b"version ":
+            raise FormatError("it is a Git LFS pointer; fetch the weights with `git lfs pull`")
+        if length <= available - 8:
+            raise FormatError(
+                f"its header takes {length:,} bytes, past the limit of {MAX_HEADER_BYTES:,}"
+            )
         raise FormatError("it is truncated, or is not a safetensors file")
     try:
-        header = json.loads(file.read(length).decode())
-    except (ValueError, RecursionError) as error:
+        header = parse_json(file.read(length).decode())
+    except ValueError as error:
         raise FormatError(f"its header is not valid JSON ({error})") from None
     if not isinstance(header, dict):
         raise FormatError("its header is not a JSON object")
