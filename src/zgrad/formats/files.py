@@ -1,33 +1,66 @@
 """Writing a file or a folder whole or not at all."""
 
+import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_DRAFT_NAME = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
 
 
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """A name for a new file or folder, which takes `path`'s place only if the block finishes."""
     target = path.resolve()
-    draft = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+    draft = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.tmp")
     try:
         yield draft
-        for written in draft.iterdir() if draft.is_dir() else [draft]:
-            with written.open("rb") as file:
-                os.fsync(file.fileno())
-        draft.replace(target)
+        for written in (*draft.rglob("*"), draft):
+            sync(written)
+        rename(draft, target)
     except OSError as error:
-        if error.filename and not str(error.filename).startswith(str(draft)):
+        if error.filename and draft.name not in f"{error.filename} {error.filename2}":
             raise
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        elif draft.exists():
-            draft.unlink()
+        remove(draft)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's contents, or a folder's names, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems have no such thing
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def rename(source: Path, target: Path) -> None:
+    """So that a power cut cannot undo it."""
+    source.replace(target)
+    with suppress(PermissionError):  # a folder may let files in, and yet not be read
+        sync(target.parent)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    elif path.exists():
+        path.unlink()
+
+
+def remove_drafts(folder: Path, pattern: str) -> None:
+    """Those that killed processes left, of the names that match. No writer may still be alive."""
+    for path in folder.glob(".*.tmp"):
+        if (name := _DRAFT_NAME.fullmatch(path.name)) and re.fullmatch(pattern, name[1]):
+            remove(path)
 
 
 @contextmanager
@@ -43,11 +76,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
+def check_vacant(path: Path) -> None:
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise ValueError(f"{path} already exists and is not an empty folder; choose another name")
+
+
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill with files, which becomes `path` only if the block finishes."""
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise ValueError(f"{path} already exists and is not an empty folder; choose another name")
+    check_vacant(path)
     path.resolve().parent.mkdir(parents=True, exist_ok=True)
     with drafting(path) as draft:
         draft.mkdir()

@@ -7,7 +7,8 @@ nesting and all other values are JSON in the file's metadata; docs/formats.md ha
 import json
 import math
 import os
-from collections.abc import Mapping
+import zlib
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,15 +21,17 @@ from zgrad.autograd.ops.creation import Device
 from zgrad.autograd.ops.sparse import sparse_coo_tensor
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
+from zgrad.backends.storage import settle
 from zgrad.formats import safetensors
 from zgrad.formats.files import replacing
+from zgrad.formats.json_files import parse_json
 from zgrad.formats.safetensors import FormatError
 
 # A file gets the oldest version that can describe it. 2 adds complex128, complex numbers and
-# sparse tensors.
-FORMAT_VERSION = 2
+# sparse tensors, and 3 checksums.
+FORMAT_VERSION = 3
 MAX_DEPTH = 100
-_VERSION_KEY, _TREE_KEY = "zgrad.format_version", "zgrad.tree"
+_VERSION_KEY, _TREE_KEY, _CHECKSUMS_KEY = "zgrad.format_version", "zgrad.tree", "zgrad.crc32"
 
 File = str | os.PathLike[str] | BinaryIO
 
@@ -38,11 +41,7 @@ def save(obj: Any, f: File) -> None:
 
     `f` is a path, which is replaced whole or not at all, or a binary file.
     """
-    encoder = _Encoder()
-    tree = json.dumps(encoder.encode(obj, ()), separators=(",", ":"))
-    metadata = {_VERSION_KEY: str(encoder.version), _TREE_KEY: tree}
-    with replacing(Path(f)) if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
-        safetensors.write(file, encoder.tensors, metadata)
+    write(obj, f, checksummed=False)
 
 
 def load(f: File, map_location: Device = None, *, weights_only: bool = True) -> Any:
@@ -50,13 +49,36 @@ def load(f: File, map_location: Device = None, *, weights_only: bool = True) -> 
     check_device(map_location)
     if not weights_only:
         raise ValueError("load: zgrad never unpickles objects, so weights_only cannot be False")
+    return read(f)
+
+
+def write(obj: Any, f: File, checksummed: bool) -> None:
+    encoder = _Encoder()
+    tree = json.dumps(encoder.encode(obj, ()), separators=(",", ":"))
+    metadata = {_VERSION_KEY: str(3 if checksummed else encoder.version), _TREE_KEY: tree}
+    if checksummed:
+        sums = {name: _checksum(tensor) for name, tensor in encoder.tensors.items()}
+        metadata[_CHECKSUMS_KEY] = json.dumps({"tree": zlib.crc32(tree.encode()), "tensors": sums})
+    with replacing(Path(f)) if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
+        safetensors.write(file, encoder.tensors, metadata)
+
+
+def read(f: File, keys: Collection[str] | None = None) -> Any:
+    """Given `keys`, the state is a dict, and no other entries' tensors are read."""
     try:
         with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
-            tensors, metadata = safetensors.read(file)
-        return _restore(tensors, metadata) if _VERSION_KEY in metadata else tensors
+            return _Decoder(file).state(keys)
     except FormatError as error:
         name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file")
         raise ValueError(f"cannot load {name}: {error}") from None
+
+
+def _checksum(tensor: Tensor) -> int:
+    outline = f"{tensor.dtype._name} {list(tensor.shape)}"
+    words = safetensors._words(settle(tensor.detach().contiguous()._array))
+    return zlib.crc32(
+        words.astype(f"<u{words.itemsize}", copy=False).data, zlib.crc32(outline.encode())
+    )
 
 
 class _Encoder:
@@ -110,14 +132,55 @@ class _Encoder:
         return self._names[memory]
 
 
-def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
-    if metadata[_VERSION_KEY] not in map(str, range(1, FORMAT_VERSION + 1)):
-        raise FormatError(
-            f"it has format version {metadata[_VERSION_KEY]}, and this zgrad reads up to"
-            f" {FORMAT_VERSION}; upgrade zgrad"
-        )
+class _Decoder:
+    """Reads each tensor when the tree first names it."""
 
-    def decode(node: Any) -> Any:
+    def __init__(self, file: BinaryIO) -> None:
+        entries, self._metadata = safetensors.read_index(file)
+        self._file, self._data_start = file, file.tell()
+        self._entries = {entry.name: entry for entry in entries}
+        self._tensors: dict[str, Tensor] = {}
+        self._checksums: dict[str, int] | None = None
+
+    def state(self, keys: Collection[str] | None) -> Any:
+        if self._metadata.keys().isdisjoint((_VERSION_KEY, _CHECKSUMS_KEY)):
+            return {name: self._tensor(name) for name in self._entries}
+        try:
+            tree = self._tree()
+            if keys is not None:
+                tree = {"dict": [item for item in tree["dict"] if item[0] in keys]}
+            return self._decode(tree)
+        except FormatError:
+            raise
+        except (ValueError, KeyError, TypeError, IndexError, RuntimeError) as error:
+            raise FormatError(f"its description of the state is damaged ({error!r})") from None
+
+    def _tree(self) -> Any:
+        version = self._metadata[_VERSION_KEY]
+        if version not in map(str, range(1, FORMAT_VERSION + 1)):
+            raise FormatError(
+                f"it has format version {version}, and this zgrad reads up to {FORMAT_VERSION};"
+                " upgrade zgrad"
+            )
+        text = self._metadata[_TREE_KEY]
+        if version == "3":
+            sums = parse_json(self._metadata[_CHECKSUMS_KEY])
+            if sums["tree"] != zlib.crc32(text.encode()):
+                raise FormatError("its description of the state is damaged: its checksum is wrong")
+            self._checksums = sums["tensors"]
+        return parse_json(text)
+
+    def _tensor(self, name: str) -> Tensor:
+        if name not in self._tensors:
+            entry = self._entries[name]
+            self._file.seek(self._data_start + entry.start)
+            tensor = self._tensors[name] = safetensors._read_tensor(self._file, entry)
+            if self._checksums is not None and self._checksums[name] != _checksum(tensor):
+                raise FormatError(f"tensor {name!r} is damaged: its checksum is wrong")
+        return self._tensors[name]
+
+    def _decode(self, node: Any) -> Any:
+        decode = self._decode
         match node:
             case list():
                 return [decode(item) for item in node]
@@ -126,9 +189,9 @@ def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
             case {"dict": list(items)}:
                 return {decode(key): decode(value) for key, value in items}
             case {"tensor": [str(name), bool(requires_grad)]}:
-                return tensors[name].detach().requires_grad_(requires_grad)
+                return self._tensor(name).detach().requires_grad_(requires_grad)
             case {"complex_tensor": [str(name), bool(requires_grad)]}:
-                return view_as_complex(tensors[name]).detach().requires_grad_(requires_grad)
+                return view_as_complex(self._tensor(name)).detach().requires_grad_(requires_grad)
             case {"sparse": [indices, values, list(shape), bool(coalesced), bool(requires_grad)]}:
                 parts = decode(indices), decode(values), shape
                 return sparse_coo_tensor(
@@ -143,8 +206,3 @@ def _restore(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Any:
             case dict():
                 raise ValueError(f"unknown entry {list(node)}")
         return node
-
-    try:
-        return decode(json.loads(metadata[_TREE_KEY]))
-    except (ValueError, KeyError, TypeError, IndexError, RuntimeError) as error:
-        raise FormatError(f"its description of the state is damaged ({error!r})") from None

@@ -12,7 +12,7 @@ from zgrad import nn
 from zgrad.backends.storage import Shape
 from zgrad.formats import safetensors
 from zgrad.formats.files import new_folder
-from zgrad.formats.json_files import JsonObject, read_object, write_object
+from zgrad.formats.json_files import JsonObject, parse_json, read_object, write_object
 from zgrad.formats.mapped import map_file
 from zgrad.models import hub, lora
 from zgrad.models.config_fields import Fields
@@ -139,8 +139,8 @@ class StoredAdapter:
         """A classifier's labels or, in another tool's adapter, their number."""
         if _LABELS_KEY in self._metadata:
             try:
-                return [str(label) for label in json.loads(self._metadata[_LABELS_KEY])]
-            except (ValueError, TypeError, RecursionError):
+                return [str(label) for label in parse_json(self._metadata[_LABELS_KEY])]
+            except (ValueError, TypeError):
                 raise ValueError(f"{self._name}: its list of labels is damaged") from None
         scorers = map(self._tensors.get, ("classifier.weight", "classifier.out_proj.weight"))
         return next((scorer.shape[0] for scorer in scorers if scorer and scorer.shape), None)

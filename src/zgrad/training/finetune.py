@@ -11,7 +11,6 @@ from zgrad.autograd.generator import manual_seed
 from zgrad.data import records
 from zgrad.data.records import Layout
 from zgrad.formats.fields import check_number_fields
-from zgrad.formats.files import new_folder
 from zgrad.formats.json_files import read_object, read_object_if_any, write_object
 from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
@@ -158,13 +157,13 @@ class FinetuneRun:
     offload: Offload
 
     def create(self, folder: RunFolder, model: Pretrained) -> None:
-        folder.check_unused()
-        with new_folder(folder.model_folder) as draft:
-            write_object(draft / hub.CONFIG, current_config(model))
-            copy_companions(model._origin.companions, draft)
+        def keep_all_but_weights(target: Path) -> None:
+            write_object(target / hub.CONFIG, current_config(model))
+            copy_companions(model._origin.companions, target)
             if self.is_chat:
-                _record_reply_endings(self.data.tokenizer(draft))
-        folder.create({"kind": FINETUNE, **asdict(self)})
+                _record_reply_endings(self.data.tokenizer(target))
+
+        folder.create({"kind": FINETUNE, **asdict(self)}, keep_all_but_weights)
 
     @classmethod
     def read(cls, folder: RunFolder) -> "FinetuneRun":

@@ -47,7 +47,7 @@ def _restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
 
 
 def load_newest_parameters(model: nn.Module, folder: RunFolder) -> None:
-    if not (newest := folder.newest_checkpoint()):
+    if not (newest := folder.newest_checkpoint(["model"])):
         raise ValueError(f"{folder.path} has no checkpoint yet")
     with blaming(newest[0]):
         _restore_parameters(model, newest[1])

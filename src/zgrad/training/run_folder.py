@@ -4,22 +4,21 @@ import fcntl
 import itertools
 import json
 import math
-import os
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from zgrad.formats import state
-from zgrad.formats.files import replacing
-from zgrad.formats.json_files import write_object
+from zgrad.formats import files, state
+from zgrad.formats.json_files import parse_json, write_object
 
 FORMAT_VERSION = 1
 KEPT_CHECKPOINTS = 2
 BYTE_DECODER, FINETUNE = "byte-decoder", "finetune"
 _COMMANDS = {BYTE_DECODER: "train", FINETUNE: "finetune"}  # that make each kind of run
+_CHECKPOINT_NAME = r"step-(\d+)\.safetensors"
 
 Metrics = dict[str, Any]
 
@@ -32,28 +31,39 @@ class RunFolder:
         self.plot_file = path / "loss.svg"
         self.checkpoint_folder = path / "checkpoints"
         self.model_folder = path / "pretrained"  # a fine-tuned model's config and tokenizer
+        self._pending_file = path / ".run.json.pending"  # until the rest of the run is in place
 
     @classmethod
     def numbered(cls, parent: Path, name: str) -> "RunFolder":
-        """The first of `name`, `name-2`, `name-3` and so on that does not exist yet."""
-        paths = (parent / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-        return cls(next(path for path in paths if not path.exists()))
+        """Makes the first of `name`, `name-2`, `name-3` and so on that does not exist yet."""
+        parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = parent / (name if number == 1 else f"{name}-{number}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+        return cls(path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other runs out. The system lifts the lock if this process dies."""
+        """Keeps other runs out, and clears up after a killed one, whose lock the system lifted."""
         self.path.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
+        # A lock on the folder itself would not reach the other hosts of a network file system.
+        with (self.path / ".lock").open("ab") as lock:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise ValueError(f"{self.path} is in use by a run that is still going") from None
             except OSError as error:
                 warnings.warn(f"{self.path} cannot be locked ({error.strerror})", stacklevel=3)
+            else:
+                self._remove_leftovers()
             yield
-        finally:
-            os.close(descriptor)
+
+    def _remove_leftovers(self) -> None:
+        own = self._pending_file, self.metrics_file, self.plot_file, self.model_folder
+        files.remove_drafts(self.path, "|".join(re.escape(path.name) for path in own))
+        files.remove_drafts(self.checkpoint_folder, _CHECKPOINT_NAME)
 
     def check_unused(self) -> None:
         for own in (
@@ -68,19 +78,29 @@ class RunFolder:
                     " choose another --out"
                 )
 
-    def create(self, description: dict[str, Any]) -> None:
+    def create(
+        self, description: dict[str, Any], fill_model_folder: Callable[[Path], None] | None = None
+    ) -> None:
+        """run.json comes last, so a folder that has one is complete."""
         self.check_unused()
-        self.path.mkdir(parents=True, exist_ok=True)
-        write_object(self.description_file, {"format_version": FORMAT_VERSION, **description})
+        if fill_model_folder:
+            if self._pending_file.exists():  # so that folder is a killed run's, and not the user's
+                files.remove(self.model_folder)
+            files.check_vacant(self.model_folder)
+        write_object(self._pending_file, {"format_version": FORMAT_VERSION, **description})
+        if fill_model_folder:
+            with files.new_folder(self.model_folder) as draft:
+                fill_model_folder(draft)
+        files.rename(self._pending_file, self.description_file)
 
     def description(self, kind: str | None = None) -> dict[str, Any]:
         """What run.json says. The run must be of this `kind`, if one is given."""
         if not self.description_file.is_file():
             raise ValueError(f"{self.path} is not a run folder: it has no run.json")
         try:
-            description: dict[str, Any] = json.loads(self.description_file.read_bytes())
+            description: dict[str, Any] = parse_json(self.description_file.read_bytes())
             version = description["format_version"]
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError) as error:
             raise self.damaged(error) from None
         if version != FORMAT_VERSION:
             raise ValueError(
@@ -100,30 +120,30 @@ class RunFolder:
 
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
-        names = (
-            re.fullmatch(r"step-(\d+)\.safetensors", p.name)
-            for p in self.checkpoint_folder.glob("*")
-        )
+        names = (re.fullmatch(_CHECKPOINT_NAME, p.name) for p in self.checkpoint_folder.glob("*"))
         return [
             self.checkpoint_folder / name[0]
             for name in sorted(filter(None, names), key=lambda m: int(m[1]))
         ]
 
-    def newest_checkpoint(self) -> tuple[Path, Any] | None:
-        """Its path and its contents. One that cannot be read gives way to the one before it."""
+    def newest_checkpoint(self, keys: Collection[str] | None = None) -> tuple[Path, Any] | None:
+        """Its path, and its entries or those named. A damaged one gives way to the one before."""
         for number, path in reversed(list(enumerate(self.checkpoints()))):
             try:
-                return path, state.load(path)
+                return path, state.read(path, keys)
             except ValueError as error:
                 if not number:
-                    raise
+                    raise ValueError(f"{error}; there is no checkpoint before it") from None
                 warnings.warn(f"{error}; using the checkpoint before it", stacklevel=2)
         return None
 
     def save_checkpoint(self, step: int, checkpoint: dict[str, Any]) -> None:
         self.checkpoint_folder.mkdir(exist_ok=True)
+        # After a power cut, no step that the checkpoint has taken may be missing from the metrics.
+        for earlier in filter(Path.exists, (self.metrics_file, self.path)):
+            files.sync(earlier)
         path = self.checkpoint_folder / f"step-{step:06}.safetensors"
-        state.save(checkpoint, path)
+        state.write(checkpoint, path, checksummed=True)
         kept = self.checkpoints()
         # Any later one was passed over as damaged, and must not push out a sound one.
         end = kept.index(path) + 1
@@ -131,8 +151,11 @@ class RunFolder:
             old.unlink()
 
     def log(self, metrics: Metrics) -> None:
-        with self.metrics_file.open("ab") as file:
-            file.write(_line(metrics))
+        try:
+            with self.metrics_file.open("ab") as file:
+                file.write(_line(metrics))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.metrics_file)) from None
 
     def metrics(self) -> list[Metrics]:
         """Every whole line; a run that was killed may have left part of one."""
@@ -140,17 +163,16 @@ class RunFolder:
         rows = []
         for number, line in enumerate(data.split(b"\n")[:-1], 1):
             try:
-                rows.append({"step": int((row := json.loads(line))["step"]), **row})
-            except (ValueError, KeyError, TypeError):
-                raise ValueError(
-                    f"{self.metrics_file}, line {number}: not a step's metrics"
-                ) from None
+                rows.append({"step": int((row := parse_json(line))["step"]), **row})
+            except (ValueError, KeyError, TypeError, OverflowError):
+                place = f"{self.metrics_file}, line {number}"
+                warnings.warn(f"{place}: not a step's metrics, so it is left out", stacklevel=2)
         return rows
 
     def forget_metrics_after(self, step: int) -> None:
         """For a resumed run, which will take those steps again."""
         kept = [row for row in self.metrics() if row["step"] <= step]
-        with replacing(self.metrics_file) as file:
+        with files.replacing(self.metrics_file) as file:
             file.writelines(map(_line, kept))
 
 
