@@ -104,6 +104,7 @@ def test_a_stopped_run_resumes_bit_for_bit(command, monkeypatch, stop, at_step):
         ("train --out done", "already holds a run"),
         ("train --out fox.txt", "fox.txt"),
         ("train --resume", "needs --out"),
+        ("train --resume --out mistyped --save-every 5", "no run to resume"),
         ("train --resume --out done --lr 1", "has --lr"),
         ("train --resume --out done --data fox.txt fox.txt", "text differs"),
         ("train --nnpa z16", "invalid choice"),

@@ -64,11 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.full:
         arguments.refuse_given(args, _LORA_FLAGS, "--full trains every weight")
-    folder = runs.folder_of(args)
-    description, model, data = _resumed(args, folder) if args.resume else _started(args)
-    trainer = description.trainer(model, data, folder)
-    with folder.locked():
-        if args.resume:
+    resumed = runs.run_to_resume(args, ["model", "data"])
+    description, model, data = _resumed(args, resumed) if resumed else _started(args)
+    with runs.claimed(args) as folder:
+        trainer = description.trainer(model, data, folder)
+        if resumed:
             trainer.resume()
         else:
             description.create(folder, model)

@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tqdm import tqdm
@@ -21,8 +21,11 @@ def follow(trainer: Trainer[Any], unit: str) -> int:
             _train(trainer, received)
             if trainer.step < steps:
                 trainer.save()
-    finally:
-        write_loss_plot(folder, unit)
+    except BaseException:
+        with suppress(OSError):  # a full disk stops the plot too, and the first error says more
+            write_loss_plot(folder, unit)
+        raise
+    write_loss_plot(folder, unit)
 
     for count, what in (
         (trainer.empty_batches, "batches that had no target"),

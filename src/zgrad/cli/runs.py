@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -50,13 +50,35 @@ def add_arguments(parser: argparse.ArgumentParser, defaults: Mapping[str, object
         )
 
 
-def folder_of(args: argparse.Namespace) -> RunFolder:
-    if args.resume and args.out is None:
-        raise ValueError("--resume needs --out, the folder of the run to continue")
+def run_to_resume(args: argparse.Namespace, own_flags: Iterable[str]) -> RunFolder | None:
+    """None if a run is to start, as one that was killed too soon to describe itself must again.
+
+    That takes its first command, which is told from a bare --resume by having a setting or one of
+    `own_flags`.
+    """
+    if args.out is None:
+        if args.resume:
+            raise ValueError("--resume needs --out, the folder of the run to continue")
+        return None
+    folder = RunFolder(args.out)
+    if args.resume and folder.description_file.exists():
+        return folder
+    flags = {"epochs", *SETTING_FLAGS, *own_flags} - set(_FREE_ON_RESUME)
+    if args.resume and (folder.is_used() or all(getattr(args, name) is None for name in flags)):
+        raise ValueError(
+            f"{folder.path} has no run.json, so there is no run to resume; if one was stopped"
+            " before it began, repeat its first command"
+        )
+    folder.check_unused()
+    return None
+
+
+@contextmanager
+def claimed(args: argparse.Namespace) -> Iterator[RunFolder]:
+    """The run's folder, which no other run can write during the block."""
     folder = RunFolder(args.out) if args.out else RunFolder.numbered(Path("runs"), args.command)
-    if not args.resume:
-        folder.check_unused()
-    return folder
+    with folder.locked():
+        yield folder
 
 
 def given_settings(args: argparse.Namespace, base: TrainingSettings) -> TrainingSettings:

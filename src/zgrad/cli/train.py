@@ -36,13 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.encoding and not args.data and not args.resume:
-        raise ValueError("--encoding needs --data")
-    folder = runs.folder_of(args)
-    description, corpus = _resumed(args, folder) if args.resume else _started(args)
-    trainer = description.trainer(corpus, folder)
-    with folder.locked():
-        if args.resume:
+    resumed = runs.run_to_resume(args, ["data", *_SIZE_FLAGS])
+    description, corpus = _resumed(args, resumed) if resumed else _started(args)
+    model = description.starting_model()
+    with runs.claimed(args) as folder:
+        trainer = description.trainer(model, corpus, folder)
+        if resumed:
             trainer.resume()
         else:
             description.create(folder)
@@ -57,9 +56,7 @@ def run(args: argparse.Namespace) -> int:
         prompt = corpus.validation[:24].tobytes().decode(errors="ignore")
         sampling = Sampling(Generator().manual_seed(trainer.settings.seed), DEFAULT_TEMPERATURE)
         with runs.offloading(description.offload.mode):
-            print_stream(
-                prompt, generate_bytes(trainer.model.eval(), prompt, DEFAULT_TOKENS, sampling)
-            )
+            print_stream(prompt, generate_bytes(model.eval(), prompt, DEFAULT_TOKENS, sampling))
     return status
 
 
@@ -69,6 +66,8 @@ def _settings(args: argparse.Namespace, base: TrainingSettings, corpus: Corpus) 
 
 
 def _started(args: argparse.Namespace) -> tuple[ByteRun, Corpus]:
+    if args.encoding and not args.data:
+        raise ValueError("--encoding needs --data")
     corpus = Corpus(args.data or [], args.encoding)
     settings = _settings(args, _DEFAULT_SETTINGS, corpus)
     width, heads = args.width or _DEFAULT_WIDTH, args.heads or _DEFAULT_HEADS

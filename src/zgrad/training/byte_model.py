@@ -87,12 +87,14 @@ class ByteRun:
         except (KeyError, TypeError, ValueError) as error:
             raise folder.damaged(error) from None
 
-    def trainer(self, corpus: Corpus, folder: RunFolder) -> Trainer[Decoder]:
-        """A trainer at step zero."""
+    def starting_model(self) -> Decoder:
+        manual_seed(self.settings.seed)
+        return random_decoder(self.config)
+
+    def trainer(self, model: Decoder, corpus: Corpus, folder: RunFolder) -> Trainer[Decoder]:
         settings = self.settings
-        manual_seed(settings.seed)
         return Trainer(
-            random_decoder(self.config),
+            model,
             NextToken(),
             corpus.batches(settings),
             lambda: consecutive_windows(

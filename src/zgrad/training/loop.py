@@ -19,7 +19,7 @@ MAX_NON_FINITE_STEPS = 10  # in a row
 
 
 class Diverged(Exception):
-    """The loss or its gradient has stopped being finite."""
+    """The loss, its gradient or the weights have stopped being finite."""
 
 
 def steps_in_epoch(data: Batches, accumulate: int) -> int:
@@ -43,7 +43,7 @@ def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
 def _restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
     for name in sorted(trained_parameters(model).keys() ^ set(checkpoint["model"])):
         raise RuntimeError(f"only one of the two has {name}")
-    model.load_state_dict(checkpoint["model"], strict=False)
+    model.load_state_dict(checkpoint.pop("model"), strict=False)  # and free that copy
 
 
 def load_newest_parameters(model: nn.Module, folder: RunFolder) -> None:
@@ -77,6 +77,7 @@ class Trainer(Generic[M]):
         self.empty_batches = 0  # skipped for having no target
         self.non_finite_steps = 0  # skipped for a NaN or an infinity
         self._non_finite_streak = 0
+        self._save_is_overdue = False
 
     def run(self) -> Iterator[Metrics]:
         """Take the remaining steps, yielding after each. Between two, `save` is safe to call."""
@@ -89,10 +90,10 @@ class Trainer(Generic[M]):
             if is_last or self.step % settings.eval_every == 0:
                 metrics |= self.validate()
             self.folder.log(metrics)
-            hopeless = self._non_finite_streak >= (1 if is_last else MAX_NON_FINITE_STEPS)
+            hopeless = self._non_finite_streak >= min(MAX_NON_FINITE_STEPS, settings.steps)
             if hopeless or not math.isfinite(metrics.get("val_loss", 0)):
                 raise Diverged(f"the loss or its gradient is not finite at step {self.step}")
-            if is_last or self.step % settings.save_every == 0:
+            if is_last or self.step % settings.save_every == 0 or self._save_is_overdue:
                 self.save()
             yield metrics
 
@@ -101,9 +102,13 @@ class Trainer(Generic[M]):
         return {f"val_{name}": scores[name] for name in ("loss", "accuracy") if name in scores}
 
     def save(self) -> None:
-        """Write a checkpoint, unless it might push out a healthier one."""
-        if not self._non_finite_streak:
-            self.folder.save_checkpoint(self.step, self._state())
+        """Write a checkpoint or, while it might push out a healthier one, put that off."""
+        self._save_is_overdue = self._non_finite_streak > 0 and self.step < self.settings.steps
+        if self._save_is_overdue:
+            return
+        if not math.isfinite(nn.utils.get_total_norm(self.parameters)):
+            raise Diverged(f"the weights are not finite after step {self.step}")
+        self.folder.save_checkpoint(self.step, self._state())
 
     def resume(self) -> None:
         """Continue from the newest checkpoint or, if there is none yet, from the start."""

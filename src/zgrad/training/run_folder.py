@@ -65,18 +65,16 @@ class RunFolder:
         files.remove_drafts(self.path, "|".join(re.escape(path.name) for path in own))
         files.remove_drafts(self.checkpoint_folder, _CHECKPOINT_NAME)
 
+    def is_used(self) -> bool:
+        own = self.description_file, self.metrics_file, self.plot_file, self.checkpoint_folder
+        return any(map(Path.exists, own))
+
     def check_unused(self) -> None:
-        for own in (
-            self.description_file,
-            self.metrics_file,
-            self.plot_file,
-            self.checkpoint_folder,
-        ):
-            if own.exists():
-                raise ValueError(
-                    f"{self.path} already holds a run ({own.name}); continue it with --resume, or"
-                    " choose another --out"
-                )
+        if self.is_used():
+            raise ValueError(
+                f"{self.path} already holds a run; continue it with --resume, or choose another"
+                " --out"
+            )
 
     def create(
         self, description: dict[str, Any], fill_model_folder: Callable[[Path], None] | None = None
