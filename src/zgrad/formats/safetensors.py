@@ -55,6 +55,12 @@ def _words(array: Array) -> Array:
     return array.reshape(-1).view(f"u{dtypes.BY_NUMPY[array.dtype].to_real().itemsize}")
 
 
+def stored_bytes(tensor: Tensor) -> memoryview:
+    """A tensor's values as a file holds them: dense and little-endian."""
+    words = _words(settle(tensor.detach().contiguous()._array))
+    return (words.byteswap() if sys.byteorder == "big" else words).view(np.uint8).data
+
+
 def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
     # Widest items first, after a padded header, keeps every tensor aligned.
     ordered = sorted(tensors.items(), key=lambda item: -item[1].element_size())
@@ -71,14 +77,13 @@ def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, 
         raise FormatError(f"the header would take {len(text)} bytes; store bulk data as tensors")
     file.write(len(text).to_bytes(8, "little") + text)
     for _, tensor in ordered:
-        words = _words(settle(tensor.detach().contiguous()._array))
-        file.write((words.byteswap() if sys.byteorder == "big" else words).view(np.uint8).data)
+        file.write(stored_bytes(tensor))
 
 
 def read(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and the metadata. Everything is checked before any tensor is allocated."""
     entries, metadata = read_index(file)
-    tensors = {entry.name: _read_tensor(file, entry) for entry in _in_file_order(entries)}
+    tensors = {entry.name: read_tensor(file, entry) for entry in _in_file_order(entries)}
     return {entry.name: tensors[entry.name] for entry in entries}, metadata
 
 
@@ -156,7 +161,8 @@ def _entry(name: str, fields: Any) -> Entry:
     return entry
 
 
-def _read_tensor(file: Any, entry: Entry) -> Tensor:
+def read_tensor(file: Any, entry: Entry) -> Tensor:
+    """The tensor at whose first byte `file` stands."""
     array = empty(entry.shape, entry.dtype._numpy)
     words = _words(array)
     unread = words.view(np.uint8).data
