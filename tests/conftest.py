@@ -12,6 +12,7 @@ from zgrad.backends import simd
 def pytest_addoption(parser):
     parser.addoption("--emulated", metavar="ISA", help="under qemu, where this ISA must be chosen")
     parser.addoption("--every", type=int, default=1, metavar="N", help="run about one test in N")
+    parser.addoption("--kills", type=int, default=3, metavar="N", help="runs to kill and resume")
 
 
 def pytest_configure(config):

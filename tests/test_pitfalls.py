@@ -1,5 +1,6 @@
 """Faults that other frameworks shipped, each with the small case that shows it."""
 
+import functools
 import gc
 import math
 import os
@@ -14,6 +15,7 @@ from helpers import assert_close, leaf, run_python
 from zgrad import nn, optim
 from zgrad.backends.simd.cpu_limits import usable_cpus
 from zgrad.nn import functional as F
+from zgrad.utils.checkpoint import checkpoint
 
 each_backend = pytest.mark.parametrize(
     "dtype", [zgrad.float32, zgrad.float64], ids=["simd", "reference"]
@@ -259,3 +261,20 @@ def test_only_the_pools_threads_work_and_they_sleep_when_idle():
     working, idle = map(int, done.stdout.split())
     assert 1 <= working <= 2
     assert idle == 0
+
+
+@pytest.mark.always
+def test_a_checkpoint_keeps_its_dropout_mask_and_the_next_draw():
+    def run(call):
+        zgrad.manual_seed(0)
+        x = zgrad.ones(64, requires_grad=True)
+        y = call(x)
+        y.sum().backward()
+        assert x.grad.tolist() == y.tolist()
+        return zgrad.rand(4).tolist()
+
+    def scaled_by_mask(x):  # dropout alone saves no tensor, and so would not run again
+        return x * F.dropout(zgrad.ones(64), 0.5)
+
+    for dropout in (nn.Dropout(0.5), scaled_by_mask):
+        assert run(functools.partial(checkpoint, dropout)) == run(dropout)

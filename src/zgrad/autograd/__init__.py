@@ -1,6 +1,6 @@
 """Tensors, the tape that records their history, and the gradients that follow from it."""
 
-from zgrad.autograd import functional
+from zgrad.autograd import functional, graph
 from zgrad.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from zgrad.autograd.engine import backward, grad
 from zgrad.autograd.function import Function, FunctionCtx
@@ -17,6 +17,7 @@ __all__ = [
     "grad",
     "gradcheck",
     "gradgradcheck",
+    "graph",
     "set_detect_anomaly",
 ]
 

@@ -3,8 +3,8 @@
 import operator
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,9 @@ class Generator:
 
     def _next_key(self) -> int:
         """64 bits from which one op derives all its random numbers."""
+        return _keys.source(self)
+
+    def _draw(self) -> int:
         with _lock:
             draw, self._draws = self._draws, self._draws + 1
         # Mixing the seed first keeps the streams of neighbouring seeds unrelated.
@@ -74,6 +77,61 @@ class Generator:
 
 default_generator = Generator()
 default_generator.seed()
+
+KeySource = Callable[[Generator], int]
+
+
+class _Keys(threading.local):
+    def __init__(self) -> None:
+        self.source: KeySource = Generator._draw
+
+
+_keys = _Keys()
+
+
+@contextmanager
+def _keys_from(source: KeySource) -> Iterator[None]:
+    outer, _keys.source = _keys.source, source
+    try:
+        yield
+    finally:
+        _keys.source = outer
+
+
+class DrawLog:
+    """The keys that one thread drew in a block, to give the same random numbers a second time.
+
+    Rewinding a generator would not do, since other threads may draw from it too.
+    """
+
+    def __init__(self) -> None:
+        self._keys: list[int] = []
+
+    def recording(self) -> AbstractContextManager[None]:
+        outer = _keys.source
+
+        def draw(generator: Generator) -> int:
+            self._keys.append(outer(generator))
+            return self._keys[-1]
+
+        return _keys_from(draw)
+
+    @contextmanager
+    def replaying(self) -> Iterator[None]:
+        keys, default = iter(self._keys), default_generator
+        seed, draws = default._seed, default._draws
+
+        def draw(_: Generator) -> int:
+            if (key := next(keys, None)) is None:
+                raise RuntimeError("a repeated computation drew more random numbers than at first")
+            return key
+
+        try:
+            with _keys_from(draw):
+                yield
+        finally:
+            if default._seed != seed or default._draws < draws:  # the block seeded it
+                default._seed, default._draws = seed, draws
 
 
 def manual_seed(seed: int) -> Generator:

@@ -2,13 +2,15 @@
 
 An op hands `record` its result, its gradient rule, its inputs and the values that the rule will
 need. Rules are written with ops, so they are recorded in turn under `create_graph`. A rule returns
-new tensors or views of the gradient that it was given, never a saved tensor itself.
+new tensors or views of the gradient that it was given, never a saved tensor itself. Hooks (see
+graph.py) may take the saved tensors and arrays away, out of tuples too; a list is the rule's own.
 
 Between rules, a complex gradient is the conjugate of the one that users see. So the rule of a
 holomorphic op is `grad * derivative`, just as for real numbers. The engine conjugates what enters
 and leaves it.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,14 +24,37 @@ Wanted = Sequence[bool]
 Grads = Sequence[Tensor | None]
 
 
-class Output:
+class _Saving(threading.local):
+    def __init__(self) -> None:
+        # Gives what an op of this thread keeps in place of a value that it saves.
+        self.pack: Callable[[Any], Any] | None = None
+        self.outer: list[Callable[[Any], Any] | None] = []  # those of the enclosing blocks
+
+
+saving = _Saving()
+
+
+class StandIn:
+    """Saved in place of a value, which `resolve` gives when the rule needs it."""
+
+    __slots__ = ("_array",)
+    _array: Array  # which must not be written to meanwhile
+
+    def resolve(self, node: "OpNode", /) -> Any:
+        raise NotImplementedError
+
+
+class Output(StandIn):
     """Saves an op's own result, without the reference cycle that its tensor would form."""
 
-    __slots__ = ("_array", "index")
+    __slots__ = ("index",)
 
     def __init__(self, array: Array, index: int = 0) -> None:
         self._array = array
         self.index = index
+
+    def resolve(self, node: "OpNode", /) -> Tensor:
+        return node.restore(self)
 
 
 class OpNode(Node):
@@ -47,11 +72,13 @@ class OpNode(Node):
     ) -> None:
         Node.__init__(self, op, parents, array)
         self.rule = rule
+        if saving.pack is not None:
+            saved = list(map(saving.pack, saved))
         self.saved: Sequence[Any] | None = saved
         self.stamps = [
             (value, value._array, storage_of(value._array).version)
             for value in saved
-            if isinstance(value, (Tensor, Output))
+            if isinstance(value, (Tensor, StandIn))
         ]
         if anomaly_mode.enabled:
             self.origin = Origin(self, array)
@@ -71,17 +98,20 @@ class OpNode(Node):
                 f"{self.op}: backward ran a second time, but the first freed the saved tensors;"
                 " pass retain_graph=True to the first"
             )
-        has_output = False
+        has_stand_in = False
         for value, array, version in self.stamps:
             if value._array is not array or storage_of(array).version != version:
-                raise RuntimeError(
-                    f"{self.op}: a tensor of shape {list(array.shape)} that its gradient needs has"
-                    " been modified by an inplace operation since; clone it before changing it"
-                )
-            has_output |= type(value) is Output
-        if not has_output:
+                raise self.modified(array)
+            has_stand_in |= isinstance(value, StandIn)
+        if not has_stand_in:
             return self.saved
-        return [self.restore(value) if type(value) is Output else value for value in self.saved]
+        return [x.resolve(self) if isinstance(x, StandIn) else x for x in self.saved]
+
+    def modified(self, array: Array) -> RuntimeError:
+        return RuntimeError(
+            f"{self.op}: a tensor of shape {list(array.shape)} that its gradient needs has"
+            " been modified by an inplace operation since; clone it before changing it"
+        )
 
     def restore(self, output: Output) -> Tensor:
         tensor = wrap(output._array)

@@ -6,6 +6,7 @@ from zgrad.models.causal import CausalPass
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.models.language_model import LanguageModel
 from zgrad.models.layers import ACTIVATIONS, Embedding, Linear, split_heads
+from zgrad.models.pretrained import Checkpointable
 from zgrad.models.rotary import angle_tables
 from zgrad.nn import functional as F
 
@@ -74,7 +75,7 @@ class FeedForward(nn.Module):
         return result
 
 
-class Block(nn.Module):
+class Block(Checkpointable):
     def __init__(self, config: DecoderConfig, layer: int) -> None:
         super().__init__()
         self._gain = config.residual_multiplier

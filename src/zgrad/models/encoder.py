@@ -17,7 +17,7 @@ from zgrad.models.layers import (
     join_heads,
     split_heads,
 )
-from zgrad.models.pretrained import Pretrained
+from zgrad.models.pretrained import Checkpointable, Pretrained
 from zgrad.nn import functional as F
 
 # The same parts go by different paths in each family's checkpoints.
@@ -91,7 +91,7 @@ class Embeddings(nn.Module):
         return F.dropout(x, self._config.dropout, self.training)
 
 
-class Layer(nn.Module):
+class Layer(Checkpointable):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self._config = config

@@ -18,6 +18,7 @@ from zgrad.models.layers import (
     read_activation,
     split_heads,
 )
+from zgrad.models.pretrained import Checkpointable
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def read_gpt2_config(fields: Fields) -> Gpt2Config:
     )
 
 
-class Block(nn.Module):
+class Block(Checkpointable):
     def __init__(self, config: Gpt2Config, layer: int) -> None:
         super().__init__()
         self._config, self._layer = config, layer

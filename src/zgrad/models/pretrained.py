@@ -1,13 +1,15 @@
 """What every model that `load` returns has in common."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from zgrad import nn
 from zgrad.autograd.ops.checks import array_of
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.formats.json_files import JsonObject
 from zgrad.models.hub import Source
+from zgrad.utils.checkpoint import checkpoint
 
 
 class Origin(NamedTuple):
@@ -17,6 +19,17 @@ class Origin(NamedTuple):
     fingerprint: str | None  # of the weights, if they came from `source` too
 
 
+class Checkpointable(nn.Module):
+    """One of a model's repeated blocks, whose activations can be recomputed instead of kept."""
+
+    _checkpoint_options: Mapping[str, Any] | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._checkpoint_options is None:
+            return super().__call__(*args, **kwargs)
+        return checkpoint(super().__call__, *args, **self._checkpoint_options, **kwargs)
+
+
 class Pretrained(nn.Module):
     # The checkpoint's tensors that are no part of this model, as a regular expression.
     _spare_tensors: ClassVar[str]
@@ -24,6 +37,25 @@ class Pretrained(nn.Module):
     _origin: Origin
     _context_length: int
     _vocabulary: int
+
+    def gradient_checkpointing_enable(
+        self, gradient_checkpointing_kwargs: Mapping[str, Any] | None = None
+    ) -> None:
+        """Keep only each block's input for backward. The options are those of `checkpoint`."""
+        for block in self._blocks():
+            block._checkpoint_options = dict(gradient_checkpointing_kwargs or {})
+
+    def gradient_checkpointing_disable(self) -> None:
+        """Keep every activation again."""
+        for block in self._blocks():
+            block._checkpoint_options = None
+
+    @property
+    def is_gradient_checkpointing(self) -> bool:
+        return any(block._checkpoint_options is not None for block in self._blocks())
+
+    def _blocks(self) -> list[Checkpointable]:
+        return [module for module in self.modules() if isinstance(module, Checkpointable)]
 
     def _heads(self) -> list[str]:
         """The modules that are trained whole beside an adapter."""

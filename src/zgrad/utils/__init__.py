@@ -1,5 +1,5 @@
 """Utilities, under the names that PyTorch gives them."""
 
-from zgrad.utils import data
+from zgrad.utils import checkpoint, data
 
-__all__ = ["data"]
+__all__ = ["checkpoint", "data"]

@@ -89,7 +89,7 @@ def attention_layer_norm(
         float(eps),
         *options,
     )
-    saved = *inputs, mask, eps, options, kept
+    saved = *inputs, mask, eps, options, tuple(kept)
     result = record_joint(op, out, _attention_layer_norm_backward, inputs, *saved)
     return result if len(shape) == 4 else result.reshape(shape)
 
@@ -118,7 +118,7 @@ def _attention_layer_norm_backward(
     mask: Tensor | None,
     eps: float,
     options: Options,
-    kept: list[Array],
+    kept: tuple[Array, ...],
 ) -> Grads:
     if grad_mode.enabled:
         return differentiate(_composed, grad, wanted, (q, k, v, weight, bias), mask, eps, options)

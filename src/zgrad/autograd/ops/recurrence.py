@@ -97,7 +97,7 @@ def recur(kind: str, operands: Operands, reverse: bool) -> tuple[Tensor, Tensor]
 
     if not parents:
         return wrap(outputs), wrap(cell)
-    fork = Fork(kind, parents, outputs, _recur_backward, (kind, reverse, trail, *operands))
+    fork = Fork(kind, parents, outputs, _recur_backward, (kind, reverse, tuple(trail), *operands))
     return fork.branch(outputs, 0), fork.branch(cell, 1)
 
 
@@ -124,7 +124,7 @@ def _recur_backward(
     wanted: Wanted,
     kind: str,
     reverse: bool,
-    trail: list[_Step],
+    trail: Sequence[_Step],
     *tensors: Tensor,
 ) -> Grads:
     operands = Operands(*tensors)
