@@ -86,6 +86,24 @@ def test_divergence_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
     assert [path.name for path in trainer.folder.checkpoints()] == ["step-000001.safetensors"]
 
 
+@pytest.mark.parametrize(("bad_step", "saved"), [(2, [3, 4]), (4, [2, 4])])
+def test_one_non_finite_step_is_skipped_and_loses_no_checkpoint(tmp_path, bad_step, saved):
+    trainer = unigram_trainer(tmp_path, [batch(1)], steps=4, save_every=2)
+    weight = trainer.model.weight
+    weight.register_hook(lambda grad: grad * (math.inf if trainer.step == bad_step else 1))
+    weights = [weight.tolist() for _ in trainer.run()]
+    assert weights[bad_step - 2] == weights[bad_step - 1]
+    assert (trainer.non_finite_steps, len(set(map(str, weights)))) == (1, 3)
+    assert [zgrad.load(path)["step"] for path in trainer.folder.checkpoints()] == saved
+
+
+def test_weights_that_a_finite_step_ruins_are_not_saved(tmp_path):
+    trainer = unigram_trainer(tmp_path, [batch(1)], steps=9, save_every=1, lr=1e39)
+    with pytest.raises(Diverged, match="weights are not finite after step 1"):
+        list(trainer.run())
+    assert not trainer.folder.checkpoints()
+
+
 def test_the_rate_warms_up_and_decays():
     settings = TrainingSettings(steps=200, lr=1)
     rates = [learning_rate(settings, step) for step in (1, 10, 105, 200)]

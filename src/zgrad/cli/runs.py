@@ -153,6 +153,11 @@ def train(
                 raise ValueError(
                     f"{error}; start again in another --out, with a lower --lr"
                 ) from None
+            except OSError as error:
+                if error.filename:
+                    error.strerror = f"{error.strerror}; once that is put right, add --resume"
+                    error.strerror += f" --out {trainer.folder.path}"
+                raise
         if kernel_times:
             print(f"\n{kernel_times}")
     return status

@@ -21,7 +21,6 @@ from zgrad.autograd.ops.creation import Device
 from zgrad.autograd.ops.sparse import sparse_coo_tensor
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
-from zgrad.backends.storage import settle
 from zgrad.formats import safetensors
 from zgrad.formats.files import replacing
 from zgrad.formats.json_files import parse_json
@@ -75,9 +74,7 @@ def read(f: File, keys: Collection[str] | None = None) -> Any:
 
 def _checksum(tensor: Tensor) -> int:
     outline = f"{tensor.dtype._name} {list(tensor.shape)}"
-    words = safetensors._words(settle(tensor.detach().contiguous()._array))
-    return zlib.crc32(
-        words.astype(f"<u{words.itemsize}", copy=False).data, zlib.crc32(outline.encode())
+    return zlib.crc32(safetensors.stored_bytes(tensor), zlib.crc32(outline.encode())
     )
 
 
