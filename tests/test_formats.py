@@ -115,7 +115,7 @@ def test_format_version_1_stays_readable():
         (handmade({"x": entry(shape=[-1])}, b"1234"), "lacks a valid"),
         (handmade({"x": entry(shape=[0, 2**70], offsets=[0, 0])}), "impossible shape"),
         (handmade({"x": entry("F8_E4M3")}, b"1234"), "dtype F8_E4M3"),
-        (handmade({"__metadata__": {"zgrad.format_version": "3"}}), "version 3.* upgrade"),
+        (handmade({"__metadata__": {"zgrad.format_version": "99"}}), "version 99.* upgrade"),
         (handmade({"__metadata__": {"zgrad.format_version": "1"}}), "damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -171,7 +171,7 @@ class _Decoder:
         if name not in self._tensors:
             entry = self._entries[name]
             self._file.seek(self._data_start + entry.start)
-            tensor = self._tensors[name] = safetensors._read_tensor(self._file, entry)
+            tensor = self._tensors[name] = safetensors.read_tensor(self._file, entry)
             if self._checksums is not None and self._checksums[name] != _checksum(tensor):
                 raise FormatError(f"tensor {name!r} is damaged: its checksum is wrong")
         return self._tensors[name]
