@@ -159,7 +159,8 @@ __all__ = [
     "contiguous_format", "copysign", "corrcoef", "cos", "cosh", "cosine_similarity",
     "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin", "cumprod", "cumsum",
     "default_generator", "deg2rad", "det", "detach", "device", "diag", "diag_embed", "diagflat",
-    "diagonal", "diff", "digamma", "dist", "div", "divide", "dot", "double", "dstack", "dtype", "e",
+    "diagonal", "diff", "digamma", "dist", "distributed", "div", "divide", "dot", "double",
+    "dstack", "dtype", "e",
     "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "erfinv", "exp",
     "exp2", "expm1", "eye", "fft", "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float",
     "float16", "float32", "float64", "floor", "floor_divide", "fmax", "fmin", "fmod", "frac",
@@ -199,12 +200,12 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
-    from zgrad import models
+    from zgrad import distributed, models
 else:
     def __getattr__(name: str) -> object:
-        """`models` is imported when it is first used, since most programs never need it."""
-        if name != "models":
+        """These are imported when they are first used, since most programs never need them."""
+        if name not in ("distributed", "models"):
             raise AttributeError(f"module 'zgrad' has no attribute {name!r}")
-        return _importlib.import_module("zgrad.models")
+        return _importlib.import_module(f"zgrad.{name}")
 
 _apply_environment()

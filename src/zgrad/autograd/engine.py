@@ -1,8 +1,10 @@
 """The backward pass."""
 
 import heapq
+import threading
+import weakref
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from zgrad.autograd.anomaly import anomaly_mode, checked_backward
 from zgrad.autograd.grad_mode import grad_mode, set_grad_enabled
@@ -19,6 +21,25 @@ Tensors = Tensor | Iterable[Tensor]
 MaybeTensors = Tensor | Iterable[Tensor | None] | None
 # Receives a node's whole gradient, and whether it is free to keep and change it.
 Sink = Callable[[Node, Tensor, bool], None]
+
+
+class Watcher(Protocol):
+    def accumulated(self, tensor: Tensor) -> None:
+        """Called each time that backward has added to a tensor's `.grad`."""
+
+
+class _Running(threading.local):
+    callbacks: dict[Callable[[], None], None] | None = None  # None outside a backward pass
+
+
+watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+_running = _Running()
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """During backward: call `callback` once, when the outermost pass has ended without an error."""
+    assert _running.callbacks is not None
+    _running.callbacks[callback] = None
 
 
 def backward(
@@ -122,6 +143,18 @@ class _Pass:
 
     def run(self, sink: Sink, retain_graph: bool | None, create_graph: bool) -> None:
         retain = create_graph if retain_graph is None else retain_graph
+        if _running.callbacks is not None:
+            self._walk(sink, retain, create_graph)
+            return
+        callbacks = _running.callbacks = {}
+        try:
+            self._walk(sink, retain, create_graph)
+        finally:
+            _running.callbacks = None
+        for callback in callbacks:
+            callback()
+
+    def _walk(self, sink: Sink, retain: bool, create_graph: bool) -> None:
         with set_grad_enabled(create_graph), in_phase("backward"):
             for node, seed in self.seeds:
                 if node in self.waiting:
@@ -255,6 +288,8 @@ def _accumulate(tensor: Tensor, grad: Tensor, owned: bool) -> None:
         tensor._grad = wrap(grad._array)
     else:
         tensor._grad = wrap(empty_like(tensor._array, grad._array.dtype)).copy_(grad)
+    for watcher in watchers or ():
+        watcher.accumulated(tensor)
 
 
 def _listed(tensors: Any) -> list[Any]:

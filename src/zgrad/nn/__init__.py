@@ -4,6 +4,9 @@
 # isort: skip_file
 # fmt: off
 
+import importlib as _importlib
+import typing as _typing
+
 from zgrad.nn import functional, init, utils
 from zgrad.nn.activations import (
     GELU, LeakyReLU, LogSoftmax, ReLU, SiLU, Sigmoid, Softmax, SwiGLU, Tanh,
@@ -70,5 +73,14 @@ __all__ = [
     "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
     "TransformerEncoderLayer", "TripletMarginLoss", "UNetDownBlock", "UNetUpBlock", "Unflatten",
     "Unfold", "Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d",
-    "ZeroPad3d", "functional", "init", "utils",
+    "ZeroPad3d", "functional", "init", "parallel", "utils",
 ]
+
+if _typing.TYPE_CHECKING:
+    from zgrad.nn import parallel
+else:
+    def __getattr__(name: str) -> object:
+        """`parallel` is imported when it is first used, as `zgrad.distributed` is."""
+        if name != "parallel":
+            raise AttributeError(f"module 'zgrad.nn' has no attribute {name!r}")
+        return _importlib.import_module("zgrad.nn.parallel")

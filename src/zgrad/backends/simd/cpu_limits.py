@@ -9,10 +9,10 @@ def usable_cpus(root: Path = Path("/")) -> int:
     """The CPUs in the affinity mask, capped by every cgroup quota above the process."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    return max(1, min([cpus, *_quotas(root)]))
+    return max(1, min([cpus, *cpu_quotas(root)]))
 
 
-def _quotas(root: Path) -> Iterator[int]:
+def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
     # A container may see its own cgroup at the top of the mount, so that is always tried.
     memberships = ["0::/", "0:cpu:/", *_read(root / "proc/self/cgroup").splitlines()]
     for membership in memberships:

@@ -1,0 +1,119 @@
+"""A copy of the model on every rank, each with its own part of the batch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from zgrad.autograd import engine
+from zgrad.autograd.grad_mode import grad_mode
+from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends.dtypes import uint8
+from zgrad.distributed.collectives import broadcast, broadcast_each
+from zgrad.distributed.reducer import DEFAULT_BUCKET_BYTES, MEBIBYTE, GradientReducer
+from zgrad.distributed.reductions import ReduceOp
+from zgrad.distributed.transfer import Transfer
+from zgrad.distributed.world import ProcessGroup, channel_of
+from zgrad.nn.module import Module
+
+_NAME = "DistributedDataParallel"
+
+
+class DistributedDataParallel(Module):
+    """Runs `module`, and has backward average its gradients over the ranks.
+
+    The group's first rank gives the others its parameters and buffers at the start, if `init_sync`,
+    and its buffers after each training step, if `broadcast_buffers`. Gradients leave during
+    backward, in buckets of up to `bucket_cap_mb` MiB. A parameter that gets no gradient on some
+    rank is an error, unless `find_unused_parameters`.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        device_ids: None = None,
+        output_device: None = None,
+        *,
+        broadcast_buffers: bool = True,
+        init_sync: bool = True,
+        process_group: ProcessGroup | None = None,
+        bucket_cap_mb: float | None = None,
+        find_unused_parameters: bool = False,
+    ) -> None:
+        super().__init__()
+        if device_ids or output_device is not None:
+            raise ValueError(f"{_NAME}: on the CPU, device_ids and output_device must be None")
+        if bucket_cap_mb is not None and not bucket_cap_mb >= 0:
+            raise ValueError(f"{_NAME}: bucket_cap_mb must be at least 0, got {bucket_cap_mb}")
+        if not any(parameter.requires_grad for parameter in module.parameters()):
+            raise RuntimeError(f"{_NAME}: the module has no parameter that requires grad")
+        self.module, self.process_group = module, process_group
+        self.broadcast_buffers = broadcast_buffers
+        self.require_backward_grad_sync = True
+        self._buffers_may_differ = True
+
+        channel = channel_of(_NAME, process_group)
+        shared = [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
+        Transfer(_NAME, channel).agree(f"{init_sync=}, {', '.join(map(describe, shared))}")
+        if init_sync:
+            broadcast_each(_NAME, channel, ((tensor, 0) for tensor in shared))
+        limit = DEFAULT_BUCKET_BYTES if bucket_cap_mb is None else int(bucket_cap_mb * MEBIBYTE)
+        self._averager = _Averager(module, process_group, limit, find_unused_parameters)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self.broadcast_buffers and self._buffers_may_differ:
+            self._share_buffers()
+        self._buffers_may_differ = grad_mode.enabled and self.require_backward_grad_sync
+        if self._buffers_may_differ:
+            self._averager.arm()
+        elif grad_mode.enabled:
+            self._averager.disarm()
+        return self.module(*args, **kwargs)
+
+    @contextmanager
+    def no_sync(self) -> Iterator[None]:
+        """The gradients of forward passes in this block stay here, until a later one's backward."""
+        outer, self.require_backward_grad_sync = self.require_backward_grad_sync, False
+        try:
+            yield
+        finally:
+            self.require_backward_grad_sync = outer
+
+    def _share_buffers(self) -> None:
+        """Equal ones are not written, since an earlier forward pass may have saved them."""
+        if not (buffers := [buffer.detach() for buffer in self.module.buffers()]):
+            return
+        ours = [buffer.contiguous().view(-1).view(uint8) for buffer in buffers]
+        joined = cat(ours)
+        broadcast(joined, channel_of(_NAME, self.process_group).ranks[0], self.process_group)
+        firsts = joined.split([len(data) for data in ours])
+        for buffer, mine, first in zip(buffers, ours, firsts, strict=True):
+            if not mine.equal(first):
+                buffer.copy_(first.clone().view(buffer.dtype).view(buffer.shape))
+
+
+class _Averager(GradientReducer):
+    """While armed, it finishes at the end of each backward pass that reaches a parameter."""
+
+    def __init__(
+        self, module: Module, group: ProcessGroup | None, bucket_bytes: int, allow_unused: bool
+    ) -> None:
+        self._names: dict[Tensor, str] = {
+            p: name for name, p in module.named_parameters() if p.requires_grad
+        }
+        self._allow_unused = allow_unused
+        super().__init__(self._names, group, ReduceOp.AVG, bucket_bytes)
+
+    def accumulated(self, tensor: Tensor) -> None:
+        if tensor in self._names:
+            engine.after_backward(self._finish_pass)
+        super().accumulated(tensor)
+
+    def _finish_pass(self) -> None:
+        unused = self.finish()
+        self.arm()  # the same forward pass may have another backward
+        if unused and not self._allow_unused:
+            raise RuntimeError(
+                f"{_NAME}: {self._names[unused[-1]]} got no gradient on some rank; pass"
+                " find_unused_parameters=True if that is intended"
+            )
