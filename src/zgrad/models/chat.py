@@ -31,7 +31,10 @@ class ChatTemplate:
     """A model's Jinja template, in a sandbox, with the helpers that transformers gives it."""
 
     def __init__(self, source: str, special_tokens: Mapping[str, str], now: datetime) -> None:
-        environment = hf_library("jinja2.sandbox").ImmutableSandboxedEnvironment(
+        hf_library("jinja2")  # says which extra is missing, as the next line would not
+        from zgrad.models.sandbox import Sandbox
+
+        environment = Sandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         environment.filters["tojson"] = _to_json
@@ -42,20 +45,19 @@ class ChatTemplate:
         source = re.sub(r"(\{%[-+]?\s*)generation(?=\s*[-+]?%\})", r"\1if true", source)
         source = re.sub(r"(\{%[-+]?\s*)endgeneration(?=\s*[-+]?%\})", r"\1endif", source)
         try:
-            self._template = environment.from_string(source)
-        except (hf_library("jinja2").TemplateError, RecursionError) as error:
+            self._render = environment.renderer(source)
+        except Exception as error:  # Python's compiler, too, may refuse what Jinja makes of it
             raise ValueError(f"the model's chat template is not valid Jinja: {error}") from None
 
     def render(self, messages: Sequence[Message], prompting: bool, tools: Any = None) -> str:
         """With `prompting`, it ends where the assistant is to speak."""
         try:
-            return str(
-                self._template.render(
-                    messages=messages, add_generation_prompt=prompting, tools=tools, documents=None
-                )
+            return self._render(
+                messages=messages, add_generation_prompt=prompting, tools=tools, documents=None
             )
         except Exception as error:  # a template is a program, and may fail in any way
-            raise ValueError(f"the model's chat template failed: {error}") from None
+            cause = str(error) or type(error).__name__
+            raise ValueError(f"the model's chat template failed: {cause}") from None
 
     def passages(
         self, messages: Sequence[Message], tools: Any, endings: Sequence[str]
