@@ -1,13 +1,13 @@
 """Reading config.json so that each field is honoured, refused, or known not to matter."""
 
 import json
-import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 MOST_LAYERS = 1024
 MOST_WIDTH = 1 << 18
 MOST_ROWS = 1 << 24  # of a vocabulary or a context
+MOST_PARAMETERS = 1 << 40
 
 # Bookkeeping, and defaults for generation, which the command line's flags replace.
 _HARMLESS = """
@@ -32,6 +32,14 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "attention_chunk_size": (),
     "per_layer_config": ({},),
 }
+
+
+def check_size(layers: int, width: int, layer_widths: int, rows: int) -> None:
+    """Each layer's matrices add up to (layer_widths, width), and the tables to (rows, width)."""
+    if (count := width * (layers * layer_widths + rows)) > MOST_PARAMETERS:
+        raise ValueError(
+            f"the model would have {count:,} parameters, past the limit of {MOST_PARAMETERS:,}"
+        )
 
 
 class Fields:
@@ -78,7 +86,7 @@ class Fields:
 
     def probability(self, name: str, default: float) -> float:
         value = self.get(name, default)
-        if type(value) not in (int, float) or math.isnan(value) or not 0 <= value <= 1:
+        if type(value) not in (int, float) or not 0 <= value <= 1:
             raise self.refusal(name, "but must be a number from 0 to 1")
         return float(value)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from zgrad.formats.fields import check_number_fields
-from zgrad.models.config_fields import MOST_LAYERS, MOST_ROWS, Fields
+from zgrad.models.config_fields import MOST_LAYERS, MOST_ROWS, MOST_WIDTH, Fields, check_size
 from zgrad.models.layers import read_activation
 from zgrad.models.rotary import RopeScaling, read_rope
 
@@ -60,6 +60,25 @@ class DecoderConfig:
             raise ValueError(
                 f"{self.num_key_value_heads} key-value heads do not divide {heads} heads"
             )
+        self._check_limits()
+
+    def _check_limits(self) -> None:
+        """A config may come from flags or from a run's folder too, and not through `Fields`."""
+        queries, keys = (
+            heads * self.head_width
+            for heads in (self.num_attention_heads, self.num_key_value_heads)
+        )
+        for what, size, most in (
+            ("number of layers", self.num_hidden_layers, MOST_LAYERS),
+            ("width", max(self.hidden_size, self.intermediate_size, queries), MOST_WIDTH),
+            ("vocabulary", self.vocab_size, MOST_ROWS),
+            ("context", self.max_position_embeddings, MOST_ROWS),
+        ):
+            if size > most:
+                raise ValueError(f"the model's {what} is {size:,}, past the limit of {most:,}")
+        layer_widths = 2 * (queries + keys) + 3 * self.intermediate_size
+        rows = self.vocab_size * (1 if self.tie_word_embeddings else 2)
+        check_size(self.num_hidden_layers, self.hidden_size, layer_widths, rows)
 
     @property
     def head_width(self) -> int:

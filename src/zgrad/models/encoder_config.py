@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from zgrad.models.config_fields import MOST_LAYERS, MOST_ROWS, MOST_WIDTH, Fields
+from zgrad.models.config_fields import MOST_LAYERS, MOST_ROWS, MOST_WIDTH, Fields, check_size
 from zgrad.models.layers import head_width, read_activation
 
 # Each model type's base model, and the class that transformers has for its classifier.
@@ -34,6 +34,10 @@ class EncoderConfig:
     initializer_range: float
     labels: tuple[str, ...]
     problem_type: str | None
+
+    def __post_init__(self) -> None:
+        rows = self.vocabulary + self.positions + self.token_types + len(self.labels)
+        check_size(self.layers, self.width, 4 * self.width + 2 * self.inner_width, rows)
 
 
 def numbered_labels(count: int) -> tuple[str, ...]:
