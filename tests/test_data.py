@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import zgrad
-from zgrad.data.text import read_text
 from zgrad.utils import data
 
 NUMBERS = data.TensorDataset(zgrad.arange(10), zgrad.arange(10.0).view(10, 1))
@@ -119,30 +118,3 @@ def test_random_split():
 def test_contradictions_are_refused(make):
     with pytest.raises(ValueError, match=r"batch_size|exclude|: expected"):
         make()
-
-
-@pytest.mark.parametrize(
-    ("content", "encoding"),
-    [
-        ("café\nb\n".encode(), None),
-        ("café\r\nb\r\n".encode("utf-8-sig"), None),
-        ("café\rb\r".encode("utf-8-sig"), "utf-8"),
-        ("café\r\nb\r\n".encode("utf-16"), None),
-        ("café\nb\n".encode("utf-32"), None),
-        ("café\nb\n".encode("cp1252"), "cp1252"),
-        ("café\x85b\x85".encode("cp037"), "cp037"),
-    ],
-)
-def test_text_reads_the_same_however_it_was_saved(tmp_path, content, encoding):
-    (tmp_path / "a.txt").write_bytes(content)
-    assert read_text(tmp_path / "a.txt", encoding) == "café\nb\n"
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [(b"a\ncaf\xe9\n", "a.txt, line 2: byte 0xe9"), ("ab".encode("utf-16-le"), "line 1: a NUL")],
-)
-def test_undecodable_text_is_located(tmp_path, content, message):
-    (tmp_path / "a.txt").write_bytes(content)
-    with pytest.raises(ValueError, match=message):
-        read_text(tmp_path / "a.txt")

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from tiny_models import BOS, EOS, ROLE, TEMPLATE, write_tokenizer
-from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, read_records, split_files
-from zgrad.data.tables import plain_name
+from zgrad.data.data_files import split_files
+from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, Records, read_records
+from zgrad.data.rows import plain_name
 from zgrad.models.chat import ChatTemplate
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.encoding import ClassEncoder, LanguageEncoder
@@ -271,10 +272,10 @@ def test_rows_that_do_not_fit_are_truncated_or_skipped_and_counted(tokenizer):
         assert encoder.remarks() == [*remarks, "Skipped 2 rows with no text to learn (first: here)"]
 
 
-def test_a_document_is_cut_up_and_each_token_is_a_target_once(tokenizer):
+def test_a_document_is_cut_up_and_each_token_is_a_target_once(tmp_path, tokenizer):
     text = "abcdefg klm" * 3
     examples = LanguageEncoder(tokenizer, 6, 999, True).encode(
-        [Record("", TEXT, text, is_document=True)]
+        read(tmp_path, "a.txt", text, [TEXT])
     )
     assert list(examples.targets) == [*tokenizer.encode(text), EOS]
     assert max(examples.lengths()) == 5
@@ -321,7 +322,7 @@ def test_labels_their_split_and_their_weights():
         "10",
     ]
     assert labels_of([Record("", LABELLED, "x", n) for n in "10"], ["no", "yes"]) == ["no", "yes"]
-    training, validation = held_out(records, 0.1, seed=0)
+    training, validation = held_out(Records.spooled(records), 0.1, seed=0)
     assert sorted(training + validation) == sorted(records)
     assert sorted(plain_name(record.label) for record in validation) == ["fraud", "ok", "ok", "ok"]
     assert class_weights("balanced", "ab", [0, 0, 0, 1]) == [2 / 3, 2]

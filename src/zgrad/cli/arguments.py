@@ -45,7 +45,10 @@ def flag(name: str) -> str:
 
 def add_encoding(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--encoding", help="of the files (default: UTF-8, or what a byte-order mark says)"
+        "--encoding",
+        metavar="NAME",
+        help="of files with no byte-order mark, such as cp1252, or IBM-1047 for EBCDIC (default:"
+        " UTF-8)",
     )
 
 

@@ -3,9 +3,10 @@
 import argparse
 import dataclasses
 import sys
-from collections import Counter
 from datetime import datetime
 from pathlib import Path
+
+import numpy as np
 
 from zgrad.cli import arguments, runs
 from zgrad.cli.arguments import fraction, positive_float, positive_int, probability
@@ -92,7 +93,7 @@ def _label_counts(data: Data, model: Pretrained) -> list[str]:
     """A mistyped label shows up here as a class of its own."""
     if not data.labels or not isinstance(model, Classifier):
         return []
-    counts = Counter(data.training.targets)
+    counts = np.bincount(data.training.targets, minlength=len(data.labels)).tolist()
     rarest = sorted(range(len(data.labels)), key=counts.__getitem__)[:_MOST_LABELS_SHOWN]
     shown = ", ".join(f"{data.labels[number]!r} ({counts[number]:,})" for number in sorted(rarest))
     more = len(data.labels) - len(rarest)

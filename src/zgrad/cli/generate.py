@@ -2,8 +2,8 @@
 
 import argparse
 import itertools
+import re
 import sys
-import unicodedata
 from collections.abc import Iterable
 
 from zgrad.autograd.generator import Generator
@@ -14,6 +14,7 @@ from zgrad.models.generation import Sampling
 from zgrad.training.results import ByteResult, open_result
 
 DEFAULT_TOKENS, DEFAULT_TEMPERATURE = 300, 0.7
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and the line feed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,8 +73,6 @@ def print_stream(opening: str, pieces: Iterable[str]) -> None:
 
 def printable(text: str) -> str:
     """A young model emits any byte at all, and a terminal would obey the control characters."""
-    shown = "".join(
-        "\ufffd" if unicodedata.category(c) == "Cc" and c not in "\n\t" else c for c in text
-    )
+    shown = _CONTROL.sub("\ufffd", text)
     encoding = sys.stdout.encoding or "utf-8"
     return shown.encode(encoding, "replace").decode(encoding)

@@ -10,6 +10,8 @@ from zgrad.cli.generate import printable
 from zgrad.cli.runs import offloading
 from zgrad.training.results import ByteResult, open_result
 
+_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_trained_model(parser)
@@ -41,5 +43,5 @@ def run(args: argparse.Namespace) -> int:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = cell.lstrip().startswith(tuple("=+-@")) and not re.fullmatch(r"[-+][\d.]*", cell)
+    is_formula = cell.lstrip().startswith(_FORMULA_SIGNS) and not re.fullmatch(r"[-+][\d.]*", cell)
     return printable(f"'{cell}" if is_formula else cell)

@@ -1,22 +1,23 @@
 """What a row of training data means: a text, a prompt and its completion, a chat, or a label."""
 
-import contextlib
 import json
+import marshal
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from zgrad.data import tables
-from zgrad.data.tables import Row, plain_name
-from zgrad.data.text import read_text
+from zgrad.data.rows import Row, plain_name
+from zgrad.data.spool import Spool, SpooledNumbers
+from zgrad.data.text import StoredText, read_text
+from zgrad.formats.json_files import parse_json
 
 Layout = tuple[str, ...]  # the roles of the columns that a row needs
 CHAT, PAIR, TEXT, LABELLED = ("messages",), ("prompt", "completion"), ("text",), ("text", "label")
 ROLES = ("text", "label", "prompt", "completion", "messages")
 _JSON_ROW = r'\s*\[?\{[^\n]*"(text|prompt|messages)"\s*:'
-_VALIDATION_NAMES = ("valid", "validation", "val", "dev")
 
 
 class Record(NamedTuple):
@@ -29,42 +30,48 @@ class Record(NamedTuple):
     messages: Sequence[dict[str, Any]] = ()
     system: str = ""
     tools: list[Any] | None = None
-    is_document: bool = False  # a whole file of plain text, which is cut up and not cut short
+    document: StoredText | None = None  # a whole file of plain text: cut up, and not cut short
 
 
-def _file_called(folder: Path, names: Sequence[str]) -> list[Path]:
-    """The one such file, or none."""
-    files = [
-        file
-        for file in sorted(folder.iterdir())
-        if file.stem.lower() in names and file.suffix.lower() in (*tables.SUFFIXES, ".txt")
-    ]
-    if len(files) > 1:
-        raise ValueError(f"{folder} has both {files[0].name} and {files[1].name}; keep one")
-    return files
+class Records:
+    """A list of records that holds none of them: it fetches each by its number."""
 
+    def __init__(self, count: int, fetch: Callable[[int], Record]) -> None:
+        self._count, self._fetch = count, fetch
 
-def split_files(paths: Sequence[str]) -> tuple[list[Path], list[Path]]:
-    """The files to train on and, from any folders, those to validate on."""
-    training, validation = [], []
-    for path in map(Path, paths):
-        if not path.is_dir():
-            training.append(path)
-            continue
-        if not (found := _file_called(path, ["train"])):
-            raise ValueError(f"{path} has no file called train, such as train.jsonl")
-        training += found
-        validation += _file_called(path, _VALIDATION_NAMES)
-    return training, validation
+    @classmethod
+    def spooled(cls, records: Iterable[Record]) -> "Records":
+        """Kept on disk, as a document's text is already."""
+        spool, ends, documents = Spool(), SpooledNumbers("q", [0]), {}
+        for number, record in enumerate(records):
+            if record.document:
+                documents[number] = record
+            else:
+                cells: Any = record[:-1]
+                spool.append(marshal.dumps(cells))
+            ends.extend([len(spool)])
+        offset = ends.values().item
 
+        def fetch(number: int) -> Record:
+            stored = spool.read(offset(number), offset(number + 1))
+            return Record(*marshal.loads(stored)) if stored else documents[number]
 
-def file_to_test(path: Path) -> Path:
-    """A file itself; of a folder, its validation file or else its test file."""
-    if not path.is_dir():
-        return path
-    for found in _file_called(path, _VALIDATION_NAMES) or _file_called(path, ["test"]):
-        return found
-    raise ValueError(f"{path} has no file called valid or test; name the file to read")
+        return cls(len(ends) - 1, fetch)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, number: int) -> Record:
+        return self._fetch(range(self._count)[number])
+
+    def __iter__(self) -> Iterator[Record]:
+        return map(self._fetch, range(self._count))
+
+    def __add__(self, other: "Records") -> "Records":
+        count = self._count
+        return Records(
+            count + len(other), lambda n: self._fetch(n) if n < count else other._fetch(n - count)
+        )
 
 
 def read_records(
@@ -72,52 +79,70 @@ def read_records(
     encoding: str | None,
     layouts: Sequence[Layout],
     columns: Mapping[str, str],
-) -> list[Record]:
+) -> Records:
     """Each file takes the first of `layouts` that fits it. `columns` renames some of the roles."""
     usable = [layout for layout in layouts if columns.keys() <= set(layout)]
     if not usable:
         flags = " with ".join(f"--{role}-column" for role in columns)
         kinds = ", or ".join(" and ".join(layout) for layout in layouts)
         raise ValueError(f"{flags} does not apply; the data for this model must have {kinds}")
-    return [record for path in files for record in _read_file(path, encoding, usable, columns)]
+    documents = Spool()  # one for all, since there may be more files than can be open at once
 
-
-def _read_file(
-    path: Path, encoding: str | None, layouts: Sequence[Layout], columns: Mapping[str, str]
-) -> list[Record]:
-    if path.suffix.lower() not in tables.SUFFIXES:
-        text = read_text(path, encoding)
-        if columns or TEXT not in layouts:
+    def read(path: Path) -> Iterable[Record]:
+        if path.suffix.lower() in tables.SUFFIXES:
+            return _table_records(path, encoding, usable, columns)
+        document = read_text(path, encoding, documents)
+        if columns or TEXT not in usable:
             raise ValueError(
                 f"{path} has no columns; a table's name ends in {', '.join(tables.SUFFIXES)}"
             )
-        if re.match(_JSON_ROW, text[:10_000]):
+        if re.match(_JSON_ROW, next(document.pieces(), "")[:10_000]):
             raise ValueError(f"{path} looks like JSON Lines; give it a name that ends in .jsonl")
-        return [Record(str(path), TEXT, text, is_document=True)]
+        return [Record(str(path), TEXT, document=document)]
+
+    return Records.spooled(record for path in files for record in read(path))
+
+
+def by_line(records: Iterable[Record]) -> Records:
+    """A record for each line of a document, up to its last text. Others stay as they are."""
+    return Records.spooled(
+        line
+        for record in records
+        for line in (_lines(record.document) if record.document else [record])
+    )
+
+
+def _lines(document: StoredText) -> Iterator[Record]:
+    last = max((number for number, line in enumerate(document.lines(), 1) if line), default=0)
+    if not last:
+        raise ValueError(f"{document.path} is empty")
+    for number, line in zip(range(1, last + 1), document.lines(), strict=False):
+        yield Record(f"{document.path}, line {number}", TEXT, line)
+
+
+def _table_records(
+    path: Path, encoding: str | None, layouts: Sequence[Layout], columns: Mapping[str, str]
+) -> Iterator[Record]:
     names = [tuple(columns.get(role, role) for role in layout) for layout in layouts]
     choice, rows = tables.read_table(path, encoding, names)
     layout = layouts[choice]
-    if layout == TEXT and len(layouts) > 1 and "label" in rows[0].cells:
-        raise ValueError(
-            f"{path} has labels, but the model generates text; choose an encoder such as BERT, or"
-            " give --prompt-column text --completion-column label, or --text-column text"
-        )
-    return [_record(row, layout, names[choice]) for row in rows]
+    for number, row in enumerate(rows):
+        if not number and layout == TEXT and len(layouts) > 1 and "label" in row.cells:
+            raise ValueError(
+                f"{path} has labels, but the model generates text; choose an encoder such as BERT,"
+                " or give --prompt-column text --completion-column label, or --text-column text"
+            )
+        yield _record(row, layout, names[choice])
 
 
 def _record(row: Row, layout: Layout, names: Sequence[str]) -> Record:
-    readers: dict[str, Any] = {
-        "label": _label,
-        "messages": _messages,
-        "tools": _json_list,
-    }
     columns = dict(zip(layout, names, strict=True))
     if layout in (CHAT, PAIR):
         columns |= {name: name for name in ("system", "tools") if row.cells.get(name)}
     values: dict[str, Any] = {}
     for role, name in columns.items():
         try:
-            read: Callable[[Any], Any] = readers.get(role, _text)
+            read: Callable[[Any], Any] = _CELL_READERS.get(role, _text)
             values[role] = read(row.cells[plain_name(name)])
         except ValueError as error:
             raise ValueError(f"{row.place}: {name!r} {error}") from None
@@ -146,8 +171,10 @@ def _label(cell: Any) -> str:
 
 def _json_list(cell: Any) -> list[Any]:
     if isinstance(cell, str) and cell.strip():  # as a CSV file must hold one
-        with contextlib.suppress(ValueError, RecursionError):
-            cell = json.loads(cell)
+        try:
+            cell = parse_json(cell)
+        except ValueError as error:
+            raise ValueError(f"must be a list, in JSON ({error})") from None
     if not isinstance(cell := cell or [], list):
         raise ValueError("must be a list, in JSON")
     return cell
@@ -172,9 +199,8 @@ def _messages(cell: Any) -> list[dict[str, Any]]:
     return messages
 
 
-def lines_of(record: Record) -> list[Record]:
-    """A record for each line of a document. Any other record stays as it is."""
-    if not record.is_document:
-        return [record]
-    lines = enumerate(record.text.rstrip("\n").split("\n"), 1)
-    return [Record(f"{record.place}, line {number}", TEXT, line) for number, line in lines]
+_CELL_READERS: dict[str, Callable[[Any], Any]] = {
+    "label": _label,
+    "messages": _messages,
+    "tools": _json_list,
+}

@@ -1,49 +1,129 @@
-"""Reading text files as people save them."""
+"""Reading text files as people save them, a piece at a time."""
 
 import codecs
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-# UTF-32's little-endian mark begins with UTF-16's, so it must be tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+from zgrad.data.charsets import Charset, charset_of
+from zgrad.data.spool import PIECE_BYTES, Spool
+
+MOST_ROW_CHARACTERS = 1 << 24
+ROW_TOO_LONG = f"the row is longer than the limit of {MOST_ROW_CHARACTERS:,} characters"
 _NEXT_LINE = "\x85"  # how EBCDIC ends a line
 
 
-def read_text(path: Path, encoding: str | None = None, *, has_rows: bool = False) -> str:
-    """A file's text, with Unix line ends. It is UTF-8 unless a BOM or `encoding` says otherwise.
+class StoredText(NamedTuple):
+    """A file's text, or part of that, as the UTF-8 from `start` to `stop` in a spool."""
+
+    path: Path
+    spool: Spool
+    start: int
+    stop: int
+
+    def pieces(self) -> Iterator[str]:
+        return codecs.iterdecode(self.spool.pieces(self.start, self.stop), "utf-8")
+
+    def lines(self) -> Iterator[str]:
+        """Without their ends. Each is a row, and within the limit on those."""
+        count, rest, pieces = 0, "", self.pieces()
+        while more := at_least(pieces, len(rest)):
+            *whole, rest = (rest + more).split("\n")
+            for number, line in enumerate([*whole, rest], count + 1):
+                if len(line) > MOST_ROW_CHARACTERS:
+                    raise ValueError(f"{self.path}, line {number}: {ROW_TOO_LONG}")
+            count += len(whole)
+            yield from whole
+        if rest:
+            yield rest
+
+    def is_blank(self) -> bool:
+        return all(map(str.isspace, self.pieces()))
+
+    def length(self) -> int:
+        """In characters."""
+        return sum(map(len, self.pieces()))
+
+    def cut(self, position: int) -> tuple["StoredText", "StoredText"]:
+        """What comes before the character at `position`, and the rest."""
+        offset = self.start
+        for piece in self.pieces():
+            offset += len(piece[:position].encode())
+            if (position := position - len(piece)) <= 0:
+                break
+        return self._replace(stop=offset), self._replace(start=offset)
+
+
+def at_least(pieces: Iterator[str], length: int) -> str:
+    """The next piece, with as many more as make up `length`. Doubling so keeps a retry linear."""
+    taken = []
+    for piece in pieces:
+        taken.append(piece)
+        if piece and (length := length - len(piece)) <= 0:
+            break
+    return "".join(taken)
+
+
+def read_text(
+    path: Path, encoding: str | None, spool: Spool, *, has_rows: bool = False
+) -> StoredText:
+    """Add a file's text to `spool`, with Unix line ends. `charset_of` says how it is decoded.
 
     If it `has_rows` that end in line feeds, a NEL in it is a cell's text, and stays.
     """
-    data = path.read_bytes()
-    marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
-    name = encoding or marked
+    start, line = len(spool), 1
     try:
-        text = data.decode(name)
-    except LookupError:
-        raise ValueError(f"there is no text encoding called {name!r}") from None
+        for piece in _unix_pieces(path, encoding, has_rows):
+            text, nul, _ = piece.partition("\0")
+            line += text.count("\n")
+            if nul:
+                raise ValueError(
+                    "a NUL character; this is not text, or it needs an --encoding such as utf-16-le"
+                )
+            spool.append(text.encode())
+    except ValueError as error:
+        raise ValueError(f"{path}, line {line}: {error}") from None
+    return StoredText(path, spool, start, len(spool))
+
+
+def read_joined(files: Iterable[str], encoding: str | None) -> Spool:
+    """The files' text as UTF-8, with a line end between each and the next."""
+    spool = Spool()
+    for number, file in enumerate(files):
+        if number:
+            spool.append(b"\n")
+        read_text(Path(file), encoding, spool)
+    return spool
+
+
+def _unix_pieces(path: Path, encoding: str | None, has_rows: bool) -> Iterator[str]:
+    with path.open("rb") as file:
+        head = file.read(PIECE_BYTES)
+        charset = charset_of(head, encoding)
+        rest = iter(functools.partial(file.read, PIECE_BYTES), b"")
+        pieces = _decoded(itertools.chain([head], rest), charset)
+        first = next(pieces).removeprefix("\ufeff")
+        # Only in a file that has no other line ends does a NEL end a row.
+        ends_rows = charset.is_ebcdic or ("\n" not in first and _NEXT_LINE in first)
+        after_return = False
+        for piece in itertools.chain([first], pieces):
+            text = piece.removeprefix("\n") if after_return else piece
+            after_return = piece.endswith("\r") if piece else after_return
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+            yield text.replace(_NEXT_LINE, "\n") if ends_rows or not has_rows else text
+
+
+def _decoded(pieces: Iterable[bytes], charset: Charset) -> Iterator[str]:
+    """Before a fault comes the text that leads up to it, so that its line can be counted."""
+    try:
+        for piece in pieces:
+            yield charset.decode(piece, False)
+        yield charset.decode(b"", True)
     except UnicodeDecodeError as error:
-        line = _unix_lines(data[: error.start].decode(name, "replace")).count("\n") + 1
+        yield error.object[: error.start].decode(charset.name, "replace")
         raise ValueError(
-            f"{path}, line {line}: byte 0x{data[error.start]:02x} is not valid {name};"
-            " name the file's encoding with --encoding"
+            f"byte 0x{error.object[error.start]:02x} is not valid {charset.name}; name the file's"
+            " encoding with --encoding, such as cp1252 for a file from Windows"
         ) from None
-    is_ebcdic = "A".encode(name) == b"\xc1"
-    keeps_nel = has_rows and "\n" in text and not is_ebcdic
-    text = _unix_lines(text.removeprefix("\ufeff"), keeps_nel)
-    if (position := text.find("\0")) >= 0:
-        line = text.count("\n", 0, position) + 1
-        raise ValueError(
-            f"{path}, line {line}: a NUL character; this is not text, or it needs an --encoding"
-            " such as utf-16-le"
-        )
-    return text
-
-
-def _unix_lines(text: str, keeps_nel: bool = False) -> str:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text if keeps_nel else text.replace(_NEXT_LINE, "\n")

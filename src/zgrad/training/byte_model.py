@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from zgrad.autograd.generator import manual_seed
-from zgrad.data.text import read_text
+from zgrad.data.spool import Spool
+from zgrad.data.text import read_joined
 from zgrad.models.decoder import Decoder, random_decoder
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
@@ -25,27 +26,30 @@ _MODEL_FIELDS = (
 _FEWEST_BYTES = 20  # whose last tenth still holds a byte and its successor
 
 
+def _pythons_manual() -> Spool:
+    from pydoc_data.topics import topics
+
+    spool = Spool()
+    spool.append("\n".join(topics.values()).encode())
+    return spool
+
+
 class Corpus:
     """The text of some files, or else of Python's own manual, with its last tenth held out."""
 
     def __init__(self, files: Sequence[str], encoding: str | None) -> None:
-        if files:
-            texts = [read_text(Path(file), encoding) for file in files]
-        else:
-            from pydoc_data.topics import topics
-
-            texts = list(topics.values())
-        data = "\n".join(texts).encode()
+        data = read_joined(files, encoding) if files else _pythons_manual()
         if len(data) < _FEWEST_BYTES:
             raise ValueError(
                 f"{', '.join(files)}: {len(data)} bytes of text are too few; training needs at"
                 f" least {_FEWEST_BYTES}"
             )
         self.files, self.encoding = [str(Path(file).resolve()) for file in files], encoding
-        self.sha256 = hashlib.sha256(data).hexdigest()
-        self.training, self.validation = np.split(
-            np.frombuffer(data, np.uint8), [-(len(data) // 10)]
-        )
+        digest = hashlib.sha256()
+        for piece in data.pieces(0, len(data)):
+            digest.update(piece)
+        self.sha256 = digest.hexdigest()
+        self.training, self.validation = np.split(data.mapped("uint8"), [-(len(data) // 10)])
 
     def batches(self, settings: TrainingSettings) -> ShuffledWindows:
         return ShuffledWindows(

@@ -1,12 +1,15 @@
 """From users' records to examples, with a count of what did not fit."""
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from zgrad.autograd.ops.linear_loss import IGNORED
 from zgrad.data.records import CHAT, PAIR, TEXT, Record
-from zgrad.data.tables import plain_name
+from zgrad.data.rows import plain_name
+from zgrad.data.text import StoredText
 from zgrad.models.chat import Passage
+from zgrad.models.long_text import encode_in_pieces
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.examples import Examples
 from zgrad.training.labels import class_numbers
@@ -22,7 +25,7 @@ class Encoder:
         self._counts: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
 
-    def encode(self, records: Sequence[Record]) -> Examples:
+    def encode(self, records: Iterable[Record]) -> Examples:
         examples = Examples(self._tokenizer.pad_id, isinstance(self, ClassEncoder))
         for record in records:
             try:
@@ -64,24 +67,40 @@ class LanguageEncoder(Encoder):
         self._end = "".join(map(tokenizer.backend.id_to_token, tokenizer.stop_ids[:1]))
 
     def _add(self, record: Record, examples: Examples) -> str | None:
-        sequences = list(self.sequences(record))
-        if not sequences:
-            return "Skipped {} with no text to learn"
-        length = self._max_length
-        if record.is_document:  # windows overlap by one, so that every token is a target once
-            ((ids, labels),) = sequences
-            starts = range(0, len(ids) - 1, length - 1)
-            sequences = [(ids[i : i + length], labels[i : i + length]) for i in starts]
-        before = len(examples)
+        length, before = self._max_length, len(examples)
+        has_text = is_long = False
+        sequences = self._windows(record.document) if record.document else self.sequences(record)
         for ids, labels in sequences:
+            has_text, is_long = True, is_long or len(ids) > length
             targets = labels[1:length]
             while targets and targets[-1] == IGNORED:
                 targets.pop()
             if targets:
                 examples.append(ids[: len(targets)], targets)
+        if not has_text:
+            return "Skipped {} with no text to learn"
         if len(examples) == before:
             return f"Skipped {{}} whose prompt fills --max-length {length}"
-        return self._truncated() if any(len(ids) > length for ids, _ in sequences) else None
+        return self._truncated() if is_long else None
+
+    def _windows(self, document: StoredText) -> Iterator[Labelled]:
+        """They overlap by one, so that every token is a target once."""
+        if document.is_blank():
+            return
+        text = itertools.chain(document.pieces(), [self._end])
+        pieces = map(self._checked, encode_in_pieces(self._tokenizer.backend, text))
+        first, length = next(pieces), self._max_length
+        ids, labels = self._opened(first, first)
+        for more in itertools.chain(pieces, [[]]):
+            starts = range(0, len(ids) - length + 1, length - 1)
+            yield from ((ids[i : i + length], labels[i : i + length]) for i in starts)
+            used = len(starts) * (length - 1)
+            ids, labels = ids[used:] + more, labels[used:] + more
+        yield ids, labels
+
+    def _opened(self, ids: list[int], labels: list[int]) -> Labelled:
+        opened = self._tokenizer.opened(ids)
+        return opened, [IGNORED] * (len(opened) - len(ids)) + labels
 
     def sequences(self, record: Record) -> Iterator[Labelled]:
         answer = record.text if record.layout == TEXT else record.completion
@@ -91,9 +110,7 @@ class LanguageEncoder(Encoder):
             if record.system or record.tools:
                 raise ValueError("its 'system' or 'tools' needs a chat template")
             text = record.prompt + answer + self._end
-            ids, labels = self._labelled(Passage(text, [(len(record.prompt), len(text))]))
-            opened = self._tokenizer.opened(ids)
-            yield opened, [IGNORED] * (len(opened) - len(ids)) + labels
+            yield self._opened(*self._labelled(Passage(text, [(len(record.prompt), len(text))])))
             return
         if not self._chat:
             raise ValueError("messages need a chat template; give prompts and completions instead")

@@ -1,6 +1,5 @@
 """Tokenized examples, and batches of those that are about as long."""
 
-from array import array
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,44 +8,50 @@ from zgrad.autograd.interop import from_numpy
 from zgrad.autograd.ops.linear_loss import IGNORED
 from zgrad.autograd.ops.random import randperm
 from zgrad.backends.storage import Array
+from zgrad.data.spool import SpooledNumbers
 from zgrad.training.batches import Batch, epoch_generator
 
 _GROUP_BATCHES = 50  # sorted by length together; more would pad less, but shuffle less too
 
 
 class Examples:
-    """Sequences of tokens, end to end. Each has a class, or else a target after each token."""
+    """Sequences of tokens, end to end on disk. Each has a class, or a target after each token."""
 
     def __init__(self, pad_id: int, classified: bool) -> None:
         self._pad_id, self._classified = pad_id, classified
-        self._tokens, self.targets, self._ends = array("i"), array("i"), array("q", [0])
+        self._tokens, self._targets = SpooledNumbers("i"), SpooledNumbers("i")
+        self._ends = SpooledNumbers("q", [0])
 
     def __len__(self) -> int:
         return len(self._ends) - 1
 
     def append(self, tokens: Sequence[int], targets: Sequence[int]) -> None:
         self._tokens.extend(tokens)
-        self.targets.extend(targets)
-        self._ends.append(len(self._tokens))
+        self._targets.extend(targets)
+        self._ends.extend([len(self._tokens)])
+
+    @property
+    def targets(self) -> Array:
+        return self._targets.values()
 
     def lengths(self) -> Array:
-        return np.diff(np.asarray(self._ends))
+        return np.diff(self._ends.values())
 
     def as_bytes(self) -> Iterator[bytes]:
         """The same on every host."""
-        return (np.asarray(x, "<i8").tobytes() for x in (self._tokens, self.targets, self._ends))
+        for numbers in (self._tokens, self._targets, self._ends):
+            yield from (piece.astype("<i8").tobytes() for piece in numbers.pieces())
 
     def batch(self, chosen: Array) -> Batch:
         """Padding is told by its position, since its token may also be the one that ends a text."""
-        ends = np.asarray(self._ends)
+        ends = self._ends.values()
         starts, lengths = ends[chosen], ends[chosen + 1] - ends[chosen]
         real = np.arange(lengths.max()) < lengths[:, None]
         places = np.where(real, starts[:, None] + np.arange(lengths.max()), 0)
-        inputs = np.where(real, np.asarray(self._tokens)[places], self._pad_id).astype(np.int64)
-        all_targets = np.asarray(self.targets)
+        inputs = np.where(real, self._tokens.values()[places], self._pad_id).astype(np.int64)
         if self._classified:
-            return Batch(*map(from_numpy, (inputs, all_targets[chosen].astype(np.int64), real)))
-        targets = np.where(real, all_targets[places], IGNORED).astype(np.int64)
+            return Batch(*map(from_numpy, (inputs, self.targets[chosen].astype(np.int64), real)))
+        targets = np.where(real, self.targets[places], IGNORED).astype(np.int64)
         return Batch(from_numpy(inputs), from_numpy(targets))
 
     def groups_by_length(self, batch_size: int) -> list[Array]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from zgrad.autograd.generator import manual_seed
 from zgrad.data import records
+from zgrad.data.data_files import split_files
 from zgrad.data.records import Layout
 from zgrad.formats.fields import check_number_fields
 from zgrad.formats.json_files import read_object, read_object_if_any, write_object
@@ -114,7 +115,7 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
     tokenizer = choices.tokenizer(outline._origin.source.folder)
     training, validation = (
         records.read_records(files, choices.encoding, layouts_for(outline), choices.columns)
-        for files in records.split_files(choices.files)
+        for files in split_files(choices.files)
     )
     has_validation_file, everything = bool(validation), training + validation
     if not validation:
@@ -139,7 +140,7 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
     elif choices.class_weights is not None:
         raise ValueError("--class-weights is for classifiers, but this model generates text")
     is_chat = choices.chat_template and tokenizer.template_source is not None
-    is_chat &= any(record.layout in (records.CHAT, records.PAIR) for record in everything)
+    is_chat = is_chat and any(row.layout in (records.CHAT, records.PAIR) for row in everything)
     return Data(*examples, objective, labels, encoder.remarks(), has_validation_file, is_chat)
 
 

@@ -4,8 +4,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from zgrad.data.records import Record
-from zgrad.data.tables import plain_name
+import numpy as np
+
+from zgrad.backends.storage import Array
+from zgrad.data.records import Records
+from zgrad.data.rows import plain_name
 
 
 def class_numbers(labels: Sequence[str]) -> list[str]:
@@ -13,7 +16,7 @@ def class_numbers(labels: Sequence[str]) -> list[str]:
     return [] if any(map(str.isdigit, labels)) else [str(number) for number in range(len(labels))]
 
 
-def labels_of(records: Sequence[Record], existing: Sequence[str]) -> list[str]:
+def labels_of(records: Records, existing: Sequence[str]) -> list[str]:
     """The model's `existing` labels if the data has just those; else the data's own, sorted."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for record in records:
@@ -35,11 +38,12 @@ def labels_of(records: Sequence[Record], existing: Sequence[str]) -> list[str]:
     return [spellings[name].most_common(1)[0][0] for name in ordered]
 
 
-def class_weights(choice: str | None, labels: Sequence[str], classes: Sequence[int]) -> list[float]:
+def class_weights(choice: str | None, labels: Sequence[str], classes: Array) -> list[float]:
     """`choice` is "balanced", or a list such as "fraud=20,other=1". `classes` has each row's."""
     if choice == "balanced":
-        counts = Counter(classes)
-        return [len(classes) / len(counts) / counts.get(i, math.inf) for i in range(len(labels))]
+        counts = np.bincount(classes, minlength=len(labels)).tolist()
+        present = sum(map(bool, counts))
+        return [len(classes) / present / (count or math.inf) for count in counts]
     weights = dict.fromkeys(map(plain_name, labels), 1.0)
     for item in choice.split(",") if choice is not None else ():
         label, _, number = item.rpartition("=")

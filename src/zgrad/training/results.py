@@ -10,8 +10,9 @@ from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.interop import values_of
 from zgrad.backends.storage import Array
 from zgrad.data import records
-from zgrad.data.records import Record
-from zgrad.data.text import read_text
+from zgrad.data.data_files import file_to_test
+from zgrad.data.records import Records
+from zgrad.data.text import read_joined
 from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
 from zgrad.models.encoder_config import SINGLE_LABEL
@@ -42,11 +43,11 @@ class ByteResult:
     def scores(
         self, files: Sequence[str], encoding: str | None, max_length: int | None, batch_size: int
     ) -> Scores:
-        data = "\n".join(read_text(Path(file), encoding) for file in files).encode()
+        data = read_joined(files, encoding).mapped("uint8")
         if len(data) < 2:
             raise ValueError(f"{', '.join(files)}: there is no byte to predict")
         length = max_length or self.model._context_length
-        windows = consecutive_windows(np.frombuffer(data, np.uint8), length, batch_size)
+        windows = consecutive_windows(data, length, batch_size)
         return evaluate(NextToken(), self.model, windows)
 
 
@@ -109,18 +110,18 @@ class Result:
 
     def read(
         self, files: Sequence[str], encoding: str | None, columns: Mapping[str, str], labelled: bool
-    ) -> list[Record]:
+    ) -> Records:
         """The run's columns are the default. Without labels, a plain text has a row a line."""
         layouts = layouts_for(self.model) if labelled else [records.TEXT]
         kin = {role for layout in layouts if columns.keys() <= set(layout) for role in layout}
         usual = self._run.data.columns if self._run else {}
         named = {role: name for role, name in usual.items() if role in kin} | dict(columns)
-        paths = [records.file_to_test(Path(file)) for file in files]
+        paths = [file_to_test(Path(file)) for file in files]
         rows = records.read_records(paths, encoding, layouts, named)
-        return rows if labelled else [line for row in rows for line in records.lines_of(row)]
+        return rows if labelled else records.by_line(rows)
 
     def encode(
-        self, rows: Sequence[Record], max_length: int | None, chat: bool = False
+        self, rows: Records, max_length: int | None, chat: bool = False
     ) -> tuple[Examples, list[str]]:
         """The examples, and remarks on the rows that did not fit."""
         model, run = self.model, self._run

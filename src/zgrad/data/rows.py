@@ -1,0 +1,28 @@
+"""What the readers of tables have in common."""
+
+import functools
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+Wanted = Sequence[set[str]]  # sets of columns' plain names, any one of which will do
+
+
+class Row(NamedTuple):
+    place: str  # the file and the line, for messages
+    cells: dict[str, Any]  # by `plain_name`
+
+
+@functools.lru_cache(maxsize=1024)
+def plain_name(name: str) -> str:
+    """A column's or a label's name, without regard to case, spacing or how a letter is encoded."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+
+
+def unknown_columns(place: str, wanted: Wanted, found: Sequence[str]) -> ValueError:
+    expected = ", or ".join(" and ".join(map(repr, sorted(names))) for names in wanted)
+    shown = ", ".join(repr(name[:30]) for name in found[:12]) or "none"
+    return ValueError(
+        f"{place}: expected the columns {expected}, but found {shown}; name others with flags such"
+        " as --text-column"
+    )
