@@ -91,7 +91,7 @@ def test_only_a_killed_runs_model_folder_is_replaced(command, monkeypatch):
     command(f"{FINETUNE} --resume --out run")
 
 
-@pytest.mark.parametrize("kind", ["hf", "peft"])
+@pytest.mark.parametrize("kind", ["hf", "peft", "gguf"])
 def test_an_export_is_whole_or_absent(command, kind):
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     command(f"export lora --format {kind} --to whole")

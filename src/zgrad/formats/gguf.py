@@ -52,11 +52,14 @@ def write(
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
-            for name, tensor in tensors.items():
-                encoded = _encoded(name, tensor.values(), stored[name], byte_order)
-                writer.write_tensor_data(encoded, tensor_endianess=order)
         finally:
             writer.close()
+        # The writer would use NumPy's `tofile`, which can pass over a full disk in silence.
+        with draft.open("ab") as file:
+            writer.write_padding(file, file.tell())
+            for name, tensor in tensors.items():
+                file.write(_encoded(name, tensor.values(), stored[name], byte_order).data)
+                writer.write_padding(file, file.tell())
 
 
 def _stored_dtype(shape: Shape, dtype: str) -> str:
