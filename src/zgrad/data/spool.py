@@ -1,5 +1,7 @@
 """Data that is kept on disk while a command runs, so that its size does not count in memory."""
 
+import functools
+import io
 import mmap
 import os
 import tempfile
@@ -15,11 +17,12 @@ PIECE_BYTES = 1 << 17  # that are written or read at once
 
 
 class Spool:
-    """Bytes in a temporary file that has no name, so that it vanishes however the process ends."""
+    """Bytes in a temporary file that has no name, so that it vanishes however the process ends.
+
+    Less than a piece needs no file.
+    """
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
         self._unwritten, self._written = bytearray(), 0
 
     def __len__(self) -> int:
@@ -31,6 +34,8 @@ class Spool:
             self._flush()
 
     def read(self, start: int, stop: int) -> bytes:
+        if not self._written:
+            return bytes(self._unwritten[start:stop])
         self._flush()
         return os.pread(self._file.fileno(), stop - start, start)
 
@@ -40,10 +45,16 @@ class Spool:
 
     def mapped(self, dtype: str) -> Array:
         """All of it as a read-only array, whose pages the system loads and drops as it likes."""
-        self._flush()
         if not self._written:
-            return np.empty(0, dtype)
+            return np.frombuffer(bytes(self._unwritten), dtype)
+        self._flush()
         return np.frombuffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ), dtype)
+
+    @functools.cached_property
+    def _file(self) -> io.FileIO:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def _flush(self) -> None:
         try:
@@ -52,10 +63,8 @@ class Spool:
                 del self._unwritten[:count]
                 self._written += count
         except OSError as error:
-            advice = "the data is kept there meanwhile, so set TMPDIR to a folder with room"
-            raise OSError(
-                error.errno, f"{error.strerror}; {advice}", tempfile.gettempdir()
-            ) from None
+            cause = f"{error.strerror}; set TMPDIR to a folder with room for the data's tokens"
+            raise OSError(error.errno, cause, tempfile.tempdir) from None
 
 
 class SpooledNumbers:
