@@ -1,6 +1,6 @@
 """Several processes that work together, over MPI. Start them with `mpiexec -n N`."""
 
-from zgrad.distributed import optim
+from zgrad.distributed import nn, optim, pipelining
 from zgrad.distributed.collectives import (
     all_gather,
     all_gather_into_tensor,
@@ -32,6 +32,6 @@ __all__ = [
     "ProcessGroup", "ReduceOp", "Work", "all_gather", "all_gather_into_tensor", "all_reduce",
     "barrier", "broadcast", "destroy_process_group", "get_backend", "get_process_group_ranks",
     "get_rank", "get_world_size", "group", "init_process_group", "irecv", "is_available",
-    "is_initialized", "isend", "new_group", "optim", "recv", "reduce", "reduce_scatter",
-    "reduce_scatter_tensor", "send",
+    "is_initialized", "isend", "new_group", "nn", "optim", "pipelining", "recv", "reduce",
+    "reduce_scatter", "reduce_scatter_tensor", "send",
 ]  # fmt: skip

@@ -125,7 +125,7 @@ def reduce_scatter_tensor(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
-    """Reduce the inputs, and give rank i part i: (ranks * n, ...) or (ranks, n, ...) -> (n, ...)."""
+    """Give rank i part i of the reduction: (ranks * n, ...) or (ranks, n, ...) -> (n, ...)."""
     transfer = _begin("reduce_scatter_tensor", group, output)
     reduction, parts = Reduction(transfer, op, output), _parts(transfer, input, output)
     transfer.agree(f"{describe(output)}, {op.name}", not async_op)
@@ -183,7 +183,7 @@ def _post_scatter(reduction: Reduction, output: Tensor, parts: Sequence[Tensor])
 
 
 def _one_for_each(transfer: Transfer, tensors: Sequence[Tensor], mine: Tensor) -> str:
-    """Check a list that has a tensor for each rank, with this rank's like `mine`, and describe it."""
+    """Check and describe a list of a tensor for each rank, where this rank's is like `mine`."""
     op, channel = transfer.op, transfer.channel
     if len(tensors) != channel.size:
         raise ValueError(f"{op}: expected a list of {channel.size} tensors, got {len(tensors)}")

@@ -1,11 +1,15 @@
 """Tensors from one rank to another. `src` and `dst` are ranks of the world, whatever the group."""
 
+import io
 from typing import Any
 
 import numpy as np
 
+from zgrad.autograd.interop import from_numpy, values_of
+from zgrad.autograd.ops import creation
 from zgrad.autograd.ops.checks import whole_number
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import int64, uint8
 from zgrad.backends.storage import Array
 from zgrad.distributed.channel import FAREWELL_TAG, Channel, mpi
 from zgrad.distributed.transfer import (
@@ -20,6 +24,7 @@ from zgrad.distributed.transfer import (
     text_of,
 )
 from zgrad.distributed.world import ProcessGroup, channel_of, for_members
+from zgrad.formats.state import load, save
 
 MAX_TAG = 32766  # every MPI has tags up to 32767
 
@@ -101,6 +106,22 @@ class Receiving(Transfer):
                 f"{self.op}: expected {self._expected}, but rank {self.sender()} sent {sent}"
             )
         return True
+
+
+def sending_state(op: str, channel: Channel, state: Any, peer: int) -> list[Transfer]:
+    """Begin to send anything that `zgrad.save` takes, as the bytes that it would write."""
+    file = io.BytesIO()
+    save(state, file)
+    data = from_numpy(np.frombuffer(file.getbuffer(), np.uint8))
+    return [sending(op, channel, part, peer) for part in (creation.tensor(len(data)), data)]
+
+
+def receive_state(op: str, channel: Channel, peer: int) -> Any:
+    size = creation.empty((), dtype=int64)
+    Receiving(op, channel, size, peer).wait()
+    data = creation.empty(size.item(), dtype=uint8)
+    Receiving(op, channel, data, peer).wait()
+    return load(io.BytesIO(values_of(data).data))
 
 
 def _receiving(

@@ -1,22 +1,15 @@
 """An optimizer whose state is divided among the ranks."""
 
-import io
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from zgrad.autograd.grad_mode import enable_grad
-from zgrad.autograd.interop import from_numpy, values_of
-from zgrad.autograd.ops.creation import empty, tensor
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.context import in_phase
-from zgrad.backends.dtypes import int64, uint8
 from zgrad.distributed.collectives import broadcast_each
-from zgrad.distributed.messages import Receiving, sending
+from zgrad.distributed.messages import receive_state, sending_state
 from zgrad.distributed.transfer import Transfer
 from zgrad.distributed.world import ProcessGroup, private_channel
-from zgrad.formats.state import load, save
 from zgrad.optim.optimizer import Optimizer, Options, Parameters
 
 __all__ = ["ZeroRedundancyOptimizer"]
@@ -81,10 +74,11 @@ class ZeroRedundancyOptimizer(Optimizer):
         Transfer(op, channel).agree(f"{to=}")
         state = super().state_dict()["state"]
         if channel.rank != to:
-            self._send(op, state, to)
+            for transfer in sending_state(op, channel, state, to):
+                transfer.wait()
             return
         for peer in range(channel.size):
-            state |= {} if peer == to else self._receive(op, peer)
+            state |= {} if peer == to else receive_state(op, channel, peer)
         self._consolidated = dict(sorted(state.items()))
 
     def state_dict(self) -> Options:
@@ -114,18 +108,3 @@ class ZeroRedundancyOptimizer(Optimizer):
 
     def _owns(self, parameter: Tensor) -> bool:
         return self._owners[parameter] == self._channel.rank
-
-    def _send(self, op: str, state: Options, peer: int) -> None:
-        file = io.BytesIO()
-        save(state, file)
-        data = from_numpy(np.frombuffer(file.getbuffer(), np.uint8))
-        for message in (tensor(len(data)), data):
-            sending(op, self._channel, message, peer).wait()
-
-    def _receive(self, op: str, peer: int) -> Options:
-        size = empty((), dtype=int64)
-        Receiving(op, self._channel, size, peer).wait()
-        data = empty(size.item(), dtype=uint8)
-        Receiving(op, self._channel, data, peer).wait()
-        state: Options = load(io.BytesIO(values_of(data).tobytes()))
-        return state

@@ -13,7 +13,7 @@ import numpy as np
 from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.ops.aliasing import check_writable
 from zgrad.autograd.ops.checks import array_of
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import kernels
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array, empty, settle, storage_of
@@ -178,6 +178,14 @@ def writable_array(op: str, tensor: Tensor) -> Array:
     with no_grad():
         check_writable(op, tensor)
     return array
+
+
+def fresh_copy(op: str, tensor: Tensor) -> Tensor:
+    """The values, contiguous and with no history."""
+    array = dense_array(op, tensor)
+    copy = empty(array.shape, array.dtype)
+    kernels.copy(copy, array)
+    return wrap(copy)
 
 
 def outline(op: str, tensor: Tensor) -> str:

@@ -52,6 +52,7 @@ class _Job:
     world: Channel | None = None
     channels: tuple[Channel, ...] = ()
     ranks_on_host = 1
+    alarm: Any = None  # a communicator that only `failed_together` uses
 
 
 def is_available() -> bool:
@@ -96,6 +97,7 @@ def init_process_group(
             raise ValueError(f"{op}: {name} is {given}, but the launcher's is {real}")
     _check_alike(op, comm)
     _Job.ranks_on_host = share_cores(comm)
+    _Job.alarm = _Job.alarm or comm.Dup()
     _Job.world = _open(comm.Dup(), range(size), seconds)
 
 
@@ -167,6 +169,18 @@ def bytes_sent() -> int:
     return Traffic.bytes
 
 
+def failed_together(seconds: float) -> bool:
+    """Call once, on an error: whether every rank has one within `seconds`, whatever is pending."""
+    if _Job.alarm is None:
+        return True  # what stops `init_process_group` stops it on every rank
+    request, deadline = _Job.alarm.Ibarrier(), time.monotonic() + seconds
+    while not request.Test():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.001)
+    return True
+
+
 def abort(status: int) -> NoReturn:
     """End every rank of the job at once."""
     for stream in (sys.stdout, sys.stderr):
@@ -224,7 +238,7 @@ def _seconds(op: str, timeout: object) -> float:
 
 
 def _check_alike(op: str, comm: Any) -> None:
-    """Tensors travel as they lie in memory. This exchange is of single bytes, which all can read."""
+    """Tensors travel as they lie in memory. Single bytes, as here, mean the same to all."""
     facts = np.zeros((comm.Get_size(), 2), np.uint8)
     facts[comm.Get_rank()] = sys.byteorder == "big", _WIRE_VERSION
     comm.Allgather(mpi().IN_PLACE, facts)

@@ -1,0 +1,113 @@
+"""Linear layers whose weights are divided among ranks."""
+
+from typing import TypeVar
+
+from zgrad.autograd.ops.creation import Device
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import DType
+from zgrad.distributed.collectives import Group, broadcast
+from zgrad.distributed.nn.shards import (
+    parallel_all_reduce,
+    parallel_copy,
+    parallel_gather,
+    parallel_split,
+)
+from zgrad.distributed.world import channel_of
+from zgrad.nn import functional as F
+from zgrad.nn.layers import Linear
+from zgrad.nn.module import Module
+from zgrad.nn.parameter import Parameter
+
+L = TypeVar("L", bound="_ParallelLinear")
+
+
+class _ParallelLinear(Module):
+    """Starts as this rank's part of the `nn.Linear` that the group's first rank would make."""
+
+    weight: Parameter
+    bias: Parameter | None
+    _divided: int  # the weight's dimension
+
+    def __init__(self, whole: Linear, group: Group) -> None:
+        super().__init__()
+        self.in_features, self.out_features = whole.in_features, whole.out_features
+        self.group = group
+        first = channel_of(type(self).__name__, group).ranks[0]
+        for parameter in whole.parameters():
+            broadcast(parameter, first, group)
+        self.weight = Parameter(self._part(whole.weight))
+        self.register_parameter(
+            "bias", None if whole.bias is None else Parameter(self._part(whole.bias))
+        )
+
+    def load_linear(self: L, linear: Linear) -> L:
+        """Take this rank's part of the values of a whole layer, such as a pretrained one."""
+        self.load_state_dict({name: self._part(p) for name, p in linear.named_parameters()})
+        return self
+
+    def extra_repr(self) -> str:
+        return f"{self._settings('in_features', 'out_features')}, bias={self.bias is not None}"
+
+    def _part(self, whole: Tensor) -> Tensor:
+        if self._divided < whole.ndim:
+            return parallel_split(whole.detach(), self._divided, self.group)
+        return whole.detach()
+
+
+class ColumnParallelLinear(_ParallelLinear):
+    """`nn.Linear`, of which each rank computes a share of the outputs.
+
+    (..., in_features) -> (..., out_features), or without `gather_output` just this rank's share,
+    which a RowParallelLinear takes as it is. `weight` is (share, in_features), `bias` (share,).
+    """
+
+    _divided = 0
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
+        *,
+        gather_output: bool = True,
+        group: Group = None,
+    ) -> None:
+        super().__init__(Linear(in_features, out_features, bias, device, dtype), group)
+        self.gather_output = gather_output
+
+    def forward(self, input: Tensor) -> Tensor:
+        part = F.linear(parallel_copy(input, self.group), self.weight, self.bias)
+        if self.gather_output:
+            return parallel_gather(part, self.out_features, group=self.group)
+        return part
+
+
+class RowParallelLinear(_ParallelLinear):
+    """`nn.Linear`, of which each rank weighs a share of the inputs.
+
+    (..., in_features), or with `input_is_parallel` just this rank's share, -> (..., out_features).
+    `weight` is (out_features, share), and every rank has the whole `bias`.
+    """
+
+    _divided = 1
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
+        *,
+        input_is_parallel: bool = False,
+        group: Group = None,
+    ) -> None:
+        super().__init__(Linear(in_features, out_features, bias, device, dtype), group)
+        self.input_is_parallel = input_is_parallel
+
+    def forward(self, input: Tensor) -> Tensor:
+        part = input if self.input_is_parallel else parallel_split(input, group=self.group)
+        total = parallel_all_reduce(F.linear(part, self.weight), self.group)
+        return total if self.bias is None else total + self.bias.to(total.dtype)
