@@ -1,0 +1,212 @@
+"""Estimating a run's memory before it starts, and naming the flags that would make it fit.
+
+The estimate counts what must be alive at one time, and not the allocator's cache. So it errs low:
+it is there to stop runs that cannot fit, never one that can.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zgrad import nn
+from zgrad.autograd.ops.linear_loss import CHUNK_LOGITS
+from zgrad.backends.cgroups import cgroup_limits, text_of
+from zgrad.models import lora
+from zgrad.models.language_model import LanguageModel
+from zgrad.models.pretrained import Pretrained
+
+_FLOAT = 4  # bytes
+_WEIGHT_BYTES = {"fp32": 4, "bf16": 2, "int8": 1.125, "int4": 0.625}  # in a matrix, with its scales
+_SUGGESTED_RANK = 8
+# Projections whose input another has already saved.
+_SHARING_INPUT = ("k_proj", "v_proj", "up_proj", "key", "value", "k_lin", "v_lin")
+
+Changes = dict[str, Any]  # to a plan's fields
+
+
+class WouldNotFit(MemoryError):
+    """A run needs more memory than there is."""
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """What decides a run's memory, besides the model."""
+
+    rows: int  # in one rank's largest batch
+    length: int  # of the longest row
+    lora_rank: int | None = None
+    lora_targets: Sequence[str] | None = None
+    base_dtype: str = "fp32"
+    checkpoint_activations: bool = False
+    offload_activations: bool = False
+    shard_optimizer: bool = False
+    ranks: int = 1
+    ranks_on_host: int = 1
+    pretrained: bool = True
+
+
+class Estimate(NamedTuple):
+    """One rank's bytes."""
+
+    weights: int
+    optimizer: int
+    gradients: int
+    activations: int  # with the loss's logits
+
+    @property
+    def peak(self) -> int:
+        """Backward frees the activations as it makes the gradients."""
+        return self.weights + self.optimizer + max(self.gradients, self.activations)
+
+
+class Limit(NamedTuple):
+    bytes: int
+    setter: str
+
+
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:,.2f} GB"
+
+
+def memory_limit(root: Path = Path("/")) -> Limit:
+    """The machine's memory, or the tightest cgroup's if that is less. Swap does not count."""
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    groups = cgroup_limits("memory", ("memory.limit_in_bytes",), ("memory.max",), root)
+    return min([Limit(machine, "this machine"), *(Limit(n[0], "its cgroup") for n in groups)])
+
+
+def _resident_now() -> int:
+    """The interpreter, its libraries and the data, less the pages that files can give again."""
+    _, resident, of_files, *_ = map(int, text_of(Path("/proc/self/statm")).split() or "000")
+    return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
+
+
+def estimate(outline: Pretrained, plan: MemoryPlan) -> Estimate:
+    """`outline` is the model with its weights unset, and with no adapters."""
+    everything = list(outline.parameters())
+    if plan.lora_rank is None:
+        learning = [module for module in outline.modules() if isinstance(module, nn.Linear)]
+        trained = sum(p.numel() for p in everything)
+        weights = _FLOAT * trained
+    else:
+        learning = _adapted(outline, plan.lora_targets)
+        heads = [
+            p for head in lora.heads(outline) for p in outline.get_submodule(head).parameters()
+        ]
+        trained = sum(p.numel() for p in heads)
+        trained += plan.lora_rank * sum(m.in_features + m.out_features for m in learning)
+        matrix = _WEIGHT_BYTES[plan.base_dtype]
+        frozen = sum(
+            p.numel() * (matrix if p.ndim > 1 else _FLOAT) for p in set(everything) - {*heads}
+        )
+        weights = int(frozen) + _FLOAT * trained
+    optimizer = 2 * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
+    activations = _activation_floats(outline, plan, set(learning))
+    return Estimate(weights, optimizer, _FLOAT * trained, _FLOAT * activations)
+
+
+def _adapted(outline: Pretrained, targets: Sequence[str] | None) -> list[nn.Linear]:
+    layers = lora.adaptable(outline)
+    if targets is None:
+        return [layer for block in outline._blocks() for layer in _projections(block).values()]
+    return [layers[path] for path in lora.matching(layers, targets)]
+
+
+def _projections(block: nn.Module) -> dict[str, nn.Linear]:
+    return {path: m for path, m in block.named_modules() if isinstance(m, nn.Linear)}
+
+
+def _activation_floats(outline: Pretrained, plan: MemoryPlan, learning: set[nn.Linear]) -> int:
+    """A block saves about what its projections give, and what those that learn are given."""
+    blocks, tokens = outline._blocks(), plan.rows * plan.length
+    projections = _projections(blocks[0])
+    width = next(iter(projections.values())).in_features
+    in_a_block = tokens * sum(
+        layer.out_features
+        + (layer.in_features if layer in learning and not path.endswith(_SHARING_INPUT) else 0)
+        for path, layer in projections.items()
+    )
+    # A classifier's last block computes only the first token.
+    count = len(blocks) if isinstance(outline, LanguageModel) else len(blocks) - 1
+    if plan.offload_activations:
+        kept = 0
+    else:
+        kept = count * (tokens * width if plan.checkpoint_activations else in_a_block)
+
+    # On top of that comes the loss or, in backward, the block whose turn it is.
+    widest = tokens * max(layer.out_features for layer in projections.values())
+    working = widest + (in_a_block if plan.checkpoint_activations else 0) if count else 0
+    if isinstance(outline, LanguageModel):
+        head = outline.lm_head
+        chunks = -(-tokens * head.out_features // CHUNK_LOGITS)
+        head_gradient = head.weight.numel() if head in learning else 0
+        working = max(working, tokens * head.out_features // chunks + head_gradient)
+    return kept + working
+
+
+def check_memory(outline: Pretrained, plan: MemoryPlan, limit: Limit | None = None) -> int:
+    """One rank's estimated peak in bytes. Raises WouldNotFit if the host's ranks exceed `limit`."""
+    limit, resident = limit or memory_limit(), _resident_now()
+
+    def needed(changes: Changes) -> int:
+        return plan.ranks_on_host * (resident + estimate(outline, replace(plan, **changes)).peak)
+
+    parts = estimate(outline, plan)
+    if needed({}) <= limit.bytes:
+        return resident + parts.peak
+    shares = ", ".join(f"{name} {gigabytes(count)}" for name, count in parts._asdict().items())
+    each = f"each of {plan.ranks_on_host} ranks here: " if plan.ranks_on_host > 1 else ""
+    remedy = _remedy(plan, lambda changes: needed(changes) <= limit.bytes)
+    if remedy:
+        advice = f"It would fit, in about {gigabytes(needed(remedy))}, with {_flags(plan, remedy)}"
+    else:
+        fewer = " or fewer ranks on this host" if plan.ranks_on_host > 1 else ""
+        advice = f"No flags would make it fit; choose a smaller model{fewer}"
+    raise WouldNotFit(
+        f"this run needs at least {gigabytes(needed({}))} of memory ({each}{shares}), but"
+        f" {limit.setter} has {gigabytes(limit.bytes)}. {advice}"
+    )
+
+
+def _savings(plan: MemoryPlan) -> Iterator[tuple[str, Any]]:
+    """Ways to need less: first those that leave the result alone, and last those that harm it."""
+    yield "checkpoint_activations", True
+    yield "shard_optimizer", True
+    yield "offload_activations", True
+    yield from (("rows", plan.rows >> halvings) for halvings in range(1, plan.rows.bit_length()))
+    if plan.pretrained:
+        yield "lora_rank", min(plan.lora_rank or _SUGGESTED_RANK, _SUGGESTED_RANK)
+        now = _WEIGHT_BYTES[plan.base_dtype]
+        yield from (("base_dtype", name) for name, size in _WEIGHT_BYTES.items() if size < now)
+    halved = (plan.length >> halvings for halvings in range(1, plan.length.bit_length()))
+    yield from (("length", length) for length in halved if length >= 16)
+
+
+def _remedy(plan: MemoryPlan, fits: Callable[[Changes], bool]) -> Changes | None:
+    """Makes savings until the run fits, and then takes back those that it can do without."""
+    made: list[tuple[str, Any]] = []
+    for saving in _savings(plan):
+        made.append(saving)
+        if fits(dict(made)):
+            break
+    else:
+        return None
+    for saving in reversed(made.copy()):
+        if fits(dict(rest := [other for other in made if other != saving])):
+            made = rest
+    return dict(made)
+
+
+def _flags(plan: MemoryPlan, changes: Changes) -> str:
+    def flag(name: str, value: Any) -> str:
+        if name == "rows":
+            batches = -(-plan.rows // value)
+            return f"--batch-size {value * plan.ranks} (and {batches} times the --accumulate)"
+        if name == "lora_rank" and plan.lora_rank is None:
+            return f"--lora-rank {value} (in place of --full)"
+        spelled = "--max-length" if name == "length" else f"--{name.replace('_', '-')}"
+        return spelled if value is True else f"{spelled} {value}"
+
+    return " ".join(flag(name, value) for name, value in changes.items())

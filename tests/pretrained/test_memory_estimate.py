@@ -1,0 +1,126 @@
+"""The estimate of a run's memory, its limit, and the advice when it is over."""
+
+import gc
+import re
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+
+import zgrad
+from tiny_models import ENCODERS, write_model
+from zgrad.autograd.graph import save_on_disk
+from zgrad.backends import simd
+from zgrad.models import add_lora, hub, loading
+from zgrad.models.decoder import Decoder
+from zgrad.models.decoder_config import DecoderConfig
+from zgrad.training import memory
+from zgrad.training.memory import Limit, MemoryPlan, WouldNotFit, check_memory, estimate
+
+WIDER = {
+    "llama": {"hidden_size": 128, "intermediate_size": 352, "num_hidden_layers": 4},
+    "gpt2": {"n_embd": 128, "n_layer": 4},
+    "bert": {"hidden_size": 128, "intermediate_size": 512, "num_hidden_layers": 4},
+}
+PLANS = {
+    "full": {},
+    "lora": {"lora_rank": 4},
+    "checkpointed": {"lora_rank": 4, "checkpoint_activations": True},
+    "offloaded": {"offload_activations": True},
+    "both": {"lora_rank": 4, "checkpoint_activations": True, "offload_activations": True},
+}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("family", WIDER)
+@pytest.mark.parametrize("name", PLANS)
+def test_it_is_a_little_under_the_allocators_peak(tmp_path, family, name):
+    labels = 2 if family in ENCODERS else None
+    source = hub.locate(write_model(tmp_path, family, **WIDER[family]))
+    plan = MemoryPlan(16, 32, **PLANS[name])
+    expected = estimate(loading.build(source, labels), plan).peak
+
+    zgrad.set_num_threads(1)
+    gc.collect()
+    simd.empty_cache()
+    before = simd.memory_use().live
+    model = loading.load_from(source, labels).train()
+    if plan.lora_rank:
+        add_lora(model, plan.lora_rank)
+    if plan.checkpoint_activations:
+        model.gradient_checkpointing_enable()
+    optimizer = zgrad.optim.AdamW([p for p in model.parameters() if p.requires_grad])
+    ids = zgrad.randint(4, 260, (plan.rows, plan.length))
+    for _ in range(2):
+        optimizer.zero_grad()
+        with save_on_disk(tmp_path) if plan.offload_activations else nullcontext():
+            model(ids, labels=ids[:, 0] % 2 if labels else ids).loss.backward()
+        optimizer.step()
+    assert 0.7 < expected / (simd.memory_use().peak - before) <= 1
+
+
+@pytest.fixture
+def outline(monkeypatch):
+    """66 million parameters, whose memory is never touched."""
+    monkeypatch.setattr(memory, "_resident_now", lambda: 0)
+    return Decoder(DecoderConfig(16000, 512, 2048, 12, 8, 8, 4096))
+
+
+def advice(outline, megabytes, **plan):
+    with pytest.raises(WouldNotFit, match="but the test has") as refusal:
+        check_memory(outline, MemoryPlan(**plan), Limit(megabytes * 10**6, "the test"))
+    return re.sub(r".*?GB\. (It would fit.*? with )?", "", str(refusal.value), count=1)
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "plan", "flags"),
+    [
+        (2000, {"rows": 16}, "--checkpoint-activations"),
+        (1250, {"rows": 16}, "--offload-activations"),
+        (1000, {"rows": 1}, "--lora-rank 8 (in place of --full)"),
+        (200, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype bf16"),
+        (100, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype int8"),
+        (2000, {"rows": 1, "length": 32, "ranks": 2, "ranks_on_host": 2}, "--shard-optimizer"),
+        (
+            400,
+            {"rows": 64, "ranks": 2, "lora_rank": 4, "offload_activations": True},
+            "--batch-size 32 (and 4 times the --accumulate)",
+        ),
+        (
+            500,
+            {"rows": 1, "pretrained": False},
+            "No flags would make it fit; choose a smaller model",
+        ),
+    ],
+)
+def test_the_refusal_names_the_fewest_flags(outline, megabytes, plan, flags):
+    assert advice(outline, megabytes, **{"length": 512, **plan}) == flags
+
+
+def test_a_run_that_just_fits_is_let_through(outline):
+    plan = MemoryPlan(2, 64)
+    peak = estimate(outline, plan).peak
+    assert peak == 16 * sum(p.numel() for p in outline.parameters())
+    assert check_memory(outline, plan, Limit(peak, "it")) == peak
+    for tighter, limit in [(plan, peak - 1), (replace(plan, ranks=2, ranks_on_host=2), peak)]:
+        with pytest.raises(WouldNotFit):
+            check_memory(outline, tighter, Limit(limit, "it"))
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/a/b", {"a/memory.max": "5000", "a/b/memory.max": "max"}, 5000),
+        ("0::/elsewhere", {"memory.max": "7000"}, 7000),
+        ("4:memory:/a\n0::/", {"memory/a/memory.limit_in_bytes": "6000"}, 6000),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712"}, None),
+        ("0::/", {"memory.max": "max"}, None),
+    ],
+)
+def test_the_limit_is_the_tightest_cgroups_or_the_machines(tmp_path, membership, files, expected):
+    paths = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for path, text in {**paths, "proc/self/cgroup": membership}.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(f"{text}\n")
+    limit = memory.memory_limit(tmp_path)
+    assert limit == (expected, "its cgroup") if expected else limit.setter == "this machine"
