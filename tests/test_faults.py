@@ -18,6 +18,7 @@ from helpers import TINY, metrics, run_python
 from zgrad.formats import files, state
 from zgrad.training.byte_model import ByteRun, Corpus
 from zgrad.training.run_folder import RunFolder
+from zgrad.training.settings import Savings
 
 STORED = Path(__file__).parent / "stored/version-1"
 TRAIN = f"train --data fox.txt {TINY} --steps 6 --save-every 2"
@@ -200,7 +201,7 @@ def test_threads_each_train_a_model_as_they_would_alone(command):
 
     def trainers(name):
         folders = [RunFolder.numbered(Path(), name) for _ in modes]
-        return [run.trainer(run.starting_model(), corpus, folder) for folder in folders]
+        return [run.trainer(run.starting_model(), corpus, folder, Savings()) for folder in folders]
 
     def train(trainer, mode, in_step):
         with zgrad.backends.nnpa.offload(mode):

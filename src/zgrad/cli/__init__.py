@@ -1,13 +1,14 @@
 """The `zgrad` command. Results go to standard output, and progress to standard error."""
 
+import errno
 import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from zgrad.backends.nnpa.problems import Unavailable
-from zgrad.cli import evaluate, export, finetune, generate, info, ops, predict, train
+from zgrad.cli import evaluate, export, finetune, generate, info, launch, ops, predict, train
 from zgrad.cli.arguments import Parser
 from zgrad.version import __version__
 
@@ -23,6 +24,7 @@ _COMMANDS = {
     "ops": ops,
     "info": info,
 }
+_SHARED_BY_RANKS = ("train", "finetune")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,23 +36,40 @@ def main(argv: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
+    words = sys.argv[1:] if argv is None else argv
+    is_shared = bool(words) and words[0] in _SHARED_BY_RANKS
+    cause: str | None
     try:
-        args = parser.parse_args(argv)
-        with _plain_warnings():
+        with launch.joined() if is_shared else nullcontext(), _plain_warnings():
+            args = parser.parse_args(words)
             status: int = args.run(args)
         sys.stdout.flush()
+        return status
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        status, cause = 141, None
     except KeyboardInterrupt:
-        return 130
-    except OSError as error:
-        return _refuse(f"{error.filename}: {error.strerror}" if error.filename else error)
-    except MemoryError:
-        return _refuse("out of memory; try a smaller model, --batch-size or --max-length")
-    except (ValueError, Unavailable, ModuleNotFoundError) as error:
-        return _refuse(error)
+        status, cause = 130, None
+    except (OSError, MemoryError, ValueError, Unavailable, ModuleNotFoundError) as error:
+        status, cause = 2, _cause(error)
+
+    def explain(where: str = "") -> None:
+        if cause:
+            print(f"zgrad: {where}{cause}", file=sys.stderr)
+
+    if is_shared:
+        launch.fail(status, explain)
+    else:
+        explain()
     return status
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return "out of memory; try a smaller model, --batch-size or --max-length"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).splitlines())
 
 
 @contextmanager
@@ -62,8 +81,3 @@ def _plain_warnings() -> Iterator[None]:
         yield
     finally:
         warnings.formatwarning = usual
-
-
-def _refuse(cause: object) -> int:
-    print("zgrad:", *str(cause).splitlines(), file=sys.stderr)
-    return 2

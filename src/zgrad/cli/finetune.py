@@ -2,19 +2,20 @@
 
 import argparse
 import dataclasses
+import functools
 import sys
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 
-from zgrad.cli import arguments, runs
+from zgrad.cli import arguments, folders, runs
 from zgrad.cli.arguments import fraction, positive_float, positive_int, probability
 from zgrad.data.records import ROLES
 from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
 from zgrad.models.pretrained import Pretrained
-from zgrad.training import finetune
+from zgrad.training import finetune, team
 from zgrad.training.finetune import Base, Data, DataChoices, FinetuneRun, Lora
 from zgrad.training.results import DEFAULT_MAX_LENGTH
 from zgrad.training.run_folder import RunFolder
@@ -65,14 +66,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.full:
         arguments.refuse_given(args, _LORA_FLAGS, "--full trains every weight")
-    resumed = runs.run_to_resume(args, ["model", "data"])
+    resumed = folders.run_to_resume(args, ["model", "data"])
     description, model, data = _resumed(args, resumed) if resumed else _started(args)
-    with runs.claimed(args) as folder:
-        trainer = description.trainer(model, data, folder)
+    team.check_alike("data and model", (description.sha256, description.base.fingerprint))
+    create = None if resumed else functools.partial(description.create, model=model)
+    with folders.claimed(args, create) as folder:
+        trainer = description.trainer(model, data, folder, runs.savings_of(args, folder))
         if resumed:
             trainer.resume()
-        else:
-            description.create(folder, model)
 
         trained, total = (
             sum(p.numel() for p in x) for x in (trainer.parameters, model.parameters())
@@ -134,7 +135,7 @@ def _started(args: argparse.Namespace) -> Prepared:
         args.validation_share or _VALIDATION_SHARE,
         not args.no_chat_template,
         args.class_weights,
-        datetime.now().isoformat(timespec="seconds"),
+        team.ask_leader(lambda: datetime.now().isoformat(timespec="seconds")),
     )
     data = finetune.prepare(outline, choices, settings)
     if data.has_validation_file:

@@ -2,7 +2,7 @@
 
 import argparse
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,11 @@ from zgrad.backends.simd.settings import get_isa, get_num_threads
 from zgrad.cli import arguments
 from zgrad.cli.arguments import flag, natural, positive_float, positive_int
 from zgrad.cli.progress import follow
+from zgrad.training import team
 from zgrad.training.batches import Batches
 from zgrad.training.loop import Diverged, Trainer, steps_in_epoch
 from zgrad.training.run_folder import RunFolder
-from zgrad.training.settings import Offload, TrainingSettings
+from zgrad.training.settings import Offload, Savings, TrainingSettings
 
 SETTING_FLAGS = {
     "steps": (positive_int, "optimizer steps"),
@@ -28,7 +29,7 @@ SETTING_FLAGS = {
     "eval_every": (positive_int, "steps between validations"),
     "save_every": (positive_int, "steps between checkpoints"),
 }
-_FREE_ON_RESUME = ("eval_every", "save_every")  # they do not change the weights
+FREE_ON_RESUME = ("eval_every", "save_every")  # they do not change the weights
 
 
 def add_arguments(parser: argparse.ArgumentParser, defaults: Mapping[str, object]) -> None:
@@ -49,36 +50,28 @@ def add_arguments(parser: argparse.ArgumentParser, defaults: Mapping[str, object
             flag(name), type=kind, metavar="N", help=f"{text} (default {defaults[name]})"
         )
 
-
-def run_to_resume(args: argparse.Namespace, own_flags: Iterable[str]) -> RunFolder | None:
-    """None if a run is to start, as one that was killed too soon to describe itself must again.
-
-    That takes its first command, which is told from a bare --resume by having a setting or one of
-    `own_flags`.
-    """
-    if args.out is None:
-        if args.resume:
-            raise ValueError("--resume needs --out, the folder of the run to continue")
-        return None
-    folder = RunFolder(args.out)
-    if args.resume and folder.description_file.exists():
-        return folder
-    flags = {"epochs", *SETTING_FLAGS, *own_flags} - set(_FREE_ON_RESUME)
-    if args.resume and (folder.is_used() or all(getattr(args, name) is None for name in flags)):
-        raise ValueError(
-            f"{folder.path} has no run.json, so there is no run to resume; if one was stopped"
-            " before it began, repeat its first command"
-        )
-    folder.check_unused()
-    return None
+    add = parser.add_argument_group("less memory, with the same results").add_argument
+    add(
+        "--checkpoint-activations",
+        action="store_true",
+        help="compute each block again in backward, instead of keeping its activations",
+    )
+    add(
+        "--offload-activations",
+        type=Path,
+        nargs="?",
+        const=True,
+        metavar="DIR",
+        help="keep activations on disk, in this folder (default: the run's)",
+    )
+    add("--shard-optimizer", action="store_true", help="divide AdamW's state among the ranks")
 
 
-@contextmanager
-def claimed(args: argparse.Namespace) -> Iterator[RunFolder]:
-    """The run's folder, which no other run can write during the block."""
-    folder = RunFolder(args.out) if args.out else RunFolder.numbered(Path("runs"), args.command)
-    with folder.locked():
-        yield folder
+def savings_of(args: argparse.Namespace, folder: RunFolder) -> Savings:
+    scratch = folder.path if args.offload_activations is True else args.offload_activations
+    if scratch:
+        scratch.mkdir(parents=True, exist_ok=True)
+    return Savings(args.checkpoint_activations, scratch, args.shard_optimizer)
 
 
 def given_settings(args: argparse.Namespace, base: TrainingSettings) -> TrainingSettings:
@@ -96,7 +89,7 @@ def lasting(settings: TrainingSettings, epochs: float | None, data: Batches) -> 
 def check_unchanged(folder: RunFolder, pairs: Mapping[str, tuple[Any, Any]]) -> None:
     """On resuming, each flag must be left out or be as it was: `pairs` has (asked, original)."""
     for name, (asked, original) in pairs.items():
-        if asked not in (None, original) and name not in _FREE_ON_RESUME:
+        if asked not in (None, original) and name not in FREE_ON_RESUME:
             had = f"no {flag(name)}" if original in (None, False) else f"{flag(name)} {original}"
             raise ValueError(f"the run in {folder.path} has {had}, not {asked}")
 
@@ -133,7 +126,8 @@ def _reported(offload: Offload) -> Iterator[None]:
 
 
 def machine() -> str:
-    return f"{get_isa()}, {get_num_threads()} threads"
+    ranks = f"{team.size()} ranks of " * (team.size() > 1)
+    return f"{get_isa()}, {ranks}{get_num_threads()} threads"
 
 
 def train(

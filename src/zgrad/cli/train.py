@@ -5,11 +5,12 @@ import dataclasses
 import sys
 
 from zgrad.autograd.generator import Generator
-from zgrad.cli import runs
+from zgrad.cli import folders, runs
 from zgrad.cli.arguments import flag, positive_int
 from zgrad.cli.generate import DEFAULT_TEMPERATURE, DEFAULT_TOKENS, print_stream
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.models.generation import Sampling, generate_bytes
+from zgrad.training import team
 from zgrad.training.byte_model import VOCABULARY, ByteRun, Corpus
 from zgrad.training.run_folder import RunFolder
 from zgrad.training.settings import TrainingSettings
@@ -36,22 +37,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    resumed = runs.run_to_resume(args, ["data", *_SIZE_FLAGS])
+    resumed = folders.run_to_resume(args, ["data", *_SIZE_FLAGS])
     description, corpus = _resumed(args, resumed) if resumed else _started(args)
+    team.check_alike("text", corpus.sha256)
     model = description.starting_model()
-    with runs.claimed(args) as folder:
-        trainer = description.trainer(model, corpus, folder)
+    with folders.claimed(args, None if resumed else description.create) as folder:
+        trainer = description.trainer(model, corpus, folder, runs.savings_of(args, folder))
         if resumed:
             trainer.resume()
-        else:
-            description.create(folder)
         print(
             f"{sum(p.numel() for p in trainer.parameters):,} parameters; {len(corpus.training):,}"
             f" bytes to train on and {len(corpus.validation):,} held out; {runs.machine()}",
             file=sys.stderr,
         )
         status = runs.train(trainer, "nats a byte", description.offload, args.profile)
-    if status == 0:
+    if status == 0 and team.leads():
         print("\nSample:")
         prompt = corpus.validation[:24].tobytes().decode(errors="ignore")
         sampling = Sampling(Generator().manual_seed(trainer.settings.seed), DEFAULT_TEMPERATURE)

@@ -16,7 +16,7 @@ from zgrad.training.batches import ShuffledWindows, consecutive_windows
 from zgrad.training.loop import Trainer, load_newest_parameters
 from zgrad.training.objectives import NextToken
 from zgrad.training.run_folder import BYTE_DECODER, RunFolder
-from zgrad.training.settings import Offload, TrainingSettings
+from zgrad.training.settings import Offload, Savings, TrainingSettings
 
 VOCABULARY = 256
 _MODEL_FIELDS = (
@@ -95,7 +95,9 @@ class ByteRun:
         manual_seed(self.settings.seed)
         return random_decoder(self.config)
 
-    def trainer(self, model: Decoder, corpus: Corpus, folder: RunFolder) -> Trainer[Decoder]:
+    def trainer(
+        self, model: Decoder, corpus: Corpus, folder: RunFolder, savings: Savings
+    ) -> Trainer[Decoder]:
         settings = self.settings
         return Trainer(
             model,
@@ -106,6 +108,7 @@ class ByteRun:
             ),
             settings,
             folder,
+            savings,
         )
 
 

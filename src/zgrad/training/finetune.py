@@ -25,7 +25,7 @@ from zgrad.training.labels import class_weights, labels_of
 from zgrad.training.loop import Trainer
 from zgrad.training.objectives import Classification, NextToken, Objective
 from zgrad.training.run_folder import FINETUNE, RunFolder
-from zgrad.training.settings import Offload, TrainingSettings
+from zgrad.training.settings import Offload, Savings, TrainingSettings
 from zgrad.training.validation_split import held_out
 
 
@@ -208,7 +208,9 @@ class FinetuneRun:
         model._origin = model._origin._replace(companions=folder.model_folder)
         return model
 
-    def trainer(self, model: Pretrained, data: Data, folder: RunFolder) -> Trainer[Pretrained]:
+    def trainer(
+        self, model: Pretrained, data: Data, folder: RunFolder, savings: Savings
+    ) -> Trainer[Pretrained]:
         return Trainer(
             model,
             data.objective,
@@ -216,6 +218,7 @@ class FinetuneRun:
             lambda: data.validation.in_order_of_length(self.training.batch_size),
             self.training,
             folder,
+            savings,
         )
 
 

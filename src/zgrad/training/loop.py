@@ -4,18 +4,25 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
 from zgrad import nn, optim
 from zgrad.autograd.generator import get_rng_state, set_rng_state
+from zgrad.autograd.graph import save_on_disk
+from zgrad.autograd.tensor import Tensor
+from zgrad.distributed.optim import ZeroRedundancyOptimizer
+from zgrad.distributed.reducer import GradientReducer
+from zgrad.training import team
 from zgrad.training.batches import Batch, Batches
 from zgrad.training.objectives import Objective, evaluate
 from zgrad.training.run_folder import Metrics, RunFolder, blaming
-from zgrad.training.settings import TrainingSettings
+from zgrad.training.settings import Savings, TrainingSettings
 
 M = TypeVar("M", bound=nn.Module)
 
 MAX_NON_FINITE_STEPS = 10  # in a row
+NO_SAVINGS = Savings()
 
 
 class Diverged(Exception):
@@ -53,8 +60,22 @@ def load_newest_parameters(model: nn.Module, folder: RunFolder) -> None:
         _restore_parameters(model, newest[1])
 
 
+def _adamw(parameters: Sequence[Tensor], weight_decay: float, sharded: bool) -> optim.Optimizer:
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in parameters if p.ndim > 1]},
+        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    options: dict[str, Any] = {"betas": (0.9, 0.95), "weight_decay": weight_decay}
+    if sharded and team.size() > 1:
+        return ZeroRedundancyOptimizer(groups, optim.AdamW, **options)
+    return optim.AdamW(groups, **options)
+
+
 class Trainer(Generic[M]):
-    """Trains a model with AdamW, writing metrics and checkpoints to a run folder."""
+    """Trains a model with AdamW, writing metrics and checkpoints to a run folder.
+
+    Every rank of a team makes the same calls, and only its leader writes.
+    """
 
     def __init__(
         self,
@@ -64,15 +85,16 @@ class Trainer(Generic[M]):
         validation: Callable[[], Iterable[Batch]],
         settings: TrainingSettings,
         folder: RunFolder,
+        savings: Savings = NO_SAVINGS,
     ) -> None:
         self.model, self.objective, self.data, self.validation = model, objective, data, validation
-        self.settings, self.folder = settings, folder
+        self.settings, self.folder, self.savings = settings, folder, savings
+        if savings.checkpoint_activations:
+            model.gradient_checkpointing_enable()
         self.parameters = list(trained_parameters(model).values())
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters if p.ndim > 1]},
-            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=settings.weight_decay)
+        team.copy_leaders(self.parameters)
+        self._reducer = GradientReducer(self.parameters) if team.size() > 1 else None
+        self.optimizer = _adamw(self.parameters, settings.weight_decay, savings.shard_optimizer)
         self.step = 0
         self.empty_batches = 0  # skipped for having no target
         self.non_finite_steps = 0  # skipped for a NaN or an infinity
@@ -89,7 +111,8 @@ class Trainer(Generic[M]):
             is_last = self.step == settings.steps
             if is_last or self.step % settings.eval_every == 0:
                 metrics |= self.validate()
-            self.folder.log(metrics)
+            if team.leads():
+                self.folder.log(metrics)
             hopeless = self._non_finite_streak >= min(MAX_NON_FINITE_STEPS, settings.steps)
             if hopeless or not math.isfinite(metrics.get("val_loss", 0)):
                 raise Diverged(f"the loss or its gradient is not finite at step {self.step}")
@@ -98,7 +121,7 @@ class Trainer(Generic[M]):
             yield metrics
 
     def validate(self) -> Metrics:
-        scores = evaluate(self.objective, self.model, self.validation())
+        scores = evaluate(self.objective, self.model, team.own_rows(self.validation()))
         return {f"val_{name}": scores[name] for name in ("loss", "accuracy") if name in scores}
 
     def save(self) -> None:
@@ -108,14 +131,19 @@ class Trainer(Generic[M]):
             return
         if not math.isfinite(nn.utils.get_total_norm(self.parameters)):
             raise Diverged(f"the weights are not finite after step {self.step}")
-        self.folder.save_checkpoint(self.step, self._state())
+        if isinstance(self.optimizer, ZeroRedundancyOptimizer):
+            self.optimizer.consolidate_state_dict(to=team.LEADER)
+        if team.leads():
+            self.folder.save_checkpoint(self.step, self._state())
 
     def resume(self) -> None:
         """Continue from the newest checkpoint or, if there is none yet, from the start."""
         if newest := self.folder.newest_checkpoint():
             with blaming(newest[0]):
                 self._restore(newest[1])
-        self.folder.forget_metrics_after(self.step)
+        team.check_alike("newest checkpoint", self.step)
+        if team.leads():
+            self.folder.forget_metrics_after(self.step)
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
         _restore_parameters(self.model, checkpoint)
@@ -149,13 +177,8 @@ class Trainer(Generic[M]):
         weights = [self.objective.weight(batch) for batch in batches]
         useful = list(itertools.compress(batches, weights))
         self.empty_batches += len(batches) - len(useful)
-        tokens, loss = sum(map(self.objective.tokens, useful)), 0.0
-        self.optimizer.zero_grad()
-        for batch in useful:
-            # A target weighs the same whichever batch it is in.
-            share = self.objective.loss(self.model, batch, sum(weights))
-            share.backward()
-            loss += share.item()
+        tokens = sum(map(self.objective.tokens, useful))
+        loss = self._find_gradients(useful, sum(weights))
 
         norm = nn.utils.clip_grad_norm_(self.parameters, self.settings.max_grad_norm).item()
         if math.isfinite(loss + norm):
@@ -168,3 +191,23 @@ class Trainer(Generic[M]):
             self.non_finite_steps += 1
         loss, seconds = loss if useful else math.nan, time.perf_counter() - start
         return {"step": self.step, "loss": loss, "lr": lr, "tokens": tokens, "seconds": seconds}
+
+    def _find_gradients(self, batches: Sequence[Batch], weight: float) -> float:
+        """Returns the loss, in which a target weighs the same in any batch and on any rank."""
+        team.seed_step(self.settings.seed, self.step)
+        self.optimizer.zero_grad()
+        own, loss = list(team.own_rows(batches)), 0.0
+        for batch in own:
+            share = self._forward(batch, weight)
+            if self._reducer and batch is own[-1]:
+                self._reducer.arm()
+            share.backward()
+            loss += share.item()
+        if self._reducer:
+            self._reducer.finish()
+        return float(team.total(loss))
+
+    def _forward(self, batch: Batch, weight: float) -> Tensor:
+        scratch = self.savings.offload_activations
+        with save_on_disk(scratch) if scratch else nullcontext():
+            return self.objective.loss(self.model, batch, weight)

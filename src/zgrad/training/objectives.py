@@ -14,6 +14,7 @@ from zgrad.autograd.ops.linear_loss import IGNORED
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.storage import Array
 from zgrad.nn import functional as F
+from zgrad.training import team
 from zgrad.training.batches import Batch
 
 Scores = dict[str, Any]
@@ -29,7 +30,7 @@ class Objective(Protocol):
         """The sum of the batch's losses, over `divisor`."""
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
-        """Among them "loss", the mean in which every target weighs the same."""
+        """Of all the ranks' batches. "loss" is the mean in which every target weighs the same."""
 
 
 @no_grad()
@@ -54,9 +55,9 @@ class NextToken:
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         sums = [(self.loss(model, batch, 1).item(), self.tokens(batch)) for batch in batches]
-        total, tokens = map(sum, zip(*sums, strict=True))
+        total, tokens = team.total([sum((x[i] for x in sums), 0.0) for i in (0, 1)]).tolist()
         perplexity = math.inf if total > 700 * tokens else math.exp(total / tokens)
-        return {"loss": total / tokens, "perplexity": perplexity, "tokens": tokens}
+        return {"loss": total / tokens, "perplexity": perplexity, "tokens": int(tokens)}
 
 
 class Classification:
@@ -80,16 +81,15 @@ class Classification:
             logits = model(batch.inputs, batch.mask).logits
             loss += F.cross_entropy(logits, batch.targets, reduction="sum").item()
             pairs += zip(batch.targets.tolist(), logits.argmax(1).tolist(), strict=True)
-        return {"loss": loss / len(pairs), **classification_scores(np.array(pairs), self._labels)}
+        scores = classification_scores(np.array(pairs, np.int64).reshape(-1, 2), self._labels)
+        return {"loss": float(team.total(loss)) / scores["rows"], **scores}
 
 
 def classification_scores(pairs: Array, labels: Sequence[str]) -> Scores:
     """From (rows, 2) of true and predicted classes. F1's mean is over the classes that occur."""
     truth, guess = pairs.T
-    rows, guessed, right = (
-        np.bincount(classes, minlength=len(labels))
-        for classes in (truth, guess, truth[truth == guess])
-    )
+    counted = truth, guess, truth[truth == guess]
+    rows, guessed, right = team.total([np.bincount(x, minlength=len(labels)) for x in counted])
     classes = {
         label: {
             "precision": float(right[i] / max(guessed[i], 1)),
@@ -101,8 +101,8 @@ def classification_scores(pairs: Array, labels: Sequence[str]) -> Scores:
         if rows[i] + guessed[i]
     }
     return {
-        "accuracy": float(right.sum() / len(pairs)),
+        "accuracy": float(right.sum() / rows.sum()),
         "macro_f1": sum(scores["f1"] for scores in classes.values()) / len(classes),
-        "rows": len(pairs),
+        "rows": int(rows.sum()),
         "classes": classes,
     }

@@ -1,6 +1,7 @@
 """What a run was asked to do."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from zgrad.formats.fields import check_number_fields
 
@@ -24,6 +25,15 @@ class TrainingSettings:
         check_number_fields(
             self, may_be_zero=("seed", "weight_decay", "warm_up_share", "final_lr_share")
         )
+
+
+@dataclass(frozen=True)
+class Savings:
+    """Ways to use less memory. They change no result, so a run does not store them."""
+
+    checkpoint_activations: bool = False
+    offload_activations: Path | None = None  # a folder
+    shard_optimizer: bool = False
 
 
 @dataclass(frozen=True)

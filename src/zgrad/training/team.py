@@ -1,0 +1,99 @@
+"""The ranks that take a run's steps together. A lone process is a team of one, and needs no MPI.
+
+Every rank reads each whole batch, and keeps its own rows. So the data's order does not depend on
+the number of ranks, and each of them knows a step's total weight without asking.
+"""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from zgrad import distributed
+from zgrad.autograd.generator import manual_seed
+from zgrad.autograd.interop import from_numpy, values_of
+from zgrad.autograd.ops.creation import tensor, zeros
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import uint8
+from zgrad.backends.storage import Array
+from zgrad.training.batches import Batch
+
+LEADER = 0  # the rank that writes and prints
+
+
+def size() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else LEADER
+
+
+def leads() -> bool:
+    return rank() == LEADER
+
+
+def own_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Deals the rows round, on from batch to batch, so that batches of one row are shared too."""
+    first, stride = rank(), size()
+    for batch in batches:
+        rows = len(batch.inputs)
+        if first < rows:
+            inputs, targets, mask = (
+                x if x is None else x[first::stride].contiguous() for x in batch
+            )
+            yield Batch(inputs, targets, mask)
+        first = (first - rows) % stride
+
+
+def seed_step(seed: int, step: int) -> None:
+    """Each rank gets dropout of its own, which a resumed run finds again from the step's number."""
+    if size() > 1:
+        manual_seed(int(np.random.SeedSequence([seed, step, rank()]).generate_state(1, "u8")[0]))
+
+
+def total(numbers: ArrayLike) -> Array:
+    """Summed over the ranks, which must all give one shape and dtype."""
+    return _reduced(numbers, distributed.ReduceOp.SUM)
+
+
+def highest(number: int) -> int:
+    return int(_reduced(number, distributed.ReduceOp.MAX))
+
+
+def _reduced(numbers: ArrayLike, op: distributed.ReduceOp) -> Array:
+    if size() == 1:
+        return np.array(numbers)
+    shared = from_numpy(np.array(numbers))
+    distributed.all_reduce(shared, op)
+    return values_of(shared)
+
+
+def copy_leaders(tensors: Iterable[Tensor]) -> None:
+    if size() > 1:
+        for each in tensors:
+            distributed.broadcast(each.detach(), LEADER)
+
+
+def ask_leader(answer: Callable[[], str]) -> str:
+    """Only the leader calls `answer`, and every rank gets the result. If it raises, so do all."""
+    if size() == 1:
+        return answer()
+    data = None
+    try:
+        data = answer().encode(errors="surrogateescape") if leads() else None
+    finally:
+        length = highest(-1 if data is None else len(data))
+    if length < 0:
+        raise ValueError(f"rank {LEADER} has failed")
+    shared = zeros(length, dtype=uint8) if data is None else tensor(list(data), dtype=uint8)
+    copy_leaders([shared])
+    return values_of(shared).tobytes().decode(errors="surrogateescape")
+
+
+def check_alike(what: str, value: object) -> None:
+    """Hosts may have different files under one name."""
+    checksum = zlib.crc32(ascii(value).encode())
+    if highest(checksum) != -highest(-checksum):
+        raise ValueError(f"the ranks do not all see the same {what}; give them one file system")
