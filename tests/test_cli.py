@@ -107,6 +107,7 @@ def test_a_stopped_run_resumes_bit_for_bit(command, monkeypatch, stop, at_step):
         ("train --resume --out mistyped --save-every 5", "no run to resume"),
         ("train --resume --out done --lr 1", "has --lr"),
         ("train --resume --out done --data fox.txt fox.txt", "text differs"),
+        ("train --offload-activations fox.txt/scratch", "cannot write in fox.txt/scratch"),
         ("train --nnpa z16", "invalid choice"),
         ("train --nnpa off --nnpa-backward", "needs an NNPA or a simulator"),
         ("ops test --backend gpu", "the backends on this machine are simd"),

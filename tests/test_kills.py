@@ -21,7 +21,7 @@ COMMANDS = [
 
 
 def pytest_generate_tests(metafunc):
-    metafunc.parametrize("kill", range(metafunc.config.getoption("kills", 3)))
+    metafunc.parametrize("kill", range(metafunc.config.getoption("kills")))
 
 
 @pytest.mark.heavy

@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from zgrad.backends.nnpa.problems import Unavailable
 from zgrad.cli import evaluate, export, finetune, generate, info, launch, ops, predict, train
 from zgrad.cli.arguments import Parser
+from zgrad.training.memory import WouldNotFit
 from zgrad.version import __version__
 
 __all__ = ["main"]
@@ -65,6 +66,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, WouldNotFit):
+        return str(error)
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return "out of memory; try a smaller model, --batch-size or --max-length"
     if isinstance(error, OSError) and error.filename:

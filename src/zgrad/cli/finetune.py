@@ -6,10 +6,11 @@ import functools
 import sys
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from zgrad.cli import arguments, folders, runs
+from zgrad.cli import arguments, folders, runs, savings
 from zgrad.cli.arguments import fraction, positive_float, positive_int, probability
 from zgrad.data.records import ROLES
 from zgrad.models import hub, loading
@@ -71,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     team.check_alike("data and model", (description.sha256, description.base.fingerprint))
     create = None if resumed else functools.partial(description.create, model=model)
     with folders.claimed(args, create) as folder:
-        trainer = description.trainer(model, data, folder, runs.savings_of(args, folder))
+        trainer = description.trainer(model, data, folder, savings.savings_of(args, folder))
         if resumed:
             trainer.resume()
 
@@ -110,6 +111,20 @@ def _lora(args: argparse.Namespace, outline: Pretrained) -> Lora | None:
     return Lora(rank, args.lora_alpha or 2 * rank, args.lora_dropout or 0.0, args.lora_targets)
 
 
+def _check_fits(
+    args: argparse.Namespace,
+    outline: Pretrained,
+    lora: Lora | None,
+    data: Data,
+    settings: TrainingSettings,
+) -> None:
+    shape = min(settings.batch_size, len(data.training)), int(data.training.lengths().max())
+    adapters: dict[str, Any] = (
+        {"lora_rank": lora.rank, "lora_targets": lora.targets} if lora else {}
+    )
+    savings.check_fits(args, outline, *shape, **adapters)
+
+
 def _started(args: argparse.Namespace) -> Prepared:
     if not args.model or not args.data:
         raise ValueError("finetune needs --model and --data (see zgrad finetune --help)")
@@ -141,6 +156,7 @@ def _started(args: argparse.Namespace) -> Prepared:
     if data.has_validation_file:
         arguments.refuse_given(args, ["validation_share"], "the data has a validation file")
     epochs = None if args.steps else args.epochs or _EPOCHS
+    _check_fits(args, outline, lora, data, settings)
     model = finetune.starting_model(source, data.labels, lora, settings.seed)
     description = FinetuneRun(
         Base(source.name, source.revision, model._origin.fingerprint),
@@ -174,11 +190,13 @@ def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
     moved = dataclasses.replace(
         choices, files=args.data or choices.files, encoding=args.encoding or choices.encoding
     )
-    data = finetune.prepare(stored.outline(folder), moved, settings)
+    outline = stored.outline(folder)
+    data = finetune.prepare(outline, moved, settings)
     if data.sha256() != stored.sha256:
         raise ValueError(f"the data differs from what the run in {folder.path} was started on")
     asked = runs.lasting(settings, args.epochs, data.batches(settings))
     runs.check_unchanged(folder, runs.setting_pairs(asked, stored.training))
     offload = runs.offload_of(args, stored.offload)
     description = dataclasses.replace(stored, training=settings, offload=offload)
+    _check_fits(args, outline, stored.lora, data, settings)
     return description, stored.model(folder, args.model), data

@@ -10,14 +10,14 @@ from typing import Any
 from zgrad.backends.nnpa import modes
 from zgrad.backends.profiler import profile
 from zgrad.backends.simd.settings import get_isa, get_num_threads
-from zgrad.cli import arguments
+from zgrad.cli import arguments, savings
 from zgrad.cli.arguments import flag, natural, positive_float, positive_int
 from zgrad.cli.progress import follow
 from zgrad.training import team
 from zgrad.training.batches import Batches
 from zgrad.training.loop import Diverged, Trainer, steps_in_epoch
 from zgrad.training.run_folder import RunFolder
-from zgrad.training.settings import Offload, Savings, TrainingSettings
+from zgrad.training.settings import Offload, TrainingSettings
 
 SETTING_FLAGS = {
     "steps": (positive_int, "optimizer steps"),
@@ -50,28 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser, defaults: Mapping[str, object
             flag(name), type=kind, metavar="N", help=f"{text} (default {defaults[name]})"
         )
 
-    add = parser.add_argument_group("less memory, with the same results").add_argument
-    add(
-        "--checkpoint-activations",
-        action="store_true",
-        help="compute each block again in backward, instead of keeping its activations",
-    )
-    add(
-        "--offload-activations",
-        type=Path,
-        nargs="?",
-        const=True,
-        metavar="DIR",
-        help="keep activations on disk, in this folder (default: the run's)",
-    )
-    add("--shard-optimizer", action="store_true", help="divide AdamW's state among the ranks")
-
-
-def savings_of(args: argparse.Namespace, folder: RunFolder) -> Savings:
-    scratch = folder.path if args.offload_activations is True else args.offload_activations
-    if scratch:
-        scratch.mkdir(parents=True, exist_ok=True)
-    return Savings(args.checkpoint_activations, scratch, args.shard_optimizer)
+    savings.add_arguments(parser)
 
 
 def given_settings(args: argparse.Namespace, base: TrainingSettings) -> TrainingSettings:

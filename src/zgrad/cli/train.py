@@ -5,9 +5,10 @@ import dataclasses
 import sys
 
 from zgrad.autograd.generator import Generator
-from zgrad.cli import folders, runs
+from zgrad.cli import folders, runs, savings
 from zgrad.cli.arguments import flag, positive_int
 from zgrad.cli.generate import DEFAULT_TEMPERATURE, DEFAULT_TOKENS, print_stream
+from zgrad.models.decoder import Decoder
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.models.generation import Sampling, generate_bytes
 from zgrad.training import team
@@ -40,9 +41,11 @@ def run(args: argparse.Namespace) -> int:
     resumed = folders.run_to_resume(args, ["data", *_SIZE_FLAGS])
     description, corpus = _resumed(args, resumed) if resumed else _started(args)
     team.check_alike("text", corpus.sha256)
+    shape = corpus.batches(description.settings).largest_shape()
+    savings.check_fits(args, Decoder(description.config), *shape, pretrained=False)
     model = description.starting_model()
     with folders.claimed(args, None if resumed else description.create) as folder:
-        trainer = description.trainer(model, corpus, folder, runs.savings_of(args, folder))
+        trainer = description.trainer(model, corpus, folder, savings.savings_of(args, folder))
         if resumed:
             trainer.resume()
         print(

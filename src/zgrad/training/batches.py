@@ -52,6 +52,9 @@ class ShuffledWindows:
     def __len__(self) -> int:
         return -(-self._count // self._batch_size)
 
+    def largest_shape(self) -> tuple[int, int]:
+        return min(self._batch_size, self._count), self._length
+
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
         generator = epoch_generator(self._seed, number)
         spare = len(self._tokens) - self._count * self._length

@@ -13,13 +13,14 @@ from zgrad.autograd.graph import save_on_disk
 from zgrad.autograd.tensor import Tensor
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.distributed.reducer import GradientReducer
+from zgrad.models.pretrained import Pretrained
 from zgrad.training import team
 from zgrad.training.batches import Batch, Batches
 from zgrad.training.objectives import Objective, evaluate
 from zgrad.training.run_folder import Metrics, RunFolder, blaming
 from zgrad.training.settings import Savings, TrainingSettings
 
-M = TypeVar("M", bound=nn.Module)
+M = TypeVar("M", bound=Pretrained)
 
 MAX_NON_FINITE_STEPS = 10  # in a row
 NO_SAVINGS = Savings()

@@ -38,12 +38,10 @@ def own_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Deals the rows round, on from batch to batch, so that batches of one row are shared too."""
     first, stride = rank(), size()
     for batch in batches:
-        rows = len(batch.inputs)
+        rows, own = len(batch.inputs), slice(first, None, stride)
         if first < rows:
-            inputs, targets, mask = (
-                x if x is None else x[first::stride].contiguous() for x in batch
-            )
-            yield Batch(inputs, targets, mask)
+            mask = None if batch.mask is None else batch.mask[own].contiguous()
+            yield Batch(batch.inputs[own].contiguous(), batch.targets[own].contiguous(), mask)
         first = (first - rows) % stride
 
 
