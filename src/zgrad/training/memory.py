@@ -193,10 +193,12 @@ def _remedy(plan: MemoryPlan, fits: Callable[[Changes], bool]) -> Changes | None
             break
     else:
         return None
-    for saving in reversed(made.copy()):
-        if fits(dict(rest := [other for other in made if other != saving])):
-            made = rest
-    return dict(made)
+    while True:
+        latest = reversed(dict(made).items())  # taking one back leaves the milder one before it
+        fewer = ([other for other in made if other != saving] for saving in latest)
+        if not (enough := next((rest for rest in fewer if fits(dict(rest))), None)):
+            return dict(made)
+        made = enough
 
 
 def _flags(plan: MemoryPlan, changes: Changes) -> str:
