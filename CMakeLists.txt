@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18...4.0)
 project(zgrad LANGUAGES CXX)
 
 option(ZGRAD_WERROR "Treat compiler warnings as errors" OFF)
+set(ZGRAD_SANITIZE "" CACHE STRING "Build under ASan and UBSan, with the kernels of these ISAs")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -17,6 +18,11 @@ find_package(Threads REQUIRED)
 
 include_directories(csrc)
 add_compile_options(-Wall -Wextra $<$<BOOL:${ZGRAD_WERROR}>:-Werror>)
+if(ZGRAD_SANITIZE)
+  add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined
+    -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 # The module and the simulators share this library, and so one thread pool and one allocator.
 set(CMAKE_INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
@@ -30,6 +36,9 @@ function(zgrad_add_isa isa)
     ZGRAD_ISA_NAME="${isa}" ZGRAD_ISA_HEADER="simd/${isa}.h" ZGRAD_ISA_TABLE=${isa}_kernels)
   # Only an explicit fma() fuses, so a value never depends on how the compiler arranged a loop.
   target_compile_options(kernels_${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
+  if(ZGRAD_SANITIZE AND NOT isa IN_LIST ZGRAD_SANITIZE)  # it only has to link
+    target_compile_options(kernels_${isa} PRIVATE -O0 -g0 -fno-sanitize=all)
+  endif()
   target_sources(zgrad_core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 

@@ -12,6 +12,7 @@ from zgrad.backends import simd
 def pytest_addoption(parser):
     parser.addoption("--emulated", metavar="ISA", help="under qemu, where this ISA must be chosen")
     parser.addoption("--every", type=int, default=1, metavar="N", help="run about one test in N")
+    parser.addoption("--isas", metavar="A;B", help="test only these (default: all that can run)")
     parser.addoption("--kills", type=int, default=3, metavar="N", help="runs to kill and resume")
 
 
@@ -38,6 +39,8 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "isa" in metafunc.fixturenames:
         isas = [helpers.emulated] if helpers.emulated else simd.available_isas()
+        if chosen := metafunc.config.getoption("isas"):
+            isas = chosen.split(";")
         metafunc.parametrize("isa", isas, indirect=True)
 
 

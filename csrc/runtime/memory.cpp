@@ -12,6 +12,16 @@
 namespace zgrad {
 namespace {
 
+// AddressSanitizer sees an overrun only at the end of a block from malloc, and a late use only of a
+// block that was freed. So under it, blocks have exactly the size asked for, and none is cached.
+#if defined(__SANITIZE_ADDRESS__)
+constexpr bool kExact = true;
+#elif defined(__has_feature)
+constexpr bool kExact = __has_feature(address_sanitizer);
+#else
+constexpr bool kExact = false;
+#endif
+
 constexpr int64_t kAlignment = 64;
 constexpr int64_t kMappedFrom = 256 << 10;  // malloc might never give such blocks back
 constexpr int64_t kHugePage = 2 << 20;
@@ -23,14 +33,17 @@ int64_t budget(int64_t peak_bytes) { return peak_bytes + peak_bytes / 4 + (32 <<
 
 // Eight sizes to each doubling: near sizes share blocks, and at most an eighth is wasted.
 int64_t size_class(int64_t bytes) {
+  if (kExact) return bytes;
   const int64_t size = std::max(bytes, kAlignment);
   const int64_t step = std::max(kAlignment, int64_t{1} << (60 - __builtin_clzll(size)));
   return (size + step - 1) / step * step;
 }
 
 void* system_allocate(int64_t size) {
-  if (size < kMappedFrom) return std::aligned_alloc(kAlignment, size);
-  void* block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* block = nullptr;
+  if (kExact || size < kMappedFrom)
+    return posix_memalign(&block, kAlignment, size) ? nullptr : block;
+  block = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (block == MAP_FAILED) return nullptr;
 #ifdef MADV_HUGEPAGE
   if (size >= kHugePage) madvise(block, size, MADV_HUGEPAGE);
@@ -39,7 +52,7 @@ void* system_allocate(int64_t size) {
 }
 
 void system_release(void* block, int64_t size) {
-  if (size < kMappedFrom) {
+  if (kExact || size < kMappedFrom) {
     std::free(block);
   } else {
     munmap(block, size);
@@ -60,11 +73,12 @@ class Cache {
   }
 
   void put(void* block, int64_t size) noexcept {
+    use.live_bytes -= size;
+    if (kExact) return system_release(block, size);
     Shelf& shelf = shelves_.find(size)->second;
     auto* idle = new (block) Idle{shelf.newest, nullptr, ++clock_};
     (shelf.newest ? shelf.newest->newer : shelf.oldest) = idle;
     shelf.newest = idle;
-    use.live_bytes -= size;
     use.cached_bytes += size;
   }
 
@@ -144,7 +158,7 @@ void release(void* block, int64_t bytes) noexcept {
 float* thread_scratch(int64_t floats) {
   thread_local Scratch scratch;
   const int64_t bytes = floats * static_cast<int64_t>(sizeof(float));
-  if (bytes > scratch.bytes) {
+  if (kExact || bytes > scratch.bytes) {
     scratch.clear();
     scratch.block = allocate(bytes);
     scratch.bytes = bytes;
