@@ -8,7 +8,11 @@ export WERROR ?= OFF
 # The emulated targets run every essential test, and one in this many of the others.
 EVERY ?= 24
 
-.PHONY: build demo test test-s390x test-arm lint format parity ops ops-s390x ops-arm ops-table bench check-all clean
+# The sanitizers run every essential test, and one in this many of the others; 1 adds the slower ISAs.
+SANITIZE_EVERY ?= 4
+
+.PHONY: build demo test test-s390x test-arm test-install test-long sanitize lint format parity
+.PHONY: ops ops-s390x ops-arm ops-table bench check-all clean
 
 build: .venv/built
 
@@ -26,6 +30,16 @@ test-s390x: build
 
 test-arm: build
 	tests/emulated/run.sh arm64 $(EVERY)
+
+sanitize: .venv/extra-test
+	tests/sanitized/run.sh $(SANITIZE_EVERY)
+
+test-install: .venv/extra-lint
+	tests/installed/run.sh
+
+test-long: .venv/extra-test
+	$(BIN)/pytest tests/test_kills.py --kills 50
+	$(BIN)/python benchmarks/memory.py flat
 
 # These refresh docs/ops.md: from this host's backends, from the emulated ones, or from docs/ops.
 ops: build
@@ -45,21 +59,23 @@ lint: .venv/extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES) tests/sanitized/*.cpp
 
 format: .venv/extra-lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	@$(BIN)/clang-format -i $(NATIVE_SOURCES)
+	@$(BIN)/clang-format -i $(NATIVE_SOURCES) tests/sanitized/*.cpp
 
 bench: .venv/extra-test .venv/extra-peers
 	$(BIN)/python benchmarks/gemm.py
 	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/memory.py lora attention estimate
 
 check-all: EVERY = 1
-check-all: lint test parity test-s390x test-arm
+check-all: SANITIZE_EVERY = 1
+check-all: lint test parity sanitize test-install test-long test-s390x test-arm
 
 clean:
 	rm -rf .venv build
