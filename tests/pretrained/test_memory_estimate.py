@@ -69,20 +69,21 @@ def outline(monkeypatch):
 def advice(outline, megabytes, **plan):
     with pytest.raises(WouldNotFit, match="but the test has") as refusal:
         check_memory(outline, MemoryPlan(**plan), Limit(megabytes * 10**6, "the test"))
-    return re.sub(r".*?GB\. (It would fit.*? with )?", "", str(refusal.value), count=1)
+    return re.sub(r".*?GB\. (It would fit with )?", "", str(refusal.value), count=1)
 
 
 @pytest.mark.parametrize(
     ("megabytes", "plan", "flags"),
     [
         (2000, {"rows": 16}, "--checkpoint-activations"),
-        (1250, {"rows": 16}, "--offload-activations"),
+        (1400, {"rows": 16}, "--offload-activations"),
         (1000, {"rows": 1}, "--lora-rank 8 (in place of --full)"),
-        (200, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype bf16"),
-        (100, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype int8"),
-        (2000, {"rows": 1, "length": 32, "ranks": 2, "ranks_on_host": 2}, "--shard-optimizer"),
+        (220, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype bf16"),
+        (120, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype int8"),
+        (4000, {"rows": 1, "ranks": 4, "ranks_on_host": 4}, "--shard-optimizer"),
+        (1100, {"rows": 16, "pretrained": False}, "It might just fit with --offload-activations"),
         (
-            400,
+            480,
             {"rows": 64, "ranks": 2, "lora_rank": 4, "offload_activations": True},
             "--batch-size 32 (and 4 times the --accumulate)",
         ),

@@ -19,6 +19,7 @@ from zgrad.models.pretrained import Pretrained
 
 _FLOAT = 4  # bytes
 _WEIGHT_BYTES = {"fp32": 4, "bf16": 2, "int8": 1.125, "int4": 0.625}  # in a matrix, with its scales
+_WITH_CACHE = 1.25  # the most that the allocator holds, over what is alive
 _SUGGESTED_RANK = 8
 # Projections whose input another has already saved.
 _SHARING_INPUT = ("k_proj", "v_proj", "up_proj", "key", "value", "k_lin", "v_lin")
@@ -146,21 +147,30 @@ def _activation_floats(outline: Pretrained, plan: MemoryPlan, learning: set[nn.L
     return kept + working
 
 
+def _on_host(outline: Pretrained, plan: MemoryPlan) -> int:
+    """To write a checkpoint, one rank gathers the others' shards of the optimizer's state."""
+    parts = estimate(outline, plan)
+    gathered = parts.optimizer * (plan.ranks - 1) if plan.shard_optimizer else 0
+    between_steps = parts._replace(activations=0).peak
+    return max(plan.ranks_on_host * parts.peak, plan.ranks_on_host * between_steps + gathered)
+
+
 def check_memory(outline: Pretrained, plan: MemoryPlan, limit: Limit | None = None) -> int:
     """One rank's estimated peak in bytes. Raises WouldNotFit if the host's ranks exceed `limit`."""
     limit, resident = limit or memory_limit(), _resident_now()
 
     def needed(changes: Changes) -> int:
-        return plan.ranks_on_host * (resident + estimate(outline, replace(plan, **changes)).peak)
+        return plan.ranks_on_host * resident + _on_host(outline, replace(plan, **changes))
 
     parts = estimate(outline, plan)
     if needed({}) <= limit.bytes:
         return resident + parts.peak
     shares = ", ".join(f"{name} {gigabytes(count)}" for name, count in parts._asdict().items())
     each = f"each of {plan.ranks_on_host} ranks here: " if plan.ranks_on_host > 1 else ""
-    remedy = _remedy(plan, lambda changes: needed(changes) <= limit.bytes)
-    if remedy:
-        advice = f"It would fit, in about {gigabytes(needed(remedy))}, with {_flags(plan, remedy)}"
+    if remedy := _remedy(plan, lambda changes: _WITH_CACHE * needed(changes) <= limit.bytes):
+        advice = f"It would fit with {_flags(plan, remedy)}"
+    elif remedy := _remedy(plan, lambda changes: needed(changes) <= limit.bytes):
+        advice = f"It might just fit with {_flags(plan, remedy)}"
     else:
         fewer = " or fewer ranks on this host" if plan.ranks_on_host > 1 else ""
         advice = f"No flags would make it fit; choose a smaller model{fewer}"
