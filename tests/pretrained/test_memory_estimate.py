@@ -79,7 +79,7 @@ def advice(outline, megabytes, **plan):
         (1400, {"rows": 16}, "--offload-activations"),
         (1000, {"rows": 1}, "--lora-rank 8 (in place of --full)"),
         (220, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype bf16"),
-        (120, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype int8"),
+        (130, {"rows": 1, "length": 32, "lora_rank": 4}, "--base-dtype int8"),
         (4000, {"rows": 1, "ranks": 4, "ranks_on_host": 4}, "--shard-optimizer"),
         (1100, {"rows": 16, "pretrained": False}, "It might just fit with --offload-activations"),
         (

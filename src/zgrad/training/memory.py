@@ -4,6 +4,7 @@ The estimate counts what must be alive at one time, and not the allocator's cach
 it is there to stop runs that cannot fit, never one that can.
 """
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ _FLOAT = 4  # bytes
 _WEIGHT_BYTES = {"fp32": 4, "bf16": 2, "int8": 1.125, "int4": 0.625}  # in a matrix, with its scales
 _WITH_CACHE = 1.25  # the most that the allocator holds, over what is alive
 _SUGGESTED_RANK = 8
+# These leave the results alone, so they are tried first.
+_SWITCHES = ("checkpoint_activations", "shard_optimizer", "offload_activations")
 # Projections whose input another has already saved.
 _SHARING_INPUT = ("k_proj", "v_proj", "up_proj", "key", "value", "k_lin", "v_lin")
 
@@ -181,10 +184,7 @@ def check_memory(outline: Pretrained, plan: MemoryPlan, limit: Limit | None = No
 
 
 def _savings(plan: MemoryPlan) -> Iterator[tuple[str, Any]]:
-    """Ways to need less: first those that leave the result alone, and last those that harm it."""
-    yield "checkpoint_activations", True
-    yield "shard_optimizer", True
-    yield "offload_activations", True
+    """Ways to need less that change the run, mildest first."""
     yield from (("rows", plan.rows >> halvings) for halvings in range(1, plan.rows.bit_length()))
     if plan.pretrained:
         yield "lora_rank", min(plan.lora_rank or _SUGGESTED_RANK, _SUGGESTED_RANK)
@@ -196,12 +196,14 @@ def _savings(plan: MemoryPlan) -> Iterator[tuple[str, Any]]:
 
 def _remedy(plan: MemoryPlan, fits: Callable[[Changes], bool]) -> Changes | None:
     """Makes savings until the run fits, and then takes back those that it can do without."""
-    made: list[tuple[str, Any]] = []
-    for saving in _savings(plan):
-        made.append(saving)
-        if fits(dict(made)):
-            break
-    else:
+    savings = list(_savings(plan))
+    attempts = (
+        [*((name, True) for name in switches), *savings[:count]]
+        for count in range(len(savings) + 1)
+        for size in range(len(_SWITCHES) + 1)
+        for switches in itertools.combinations(_SWITCHES, size)
+    )
+    if not (made := next((attempt for attempt in attempts if fits(dict(attempt))), None)):
         return None
     while True:
         latest = reversed(dict(made).items())  # taking one back leaves the milder one before it
