@@ -1,6 +1,7 @@
 """Each op of ggml, XLA and LIFT in docs/equivalents.csv has a counterpart that is tested."""
 
 import csv
+import importlib
 from collections import Counter
 from pathlib import Path
 
@@ -17,29 +18,31 @@ LINES = (Path(__file__).parents[1] / "docs" / "equivalents.csv").read_text().spl
 ROWS = list(csv.DictReader(LINES))
 RECORDS = {f"zgrad.{op.path}": op for op in OPS}
 SIZES = {"ggml": 88, "xla": 102, "lift": 110}
-# These need several processes, or trade memory for time. zgrad has none of them yet.
-ABSENT = {
-    "ggml": set(),
-    "xla": {"AllReduce"},
-    "lift": {
-        *("ParallelSplit", "ParallelAllReduce", "PipelineSend", "PipelineReceive"),
-        *("Checkpoint", "Offload"),
-    },
+# These need several processes, or wrap other ops, so no record can hold their samples.
+TESTED_APART = {
+    "zgrad.autograd.graph.save_on_disk": "test_checkpoint.py",
+    "zgrad.utils.checkpoint.checkpoint": "test_checkpoint.py",
+    "zgrad.distributed.nn.functional.all_reduce": "ranks/gradients.py",
+    "zgrad.distributed.nn.functional.recv": "ranks/gradients.py",
+    "zgrad.distributed.nn.functional.send": "ranks/gradients.py",
+    "zgrad.distributed.nn.parallel_all_reduce": "ranks/model_parallel.py",
+    "zgrad.distributed.nn.parallel_split": "ranks/model_parallel.py",
 }
 
 
 def test_each_catalogue_is_covered_once():
     assert LINES[0] == "catalogue,name,zgrad"
-    assert Counter(row["catalogue"] for row in ROWS) == {
-        catalogue: size - len(ABSENT[catalogue]) for catalogue, size in SIZES.items()
-    }
+    assert Counter(row["catalogue"] for row in ROWS) == SIZES
     assert len({(row["catalogue"], row["name"]) for row in ROWS}) == len(ROWS)
-    assert [row for row in ROWS if row["name"] in ABSENT[row["catalogue"]]] == []
 
 
 @pytest.mark.parametrize("counterpart", sorted({row["zgrad"] for row in ROWS}))
 def test_each_counterpart_exists_and_has_samples(counterpart):
-    if "." in counterpart:
+    if counterpart in TESTED_APART:
+        path, _, name = counterpart.rpartition(".")
+        assert name in importlib.import_module(path).__all__
+        assert f"{name}(" in (Path(__file__).parent / TESTED_APART[counterpart]).read_text()
+    elif "." in counterpart:
         assert callable(RECORDS[counterpart].function(zgrad))
         assert calls(RECORDS[counterpart])
     else:

@@ -177,6 +177,21 @@ def check_gradients_that_grow_after_their_bucket_has_left(rank, size):
     assert_same_gradients(model, alone)
 
 
+class Shifted(nn.Linear):
+    """Its bias has its gradient before backward needs anything that was saved."""
+
+    def forward(self, input):
+        return (F.linear(input, self.weight) + self.bias).mean()
+
+
+def check_a_checkpoint_around_the_wrapper(rank, size):
+    alone, inputs = Shifted(3, 3), zgrad.randn(size, 3)
+    model = DistributedDataParallel(copy.deepcopy(alone), bucket_cap_mb=0)
+    checkpoint(model, inputs[rank]).backward()
+    alone(inputs).backward()
+    assert_same_gradients(model, alone)
+
+
 def check_gradients_of_other_kinds(rank, size):
     alone, tokens = Tied(sparse=True), zgrad.randint(7, (size, 3))
     model = DistributedDataParallel(copy.deepcopy(alone))

@@ -10,7 +10,12 @@ from helpers import assert_close
 from ranks.data_parallel import assert_same_gradients
 from zgrad import distributed as dist
 from zgrad import nn
-from zgrad.distributed.nn import ColumnParallelLinear, RowParallelLinear
+from zgrad.distributed.nn import (
+    ColumnParallelLinear,
+    RowParallelLinear,
+    parallel_all_reduce,
+    parallel_split,
+)
 from zgrad.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 from zgrad.nn import functional as F
 
@@ -40,6 +45,15 @@ def check_tensor_parallelism_gives_one_process_s_gradients(rank, size):
         if bias:
             assert_close(model[0].bias.grad, alone[0].bias.grad.tensor_split(size)[rank])
             assert_close(model[2].bias.grad, alone[2].bias.grad)
+
+
+def check_a_sum_of_parts_has_the_whole_gradient(rank, size):
+    whole = zgrad.arange(10.0).view(5, 2).requires_grad_()
+    part = parallel_split(whole, 0)
+    assert part.equal(whole.tensor_split(size)[rank])
+    (total := parallel_all_reduce(part.square().sum())).backward()
+    assert total.item() == 285
+    assert whole.grad.equal(2 * whole)
 
 
 def check_parallel_layers_take_a_whole_one_s_values(rank, size):

@@ -36,6 +36,10 @@ watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
 _running = _Running()
 
 
+def in_backward() -> bool:
+    return _running.callbacks is not None
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     """During backward: call `callback` once, when the outermost pass has ended without an error."""
     assert _running.callbacks is not None

@@ -61,6 +61,8 @@ class DistributedDataParallel(Module):
         self._averager = _Averager(module, process_group, limit, find_unused_parameters)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if engine.in_backward():  # a checkpoint is running it again
+            return self.module(*args, **kwargs)
         if self.broadcast_buffers and self._buffers_may_differ:
             self._share_buffers()
         self._buffers_may_differ = grad_mode.enabled and self.require_backward_grad_sync
