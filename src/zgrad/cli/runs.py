@@ -9,7 +9,7 @@ from typing import Any
 
 from zgrad.backends.nnpa import modes
 from zgrad.backends.profiler import profile
-from zgrad.backends.simd.settings import get_isa, get_num_threads
+from zgrad.backends.simd.settings import empty_cache, get_isa, get_num_threads
 from zgrad.cli import arguments, savings
 from zgrad.cli.arguments import flag, natural, positive_float, positive_int
 from zgrad.cli.progress import follow
@@ -113,6 +113,7 @@ def train(
     trainer: Trainer[Any], unit: str, offload: Offload, profiled: bool, baseline: bool = False
 ) -> int:
     """With `baseline`, validate before the first step too. Returns the exit status."""
+    empty_cache()  # or the allocator would size its cache by what loading took
     with _reported(offload):
         with profile() if profiled else nullcontext() as kernel_times:
             if baseline and not trainer.step:

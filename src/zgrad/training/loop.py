@@ -54,6 +54,13 @@ def _restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
     model.load_state_dict(checkpoint.pop("model"), strict=False)  # and free that copy
 
 
+class _ReadOnce(dict[int, Any]):
+    """Frees each entry as it is copied, so that resuming takes no more memory than training."""
+
+    def __getitem__(self, key: int) -> Any:
+        return self.pop(key)
+
+
 def load_newest_parameters(model: nn.Module, folder: RunFolder) -> None:
     if not (newest := folder.newest_checkpoint(["model"])):
         raise ValueError(f"{folder.path} has no checkpoint yet")
@@ -148,7 +155,9 @@ class Trainer(Generic[M]):
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
         _restore_parameters(self.model, checkpoint)
-        self.optimizer.load_state_dict(checkpoint["optimizer"])
+        stored = checkpoint["optimizer"]
+        stored["state"] = _ReadOnce(stored["state"])
+        self.optimizer.load_state_dict(stored)
         set_rng_state(checkpoint["rng"])
         self.step = checkpoint["step"]
         self.empty_batches = checkpoint["empty_batches"]

@@ -1,0 +1,149 @@
+"""`mpiexec -n N zgrad train` and `finetune`, on real ranks."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from launching import run_ranks
+from run_checks import assert_same_run
+
+import zgrad
+from helpers import metrics, run_python
+from tiny_models import write_model, write_rows
+
+pytestmark = pytest.mark.heavy
+
+# Each epoch ends in a batch of one row, which leaves the other ranks with none.
+TRAIN = "train --data fox.txt --layers 1 --width 32 --heads 2 --max-length 35 --batch-size 5"
+CHATS = "finetune --model llama --data chats.jsonl --batch-size 4"
+CLASSES = "finetune --model bert --data classes.jsonl --batch-size 4 --class-weights balanced"
+
+RUN_EACH = """
+import os, pathlib, signal, sys
+from zgrad import cli
+from zgrad.training import loop, team
+
+def step_and_meet_trouble(self, batches, step=loop.Trainer._take_step):
+    if (team.rank(), self.step, self.folder.path.name) == (1, 5, "troubled"):
+        exec(sys.argv[1])
+    return step(self, batches)
+
+def forward_and_note(self, *args, forward=loop.Trainer._forward):
+    loss = forward(self, *args)
+    pathlib.Path(f"loss-{team.rank()}").write_text(str(loss.item()))
+    return loss
+
+loop.Trainer._take_step, loop.Trainer._forward = step_and_meet_trouble, forward_and_note
+sys.exit(max(cli.main(line.split()) for line in sys.argv[2:]))
+"""
+
+
+def on_ranks(count, *lines, trouble="", status=0):
+    """Runs the commands in one job. In a run called "troubled", rank 1 meets it in step 5."""
+    done = run_ranks(count, "-c", RUN_EACH, trouble, *lines)
+    assert done.returncode == status or (status is None and done.returncode), done.stderr
+    return done
+
+
+def assert_same_losses(folder, expected):
+    for row, wanted in zip(metrics(folder), metrics(expected), strict=True):
+        assert row == pytest.approx(wanted | {"seconds": row["seconds"]}, rel=0, abs=1e-5)
+
+
+@pytest.fixture(autouse=True)
+def _models_and_data(command):
+    write_model("llama", "llama", num_hidden_layers=1)
+    write_model("bert", "bert", hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    chats = ({"prompt": "?" * n, "completion": "ok" * (n % 5)} for n in range(1, 15))
+    write_rows("chats.jsonl", chats)
+    write_rows("classes.jsonl", ({"text": "ab"[n < 6] * n, "label": n < 6} for n in range(1, 20)))
+
+
+def test_two_and_three_ranks_give_one_processs_losses(command):
+    kinds = {
+        "bytes": TRAIN,
+        "sharded": f"{TRAIN} --accumulate 2 --shard-optimizer --checkpoint-activations",
+        "lora": CHATS,
+        "rows": f"{CHATS} --full --batch-size 1 --accumulate 3",
+        "classes": f"{CLASSES} --lr 0.001",
+    }
+    lines = [f"{line} --steps 20 --eval-every 7 --out {name}" for name, line in kinds.items()]
+    printed = "".join(command(f"{line}1").out for line in lines)
+    assert 35 in (row["tokens"] for row in metrics("bytes1"))
+    for count in (2, 3):
+        done = on_ranks(count, *(f"{line}{count}" for line in lines))
+        for name in kinds:
+            assert_same_losses(f"{name}{count}", f"{name}1")
+        for phrase in ("Validation loss", "Run folder", "Sample"):
+            assert done.stdout.count(phrase) == printed.count(phrase)
+        assert done.stderr.count(f"{count} ranks of") == len(kinds)
+
+
+def test_a_signal_to_one_rank_saves_and_any_number_of_ranks_resumes(command):
+    line = f"{TRAIN} --steps 9 --shard-optimizer"
+    command(f"{line} --out whole")
+    stop = "signal.raise_signal(signal.SIGTERM); " * 2
+    done = on_ranks(2, f"{line} --out troubled", trouble=stop, status=128 + signal.SIGTERM)
+    assert done.stderr.count("Stopped after step 5") == 1
+
+    shutil.copytree("troubled", "three")
+    command("train --resume --out troubled")
+    on_ranks(3, "train --resume --out three --shard-optimizer")
+    assert_same_losses("troubled", "whole")
+    assert_same_losses("three", "whole")
+
+
+def test_dropout_differs_between_ranks_and_resumes_bit_for_bit():
+    write_rows("same.jsonl", [{"text": "the same row"}] * 5)
+    line = "finetune --model llama --data same.jsonl --batch-size 2 --steps 7 --lora-dropout 0.5"
+    lines = f"{line} --out whole", f"{line} --out troubled", "finetune --resume --out troubled"
+    on_ranks(2, *lines, trouble="signal.raise_signal(signal.SIGINT)", status=128 + signal.SIGINT)
+    assert_same_run("troubled", "whole")
+    # The ranks have the same row, so only their masks can tell their last losses apart.
+    assert Path("loss-0").read_text() != Path("loss-1").read_text()
+
+
+@pytest.mark.parametrize(
+    ("trouble", "message"),
+    [
+        ("raise MemoryError", "zgrad: rank 1: out of memory"),
+        ("1 / 0", "ZeroDivisionError"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", ""),
+    ],
+)
+def test_a_failing_rank_ends_the_job_and_leaves_a_whole_checkpoint(command, trouble, message):
+    line = f"{TRAIN} --steps 6 --save-every 2"
+    done = on_ranks(2, f"{line} --out troubled", trouble=trouble, status=None)
+    assert message in done.stderr
+    assert zgrad.load("troubled/checkpoints/step-000004.safetensors")["step"] == 4
+    command("train --resume --out troubled")
+    command(f"{line} --out whole")
+    assert_same_losses("troubled", "whole")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train --data absent.txt", "absent.txt: No such file"),
+        (f"{TRAIN} --out fox.txt", "fox.txt"),  # which only the leader finds out
+    ],
+)
+def test_a_mistake_is_one_line(line, cause):
+    done = on_ranks(3, line, status=2)
+    assert (done.stdout, len(done.stderr.splitlines())) == ("", 1)
+    assert cause in done.stderr
+
+
+def test_only_a_launched_run_needs_mpi():
+    code = f"""
+import os, sys
+sys.modules["mpi4py"] = None
+from zgrad import cli
+assert cli.main("{TRAIN} --steps 1".split()) == 0
+os.environ["PMI_SIZE"] = "2"
+sys.exit(cli.main(["train"]))
+"""
+    done = run_python("-c", code)
+    assert done.returncode == 2
+    assert 'pip install ".[mpi]"' in done.stderr.splitlines()[-1]
