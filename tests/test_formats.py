@@ -110,7 +110,12 @@ def test_format_version_1_stays_readable():
         (handmade([]), "not a JSON object"),
         (handmade({"x": entry()}, b"123"), "truncated: expected"),
         (handmade({"x": entry()}, b"12345"), "stray bytes"),
-        (handmade({"x": entry(), "y": entry()}, b"1234"), "starts at byte 0, not 4"),
+        (handmade({"x": entry(), "y": entry()}, b"1234"), "overlaps another: .* byte 0, not 4"),
+        (handmade({"x": entry(offsets=[4, 8])}, bytes(8)), "leaves a gap"),
+        (handmade({"x": entry(offsets=[4, 0])}, b"1234"), "does not fill"),
+        (handmade({"x": entry(shape=[2**50], offsets=[0, 2**52])}, b"1234"), "truncated: expected"),
+        (handmade({"x": json.loads("[" * 320 + "]" * 320)}), "past the limit of 320 levels"),
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         (handmade({"x": entry(shape=[2])}, b"1234"), "does not fill"),
         (handmade({"x": entry(shape=[-1])}, b"1234"), "lacks a valid"),
         (handmade({"x": entry(shape=[0, 2**70], offsets=[0, 0])}), "impossible shape"),
@@ -124,6 +129,21 @@ def test_a_bad_file_is_refused_with_its_name_and_cause(tmp_path, content, messag
     (tmp_path / "bad.bin").write_bytes(content)
     with pytest.raises(ValueError, match=f"bad.bin: .*{message}"):
         zgrad.load(tmp_path / "bad.bin")
+
+
+def test_an_outsized_header_is_refused_unread(tmp_path):
+    with (tmp_path / "bad.bin").open("wb") as file:
+        file.write((100_000_001).to_bytes(8, "little"))
+        file.truncate(100_000_009)
+    with pytest.raises(ValueError, match="100,000,001 bytes, past the limit of 100,000,000"):
+        zgrad.load(tmp_path / "bad.bin")
+
+
+def test_the_deepest_state_that_is_saved_is_within_the_limit_on_json():
+    state = 1j
+    for _ in range(99):
+        state = {"a": state}
+    assert loaded(saved(state)) == state
 
 
 @pytest.mark.heavy

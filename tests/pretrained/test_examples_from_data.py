@@ -1,108 +1,20 @@
 """From users' files to the tokens that are learned."""
 
 import json
-from datetime import datetime
 
 import numpy as np
 import pytest
 
+from data_files import read
 from tiny_models import BOS, EOS, ROLE, TEMPLATE, write_tokenizer
-from zgrad.data.data_files import split_files
-from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, Records, read_records
+from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, Records
 from zgrad.data.rows import plain_name
-from zgrad.models.chat import ChatTemplate
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.encoding import ClassEncoder, LanguageEncoder
 from zgrad.training.examples import Examples, GroupedByLength
 from zgrad.training.labels import class_weights, labels_of
 from zgrad.training.objectives import classification_scores
 from zgrad.training.validation_split import held_out
-
-ROWS = [('Größe, "groß"', "Spam"), ("two\nlines; a\x85NEL", "not spam"), ("7", "Spam")]
-CSV = 'text,label\n"Größe, ""groß""",Spam\n"two\nlines; a\x85NEL",not spam\n7,Spam\n'
-OBJECTS = [{"text": text, "label": label} for text, label in ROWS]
-JSONL = "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in OBJECTS)
-
-
-def read(tmp_path, name, content, layouts=(LABELLED,), encoding=None, **columns):
-    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_records([tmp_path / name], encoding, layouts, columns)
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("a.csv", CSV),
-        ("A.CSV", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("a.csv", CSV.encode("utf-16")),
-        ("a.csv", f"Tickets, March\n\n{CSV},\n\n"),
-        (
-            "a.csv",
-            "sep=;\n" + CSV.replace('",', '";').replace("text,", "text;").replace("7,", "7;"),
-        ),
-        ("a.csv", CSV.replace("text,label", " Text , LABEL ").replace(",not spam", ", not  spam ")),
-        ("a.csv", CSV.replace("7,Spam", "text,label\n7,Spam,,")),
-        ("a.tsv", CSV.replace('",', '"\t').replace("text,", "text\t").replace("7,", "7\t")),
-        ("a.jsonl", JSONL),
-        ("a.jsonl", "\n" + JSONL.replace("}\n", "}\r\n\r\n").replace('"7"', "7")),
-        ("a.json", JSONL.replace('"text"', '"Text"')),
-        ("a.json", json.dumps(OBJECTS, indent=2)),
-        ("a.json", json.dumps({"version": 1, "data": OBJECTS})),
-    ],
-)
-def test_files_as_people_save_them(tmp_path, name, content):
-    assert [(r.text, r.label) for r in read(tmp_path, name, content)] == ROWS
-
-
-def test_ebcdic_unquoted_tabs_and_other_columns(tmp_path):
-    content = 'id\tBody\tlabel\x851\t"Hi," he said\t1.0\x85'.encode("cp037")
-    (record,) = read(tmp_path, "a.tsv", content, encoding="cp037", text="body")
-    assert record[:4] == (f"{tmp_path}/a.tsv, line 2", LABELLED, '"Hi," he said', "1")
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "cause"),
-    [
-        ("a.csv", "", "is empty"),
-        ("a.csv", "text,label\n", "has no rows"),
-        (
-            "a.csv",
-            "body;class\nx;y\n",
-            "expected the columns 'label' and 'text', .*found 'body', 'class'",
-        ),
-        ("a.csv", "text,label,Text\nx,y,z\n", "two columns are called 'text'"),
-        ("a.csv", "text,label\nx,y\n\nwell, no,y\n", "line 4: 3 cells under a header of 2"),
-        ("a.csv", "title\ntext,label\nx,y\nx\n", "line 4: the row has no 'label'"),
-        ("a.csv", 'text,label\nx,y\n"open,y\nx,y\n', "line 3: its quotes do not pair up"),
-        ("a.jsonl", JSONL + '{"text": "cut\n' + JSONL, "line 4: not valid JSON"),
-        ("a.jsonl", JSONL + '{"text": "x"\n' + JSONL, "line 4: not valid JSON"),
-        ("a.jsonl", JSONL + '{"text": "x"}', "line 4: the row has no 'label'"),
-        ("a.jsonl", JSONL + '"x"', "line 4: a row must be a JSON object"),
-        ("a.jsonl", '{"text": ["x"], "label": 1}', "line 1: 'text' must be text"),
-        ("a.jsonl", r'{"text": "\ud83d", "label": 1}', "half of a character"),
-        pytest.param("a.json", "[" * 100_000, "nested too deep", id="nested"),
-        ("a.json", '[{"text": "x", "label": 1},\n{}]', "row 2: the row has no"),
-        ("a.txt", "words", "has no columns"),
-        ("a.jsonl", '{"messages": [], "tools": "[oops"}', "'tools' must be a list"),
-        ("a.jsonl", '{"messages": "hello"}', "must be a list, in JSON"),
-        ("a.jsonl", '{"messages": [{"from": "human"}]}', "no role or no content in message 1"),
-        ("a.jsonl", '{"messages": [{"role": "bot", "content": ""}]}', "the role 'bot'"),
-    ],
-)
-def test_a_malformed_file_is_refused_with_its_line(tmp_path, name, content, cause):
-    with pytest.raises(ValueError, match=f"{name}.*{cause}"):
-        read(tmp_path, name, content, (LABELLED, CHAT))
-
-
-def test_a_value_is_not_taken_for_a_header_nor_a_stray_quote_for_quoting(tmp_path):
-    with pytest.raises(ValueError, match="found 'id', 'type', 'body'"):
-        read(tmp_path, "a.csv", "id,type,body\n1,image,cat\n2,text,hi\n3,text,ho\n", [TEXT])
-    tabbed = 'text\tlabel\n"Unclosed\ta\nfine\tb\n6 ft 2"\tc\n'
-    assert [record.label for record in read(tmp_path, "a.tsv", tabbed)] == ["a", "b", "c"]
-    rows = read(tmp_path, "a.csv", 'Title\ntext\nfirst\n""\n\ntext\n', [TEXT])
-    assert [record.text for record in rows] == ["first", "", "text"]
-    with pytest.raises(ValueError, match="looks like JSON Lines"):
-        read(tmp_path, "a.jsonlines", JSONL, [TEXT])
 
 
 def test_a_chats_system_tools_weights_and_empty_turns(tmp_path):
@@ -150,14 +62,6 @@ def test_streamed_text_comes_in_whole_characters(tokenizer):
         == " |é|鬱|\ufffd"
     )
     assert tokenizer.opened(tokenizer.encode("<s>hi")) == tokenizer.opened(tokenizer.encode("hi"))
-
-
-def test_a_folder_gives_its_train_and_valid_files(tmp_path):
-    with pytest.raises(ValueError, match="no file called train"):
-        split_files([tmp_path])
-    for name in ("Train.csv", "validation.jsonl", "test.csv", "train.bak"):
-        (tmp_path / name).touch()
-    assert split_files([tmp_path]) == ([tmp_path / "Train.csv"], [tmp_path / "validation.jsonl"])
 
 
 @pytest.fixture
@@ -227,20 +131,6 @@ def test_each_answer_follows_the_prompt_that_it_would_be_generated_from(
 ):
     write_tokenizer(tmp_path, template=template)
     assert learned(Tokenizer(tmp_path), chat(*"1234")) == expected
-
-
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [
-        ("{{ messages.__class__.__mro__ }}", "unsafe"),
-        ("{{ messages.append(1) }}", "unsafe"),
-        ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
-        ("{% if %}", "not valid Jinja"),
-    ],
-)
-def test_a_template_stays_in_its_sandbox_and_fails_clearly(source, cause):
-    with pytest.raises(ValueError, match=cause):
-        ChatTemplate(source, {}, datetime(2000, 1, 1)).render([], True)
 
 
 def test_padding_that_is_the_end_token_leaves_the_real_end_a_target():

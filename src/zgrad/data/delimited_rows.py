@@ -66,20 +66,34 @@ def _find_header(text: StoredText, wanted: Wanted) -> _Dialect:
     """The first line that names the wanted columns, and the dialect in which it does."""
     delimiters = "\t,;|" if text.path.suffix.lower() == ".tsv" else ",;\t|"
     lines = itertools.islice(enumerate(text.lines(), 1), MOST_TITLE_ROWS + 1)
-    widest: list[str] = []
-    most_cells = dict.fromkeys(delimiters, 0)  # that a line so far has filled
+    above: list[tuple[_Dialect, list[str]]] = []
+    doubt = ""
     for (number, line), delimiter in itertools.product(lines, delimiters):
         dialect = _Dialect(number, delimiter, is_spaced=f"{delimiter} " in line)
         names = _names(next(dialect.reader(iter([line[:100_000]]), strict=False), []))
-        # Under a line as full as itself, a lone cell that says "text" is more likely a value.
-        filled = sum(map(bool, names))
-        could_be_data = 1 < filled <= most_cells[delimiter]
-        if any(x <= set(names) and (len(x) > 1 or not could_be_data) for x in wanted):
+        found = [columns for columns in wanted if columns <= set(names)]
+        if found and (max(map(len, found)) > 1 or not _could_be_data(dialect, names, above)):
             return dialect
-        most_cells[delimiter] = max(most_cells[delimiter], filled)
-        if len(names) > len(widest) and number < 4:
-            widest = names
-    raise unknown_columns(str(text.path), wanted, widest)
+        if found and not doubt:
+            doubt = f", or if line {number} is the header, delete the lines above it"
+        above.append((dialect, names))
+    widest = max((names for dialect, names in above if dialect.header_line < 4), key=len)
+    raise ValueError(f"{text.path}: {unknown_columns(wanted, widest)}{doubt}")
+
+
+def _could_be_data(
+    dialect: _Dialect, names: list[str], above: list[tuple[_Dialect, list[str]]]
+) -> bool:
+    """Under a line as full as itself, a lone cell that says "text" is more likely a value."""
+    filled = sum(map(bool, names))
+    if filled == 1 or "label" in names:
+        return False
+    return any(
+        earlier.delimiter == dialect.delimiter
+        and earlier.is_spaced <= dialect.is_spaced  # or else it is a title with a comma in it
+        and sum(map(bool, cells)) >= filled
+        for earlier, cells in above
+    )
 
 
 def _has_quoting(text: StoredText, dialect: _Dialect) -> bool:

@@ -4,6 +4,7 @@ import json
 import marshal
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -96,11 +97,24 @@ def read_records(
             raise ValueError(
                 f"{path} has no columns; a table's name ends in {', '.join(tables.SUFFIXES)}"
             )
-        if re.match(_JSON_ROW, next(document.pieces(), "")[:10_000]):
-            raise ValueError(f"{path} looks like JSON Lines; give it a name that ends in .jsonl")
+        _check_plain(document)
         return [Record(str(path), TEXT, document=document)]
 
     return Records.spooled(record for path in files for record in read(path))
+
+
+def _check_plain(document: StoredText) -> None:
+    """A table may have been saved under another name, as a spreadsheet's "Unicode text" is."""
+    path, head = document.path, next(document.pieces(), "")[:10_000]
+    if re.match(_JSON_ROW, head):
+        raise ValueError(f"{path} looks like JSON Lines; give it a name that ends in .jsonl")
+    names = {plain_name(cell.strip('"')) for cell in re.split("[\t,;]", head.partition("\n")[0])}
+    if len(names) > 1 and names & set(ROLES):
+        warnings.warn(
+            f"{path} is read as plain text, though line 1 looks like a header; a table's name ends"
+            " in .csv or .tsv",
+            stacklevel=2,
+        )
 
 
 def by_line(records: Iterable[Record]) -> Records:

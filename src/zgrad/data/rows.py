@@ -19,10 +19,11 @@ def plain_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
-def unknown_columns(place: str, wanted: Wanted, found: Sequence[str]) -> ValueError:
+def unknown_columns(wanted: Wanted, found: Sequence[str]) -> str:
+    """The message for a table that has none of the `wanted` columns."""
     expected = ", or ".join(" and ".join(map(repr, sorted(names))) for names in wanted)
     shown = ", ".join(repr(name[:30]) for name in found[:12]) or "none"
-    return ValueError(
-        f"{place}: expected the columns {expected}, but found {shown}; name others with flags such"
+    return (
+        f"expected the columns {expected}, but found {shown}; name others with flags such"
         " as --text-column"
     )

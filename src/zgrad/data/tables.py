@@ -36,7 +36,7 @@ def read_table(
     for choice, names in enumerate(wanted):
         if names <= first.cells.keys():
             return choice, _having(names, itertools.chain([first], rows))
-    raise unknown_columns(first.place, wanted, list(first.cells))
+    raise ValueError(f"{first.place}: {unknown_columns(wanted, list(first.cells))}")
 
 
 def _having(names: set[str], rows: Iterable[Row]) -> Iterator[Row]:

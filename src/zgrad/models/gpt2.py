@@ -6,7 +6,7 @@ from zgrad import nn
 from zgrad.autograd.ops.creation import arange
 from zgrad.autograd.tensor import Tensor
 from zgrad.models.causal import CausalPass
-from zgrad.models.config_fields import MOST_LAYERS, MOST_ROWS, Fields
+from zgrad.models.config_fields import MOST_LAYERS, MOST_ROWS, Fields, check_size
 from zgrad.models.language_model import LanguageModel
 from zgrad.models.layers import (
     ACTIVATIONS,
@@ -35,6 +35,10 @@ class Gpt2Config:
     attention_dropout: float
     residual_dropout: float
     tied: bool
+
+    def __post_init__(self) -> None:
+        rows = self.vocabulary * (1 if self.tied else 2) + self.positions
+        check_size(len(self.scales), self.width, 4 * self.width + 2 * self.inner_width, rows)
 
 
 def read_gpt2_config(fields: Fields) -> Gpt2Config:

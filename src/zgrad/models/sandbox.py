@@ -33,7 +33,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def renderer(self, source: str) -> Callable[..., str]:
         """A function from the template's variables to its text."""
         tree = _Metering().visit(self.parse(source))
-        template = self.from_string(tree.set_environment(self))
+        template = self.from_string(tree.set_lineno(1).set_environment(self))
 
         def render(**variables: Any) -> str:
             self._steps, length, parts = 0, 0, []
@@ -74,6 +74,8 @@ class _Metering(NodeTransformer):
         self.generic_visit(node, *args, **kwargs)
         if isinstance(node, nodes.CallBlock):  # whose call must stay one
             node.call = node.call.node  # type: ignore[assignment]
+        if isinstance(node, nodes.AssignBlock) and node.filter is None:
+            node.filter = _filtered(None, "_step")
         if isinstance(node, nodes.For):
             node.iter = _filtered(node.iter, "_turns")
         if isinstance(node, nodes.Call | nodes.Filter):
@@ -84,8 +86,9 @@ class _Metering(NodeTransformer):
         return _filtered(node, "_step") if grows else node
 
 
-def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+def _filtered(node: nodes.Node | None, name: str) -> nodes.Filter:
+    """A filter of no node applies to its block."""
+    return nodes.Filter(node, name, [], [], None, None)
 
 
 def _checked_argument(value: Any) -> Any:

@@ -159,6 +159,8 @@ class ClassEncoder(Encoder):
         encoded.truncate(self._room)
         ids = self._checked(backend.post_process(encoded).ids) or [self._tokenizer.pad_id]
         examples.append(ids, [self._class_of(record.label) if self._labels else 0])
+        if not record.text.strip():
+            return "Found {} with no text, for which a label means nothing"
         return self._truncated() if is_long else None
 
     def _class_of(self, label: str) -> int:

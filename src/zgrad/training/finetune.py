@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from zgrad.autograd.generator import manual_seed
 from zgrad.data import records
-from zgrad.data.data_files import split_files
+from zgrad.data.folders import split_files
 from zgrad.data.records import Layout
 from zgrad.formats.fields import check_number_fields
 from zgrad.formats.json_files import read_object, read_object_if_any, write_object

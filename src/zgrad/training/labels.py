@@ -24,7 +24,8 @@ def labels_of(records: Records, existing: Sequence[str]) -> list[str]:
             spellings[plain_name(record.label)][record.label] += 1
     if len(spellings) < 2:
         raise ValueError(
-            f"a classifier needs two labels or more, but the data has {len(spellings)}"
+            f"a classifier needs two labels or more, but the rows with text have {len(spellings)}"
+            f" (first row: {records[0].place})"
         )
     if set(spellings) in (set(map(plain_name, existing)), set(class_numbers(existing))):
         return list(existing)

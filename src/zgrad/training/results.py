@@ -10,7 +10,7 @@ from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.interop import values_of
 from zgrad.backends.storage import Array
 from zgrad.data import records
-from zgrad.data.data_files import file_to_test
+from zgrad.data.folders import file_to_test
 from zgrad.data.records import Records
 from zgrad.data.text import read_joined
 from zgrad.models import hub, loading

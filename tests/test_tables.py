@@ -1,0 +1,149 @@
+"""Tables as people save them, and the limits on those."""
+
+import json
+
+import pytest
+
+from data_files import read
+from zgrad.data.folders import split_files
+from zgrad.data.records import CHAT, LABELLED, TEXT, by_line
+from zgrad.data.text import MOST_ROW_CHARACTERS
+from zgrad.formats.json_files import MOST_NESTING
+
+ROWS = [('Größe, "groß"', "Spam"), ("two\nlines; a\x85NEL", "not spam"), ("7", "Spam")]
+CSV = 'text,label\n"Größe, ""groß""",Spam\n"two\nlines; a\x85NEL",not spam\n7,Spam\n'
+OBJECTS = [{"text": text, "label": label} for text, label in ROWS]
+JSONL = "".join(f"{json.dumps(row, ensure_ascii=False)}\n" for row in OBJECTS)
+
+
+@pytest.fixture(params=[None, 3], ids=["whole", "in pieces"])
+def piece_size(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr("zgrad.data.spool.PIECE_BYTES", request.param)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", CSV),
+        ("A.CSV", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.csv", CSV.encode("utf-16")),
+        ("a.csv", f"Tickets, March\n\n{CSV},\n\n"),
+        (
+            "a.csv",
+            "sep=;\n" + CSV.replace('",', '";').replace("text,", "text;").replace("7,", "7;"),
+        ),
+        ("a.csv", CSV.replace("text,label", " Text , LABEL ").replace(",not spam", ", not  spam ")),
+        ("a.csv", CSV.replace("7,Spam", "text,label\n7,Spam,,")),
+        ("a.csv", CSV.replace("7,Spam", '\ufeff"Text",label\n7,Spam')),
+        ("a.tsv", CSV.replace('",', '"\t').replace("text,", "text\t").replace("7,", "7\t")),
+        ("a.jsonl", JSONL),
+        ("a.jsonl", "\n" + JSONL.replace("}\n", "}\r\n\r\n").replace('"7"', "7")),
+        ("a.json", JSONL.replace('"text"', '"Text"')),
+        ("a.json", json.dumps(OBJECTS, indent=2)),
+        ("a.json", json.dumps({"version": 1, "data": OBJECTS})),
+        ("a.json", json.dumps({"tags": ["x"], "data": OBJECTS, "sizes": [[3]]}, indent=1)),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, piece_size, name, content):
+    assert [(r.text, r.label) for r in read(tmp_path, name, content)] == ROWS
+
+
+def test_ebcdic_unquoted_tabs_and_other_columns(tmp_path):
+    content = 'id\tBody\tlabel\x851\t"Hi," he said\t1.0\x85'.encode("cp037")
+    (record,) = read(tmp_path, "a.tsv", content, encoding="cp037", text="body")
+    assert record[:4] == (f"{tmp_path}/a.tsv, line 2", LABELLED, '"Hi," he said', "1")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "text,label\n", "has no rows"),
+        (
+            "a.csv",
+            "body;class\nx;y\n",
+            "expected the columns 'label' and 'text', .*found 'body', 'class'",
+        ),
+        ("a.csv", "text,label,Text\nx,y,z\n", "two columns are called 'text'"),
+        ("a.csv", "text,label\nx,y\n\nwell, no,y\n", "line 4: 3 cells under a header of 2"),
+        ("a.csv", "title\ntext,label\nx,y\nx\n", "line 4: the row has no 'label'"),
+        ("a.csv", 'text,label\nx,y\n"open,y\nx,y\n', "line 3: its quotes do not pair up"),
+        ("a.jsonl", JSONL + '{"text": "cut\n' + JSONL, "line 4: not valid JSON"),
+        ("a.jsonl", JSONL + '{"text": "x"\n' + JSONL, "line 4: not valid JSON"),
+        ("a.jsonl", JSONL + '{"text": "x"}', "line 4: the row has no 'label'"),
+        ("a.jsonl", JSONL + '"x"', "line 4: a row must be a JSON object"),
+        ("a.jsonl", '{"text": ["x"], "label": 1}', "line 1: 'text' must be text"),
+        ("a.jsonl", r'{"text": "\ud83d", "label": 1}', "half of a character"),
+        ("a.json", '{"data": [{"text": "x", "label": 1},\n{"text"', "line 2: not valid JSON"),
+        ("a.json", '[{"text": "x", "label": 1}\n', "line 2: not valid JSON"),
+        ("a.jsonl", '{"text": "x"\n' + JSONL, "line 1: not valid JSON"),
+        pytest.param("a.json", "[" * 100_000, "nested too deep", id="nested"),
+        ("a.json", '[{"text": "x", "label": 1},\n{}]', "line 2, row 2: the row has no"),
+        ("a.txt", "words", "has no columns"),
+        ("a.jsonl", '{"messages": [], "tools": "[oops"}', "'tools' must be a list"),
+        ("a.jsonl", '{"messages": "hello"}', "must be a list, in JSON"),
+        ("a.jsonl", '{"messages": [{"from": "human"}]}', "no role or no content in message 1"),
+        ("a.jsonl", '{"messages": [{"role": "bot", "content": ""}]}', "the role 'bot'"),
+    ],
+)
+def test_a_malformed_file_is_refused_with_its_line(tmp_path, piece_size, name, content, cause):
+    with pytest.raises(ValueError, match=f"{name}.*{cause}"):
+        read(tmp_path, name, content, (LABELLED, CHAT))
+
+
+def test_a_value_is_not_taken_for_a_header_nor_a_stray_quote_for_quoting(tmp_path):
+    with pytest.raises(ValueError, match=r"found 'id', 'type', 'body'.* if line 3 is the header"):
+        read(tmp_path, "a.csv", "id,type,body\n1,image,cat\n2,text,hi\n3,text,ho\n", [TEXT])
+    for above in ("Tickets, March\nid,text", "Month,March\nlabel,text"):
+        assert [row.text for row in read(tmp_path, "a.csv", f"{above}\n1,hi", [TEXT])] == ["hi"]
+    tabbed = 'text\tlabel\n"Unclosed\ta\nfine\tb\n6 ft 2"\tc\n'
+    assert [record.label for record in read(tmp_path, "a.tsv", tabbed)] == ["a", "b", "c"]
+    rows = read(tmp_path, "a.csv", 'Title\ntext\nfirst\n""\n\ntext\n', [TEXT])
+    assert [record.text for record in rows] == ["first", "", "text"]
+    with pytest.raises(ValueError, match="looks like JSON Lines"):
+        read(tmp_path, "a.jsonlines", JSONL, [TEXT])
+    with pytest.warns(UserWarning, match="line 1 looks like a header"):
+        read(tmp_path, "a.txt", "Text\tLabel\nx\ty\n".encode("utf-16"), [TEXT])
+
+
+def test_a_folder_gives_its_train_and_valid_files(tmp_path):
+    with pytest.raises(ValueError, match="no file called train"):
+        split_files([tmp_path])
+    for name in ("Train.csv", "validation.jsonl", "test.csv", "train.bak"):
+        (tmp_path / name).touch()
+    assert split_files([tmp_path]) == ([tmp_path / "Train.csv"], [tmp_path / "validation.jsonl"])
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("name", "before", "row", "after"),
+    [
+        ("a.txt", "a\nb\n", "{}", "\n"),
+        ("a.csv", "text\nb\n", "{}", "\n"),
+        ("a.csv", "text\nb\n", '"a\n{}"', "\n"),
+        ("a.jsonl", '{"text": "a"}\n\n', '{{"text": "{}"}}', "\n"),
+        ("a.json", '{"rows": [\n{"text": "a"},\n', '{{"text": "{}"}}', "]}"),
+    ],
+)
+def test_a_row_may_be_as_long_as_the_limit_and_no_longer(tmp_path, name, before, row, after):
+    def rows(length):
+        filled = row.format("x" * (length - len(row.format(""))))
+        return by_line(read(tmp_path, name, before + filled + after, [TEXT]))
+
+    assert len(rows(MOST_ROW_CHARACTERS)[-1].text) > MOST_ROW_CHARACTERS - 20
+    with pytest.raises(ValueError, match=f"{name}, line 3: the row is longer than .* 16,777,216"):
+        rows(MOST_ROW_CHARACTERS + 1)
+
+
+def test_json_may_nest_as_deep_as_the_limit_and_no_deeper(tmp_path):
+    def row(depth):
+        return f'\n{{"text": "{"[" * 999}", "other": {"[" * (depth - 1)}{"]" * (depth - 1)}}}'
+
+    assert len(read(tmp_path, "a.jsonl", row(MOST_NESTING), [TEXT])) == 1
+    with pytest.raises(ValueError, match=r"line 2: .*past the limit of 320 levels"):
+        read(tmp_path, "a.jsonl", row(MOST_NESTING + 1), [TEXT])
+    with pytest.raises(ValueError, match=r"line 2: 'messages' .*past the limit of 320 levels"):
+        read(tmp_path, "a.csv", f"messages\n{'[' * 999}{']' * 999}", [CHAT])
+    with pytest.raises(ValueError, match=r"line 1: .*thousands of digits"):
+        read(tmp_path, "a.jsonl", f'{{"text": {"1" * 9999}}}', [TEXT])
