@@ -19,8 +19,7 @@ WARM_UP_STEPS = 2
 # MPICH then treats each rank as a host of its own, and connects them by TCP on the loopback device.
 OVER_TCP = {
     "MPIR_CVAR_NOLOCAL": "1",
-    "UCX_TLS": "tcp,self",
-    "UCX_NET_DEVICES": "lo",
+    "MPIR_CVAR_CH4_NETMOD": "ofi",
     "FI_PROVIDER": "tcp",
     "FI_TCP_IFACE": "lo",
 }

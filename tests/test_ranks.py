@@ -42,6 +42,17 @@ def test_an_error_on_one_rank_ends_the_job():
     assert "ZeroDivisionError" in result.stderr
 
 
+def test_so_does_one_before_that_rank_has_joined():
+    script = (
+        "rank = os.environ.get('PMI_RANK') or os.environ['OMPI_COMM_WORLD_RANK']\n"
+        "1 / 0 if rank == '1' else dist.init_process_group()"
+    )
+    result = run_ranks(2, "-c", PROLOGUE + script, MPIEXEC_TIMEOUT="60")
+    assert result.returncode
+    assert "Rank 1 failed" in result.stderr
+    assert "timed out" not in (result.stdout + result.stderr).lower()
+
+
 def test_nobody_waits_for_a_rank_that_has_left():
     """But those that do not need it go on."""
     script = (

@@ -9,22 +9,23 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from datetime import timedelta
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from zgrad.autograd.ops.checks import check_choice, whole_number
 from zgrad.distributed.channel import Channel, mpi
 from zgrad.distributed.cores import share_cores
+from zgrad.distributed.launcher import abort as abort
+from zgrad.distributed.launcher import abort_on_errors
+from zgrad.distributed.launcher import launched_size as launched_size
 from zgrad.distributed.transfer import Traffic, Transfer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_TIMEOUT = timedelta(minutes=30)
 _WIRE_VERSION = 1
-_LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # MPICH's and Open MPI's
 
 
 class ProcessGroup:
@@ -51,6 +52,7 @@ class group:
 class _Job:
     world: Channel | None = None
     channels: tuple[Channel, ...] = ()
+    process = 0
     ranks_on_host = 1
     alarm: Any = None  # a communicator that only `failed_together` uses
 
@@ -91,12 +93,12 @@ def init_process_group(
             f" the MPI that mpi4py loads, which is {mpi().get_vendor()[0]}"
         )
     if size > 1:
-        _tie_fates(comm.Get_rank())
+        abort_on_errors(comm.Get_rank())
     for name, given, real in ("world_size", world_size, size), ("rank", rank, comm.Get_rank()):
         if given not in (-1, real):
             raise ValueError(f"{op}: {name} is {given}, but the launcher's is {real}")
     _check_alike(op, comm)
-    _Job.ranks_on_host = share_cores(comm)
+    _Job.process, _Job.ranks_on_host = os.getpid(), share_cores(comm)
     _Job.alarm = _Job.alarm or comm.Dup()
     _Job.world = _open(comm.Dup(), range(size), seconds)
 
@@ -155,12 +157,6 @@ def get_backend(group: ProcessGroup | None = None) -> str:
     return "mpi"
 
 
-def launched_size() -> int:
-    """How many ranks the launcher says that it started. This does not start MPI."""
-    sizes = (os.environ.get(name, "") for name in _LAUNCHERS_SIZES)
-    return next((int(size) for size in sizes if size.isdecimal()), 1)
-
-
 def ranks_on_host() -> int:
     return _Job.ranks_on_host
 
@@ -179,16 +175,6 @@ def failed_together(seconds: float) -> bool:
             return False
         time.sleep(0.001)
     return True
-
-
-def abort(status: int) -> NoReturn:
-    """End every rank of the job at once."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
-    time.sleep(0.2)  # the launcher drops the output that it has not yet passed on
-    mpi().COMM_WORLD.Abort(status)
-    os._exit(status)
 
 
 def channel_of(op: str, group: ProcessGroup | None) -> Channel:
@@ -252,24 +238,8 @@ def _check_alike(op: str, comm: Any) -> None:
         raise RuntimeError(f"{op}: the ranks run versions of zgrad that cannot work together")
 
 
-@functools.cache
-def _tie_fates(rank: int) -> None:
-    """See to it that no rank waits for this one after it has failed or exited."""
-    print_error, process = sys.excepthook, os.getpid()
-
-    def fail(*error: Any) -> None:
-        if os.getpid() != process:  # a forked child is no rank
-            print_error(*error)
-            return
-        try:
-            print(f"Rank {rank} failed:", file=sys.stderr)
-            print_error(*error)
-        finally:
-            abort(1)
-
-    def leave() -> None:
-        if os.getpid() == process and is_initialized() and not mpi().Is_finalized():
-            destroy_process_group()
-
-    sys.excepthook = fail
-    atexit.register(leave)
+@atexit.register
+def _leave_at_exit() -> None:
+    """So that no rank waits for this one. A forked child is no rank."""
+    if is_initialized() and _Job.process == os.getpid() and not mpi().Is_finalized():
+        destroy_process_group()
