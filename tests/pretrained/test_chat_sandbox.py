@@ -28,6 +28,7 @@ def rendered(source):
         ("{% include 'config.json' %}", "no loader"),
         ("{% import 'os' as os %}", "no loader"),
         ("{{ raise_exception('Roles must alternate') }}", "Roles must alternate"),
+        (r"{{ '\ud800' }}", "surrogates"),
         ("{% if %}", "not valid Jinja"),
         ("{% break %}", "not valid Jinja"),
         ("{{ " + "(" * 999 + " }}", "not valid Jinja"),

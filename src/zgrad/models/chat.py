@@ -52,9 +52,11 @@ class ChatTemplate:
     def render(self, messages: Sequence[Message], prompting: bool, tools: Any = None) -> str:
         """With `prompting`, it ends where the assistant is to speak."""
         try:
-            return self._render(
+            text = self._render(
                 messages=messages, add_generation_prompt=prompting, tools=tools, documents=None
             )
+            text.encode()  # which half of a character cannot be, nor tokenized
+            return text
         except Exception as error:  # a template is a program, and may fail in any way
             cause = str(error) or type(error).__name__
             raise ValueError(f"the model's chat template failed: {cause}") from None

@@ -37,9 +37,7 @@ class Tokenizer:
         named = read_object_if_any(folder / "special_tokens_map.json") | settings
         self.special_ids: dict[str, int] = {}
         for name in _SPECIALS:
-            token = named.get(name)
-            token = token.get("content") if isinstance(token, dict) else token
-            by_name = self.backend.token_to_id(token) if isinstance(token, str) else None
+            by_name = self._id_of(named.get(name))
             for id in self._known([by_name, *(config.get(f"{name}_id") for config in configs)])[:1]:
                 self.special_ids[name] = id
         listed = [config.get("eos_token_id") for config in configs]
@@ -48,6 +46,14 @@ class Tokenizer:
         # What the tokenizer puts before any text. It may also put an end after it.
         probe = self.backend.encode("a")
         self.opening_ids: list[int] = probe.ids[: [*probe.special_tokens_mask, 0].index(0)]
+
+    def _id_of(self, token: Any) -> int | None:
+        """Of a token as the settings give it: its text, or an object with that."""
+        text = token.get("content") if isinstance(token, dict) else token
+        if not isinstance(text, str) or text.encode(errors="replace").decode() != text:
+            return None
+        id: int | None = self.backend.token_to_id(text)
+        return id
 
     def _known(self, ids: Iterable[Any]) -> list[int]:
         flat = (id for item in ids for id in (item if isinstance(item, list) else [item]))
