@@ -30,10 +30,12 @@ add_library(zgrad_core SHARED csrc/runtime/isa.cpp csrc/runtime/memory.cpp csrc/
 target_link_libraries(zgrad_core PUBLIC Threads::Threads)
 
 # Builds every kernel over csrc/simd/<isa>.h. The other arguments are that ISA's compiler flags.
+# A build called <name>_<extension> answers to <name>.
 function(zgrad_add_isa isa)
+  string(REGEX REPLACE "_.*" "" name ${isa})
   add_library(kernels_${isa} OBJECT csrc/kernels/build.cpp)
   target_compile_definitions(kernels_${isa} PRIVATE
-    ZGRAD_ISA_NAME="${isa}" ZGRAD_ISA_HEADER="simd/${isa}.h" ZGRAD_ISA_TABLE=${isa}_kernels)
+    ZGRAD_ISA_NAME="${name}" ZGRAD_ISA_HEADER="simd/${isa}.h" ZGRAD_ISA_TABLE=${isa}_kernels)
   # Only an explicit fma() fuses, so a value never depends on how the compiler arranged a loop.
   target_compile_options(kernels_${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
   if(ZGRAD_SANITIZE AND NOT isa IN_LIST ZGRAD_SANITIZE)  # it only has to link
@@ -45,7 +47,9 @@ endfunction()
 zgrad_add_isa(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   zgrad_add_isa(avx2 -mavx2 -mfma)
-  zgrad_add_isa(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+  set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+  zgrad_add_isa(avx512 ${avx512_flags})
+  zgrad_add_isa(avx512_bf16 ${avx512_flags} -mavx512bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   zgrad_add_isa(neon)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "s390x")

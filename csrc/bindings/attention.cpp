@@ -1,21 +1,24 @@
-#include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/formats.h"
 
 namespace zgrad {
 namespace {
 
-Floats with_consecutive_rows(const Floats& x) {
-  require(x.ndim() == 4, "arrays of (batch, heads, length, width)");
-  return x.step(3) == 1 ? x : dense(x);
+py::array with_consecutive_rows(const py::array& x, Format format) {
+  require(x.ndim() == 4 && format_of(x) == format,
+          "arrays of (batch, heads, length, width) and of one dtype");
+  return step_of(x, 3) == 1 ? x : dense_array(x);
 }
 
-Heads heads_of(const Floats& x) { return {x.items(), x.step(0), x.step(1), x.step(2)}; }
+Heads heads_of(const py::array& x) {
+  return {const_cast<void*>(x.data()), step_of(x, 0), step_of(x, 1), step_of(x, 2)};
+}
 
 // Heads lie inside positions if they do in `x`, so that joining them again takes no copy.
-Floats new_heads_like(const Floats& x, int64_t width) {
+py::array new_heads_like(const py::array& x, int64_t width) {
   static constexpr int kHeadsInside[] = {3, 1, 2, 0};
-  return new_floats({x.shape()[0], x.shape()[1], x.shape()[2], width},
-                    x.step(1) > 0 && x.step(1) < x.step(2) ? kHeadsInside : nullptr);
+  return new_array(x.dtype(), {x.shape()[0], x.shape()[1], x.shape()[2], width},
+                   step_of(x, 1) > 0 && step_of(x, 1) < step_of(x, 2) ? kHeadsInside : nullptr);
 }
 
 AttentionMask mask_of(const std::optional<py::array>& mask, const Shape& scores) {
@@ -34,14 +37,17 @@ AttentionMask mask_of(const std::optional<py::array>& mask, const Shape& scores)
 
 // Holds the copies that its arguments may point into.
 struct Attention {
-  const Floats query, key, value;
+  const Format format;
+  const py::array query, key, value;
   AttentionArgs args{};
 
-  Attention(const Floats& q, const Floats& k, const Floats& v, const std::optional<py::array>& mask,
-            bool causal, float scale, double probability, uint64_t seed)
-      : query(with_consecutive_rows(q)),
-        key(with_consecutive_rows(k)),
-        value(with_consecutive_rows(v)) {
+  Attention(const py::array& q, const py::array& k, const py::array& v,
+            const std::optional<py::array>& mask, bool causal, float scale, double probability,
+            uint64_t seed)
+      : format(format_of(q)),
+        query(with_consecutive_rows(q, format)),
+        key(with_consecutive_rows(k, format)),
+        value(with_consecutive_rows(v, format)) {
     args.batch = q.shape()[0];
     args.heads = q.shape()[1];
     args.queries = q.shape()[2];
@@ -53,6 +59,7 @@ struct Attention {
                 v.shape()[0] == args.batch && args.kv_heads > 0 && args.heads % args.kv_heads == 0,
             "keys and values that match the queries");
     require(probability >= 0 && probability <= 1, "a probability");
+    args.format = format;
     args.query = heads_of(query);
     args.key = heads_of(key);
     args.value = heads_of(value);
@@ -66,7 +73,8 @@ struct Attention {
   int64_t elements() const { return query.size() * args.keys; }
 
   py::tuple forward() {
-    const Floats out = new_heads_like(query, args.value_width), stats = new_floats(shape_with(2));
+    const py::array out = new_heads_like(query, args.value_width);
+    const Floats stats = new_floats(shape_with(2));
     args.out = heads_of(out);
     args.stats = stats.items();
     launch(elements(), kernels().attention, args);
@@ -74,7 +82,7 @@ struct Attention {
   }
 };
 
-py::tuple attention(const Floats& query, const Floats& key, const Floats& value,
+py::tuple attention(const py::array& query, const py::array& key, const py::array& value,
                     const std::optional<py::array>& mask, bool causal, float scale,
                     double probability, uint64_t seed) {
   return Attention(query, key, value, mask, causal, scale, probability, seed).forward();
@@ -90,31 +98,32 @@ py::tuple attention_layer_norm(const Floats& query, const Floats& key, const Flo
   require((!weight || weight->size() == width) && (!bias || bias->size() == width),
           "a weight and a bias for each column");
   const Floats out = new_floats(job.shape_with(width)), stats = new_floats(job.shape_with(2));
-  const NormArgs norm{
+  job.args.norm = {
       stats.size() / 2,    width,         true,       eps, nullptr, items_or_null(weight),
       items_or_null(bias), stats.items(), out.items()};
-  job.args.norm = &norm;
   const py::tuple attended = job.forward();
   return py::make_tuple(out, stats, attended[0], attended[1]);
 }
 
-py::tuple attention_backward(const Floats& grad_out, const Floats& query, const Floats& key,
-                             const Floats& value, const std::optional<py::array>& mask,
-                             const Floats& result, const Floats& saved_stats, bool causal,
-                             float scale, double probability, uint64_t seed) {
+py::tuple attention_backward(const py::array& grad_out, const py::array& query,
+                             const py::array& key, const py::array& value,
+                             const std::optional<py::array>& mask, const py::array& result,
+                             const Floats& saved_stats, bool causal, float scale,
+                             double probability, uint64_t seed) {
   Attention job(query, key, value, mask, causal, scale, probability, seed);
   const Shape out_shape = job.shape_with(job.args.value_width);
   require(shape_of(grad_out) == out_shape && shape_of(result) == out_shape &&
               shape_of(saved_stats) == job.shape_with(2),
           "the forward results, and a gradient of their shape");
-  const Floats grad = with_consecutive_rows(grad_out), out = with_consecutive_rows(result);
+  const py::array grad = with_consecutive_rows(grad_out, job.format);
+  const py::array out = with_consecutive_rows(result, job.format);
   const Floats stats = dense(saved_stats);
   job.args.out = heads_of(out);
   job.args.stats = stats.items();
 
-  const Floats grad_query = new_heads_like(query, job.args.width);
-  const Floats grad_key = new_heads_like(key, job.args.width);
-  const Floats grad_value = new_heads_like(value, job.args.value_width);
+  const py::array grad_query = new_heads_like(query, job.args.width);
+  const py::array grad_key = new_heads_like(key, job.args.width);
+  const py::array grad_value = new_heads_like(value, job.args.value_width);
   launch(job.elements(), kernels().attention_backward, job.args,
          AttentionGradients{heads_of(grad), heads_of(grad_query), heads_of(grad_key),
                             heads_of(grad_value)});

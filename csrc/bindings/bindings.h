@@ -7,6 +7,7 @@ namespace zgrad {
 
 void bind_storage(pybind11::module_& module);
 void bind_elementwise(pybind11::module_& module);
+void bind_formats(pybind11::module_& module);
 void bind_matmul(pybind11::module_& module);
 void bind_layers(pybind11::module_& module);
 void bind_attention(pybind11::module_& module);

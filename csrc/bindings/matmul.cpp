@@ -1,106 +1,145 @@
+// Matrix products. Each array may be float32 or bfloat16.
 #include <algorithm>
 #include <map>
 
-#include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/formats.h"
 
 namespace zgrad {
 namespace {
 
-// A size-1 dimension's stride means nothing, so it takes the value that spares a packing.
-Matrix last_matrix(const Floats& x) {
-  const int rows = static_cast<int>(x.ndim()) - 2, columns = rows + 1;
-  return {x.items(), x.shape()[rows] == 1 ? 1 : x.step(rows),
-          x.shape()[columns] == 1 ? 1 : x.step(columns)};
+int64_t size_from_end(const py::array& x, int place) {
+  return place <= x.ndim() ? x.shape()[x.ndim() - place] : 1;
 }
 
-Shape broadcast_batch(const Floats& a, const Floats& b) {
-  Shape batch(std::max(a.ndim(), b.ndim()) - 2, 1);
-  for (const Floats* x : {&a, &b}) {
-    for (py::ssize_t d = 0, skipped = batch.size() + 2 - x->ndim(); d < x->ndim() - 2; ++d) {
-      const py::ssize_t size = x->shape()[d];
-      py::ssize_t& common = batch[skipped + d];
-      require(size == 1 || common == 1 || size == common, "batches that broadcast");
-      if (size != 1) common = size;
+// `otherwise` if the dimension has size 1, or is missing, so that its stride means nothing.
+int64_t step_from_end(const py::array& x, int place, int64_t otherwise) {
+  return size_from_end(x, place) == 1 ? otherwise : step_of(x, static_cast<int>(x.ndim()) - place);
+}
+
+// A stride of 1 may spare a packing.
+Stored last_matrix(const py::array& x) {
+  return {x.data(), step_from_end(x, 2, 1), step_from_end(x, 1, 1), format_of(x)};
+}
+
+// One call of the kernel. Holds the copies that its arguments may point into.
+class Gemm {
+ public:
+  // a (..., m, k) @ b (..., k, n). If either is bfloat16, the other is rounded to that.
+  Gemm(const py::array& a, const py::array& b) {
+    require(a.ndim() >= 2 && b.ndim() >= 2 && size_from_end(a, 1) == size_from_end(b, 2),
+            "matrices whose inner sizes agree");
+    set_factors(a, last_matrix(b), size_from_end(b, 1));
+    args_.rounds |= args_.b.format == Format::kBFloat16;
+    for (int place = 3; place <= std::max(a.ndim(), b.ndim()); ++place) {
+      const int64_t left = size_from_end(a, place), right = size_from_end(b, place);
+      require(left == 1 || right == 1 || left == right, "batches that broadcast");
+      const int64_t size = left == 1 ? right : left;
+      args_.batch_dims[place - 3] = {size, step_from_end(a, place, 0), step_from_end(b, place, 0)};
+      shape_.insert(shape_.begin(), size);
     }
   }
-  return batch;
-}
 
-// Where each of the batch's matrices starts in `x`.
-std::vector<int64_t> batch_offsets(const Floats& x, const Shape& batch) {
-  std::vector<int64_t> offsets{0};
-  int own = static_cast<int>(x.ndim()) - 3;
-  for (auto size = batch.rbegin(); size != batch.rend(); ++size, --own) {
-    const int64_t step = own >= 0 && x.shape()[own] != 1 ? x.step(own) : 0;
-    const size_t inner = offsets.size();
-    offsets.resize(inner * *size);
-    for (size_t i = inner; i < offsets.size(); ++i) offsets[i] = offsets[i - inner] + step;
+  // a (m, k) @ b (k, n). `b` is rounded if `a` is bfloat16.
+  Gemm(const py::array& a, const Stored& b, int64_t k, int64_t n) {
+    require(a.ndim() == 2 && size_from_end(a, 1) == k, "matrices whose inner sizes agree");
+    set_factors(a, b, n);
   }
-  return offsets;
+
+  Gemm& with_bias(const MaybeFloats& bias) {
+    bias_ = dense(bias);
+    require(!bias_ || bias_->size() == args_.n, "a bias for each column");
+    args_.bias = items_or_null(bias_);
+    return *this;
+  }
+
+  py::array product(const py::dtype& dtype) { return run(new_array(dtype, shape_)); }
+
+  // The activated product, and the product.
+  py::tuple activated(const py::dtype& dtype, Activation activation) {
+    py::array result = new_array(dtype, shape_);
+    args_.activation = activation;
+    args_.activated = result.mutable_data();
+    return py::make_tuple(result, product(dtype));
+  }
+
+  void add_to(const py::array& out) {
+    require(shape_of(out) == shape_, "matrices whose sizes agree");
+    require_dense_target(out);
+    args_.accumulate = true;
+    run(out);
+  }
+
+ private:
+  void set_factors(const py::array& a, const Stored& b, int64_t n) {
+    args_.m = size_from_end(a, 2);
+    args_.k = size_from_end(a, 1);
+    args_.n = n;
+    args_.a = last_matrix(a);
+    args_.b = b;
+    args_.rounds = args_.a.format == Format::kBFloat16;
+    shape_ = {args_.m, n};
+  }
+
+  py::array run(py::array out) {
+    args_.out_format = format_of(out);
+    if (out.size() == 0) return out;
+    args_.out = out.mutable_data();
+    args_.batch = out.size() / (args_.m * args_.n);
+    const int64_t factors = args_.batch * (args_.m + args_.n) * args_.k;
+    launch(out.size() + out.size() / 16 * args_.k + factors, kernels().gemm, args_);
+    return out;
+  }
+
+  GemmArgs args_{};
+  Shape shape_;
+  MaybeFloats bias_;
+};
+
+// a @ b + bias, in a's dtype
+py::array gemm(const py::array& a, const py::array& b, const MaybeFloats& bias) {
+  return Gemm(a, b).with_bias(bias).product(a.dtype());
 }
 
-// Returns a @ b + bias, and writes its activation, if any, to `activated`.
-Floats multiply(const Floats& a, const Floats& b, const MaybeFloats& maybe_bias,
-                Activation activation, MaybeFloats& activated) {
-  require(a.ndim() >= 2 && b.ndim() >= 2 && a.last_size() == b.shape()[b.ndim() - 2],
-          "matrices whose inner sizes agree");
-  const int64_t m = a.shape()[a.ndim() - 2], n = b.last_size(), k = a.last_size();
-  const MaybeFloats bias = dense(maybe_bias);
-  require(!bias || bias->size() == n, "a bias for each column");
-
-  const Shape batch = broadcast_batch(a, b);
-  Shape shape = batch;
-  shape.insert(shape.end(), {m, n});
-  const Floats out = new_floats(shape);
-  if (activation != Activation::kNone) activated = new_floats(shape);
-  if (out.size() == 0) return out;
-
-  const std::vector<int64_t> a_offsets = batch_offsets(a, batch),
-                             b_offsets = batch_offsets(b, batch);
-  launch(out.size() + out.size() / 16 * k + a.size() + b.size(), kernels().gemm,
-         GemmArgs{out.size() / (m * n), m, n, k, last_matrix(a), last_matrix(b), a_offsets.data(),
-                  b_offsets.data(), items_or_null(bias), out.items(), activation,
-                  items_or_null(activated)});
-  return out;
+// a @ b, in any dtype
+py::array gemm_as(const py::array& a, const py::array& b, const py::dtype& dtype) {
+  return Gemm(a, b).product(dtype);
 }
 
-Floats gemm(const Floats& a, const Floats& b, const MaybeFloats& bias) {
-  MaybeFloats none;
-  return multiply(a, b, bias, Activation::kNone, none);
+// out += a @ b
+void gemm_add(const py::array& out, const py::array& a, const py::array& b) {
+  Gemm(a, b).add_to(out);
 }
 
-// out (m, n) += a (m, k) @ b (k, n)
-void gemm_add(const Floats& out, const Floats& a, const Floats& b) {
-  require(a.ndim() == 2 && b.ndim() == 2 && a.last_size() == b.shape()[0] &&
-              shape_of(out) == Shape{a.shape()[0], b.last_size()},
-          "matrices whose sizes agree");
-  require_dense_target(out);
-  if (out.size() == 0) return;
-  const int64_t k = a.last_size(), start = 0;
-  launch(out.size() + out.size() / 16 * k + a.size() + b.size(), kernels().gemm,
-         GemmArgs{1, a.shape()[0], b.last_size(), k, last_matrix(a), last_matrix(b), &start, &start,
-                  nullptr, out.items(), Activation::kNone, nullptr, true});
-}
-
-py::tuple gemm_activated(const Floats& a, const Floats& b, const MaybeFloats& bias,
+py::tuple gemm_activated(const py::array& a, const py::array& b, const MaybeFloats& bias,
                          const std::string& name) {
   static const std::map<std::string, Activation> kActivations = {
       {"relu", Activation::kRelu},          {"gelu", Activation::kGelu},
       {"gelu_tanh", Activation::kGeluTanh}, {"silu", Activation::kSilu},
       {"sigmoid", Activation::kSigmoid},    {"tanh", Activation::kTanh}};
   require(kActivations.count(name), "a known activation");
-  MaybeFloats activated;
-  const Floats product = multiply(a, b, bias, kActivations.at(name), activated);
-  return py::make_tuple(activated, product);
+  return Gemm(a, b).with_bias(bias).activated(a.dtype(), kActivations.at(name));
+}
+
+// x @ w + bias, or x @ w.T + bias if `transposed`, for a compressed w (rows, width)
+py::array compressed_matmul(const py::array& x, const py::array& codes, const MaybeFloats& scales,
+                            const MaybeFloats& bias, int64_t width, bool transposed) {
+  const Compressed w(codes, scales, width);
+  Stored b = w.matrix;
+  if (transposed) std::swap(b.row_stride, b.column_stride);
+  return Gemm(x, b, transposed ? width : w.rows, transposed ? w.rows : width)
+      .with_bias(bias)
+      .product(x.dtype());
 }
 
 }  // namespace
 
 void bind_matmul(py::module_& module) {
   module.def("gemm", gemm);
+  module.def("gemm_as", gemm_as);
   module.def("gemm_add", gemm_add);
   module.def("gemm_activated", gemm_activated);
+  module.def("compressed_matmul", compressed_matmul);
 }
 
 }  // namespace zgrad

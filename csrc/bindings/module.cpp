@@ -21,6 +21,7 @@ PYBIND11_MODULE(_native, module) {
   });
   bind_storage(module);
   bind_elementwise(module);
+  bind_formats(module);
   bind_matmul(module);
   bind_layers(module);
   bind_attention(module);

@@ -43,17 +43,43 @@ struct Matrix {
   int64_t row_stride, column_stride;
 };
 
+// How elements are stored. kInt8 and kInt4 are codes, in blocks of kCodeBlock along a row that
+// share a scale. A block of kInt4 holds code + 8: its first half in the low four bits of each byte,
+// and its second half in the high four.
+enum class Format { kFloat, kBFloat16, kInt8, kInt4 };
+constexpr int kCodeBlock = 32;
+
+// A matrix of any format. Its first element is element `start` of `data`.
+struct Stored {
+  const void* data;
+  int64_t row_stride, column_stride;
+  Format format = Format::kFloat;
+  const float* scales = nullptr;  // one for each block of `data`, if that holds codes
+  int64_t start = 0;
+};
+
+struct HalfMapArgs {
+  MapKernel kernel;
+  bool is_half[kMaxOperands];  // whether each of the walk's operands is bfloat16, or float
+};
+
 enum class Activation { kNone, kRelu, kGelu, kGeluTanh, kSilu, kSigmoid, kTanh };
+
+struct BatchDim {
+  int64_t size, a_stride, b_stride;
+};
 
 struct GemmArgs {
   int64_t batch, m, n, k;
-  Matrix a, b;                           // (m, k) and (k, n)
-  const int64_t *a_offsets, *b_offsets;  // (batch): where each product's operands start
-  const float* bias;                     // (n), or null
-  float* out;                            // (batch, m, n): a @ b + bias
-  Activation activation;
-  float* activated;         // (batch, m, n): activation(out), unless that is kNone
-  bool accumulate = false;  // add the product to `out`, in place of a bias
+  Stored a, b;                         // (m, k) and (k, n); only `b` may hold codes
+  const float* bias;                   // (n), or null
+  void* out;                           // (batch, m, n): a @ b + bias
+  Format out_format = Format::kFloat;  // or kBFloat16; also that of `activated`
+  bool rounds = false;                 // both factors to bfloat16; sums are always in float
+  bool accumulate = false;             // add the product to `out`, in place of a bias
+  Activation activation = Activation::kNone;
+  void* activated = nullptr;           // (batch, m, n): activation(out), unless that is kNone
+  BatchDim batch_dims[kMaxDims] = {};  // innermost first; their sizes multiply to `batch`
 };
 
 struct SoftmaxArgs {
@@ -90,6 +116,13 @@ struct EmbeddingArgs {
   float* out;           // the other of those two shapes
 };
 
+struct ExpandArgs {
+  int64_t count, vocabulary, width;
+  const int64_t* ids;  // (count); one that is no row of the table gives NaN
+  Stored table;        // (vocabulary, width)
+  float* out;          // (count, width)
+};
+
 struct Dropout {
   uint64_t seed;
   double probability;
@@ -121,7 +154,7 @@ struct LossGradientArgs {
 
 // A (batch, heads, length, width) array whose last stride is 1.
 struct Heads {
-  float* data;
+  void* data;
   int64_t batch_stride, head_stride, row_stride;
 };
 
@@ -133,17 +166,18 @@ struct AttentionMask {
 
 struct AttentionArgs {
   int64_t batch, heads, kv_heads, queries, keys, width, value_width;
-  Heads query;  // (batch, heads, queries, width)
-  Heads key;    // (batch, kv_heads, keys, width)
-  Heads value;  // (batch, kv_heads, keys, value_width)
+  Format format;  // of all Heads, here and in the gradients: kFloat or kBFloat16
+  Heads query;    // (batch, heads, queries, width)
+  Heads key;      // (batch, kv_heads, keys, width)
+  Heads value;    // (batch, kv_heads, keys, value_width)
   AttentionMask mask;
   bool causal;
   float scale;
   Dropout dropout;
   Heads out;     // (batch, heads, queries, value_width), which forward writes
   float* stats;  // (batch, heads, queries, 2): largest score and 1 / sum, which forward writes
-  // Forward only, or null: normalises each row of `out` while that is still in the cache.
-  const NormArgs* norm;
+  // Forward only, if its `out` is set: normalises each row of `out` while that is in the cache.
+  NormArgs norm;
 };
 
 struct AttentionGradients {
@@ -161,6 +195,7 @@ struct Kernels {
   const char* isa;
   const MapKernel* maps;
   int map_count;
+  void (*half_map)(const Walk&, const HalfMapArgs&);
   void (*copy)(const Walk&, int item_bytes);
   void (*cast)(const Walk&, Cast);
   void (*reduce)(const ReduceArgs&);
@@ -171,6 +206,7 @@ struct Kernels {
   void (*normalize_backward)(const NormArgs&, const NormGradients&);
   void (*embedding)(const EmbeddingArgs&);
   void (*embedding_backward)(const EmbeddingArgs&);
+  void (*expand_rows)(const ExpandArgs&);
   void (*dropout)(const DropoutArgs&);
   void (*cross_entropy)(const CrossEntropyArgs&, float* losses, float* shares);
   void (*cross_entropy_backward)(const CrossEntropyArgs&, const float* grad_losses, float* grad);

@@ -6,8 +6,7 @@
 #pragma once
 
 #include "kernels/dropout.h"
-#include "kernels/gemm_tile.h"
-#include "kernels/rows.h"
+#include "kernels/gemm_stage.h"
 #include "kernels/transpose.h"
 
 namespace zgrad {
@@ -19,18 +18,32 @@ constexpr int64_t kKeyBlock = 96;
 constexpr int64_t kScoreFloats = kKeyBlock * kQueryBlock;
 static_assert(kQueryBlock % kLanes == 0);
 
-// Rows of consecutive floats.
-struct Rows {
-  float* data;
-  int64_t stride;
-  float* operator[](int64_t row) const { return data + row * stride; }
-  Matrix matrix(int64_t first_row = 0) const { return {(*this)[first_row], stride, 1}; }
-};
-
-inline Rows head_rows(const Heads& x, int64_t batch, int64_t head, int64_t first_row = 0) {
-  return {x.data + batch * x.batch_stride + head * x.head_stride + first_row * x.row_stride,
-          x.row_stride};
+// bfloat16 operands become pairs where the ISA has them, and so must the weights that multiply
+// them. Elsewhere they are only widened.
+inline Staging staging_of(const AttentionArgs& args) {
+  return {kHasPairs && args.format == Format::kBFloat16};
 }
+
+// One head's (length, width) rows of an array.
+class HeadRows {
+ public:
+  HeadRows(const AttentionArgs& args, const Heads& x, int64_t batch, int64_t head, int64_t row = 0)
+      : data_(x.data),
+        rows_{x.data,  x.row_stride,
+              1,       args.format,
+              nullptr, batch * x.batch_stride + head * x.head_stride + row * x.row_stride} {}
+
+  Stored from(int64_t row = 0) const { return corner(rows_, row, 0); }
+
+  void write(const Rows& values, int64_t rows, int64_t width) const {
+    for (int64_t r = 0; r < rows; ++r)
+      write_row(data_, rows_.format, from(r).start, values[r], width);
+  }
+
+ private:
+  void* data_;
+  Stored rows_;
+};
 
 // Hands out consecutive parts of a thread's scratch area.
 class Workspace {
@@ -50,18 +63,18 @@ class Workspace {
   float* next_;
 };
 
-// Copies (rows, width) into a workspace's rows, where tiles can read it as their B.
-inline void copy_padded(const Rows& out, const Rows& x, int64_t rows, int64_t width) {
-  for (int64_t r = 0; r < rows; ++r)
-    for_each_vector(width, [&](int64_t i, auto part) { store(out[r] + i, part.load(x[r] + i)); });
+// out (rows, columns) = a (rows, depth) @ b (depth, columns), or += if `accumulate`.
+inline void multiply_into(const Staging& staging, const Rows& out, const Matrix& a, const Rows& b,
+                          int64_t rows, int64_t depth, int64_t columns, bool accumulate) {
+  multiply_block({staging.words(depth), a, b.data, b.stride, accumulate ? out.data : nullptr,
+                  out.stride, out.data, out.stride, staging.pairs()},
+                 rows, columns);
 }
 
-// out (rows, columns) = a (rows, depth) @ b (depth, columns), or += if `accumulate`.
-inline void multiply_into(const Rows& out, const Matrix& a, const Rows& b, int64_t rows,
-                          int64_t depth, int64_t columns, bool accumulate) {
-  multiply_block({depth, a, b.data, b.stride, accumulate ? out.data : nullptr, out.stride, out.data,
-                  out.stride},
-                 rows, columns);
+// The width of kKeyBlock rows in which any one block can be staged.
+inline int64_t room_width(const AttentionArgs& args) {
+  static_assert(kQueryBlock <= kKeyBlock);
+  return max(kQueryBlock, max(args.width, args.value_width));
 }
 
 // Up to kQueryBlock consecutive queries of one head.
@@ -89,19 +102,24 @@ class QueryBlock {
     }
   }
 
-  Rows rows_of(const Heads& x) const { return head_rows(x, batch_, head_, first); }
+  HeadRows rows_of(const Heads& x) const { return {args_, x, batch_, head_, first}; }
 
-  // out (width, kQueryBlock) = this block's rows of x, transposed, with zeros in the spare lanes.
-  void transpose_into(const Rows& out, const Heads& x, int64_t width) const {
-    for (int64_t r = 0; count < lanes && r < width; ++r) store(out[r] + lanes - kLanes, Vec{});
-    transpose_matrix(out.data, out.stride, rows_of(x).data, x.row_stride, count, width);
+  // out (words of width, kQueryBlock) = this block's rows of x, transposed, with zeros in the spare
+  // lanes.
+  void transpose_into(const Rows& out, const Heads& x, int64_t width, const Rows& room) const {
+    const Staging staging = staging_of(args_);
+    const int64_t words = staging.words(width);
+    const Rows rows = staging.along(room, rows_of(x).from(), count, width);
+    for (int64_t r = 0; count < lanes && r < words; ++r) store(out[r] + lanes - kLanes, Vec{});
+    transpose_matrix(out.data, out.stride, rows.data, rows.stride, count, words);
   }
 
-  // scores (keys, kQueryBlock) = the scaled and masked scores of `keys` keys from `first_key` on.
-  // `queries` is (width, kQueryBlock), from transpose_into.
+  // scores (keys, kQueryBlock) = the scaled and masked scores of `key_rows`, which are the keys
+  // from `first_key` on. `queries` is from transpose_into.
   void score(const Rows& scores, const Rows& queries, const Rows& key_rows, int64_t first_key,
              int64_t keys) const {
-    multiply_into(scores, key_rows.matrix(first_key), queries, keys, args_.width, lanes, false);
+    multiply_into(staging_of(args_), scores, key_rows.matrix(), queries, keys, args_.width, lanes,
+                  false);
     const float scale = args_.scale;
     for (int64_t k = 0; k < keys; ++k)
       for (int64_t q = 0; q < lanes; q += kLanes) store(scores[k] + q, load(scores[k] + q) * scale);

@@ -44,41 +44,45 @@ struct RunningSoftmax {
 inline void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64_t first_query) {
   const QueryBlock block(args, batch, head, first_query);
   const int64_t kv_head = head / (args.heads / args.kv_heads), value_width = args.value_width;
-  const Rows key_rows = head_rows(args.key, batch, kv_head);
+  const HeadRows all_keys(args, args.key, batch, kv_head);
+  const HeadRows all_values(args, args.value, batch, kv_head);
+  const Staging staging = staging_of(args);
 
   Workspace space(args.width * kQueryBlock + kScoreFloats +
-                  Workspace::size_of(kQueryBlock + kKeyBlock, value_width));
+                  Workspace::size_of(kQueryBlock + kKeyBlock, value_width) +
+                  Workspace::size_of(kKeyBlock, room_width(args)));
   const Rows queries = space.take(args.width, kQueryBlock);
   const Rows scores = space.take(kKeyBlock, kQueryBlock);
   const Rows gathered = space.take(kQueryBlock, value_width);
-  const Rows padded_values = space.take(kKeyBlock, value_width);
-  block.transpose_into(queries, args.query, args.width);
+  const Rows value_room = space.take(kKeyBlock, value_width);
+  const Rows room = space.take(kKeyBlock, room_width(args));
+  block.transpose_into(queries, args.query, args.width, room);
   fill_row(gathered.data, block.count * gathered.stride, 0);
 
   RunningSoftmax softmax;
   for (int64_t first_key = 0; first_key < block.key_end; first_key += kKeyBlock) {
     const int64_t keys = min(kKeyBlock, block.key_end - first_key);
+    const Rows key_rows = staging.along(room, all_keys.from(first_key), keys, args.width);
     block.score(scores, queries, key_rows, first_key, keys);
     softmax.absorb(block, scores, first_key, keys);
     for (int64_t q = 0; first_key > 0 && q < block.count; ++q)
       scale_row(gathered[q], gathered[q], value_width, softmax.decay[q]);
 
-    const Rows values = head_rows(args.value, batch, kv_head, first_key);
-    const bool ragged = value_width % kLanes != 0;
-    if (ragged) copy_padded(padded_values, values, keys, value_width);
-    multiply_into(gathered, transposed(scores.matrix()), ragged ? padded_values : values,
-                  block.count, keys, value_width, true);
+    const Rows weights = staging.across(room, scores.stored(), keys, block.lanes);
+    const Rows values = staging.across(value_room, all_values.from(first_key), keys, value_width);
+    multiply_into(staging, gathered, transposed(weights.matrix()), values, block.count, keys,
+                  value_width, true);
   }
 
-  const Rows out = block.rows_of(args.out);
   const int64_t first_row = (batch * args.heads + head) * args.queries + first_query;
   for (int64_t q = 0; q < block.count; ++q) {
     const float inverse_sum = softmax.sum[q] == 0 ? 0.0f : 1 / softmax.sum[q];
     block.stats[2 * q] = first_lane(finite_shift(splat(softmax.largest[q])));
     block.stats[2 * q + 1] = inverse_sum;
-    scale_row(out[q], gathered[q], value_width, inverse_sum);
-    if (args.norm) normalize_row(*args.norm, first_row + q, out[q]);
+    scale_row(gathered[q], gathered[q], value_width, inverse_sum);
+    if (args.norm.out) normalize_row(args.norm, first_row + q, gathered[q]);
   }
+  block.rows_of(args.out).write(gathered, block.count, value_width);
 }
 
 void attention(const AttentionArgs& args) {

@@ -11,6 +11,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/embedding.h"
 #include "kernels/gemm.h"
+#include "kernels/half_maps.h"
 #include "kernels/l2_norm.h"
 #include "kernels/normalize.h"
 #include "kernels/pooling.h"
@@ -27,6 +28,7 @@ constexpr Kernels table() {
   kernels.isa = ZGRAD_ISA_NAME;
   kernels.maps = kMapKernels;
   kernels.map_count = sizeof kMapKernels / sizeof *kMapKernels;
+  kernels.half_map = half_map<>;
   kernels.copy = copy;
   kernels.cast = cast;
   kernels.reduce = reduce;
@@ -37,6 +39,7 @@ constexpr Kernels table() {
   kernels.normalize_backward = normalize_backward;
   kernels.embedding = embedding;
   kernels.embedding_backward = embedding_backward;
+  kernels.expand_rows = expand_rows;
   kernels.dropout = dropout;
   kernels.cross_entropy = cross_entropy;
   kernels.cross_entropy_backward = cross_entropy_backward;

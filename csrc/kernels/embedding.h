@@ -1,9 +1,8 @@
 // Looking rows up in a table.
 #pragma once
 
-#include "kernels/api.h"
+#include "kernels/formats.h"
 #include "kernels/parallel.h"
-#include "kernels/rows.h"
 
 namespace zgrad {
 namespace {
@@ -12,6 +11,15 @@ void embedding(const EmbeddingArgs& args) {
   const int64_t width = args.width;
   parallel_for(args.count, width, [&](int64_t i) {
     copy_row(args.out + i * width, args.source + args.ids[i] * width, width);
+  });
+}
+
+void expand_rows(const ExpandArgs& args) {
+  parallel_for(args.count, args.width, [&](int64_t i) {
+    float* const out = args.out + i * args.width;
+    const int64_t id = args.ids[i];
+    if (id < 0 || id >= args.vocabulary) return fill_row(out, args.width, kNaN);
+    expand_row(out, corner(args.table, id, 0), args.width);
   });
 }
 

@@ -32,10 +32,23 @@ struct Product {
   int64_t addend_stride;
   float* out;
   int64_t out_stride;
+  bool pairs = false;  // whether the words of `a` and `b` are pairs; see gemm_stage.h
 };
 
+// sum + a * b, for the word of A at `a` and a vector of B's.
+template <bool Pairs>
+ZGRAD_INLINE Vec multiply_add(const float* a, Vec b, Vec sum) {
+  if constexpr (Pairs) {
+    uint32_t pair;
+    __builtin_memcpy(&pair, a, sizeof pair);
+    return dot_pairs(splat_bits(pair), bit_cast<Bits>(b), sum);
+  } else {
+    return fma(splat(*a), b, sum);
+  }
+}
+
 // `columns` ends somewhere in the last of the vectors.
-template <int Rows, int Vectors>
+template <bool Pairs, int Rows, int Vectors>
 void multiply_tile_of(const Product& product, int columns) {
   Vec sums[Rows][Vectors];
   ZGRAD_UNROLL
@@ -56,9 +69,9 @@ void multiply_tile_of(const Product& product, int columns) {
     for (int v = 0; v < Vectors; ++v) b_row[v] = load(b + v * kLanes);
     ZGRAD_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const Vec a_element = splat(a[r * a_row]);
       ZGRAD_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = fma(a_element, b_row[v], sums[r][v]);
+      for (int v = 0; v < Vectors; ++v)
+        sums[r][v] = multiply_add<Pairs>(a + r * a_row, b_row[v], sums[r][v]);
     }
   }
 
@@ -89,7 +102,10 @@ ZGRAD_INLINE void multiply_tile(const Product& product, int rows, int columns) {
     if (columns <= (Vectors - 1) * kLanes)
       return multiply_tile<Rows, Vectors - 1>(product, rows, columns);
   }
-  multiply_tile_of<Rows, Vectors>(product, columns);
+  if constexpr (kHasPairs) {
+    if (product.pairs) return multiply_tile_of<true, Rows, Vectors>(product, columns);
+  }
+  multiply_tile_of<false, Rows, Vectors>(product, columns);
 }
 
 // A (rows, columns) product on this thread, for operands that are already in the cache. B's tiles

@@ -10,8 +10,8 @@
 namespace zgrad {
 
 // Defined by kernels/build.cpp, once for each zgrad_add_isa() in CMakeLists.txt.
-extern const Kernels scalar_kernels, avx2_kernels, avx512_kernels, neon_kernels, vxe_kernels,
-    vxe2_kernels;
+extern const Kernels scalar_kernels, avx2_kernels, avx512_kernels, avx512_bf16_kernels,
+    neon_kernels, vxe_kernels, vxe2_kernels;
 
 namespace {
 
@@ -22,7 +22,7 @@ std::vector<const Kernels*> runnable_builds() {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-    builds.push_back(&avx512_kernels);
+    builds.push_back(__builtin_cpu_supports("avx512bf16") ? &avx512_bf16_kernels : &avx512_kernels);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     builds.push_back(&avx2_kernels);
 #elif defined(__aarch64__)

@@ -19,6 +19,11 @@ struct BFloat16 {
   static ZGRAD_INLINE HalfBits narrow(Vec x) {
     return convert<HalfBits>(x != x ? splat_bits(0x7fc0) : round_off<16>(bit_cast<Bits>(x)));
   }
+
+  // widen(narrow(x)), without leaving the lanes.
+  static ZGRAD_INLINE Vec rounded(Vec x) {
+    return x != x ? x : bit_cast<Vec>(round_off<16>(bit_cast<Bits>(x)) << 16);
+  }
 };
 
 struct Float16 {

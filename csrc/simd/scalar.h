@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#define ZGRAD_HAS_PAIRS
+
 namespace zgrad {
 namespace {
 
@@ -21,6 +23,22 @@ inline Vec sqrt(Vec x) { return __builtin_sqrtf(x); }
 inline Vec load_first(const float* source, int) { return *source; }
 inline void store_first(float* target, Vec x, int) { *target = x; }
 inline void transpose(Vec (&)[kLanes]) {}
+
+// As AVX-512's vdpbf16ps is documented, so that any CPU can test the kernels that use it: the
+// second product is added first, each sum is rounded, and subnormal numbers count as zero.
+inline Vec dot_pairs(Bits a, Bits b, Vec c) {
+  const auto flushed = [](float x) { return __builtin_fabsf(x) < 0x1p-126f ? 0.0f * x : x; };
+  const auto element = [&](Bits pair, int index) {
+    uint16_t halves[2];
+    __builtin_memcpy(halves, &pair, sizeof pair);
+    const uint32_t bits = uint32_t{halves[index]} << 16;
+    float value;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return double{flushed(value)};  // in which a product is exact, as in a fused multiply-add
+  };
+  c = flushed(static_cast<float>(element(a, 1) * element(b, 1) + flushed(c)));
+  return flushed(static_cast<float>(element(a, 0) * element(b, 0) + c));
+}
 
 }  // namespace
 }  // namespace zgrad

@@ -10,6 +10,9 @@
 //   load_first, store_first     touch only the first `count` floats (1 or more); others load as 0
 //   transpose                   kLanes vectors, in place
 //
+// It may also define ZGRAD_HAS_PAIRS and dot_pairs(a, b, c). Each lane of `a` and `b` holds two
+// bfloat16 in the order of memory, and the result is `c` plus their two products.
+//
 // Everything here and in kernels/ has internal linkage and uses no inline code from the standard
 // library. Otherwise the linker could pick a copy built for a wide ISA to serve the baseline.
 #pragma once
@@ -28,6 +31,13 @@ namespace {
 constexpr float kInfinity = __builtin_inff();
 constexpr float kNaN = __builtin_nanf("");
 constexpr uint32_t kSignBit = 0x80000000u;
+
+#ifdef ZGRAD_HAS_PAIRS
+constexpr bool kHasPairs = true;
+#else
+constexpr bool kHasPairs = false;
+inline Vec dot_pairs(Bits, Bits, Vec) { __builtin_trap(); }
+#endif
 
 template <class To, class From>
 ZGRAD_INLINE To bit_cast(From from) {

@@ -68,13 +68,15 @@ Status execute(Operands inputs, ZTensor* output, Compute compute,
 }
 
 inline void multiply_rounding_products(const zgrad::GemmArgs& args) {
+  const auto *a = static_cast<const float*>(args.a.data),
+             *b = static_cast<const float*>(args.b.data);
   zgrad::parallel_for(args.m, args.n * args.k, [&](int64_t i) {
     for (int64_t j = 0; j < args.n; ++j) {
       float sum = args.bias[j];
       for (int64_t p = 0; p < args.k; ++p)
-        sum += rounded(args.a.data[i * args.a.row_stride + p * args.a.column_stride] *
-                       args.b.data[p * args.b.row_stride + j * args.b.column_stride]);
-      args.out[i * args.n + j] = sum;
+        sum += rounded(a[i * args.a.row_stride + p * args.a.column_stride] *
+                       b[p * args.b.row_stride + j * args.b.column_stride]);
+      static_cast<float*>(args.out)[i * args.n + j] = sum;
     }
   });
 }

@@ -57,9 +57,9 @@ Status rectify(const ZTensor* input, const float* clip, float slope, int format,
   });
 }
 
-zgrad::Matrix matrix_in(const float* values, const Descriptor& d, int64_t item, bool transposed) {
+zgrad::Stored matrix_in(const float* values, const Descriptor& d, int64_t item, bool transposed) {
   const float* start = values + (d.dim4 == 1 ? 0 : item * d.dim2 * d.dim1);
-  return transposed ? zgrad::Matrix{start, 1, d.dim1} : zgrad::Matrix{start, d.dim1, 1};
+  return transposed ? zgrad::Stored{start, 1, d.dim1} : zgrad::Stored{start, d.dim1, 1};
 }
 
 // The comparisons, from operation 1 on: >, >=, ==, !=, <=, <.
@@ -86,13 +86,12 @@ Status matmul(Function function, int format, const ZTensor* a, const ZTensor* b,
 
   return execute({a, b, c}, output, [&](const auto& in, const Values& out) {
     const std::vector<float> zeros(operation ? n : 0);
-    const int64_t start = 0;
     for (int64_t item = 0; item < d.dim4; ++item) {
-      const float* row = matrix_in(in[2], shape_of(c), item, false).data;
+      const auto* row = static_cast<const float*>(matrix_in(in[2], shape_of(c), item, false).data);
       float* const product = out.data + item * m * n;
       multiply({1, m, n, k, matrix_in(in[0], shape_of(a), item, transpose_a),
-                matrix_in(in[1], shape_of(b), item, transpose_b), &start, &start,
-                operation ? zeros.data() : row, product, zgrad::Activation::kNone, nullptr});
+                matrix_in(in[1], shape_of(b), item, transpose_b), operation ? zeros.data() : row,
+                product});
       for (int64_t i = 0; operation && i < int64_t{m} * n; ++i)
         product[i] = compare(rounded(product[i]), row[i % n], operation);
     }

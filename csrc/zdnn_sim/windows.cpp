@@ -131,7 +131,7 @@ ZDNN_API Status zdnn_conv2d(const ZTensor* x, const ZTensor* filters, const ZTen
     window.check_result(output, f.dim1);
 
     const auto convolve = [&](const auto& in, const Values& out) {
-      const int64_t m = window.positions(), n = f.dim1, k = element_count(f) / n, start = 0;
+      const int64_t m = window.positions(), n = f.dim1, k = element_count(f) / n;
       std::vector<float> patches(m * k);  // the padding's zeros stay from one image to the next
       for (int64_t item = 0; item < window.batch; ++item) {
         zgrad::parallel_for(m, k, [&](int64_t i) {
@@ -139,18 +139,8 @@ ZDNN_API Status zdnn_conv2d(const ZTensor* x, const ZTensor* filters, const ZTen
             std::copy_n(pixel, window.channels, &patches[i * k + tap * window.channels]);
           });
         });
-        multiply({1,
-                  m,
-                  n,
-                  k,
-                  {patches.data(), k, 1},
-                  {in[1], n, 1},
-                  &start,
-                  &start,
-                  in[2],
-                  out.data + item * m * n,
-                  zgrad::Activation::kNone,
-                  nullptr});
+        multiply(
+            {1, m, n, k, {patches.data(), k, 1}, {in[1], n, 1}, in[2], out.data + item * m * n});
       }
       for (int64_t i = 0; relu && i < out.count; ++i)
         out.data[i] = out.data[i] < 0 ? 0 : std::min(out.data[i], most);
