@@ -127,10 +127,24 @@ struct Whole {
   ZGRAD_INLINE Vec pad(Vec x, float) const { return x; }
 };
 
+// AddressSanitizer does not see masked loads and stores, so it is shown their ends.
+ZGRAD_INLINE void show_ends([[maybe_unused]] const volatile float* row,
+                            [[maybe_unused]] int count) {
+#ifdef __SANITIZE_ADDRESS__
+  [[maybe_unused]] const float first = row[0], last = row[count - 1];
+#endif
+}
+
 struct Tail {
   int count;
-  ZGRAD_INLINE Vec load(const float* source) const { return load_first(source, count); }
-  ZGRAD_INLINE void store(float* target, Vec x) const { store_first(target, x, count); }
+  ZGRAD_INLINE Vec load(const float* source) const {
+    show_ends(source, count);
+    return load_first(source, count);
+  }
+  ZGRAD_INLINE void store(float* target, Vec x) const {
+    show_ends(target, count);
+    store_first(target, x, count);
+  }
   // Replaces the lanes past the row's end.
   ZGRAD_INLINE Vec pad(Vec x, float filler) const {
     return lane_numbers() < count ? x : splat(filler);

@@ -37,6 +37,7 @@ from zgrad.autograd.ops.matrix_functions import (
     pseudoinverse,
     significant,
 )
+from zgrad.autograd.ops.precision import autocast_float32, autocast_low
 from zgrad.autograd.ops.products import matmul
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.ops.reductions import norm_operand, p_norm
@@ -172,6 +173,7 @@ def norm(
     return _vector_norm("norm", A, 2 if ord is None else ord, dim, keepdim)
 
 
+@autocast_float32
 def cond(A: Tensor, p: _Order | None = None) -> Tensor:
     """The condition number in the `matrix_norm` of order `p`, by default 2."""
     check_matrices("cond", A)
@@ -203,6 +205,7 @@ def pinv(
     return pseudoinverse("pinv", A, atol, rtol if rcond is None else rcond, hermitian)
 
 
+@autocast_float32
 def matrix_rank(
     A: Tensor, *, atol: Operand | None = None, rtol: Operand | None = None, hermitian: bool = False
 ) -> Tensor:
@@ -215,6 +218,7 @@ def matrix_rank(
     return significant(op, A, S, atol, rtol).sum(-1)
 
 
+@autocast_float32
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> _LeastSquares:
     """The shortest X that minimises `norm(A @ X - B)`, with shapes as for `solve`.
 
@@ -244,6 +248,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return matrices.cross(input, other, dim)
 
 
+@autocast_low
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """`sum(conj(x) * y)` along `dim`, for two tensors that broadcast."""
     check_inexact("vecdot", x, y)
@@ -251,6 +256,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     return (x.conj() * y).sum(wrap_dim("vecdot", dim, len(shape)))
 
 
+@autocast_low
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """The product of matrices, grouped to take the fewest steps. Either end may be a vector."""
     shapes = [array_of("multi_dot", x).shape for x in tensors]

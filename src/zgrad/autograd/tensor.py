@@ -95,6 +95,7 @@ class Tensor(Methods):
     device = device()
     is_cuda = False
     is_sparse = False
+    is_compressed = False
     layout = layout.strided
 
     @property

@@ -23,6 +23,7 @@ class Accelerator(Protocol):
 class _Context(threading.local):
     phase: Phase = "forward"
     autocast: DType | None = None  # the dtype of products, within `autocast`
+    outer_autocasts: tuple[DType | None, ...] = ()  # what its blocks will restore
     observers: tuple[Observer, ...] = ()
     accelerator: Accelerator | None = None
 

@@ -26,6 +26,11 @@ class Backend(Protocol):
     def implementation(self, kernel: "AnyKernel") -> Callable[..., Any]:
         """A function that takes the reference's arguments and gives its results."""
 
+    def narrow_implementation(
+        self, kernel: "AnyKernel", dtypes: Sequence[DType | None]
+    ) -> Callable[..., Any] | None:
+        """One that takes half-precision operands as they are, if it has one."""
+
 
 class Placement(NamedTuple):
     run: Callable[..., Any]
@@ -110,16 +115,16 @@ class Kernel(Generic[P, R]):
             if dtype and dtype.is_complex:
                 raise NotImplementedError(f"{calling_op(self.name)}: not defined for {dtype}")
         widen = not self.converts and any(dtype in HALVES for dtype in dtypes)
-        if widen:
-            dtypes = [float32 if dtype in HALVES else dtype for dtype in dtypes]
+        wide = [float32 if widen and dtype in HALVES else dtype for dtype in dtypes]
         reasons = []
         for backend in candidates:
-            if refusal := backend.refusal(self, dtypes):
+            if refusal := backend.refusal(self, wide):
                 reasons.append(f"{backend.name}: {refusal}")
                 continue
             run = backend.implementation(self)
             if widen:
-                run = _in_float32(run, self.writes, candidates)
+                narrow = backend.narrow_implementation(self, dtypes)
+                run = narrow or _in_float32(run, self.writes, candidates)
             return Placement(run, backend.name, "; ".join(reasons))
         raise NotImplementedError(f"{self.name}: no backend can run it ({'; '.join(reasons)})")
 

@@ -1,9 +1,10 @@
 """Floating-point weights in safetensors files, mapped into memory and read one at a time."""
 
+import errno
 import hashlib
 import mmap
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +13,11 @@ import numpy as np
 from zgrad.autograd.ops.creation import empty
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes, kernels
-from zgrad.backends.storage import adopt
+from zgrad.backends.storage import Array, adopt
 from zgrad.formats import safetensors
 
 _PIECE_BYTES = 16 << 20  # of a file that are resident at once
+_SLICE_ELEMENTS = 1 << 18
 _SAMPLE_BYTES = 64 << 10
 
 
@@ -41,19 +43,31 @@ class StoredTensor(NamedTuple):
 
     def read_into(self, target: Tensor) -> None:
         """Convert the values into a dense tensor of this shape, and give the pages back."""
-        dtype, flat = self.entry.dtype, target._array.reshape(-1)
+        self._convert(target._array.reshape(-1), 0)
+
+    def slices(self) -> Iterator[tuple[int, Tensor]]:
+        """A matrix as float32, a few rows at a time, each with the number of its first row."""
+        rows, width = self.shape
+        step = max(1, _SLICE_ELEMENTS // max(width, 1))
+        for first in range(0, rows, step):
+            part = empty((min(step, rows - first), width), dtype=dtypes.float32)
+            self._convert(part._array.reshape(-1), first * width)
+            yield first, part
+
+    def _convert(self, flat: Array, skipped: int) -> None:
+        dtype = self.entry.dtype
         if not dtype.is_floating_point:
             raise ValueError(
                 f"{self.path}: tensor {self.entry.name} is {dtype._name}; zgrad reads weights in"
                 " F32, F16 and BF16"
             )
-        for start in range(0, self.bytes, _PIECE_BYTES):
-            size = min(_PIECE_BYTES, self.bytes - start)
-            first, count = start // dtype.itemsize, size // dtype.itemsize
-            words = np.frombuffer(self.memory, f"<u{dtype.itemsize}", count, self.offset + start)
+        size, step = dtype.itemsize, _PIECE_BYTES // dtype.itemsize
+        for first in range(0, len(flat), step):
+            part, start = flat[first : first + step], self.offset + (skipped + first) * size
+            words = np.frombuffer(self.memory, f"<u{size}", len(part), start)
             if sys.byteorder == "big" or not words.flags.aligned:
-                words = words.astype(f"=u{dtype.itemsize}")
-            kernels.copy(flat[first : first + count], adopt(words.view(dtype._numpy)))
+                words = words.astype(f"=u{size}")
+            kernels.copy(part, adopt(words.view(dtype._numpy)))
             self.memory.madvise(mmap.MADV_DONTNEED)
 
 
@@ -65,7 +79,12 @@ def map_file(path: Path) -> tuple[dict[str, StoredTensor], dict[str, str]]:
         except safetensors.FormatError as error:
             raise ValueError(f"cannot load {path}: {error}") from None
         data_start = file.tell()
-        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            if error.errno != errno.ENOMEM:
+                raise
+            raise MemoryError(f"there is no room to map {path}") from None
     tensors = {e.name: StoredTensor(path, memory, data_start + e.start, e) for e in entries}
     return tensors, metadata
 

@@ -9,6 +9,7 @@ from zgrad.autograd.ops.creation import full
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.linear_loss import IGNORED, linear_cross_entropy
 from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends.context import autocast_as, context
 from zgrad.models.causal import CausalPass, KeyValueCache
 from zgrad.models.pretrained import Pretrained
 
@@ -56,10 +57,13 @@ class LanguageModelOutput:
     def __init__(self, model: LanguageModel, hidden: Tensor, loss: Tensor | None) -> None:
         self.loss = loss
         self._head, self._hidden, self._recording = model.lm_head, hidden, is_grad_enabled()
+        self._autocast = context.autocast
         if loss is None:
             vars(self)["logits"] = self._head(hidden)
         else:
-            self._weights = [(p, p._array, p._version) for p in model.parameters()]
+            self._weights = [
+                (p, p._array, p._version) for p in model.parameters() if not p.is_compressed
+            ]
 
     @functools.cached_property
     def logits(self) -> Tensor:
@@ -69,6 +73,6 @@ class LanguageModelOutput:
                 "logits: the model's weights have changed since this forward pass; read .logits"
                 " before the optimizer's step"
             )
-        with set_grad_enabled(self._recording):
+        with set_grad_enabled(self._recording), autocast_as(self._autocast):
             logits: Tensor = self._head(self._hidden)
         return logits

@@ -6,10 +6,13 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 
-from zgrad.autograd.ops.checks import whole_number
+from zgrad.autograd.ops.checks import check_choice, whole_number
+from zgrad.backends import compressed
+from zgrad.backends.simd.settings import empty_cache
 from zgrad.formats.json_files import JsonObject, read_object
 from zgrad.formats.mapped import StoredTensor, fingerprint
 from zgrad.models import decoder_config, encoder_config, hub
+from zgrad.models.compression import freeze_base, read_compressed, replace_parameter
 from zgrad.models.config_fields import MOST_WIDTH, Fields, model_fields
 from zgrad.models.decoder import Decoder
 from zgrad.models.encoder import Classifier
@@ -20,21 +23,29 @@ from zgrad.models.pretrained import Origin, Pretrained
 from zgrad.nn import init
 
 MODEL_TYPES = (*decoder_config.FAMILIES, "gpt2", *encoder_config.FAMILIES)
+BASE_DTYPES = ("fp32", *compressed.FORMATS)
 Labels = int | Sequence[str] | None  # how many, or their names
 
 
-def load(name_or_dir: str | os.PathLike[str], num_labels: int | None = None) -> Pretrained:
+def load(
+    name_or_dir: str | os.PathLike[str], num_labels: int | None = None, *, base_dtype: str = "fp32"
+) -> Pretrained:
     """A Hugging Face model, or a PEFT adapter on its base, in float32 and in eval mode.
 
     `model(input_ids, attention_mask=None, labels=None)` returns `.loss` and `.logits`, as in
     transformers. An encoder gets a new, random head unless it has one for `num_labels` classes.
+
+    With a `base_dtype` of "bf16", "int8" or "int4", all but a classifier's head is frozen, and its
+    matrices stay compressed in memory. `add_lora` then gives it something to train.
     """
     if (
         num_labels is not None
         and not 0 < whole_number("load", "num_labels", num_labels) < MOST_WIDTH
     ):
         raise ValueError(f"load: num_labels must be from 1 to {MOST_WIDTH - 1}, got {num_labels}")
-    return load_from(hub.locate(name_or_dir), None if num_labels is None else int(num_labels))
+    check_choice("load", "base_dtype", base_dtype, BASE_DTYPES)
+    labels = None if num_labels is None else int(num_labels)
+    return load_from(hub.locate(name_or_dir), labels, base_dtype=base_dtype)
 
 
 def is_adapter(source: Source) -> bool:
@@ -43,24 +54,28 @@ def is_adapter(source: Source) -> bool:
     ).exists()
 
 
-def load_from(source: Source, labels: Labels = None, base: str | None = None) -> Pretrained:
+def load_from(
+    source: Source, labels: Labels = None, base: str | None = None, base_dtype: str = "fp32"
+) -> Pretrained:
     """`base` replaces the model that an adapter names as its own."""
     if is_adapter(source):
         adapter = StoredAdapter(source)
-        model = _load_whole(adapter.locate_base(base), labels or adapter.labels())
+        model = _load_whole(adapter.locate_base(base), labels or adapter.labels(), base_dtype)
         adapter.apply(model)
         if (source.folder / "tokenizer.json").exists():
             model._origin = model._origin._replace(companions=source.folder)
         return model
     if base is not None:
         raise ValueError(f"{source.name} is a whole model, and needs no other as its base")
-    return _load_whole(source, labels)
+    return _load_whole(source, labels, base_dtype)
 
 
-def _load_whole(source: Source, labels: Labels) -> Pretrained:
+def _load_whole(source: Source, labels: Labels, base_dtype: str) -> Pretrained:
     model = build(source, labels)
     stored = source.weights()
-    _fill(model, stored, source.name)
+    _fill(model, stored, source.name, base_dtype)
+    if base_dtype != "fp32":
+        empty_cache()  # or the unset float32 weights would count as the peak that bounds it
     model._origin = model._origin._replace(fingerprint=fingerprint(stored.values()))
     return model
 
@@ -113,7 +128,9 @@ def _classifier(family: str, fields: Fields, labels: Labels) -> Classifier:
     return model
 
 
-def _fill(model: Pretrained, stored: Mapping[str, StoredTensor], source: str) -> None:
+def _fill(
+    model: Pretrained, stored: Mapping[str, StoredTensor], source: str, base_dtype: str
+) -> None:
     """Everything is checked before anything is read."""
     parameters = dict(model.named_parameters(remove_duplicate=False))
     found: dict[str, StoredTensor] = {}
@@ -144,11 +161,16 @@ def _fill(model: Pretrained, stored: Mapping[str, StoredTensor], source: str) ->
         others = f", and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise ValueError(f"{source} lacks the tensor {missing[0]}{others}")
 
+    matrices = set() if base_dtype == "fp32" else freeze_base(model)
     for parameter in wanted.values():
         first, *twins = copies[id(parameter)]
-        first.read_into(parameter)
+        if id(parameter) in matrices:  # its own memory is never touched, and so never resident
+            replace_parameter(model, parameter, read_compressed(first, base_dtype))
+        else:
+            first.read_into(parameter)
         for twin in twins:
-            if not twin.read().equal(parameter.detach()):
+            pairs = zip(first.slices(), twin.slices(), strict=True)
+            if not all(rows.equal(again) for (_, rows), (_, again) in pairs):
                 raise ValueError(
                     f"{source}: tie_word_embeddings is true, but {twin.entry.name} differs from"
                     f" {first.entry.name}"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from zgrad import nn
+from zgrad.autograd.compressed_tensor import dense
 from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.ops.checks import check_probability, whole_number
 from zgrad.autograd.ops.low_rank import low_rank_linear
@@ -45,7 +46,7 @@ class LoraLinear(nn.Module):
     def merged_weight(self) -> Tensor:
         with in_phase("step"):  # weights are never rounded by an accelerator
             update = (self.lora_B.weight * (self.alpha / self.rank)) @ self.lora_A.weight
-            return self.weight + (update.t() if self.transposed else update)
+            return dense(self.weight) + (update.t() if self.transposed else update)
 
     def extra_repr(self) -> str:
         return self._settings("rank", "alpha", "dropout")
@@ -122,7 +123,11 @@ class MergedWeights(Mapping[str, Tensor]):
         }
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._adapted[name].merged_weight() if name in self._adapted else self.unmerged[name]
+        return (
+            self._adapted[name].merged_weight()
+            if name in self._adapted
+            else dense(self.unmerged[name])
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.unmerged)

@@ -15,6 +15,7 @@ import numpy as np
 
 from zgrad.backends.dispatch import AnyKernel
 from zgrad.backends.storage import Array
+from zgrad.testing import compressed_samples
 from zgrad.testing.conformance import Mismatch, listed, precise_copy
 
 Definition = Callable[..., list[Any]]
@@ -208,6 +209,7 @@ DEFINITIONS: dict[str, Definition] = {
     "argsort": _argsort,
     "searchsorted": _searchsorted,
     "add_matmul_": _add_matmul,
+    **compressed_samples.DEFINITIONS,
     "cross_entropy_gradient_": _cross_entropy_gradient,
     "grad_norm": lambda *grads: [math.hypot(*itertools.chain(*map(_flat, grads)))],
     "adamw_step": _adamw_step,

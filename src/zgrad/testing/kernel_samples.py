@@ -9,7 +9,7 @@ import numpy as np
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.reference import activations
 from zgrad.backends.storage import Array, Shape, adopt
-from zgrad.testing import spatial_kernel_samples
+from zgrad.testing import compressed_samples, spatial_kernel_samples
 from zgrad.testing.draws import Draws
 
 Arguments = tuple[Any, ...]
@@ -265,5 +265,6 @@ SAMPLERS: dict[str, Sampler] = {
     "cross_entropy_gradient_": _cross_entropy_gradient,
     "grad_norm": lambda draw: tuple(_reduction(draw, 0)[0] for _ in range(draw.size(3, 1))),
     "adamw_step": _adamw_step,
+    **compressed_samples.SAMPLERS,
     **spatial_kernel_samples.SAMPLERS,
 }

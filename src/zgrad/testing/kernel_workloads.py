@@ -8,6 +8,7 @@ from zgrad.backends import kernels
 from zgrad.backends.dispatch import AnyKernel
 from zgrad.backends.storage import Array, adopt
 from zgrad.backends.windows import Axis, sliding_taps
+from zgrad.testing.compressed_samples import compressed
 
 
 def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
@@ -28,6 +29,10 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         operands = heads(), heads(), heads(), None
         return heads(), *operands, *kernels.attention(*operands, *causal), *causal
 
+    def int8() -> tuple[Array, Array | None]:
+        matrix = compressed(x(), "int8")
+        return matrix.codes, matrix.scales
+
     def images(side: int = 32) -> Array:
         return x(max(size // 32, 1), 32, side, side)
 
@@ -44,6 +49,8 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("grad_matmul",): lambda: (x(), x(), x().T, True, True),
         ("linear",): lambda: (x(), x(), x(size)),
         ("linear_activation",): lambda: (x(), x(), x(size), "relu"),
+        ("compressed_matmul",): lambda: (x(), *int8(), x(size), size, True),
+        ("expand_rows",): lambda: (*int8(), ids, size),
         ("rms_norm",): lambda: (x(), x(size), 1e-5),
         ("rms_norm_backward",): lambda: (x(), x(), x(size), x(size, 2), True, True),
         ("rms_norm_mul_add",): lambda: (x(), x(size), x(), 1e-5),

@@ -21,7 +21,8 @@ __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
 
 Contexts = tuple[AbstractContextManager[Any], AbstractContextManager[Any]]
 
-_MODES = ("phase", "accelerator")  # of the thread's context, which the second run must find again
+# Of the thread's context, which the second run must find again.
+_MODES = ("phase", "accelerator", "autocast")
 
 
 class CheckpointError(RuntimeError):
@@ -113,7 +114,7 @@ class _Arguments:
         tensors: list[Tensor] = []
 
         def place(tensor: Tensor) -> Any:
-            if tensor.is_sparse:
+            if tensor.is_sparse or tensor.is_compressed:
                 return tensor
             if id(tensor) not in places:
                 places[id(tensor)] = _Place(len(tensors))

@@ -18,6 +18,7 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.creation import ones
 from zgrad.autograd.ops.dropout import drop
 from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.ops.precision import autocast_off, lowered
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import (
     Grads,
@@ -30,6 +31,7 @@ from zgrad.autograd.tape import (
 )
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.context import context
 from zgrad.backends.storage import Array, Shape
 
 _OP = "scaled_dot_product_attention"
@@ -40,7 +42,8 @@ def rope(input: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
     `input` is (..., length, width). `cos` and `sin` broadcast to (..., length, width / 2).
     """
-    check_floats("rope", input, cos, sin)
+    check_floats("rope", input, None if context.autocast else cos)  # there, the angles stay wide
+    check_floats("rope", cos, sin)
     *batch, width = input._array.shape or (1,)
     pairs = (*batch, width // 2)
     if width % 2 or not all(broadcasts_to(table._array.shape, pairs) for table in (cos, sin)):
@@ -59,7 +62,8 @@ def partial_rope(input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool =
 
     With `interleaved`, neighbouring features form the pairs, as in GPT-J.
     """
-    check_floats("partial_rope", input, cos, sin)
+    check_floats("partial_rope", input, None if context.autocast else cos)
+    check_floats("partial_rope", cos, sin)
     *batch, width = input._array.shape or (0,)
     angles = array_of("partial_rope", cos).shape
     pairs = angles[-1] if angles else 0
@@ -134,6 +138,8 @@ def prepare_attention(
     enable_gqa: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Options, Shape]:
     """The checked operands in the kernel's four dimensions, its options, and the result's shape."""
+    if context.autocast:
+        query, key, value = lowered((query, key, value))
     check_floats(op, query, key, value)
     check_probability(op, dropout_p)
     batch, heads, kv_heads = _leading_sizes(op, query, key, value, enable_gqa)
@@ -236,6 +242,7 @@ def masked_softmax(
     return _softmax_or_zeros(scores, dim).to(input.dtype)
 
 
+@autocast_off
 def composed_attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: Options, cap: float | None = None
 ) -> Tensor:

@@ -11,6 +11,7 @@ from zgrad.autograd.ops.checks import check_floats, whole_number
 from zgrad.autograd.ops.creation import arange
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.layouts import named_sizes
+from zgrad.autograd.ops.precision import autocast_low
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.tensor import Tensor, describe
 
@@ -18,6 +19,7 @@ from zgrad.autograd.tensor import Tensor, describe
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 96, 960
 
 
+@autocast_low
 def softcapped_attention(
     query: Tensor,
     key: Tensor,
@@ -43,6 +45,7 @@ def softcapped_attention(
     return composed_attention(q, k, v, mask, options, cap).reshape(shape)
 
 
+@autocast_low
 def sliding_window_attention(
     query: Tensor,
     key: Tensor,

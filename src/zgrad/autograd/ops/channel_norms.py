@@ -9,10 +9,12 @@ from zgrad.autograd.ops.checks import array_or_none, check_floats, whole_number
 from zgrad.autograd.ops.convolution import Padding, axes_of, checked_window, convolve
 from zgrad.autograd.ops.geometry import PerAxis, along_channels
 from zgrad.autograd.ops.joining import stack
+from zgrad.autograd.ops.precision import lowered
 from zgrad.autograd.tape import Grads, Output, Wanted, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes
 from zgrad.backends import spatial_kernels as kernels
+from zgrad.backends.context import context
 from zgrad.backends.storage import Array, Shape
 
 MaybeTensor = Tensor | None
@@ -181,6 +183,8 @@ def conv_batch_norm_relu(
     and the norm and the ReLU then share one kernel in each direction.
     """
     op = "conv_batch_norm_relu"
+    if context.autocast:
+        input, weight, bias = lowered((input, weight, bias))
     axes = axes_of(op, weight)
     _channels(op, input)
     if input.ndim != axes + 2:

@@ -6,6 +6,7 @@ These ops are not holomorphic, so their rules show the conjugation that tape.py 
 from zgrad.autograd.ops.checks import array_of, check_same_dtype, common_shape
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import as_floating
 from zgrad.autograd.ops.views import record_view
 from zgrad.autograd.tape import Grads, Wanted, pass_through, record, record_joint
@@ -48,6 +49,7 @@ def _complex_backward(grad: Tensor, wanted: Wanted) -> Grads:
     return grad.real, -grad.imag if wanted[1] else None
 
 
+@autocast_float32
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """`abs * exp(angle * 1j)`, from two tensors that broadcast."""
     _check_parts("polar", abs, angle)
@@ -128,6 +130,7 @@ def _view_as_real_backward(grad: Tensor) -> Tensor:
     return complex(grad[..., 0], -grad[..., 1])
 
 
+@autocast_float32
 def view_as_complex(input: Tensor) -> Tensor:
     """A view of pairs of real and imaginary parts as complex numbers: (..., 2) -> (...)."""
     _check_parts("view_as_complex", input)

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 from zgrad.autograd.ops.checks import array_of, check_same_dtype, wrap_dims
 from zgrad.autograd.ops.diagonals import diagonal
+from zgrad.autograd.ops.precision import autocast_low, lowered
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
+from zgrad.backends.context import context
 
 DimPairs = Sequence[Sequence[int]]
 Label = str | int  # a letter; or, below zero, a dimension of the ellipsis counted from its end
@@ -48,6 +50,7 @@ def _contract(op: str, a: Tensor, b: Tensor, contracting: DimPairs, batch: DimPa
     return product.reshape([*left[0], *left[1], *right[1]])
 
 
+@autocast_low
 def dot_general(
     input: Tensor, other: Tensor, contracting: DimPairs, batch: DimPairs = ((), ())
 ) -> Tensor:
@@ -62,6 +65,8 @@ def dot_general(
 
 def tensordot(a: Tensor, b: Tensor, dims: int | DimPairs | Tensor = 2) -> Tensor:
     """Sum products over `a`'s last and `b`'s first `dims` dimensions, or over two lists of them."""
+    if context.autocast:
+        a, b = lowered((a, b))
     check_same_dtype("tensordot", a, b)
     chosen: Any = dims.tolist() if isinstance(dims, Tensor) else dims
     if isinstance(chosen, int):

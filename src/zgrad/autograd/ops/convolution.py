@@ -25,10 +25,12 @@ from zgrad.autograd.ops.geometry import (
     per_axis,
     sliding_window,
 )
+from zgrad.autograd.ops.precision import lowered
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes
 from zgrad.backends import spatial_kernels as kernels
+from zgrad.backends.context import context
 from zgrad.backends.storage import Shape
 from zgrad.backends.windows import Axis, Window
 
@@ -191,6 +193,8 @@ def _convolution(axes: int) -> Callable[..., Tensor]:
 
         The result is ([batch], outputs, ...). `padding` may also be "valid" or "same".
         """
+        if context.autocast:
+            input, weight, bias = lowered((input, weight, bias))
         window = checked_window(op, axes, (input, weight, bias), stride, padding, dilation, groups)
         return as_batch(lambda x: convolve(x, weight, bias, window, groups), input, axes + 2)
 
@@ -216,6 +220,8 @@ def _transposed_convolution(axes: int) -> Callable[..., Tensor]:
         ([batch], inputs, ...) -> ([batch], outputs, ...). Several lengths convolve to the input's;
         `output_padding` adds to the shortest of them.
         """
+        if context.autocast:
+            input, weight, bias = lowered((input, weight, bias))
         sizes, taps = check_operands(op, axes, input, weight, bias, groups, transposed=True)
         window = []
         for size, count, step, gap, before, extra in zip(

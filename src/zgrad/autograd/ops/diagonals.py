@@ -5,6 +5,7 @@ import itertools
 from zgrad.autograd.ops.checks import array_of, existing_dim, whole_number, wrap_dim
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.padding import pad
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.views import record_view
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.storage import Shape, restride
@@ -61,6 +62,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return input.diagonal(whole_number("diag", "diagonal", diagonal)).clone()
 
 
+@autocast_float32
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if array_of("trace", input).ndim != 2:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from zgrad.autograd.compressed_tensor import CompressedTensor
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import array_of, whole_number
 from zgrad.autograd.ops.creation import arange, from_values
@@ -9,7 +10,7 @@ from zgrad.autograd.ops.rows import NO_PADDING, add_rows
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.sparse_tensor import assemble
 from zgrad.autograd.tape import record
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
 
 
@@ -28,13 +29,15 @@ def embedding(
     `scale_grad_by_freq` divides a row's gradient by its uses. With `sparse`, the weight's gradient
     is a sparse tensor of just those rows.
     """
-    if array_of("embedding", weight).ndim != 2:
+    if not isinstance(weight, CompressedTensor) and array_of("embedding", weight).ndim != 2:
         raise RuntimeError(f"embedding: the weight must be a matrix, got {describe(weight)}")
     count = len(weight)
     ids = checked_positions("embedding", input, count, f"{count} embeddings")
     padding = NO_PADDING if padding_idx is None else wrap_padding("embedding", padding_idx, count)
     if max_norm is not None:
         _limit_norms(weight.detach(), ids, max_norm, norm_type)
+    if isinstance(weight, CompressedTensor):
+        return wrap(weight._matrix.rows(ids._array))
     rows = kernels.embedding(weight._array, ids._array)
     saved = ids, count, padding, scale_grad_by_freq, sparse
     return record("embedding", rows, _embedding_backward, weight, *saved)

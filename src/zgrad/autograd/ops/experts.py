@@ -5,6 +5,7 @@ from zgrad.autograd.ops.creation import arange, ones_like
 from zgrad.autograd.ops.embedding import embedding
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.layouts import named_sizes
+from zgrad.autograd.ops.precision import autocast_low
 from zgrad.autograd.ops.products import linear
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.tensor import Tensor, describe
@@ -64,6 +65,7 @@ def moe_combine(rows: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
     return (results * weights.unsqueeze(-1)).sum(-2)
 
 
+@autocast_low
 def indexed_linear(
     input: Tensor, weight: Tensor, expert_ids: Tensor, bias: Tensor | None = None
 ) -> Tensor:

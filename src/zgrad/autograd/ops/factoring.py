@@ -11,6 +11,7 @@ from zgrad.autograd.ops.checks import check_choice
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import eye, zeros_like
 from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.solving import check_matrices, factored, solve, solve_triangular
 from zgrad.autograd.tape import Grads, Output, Wanted, record_fork
 from zgrad.autograd.tensor import Tensor
@@ -67,6 +68,7 @@ def _check_phase_is_ignored(op: str, projected: Tensor) -> None:
         )
 
 
+@autocast_float32
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The L of `A = L @ L.mH`, from A's lower triangle; or with `upper`, `L.mH` from its upper."""
     check_matrices("cholesky", A, square=True)
@@ -81,6 +83,7 @@ def _cholesky_rule(grads: Given, L: Tensor) -> Tensor:
     return solve_triangular(L, halfway, upper=False, left=False)
 
 
+@autocast_float32
 def qr(A: Tensor, mode: str = "reduced") -> QR:
     """(..., m, n) -> orthonormal Q (..., m, k) and upper triangular R (..., k, n).
 
@@ -111,6 +114,7 @@ def singular_factors(op: str, A: Tensor, full: bool = False) -> SVD:
     return SVD(*_factors(op, factored(op, kernels.svd, A, full), _svd_rule, A))
 
 
+@autocast_float32
 def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     """`A = U @ diag(S) @ Vh`: (..., m, n) -> (..., m, k), (..., k), (..., k, n) for k = min(m, n).
 
@@ -120,6 +124,7 @@ def svd(A: Tensor, full_matrices: bool = True) -> SVD:
     return singular_factors("svd", A, full_matrices)
 
 
+@autocast_float32
 def svdvals(A: Tensor) -> Tensor:
     """(..., m, n) -> the min(m, n) singular values, from the largest down."""
     return singular_factors("svdvals", A).S
@@ -155,6 +160,7 @@ def hermitian_pairs(op: str, A: Tensor, UPLO: str = "L") -> Eigenpairs:
     return Eigenpairs(*_factors(op, factored(op, kernels.eigh, A), _eigh_rule, A))
 
 
+@autocast_float32
 def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     """A Hermitian matrix's real eigenvalues, from the smallest up, and eigenvectors as columns.
 
@@ -163,6 +169,7 @@ def eigh(A: Tensor, UPLO: str = "L") -> Eigenpairs:
     return hermitian_pairs("eigh", A, UPLO)
 
 
+@autocast_float32
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues that `eigh` gives."""
     return hermitian_pairs("eigvalsh", A, UPLO).eigenvalues
@@ -182,6 +189,7 @@ def _general_pairs(op: str, A: Tensor) -> Eigenpairs:
     return Eigenpairs(*_factors(op, factored(op, kernels.eig, A), _eig_rule, A))
 
 
+@autocast_float32
 def eig(A: Tensor) -> Eigenpairs:
     """(..., n, n) -> complex eigenvalues (..., n), in no set order, and unit vectors as columns.
 
@@ -190,6 +198,7 @@ def eig(A: Tensor) -> Eigenpairs:
     return _general_pairs("eig", A)
 
 
+@autocast_float32
 def eigvals(A: Tensor) -> Tensor:
     """The eigenvalues that `eig` gives."""
     return _general_pairs("eigvals", A).eigenvalues

@@ -6,6 +6,7 @@ from typing import Literal
 
 from zgrad.autograd.ops.checks import Dims, array_of, check_choice, integers, wrap_dims
 from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import as_floating
 from zgrad.autograd.tape import record
 from zgrad.autograd.tensor import Tensor, describe
@@ -70,6 +71,7 @@ def _plan(
     return dims, lengths
 
 
+@autocast_float32
 def transform(
     op: str,
     input: Tensor,

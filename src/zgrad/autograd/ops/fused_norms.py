@@ -6,6 +6,7 @@ from zgrad.autograd.ops.attention import Options, composed_attention, prepare_at
 from zgrad.autograd.ops.checks import array_of, array_or_none, check_broadcasts_to, check_floats
 from zgrad.autograd.ops.layouts import named_sizes
 from zgrad.autograd.ops.normalization import layer_norm
+from zgrad.autograd.ops.precision import autocast_low
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor, describe
@@ -51,6 +52,7 @@ def _rms_norm_mul_add_backward(
     return grad_x, grad * unit, grad
 
 
+@autocast_low
 def attention_layer_norm(
     query: Tensor,
     key: Tensor,

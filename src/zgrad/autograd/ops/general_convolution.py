@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from zgrad.autograd.ops.checks import array_of, integers, whole_number, wrap_dims
 from zgrad.autograd.ops.convolution import axes_of, check_operands, convolve
 from zgrad.autograd.ops.geometry import PerAxis, per_axis, sliding_window
+from zgrad.autograd.ops.precision import autocast_low
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.storage import Shape
 
@@ -16,6 +17,7 @@ def _order(op: str, dims: Sequence[int] | None, ndim: int) -> Shape:
     return order
 
 
+@autocast_low
 def conv_general(
     input: Tensor,
     weight: Tensor,

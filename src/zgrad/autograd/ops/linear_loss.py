@@ -15,11 +15,21 @@ from zgrad.autograd.ops.checks import array_of, check_floats, check_indices
 from zgrad.autograd.ops.creation import full, zeros_like
 from zgrad.autograd.ops.embedding import embedding
 from zgrad.autograd.ops.losses import cross_entropy
-from zgrad.autograd.ops.products import gradient_product, linear
+from zgrad.autograd.ops.precision import autocast_like, lowered
+from zgrad.autograd.ops.products import (
+    Weight,
+    as_tensor,
+    gradient_product,
+    held,
+    linear,
+    linear_product,
+    matrix_of,
+)
+from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
-from zgrad.backends.context import in_phase
+from zgrad.backends.context import context, in_phase
 from zgrad.backends.storage import Array, adopt, empty
 
 IGNORED = -100
@@ -36,7 +46,7 @@ def linear_cross_entropy(
 
     (..., width), (classes, width), int64 (...) -> (). A row whose target is IGNORED costs nothing.
     """
-    check_floats(_OP, input, weight)
+    check_floats(_OP, input, None if context.autocast or weight.is_compressed else weight)
     shape, targets = input._array.shape, array_of(_OP, target)
     fits = weight.ndim == 2 and shape == (*targets.shape, weight.size(1))
     if not fits or target.dtype is not dtypes.int64:
@@ -51,27 +61,30 @@ def linear_cross_entropy(
     rows = input.reshape(len(targets), shape[-1])
     if len(counted) < len(targets):
         rows = embedding(wrap(adopt(counted.astype(classes.dtype))), rows)
-    if rows.dtype in dtypes.HALVES:
-        rows, weight = rows.float(), weight.float()
+    if context.autocast is dtypes.bfloat16:
+        rows = lowered(rows)
+    elif rows.dtype in dtypes.HALVES:
+        rows, weight = rows.float(), weight if weight.is_compressed else weight.float()
 
     divisor = len(counted) if divisor is None else divisor
     wanted = [parent is not None for parent in recorded_parents((rows, weight)) or (None, None)]
     loss, grads = _loss_and_gradients(rows, weight, classes, divisor, wanted)
-    return record_joint(_OP, loss, _backward, (rows, weight), rows, weight, classes, divisor, grads)
+    saved = rows, held(weight), classes, divisor, grads
+    return record_joint(_OP, loss, _backward, (rows, weight), *saved)
 
 
 def _loss_and_gradients(
     rows: Tensor, weight: Tensor, classes: Array, divisor: float, wanted: Wanted
 ) -> tuple[Array, list[Array | None]]:
-    x, matrix = rows._array, weight._array
+    x, matrix = rows._array, matrix_of(weight)
     total = 0.0
     grad_x = empty(x.shape, x.dtype) if wanted[0] else None
     grad_weight = zeros_like(weight)._array if wanted[1] and not len(x) else None
     chunks = -(-len(x) // max(1, CHUNK_LOGITS // len(matrix)))
     for chunk in range(chunks):
         part = slice(len(x) * chunk // chunks, len(x) * (chunk + 1) // chunks)
-        logits = kernels.linear(x[part], matrix, None)
-        losses = kernels.cross_entropy_gradient_(logits, classes[part], 1 / divisor)
+        logits = linear_product(x[part], matrix)
+        losses = _to_gradient_(logits, classes[part], 1 / divisor)
         total += float(losses.sum(dtype=np.float64))
         with in_phase("backward"):
             if grad_x is not None:
@@ -79,10 +92,20 @@ def _loss_and_gradients(
             if grad_weight is not None:
                 kernels.add_matmul_(grad_weight, logits.T, x[part])
             elif wanted[1]:
-                grad_weight = gradient_product(logits.T, x[part])
+                grad_weight = gradient_product(logits.T, x[part], weight.dtype)
         del logits  # or two chunks would be alive at once
     loss = total / divisor if divisor else math.nan
-    return full((), loss, dtype=rows.dtype)._array, [grad_x, grad_weight]
+    dtype = dtypes.promote_types(rows.dtype, dtypes.float32)
+    return full((), loss, dtype=dtype)._array, [grad_x, grad_weight]
+
+
+def _to_gradient_(logits: Array, classes: Array, factor: float) -> Array:
+    """`cross_entropy_gradient_`, with losses in float32 even from logits in bfloat16."""
+    wide = widened(wrap(logits))._array
+    losses = kernels.cross_entropy_gradient_(wide, classes, factor)
+    if wide is not logits:
+        kernels.copy(logits, wide)
+    return losses
 
 
 def _composed(rows: Tensor, weight: Tensor, classes: Array, divisor: float) -> Tensor:
@@ -93,13 +116,15 @@ def _backward(
     grad: Tensor,
     wanted: Wanted,
     rows: Tensor,
-    weight: Tensor,
+    saved_weight: Weight,
     classes: Array,
     divisor: float,
     ready: list[Array | None],
 ) -> Grads:
+    weight = as_tensor(saved_weight)
     if grad_mode.enabled:
-        return differentiate(_composed, grad, wanted, (rows, weight), classes, divisor)
+        with autocast_like(rows):
+            return differentiate(_composed, grad, wanted, (rows, weight), classes, divisor)
     # The first pass gives forward's arrays away, so a pass over a retained graph makes its own.
     grads = wrap_all(ready or _loss_and_gradients(rows, weight, classes, divisor, wanted)[1])
     ready.clear()

@@ -17,11 +17,13 @@ from zgrad.autograd.ops.checks import (
     check_probability,
     common_shape,
 )
+from zgrad.autograd.ops.precision import in_float32
 from zgrad.autograd.ops.promotion import promote_to_tensors
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import record, recorded_parents
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.context import context
 from zgrad.backends.storage import Array
 
 
@@ -44,6 +46,8 @@ def elementwise_loss(
     op: str, formula: Callable[[Tensor, Tensor], Tensor], input: Tensor, target: Tensor, how: str
 ) -> Tensor:
     """The formula gets both operands in one dtype, of at least single precision."""
+    if context.autocast:
+        input, target = in_float32((input, target))
     check_reduction(op, how)
     common_shape(op, array_of(op, input).shape, array_of(op, target).shape)
     x, y = promote_to_tensors(op, input, target)
@@ -145,6 +149,8 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`cross_entropy` for an input of log-probabilities and a target of class numbers."""
+    if context.autocast:
+        input, target, weight = in_float32((input, target, weight))
     check_reduction("nll_loss", reduction)
     rows = _class_rows("nll_loss", input, weight)
     numbers = _class_numbers("nll_loss", input, target, rows.size(1), ignore_index)
@@ -166,6 +172,8 @@ def cross_entropy(
     (classes) weights the classes. Positions whose number is `ignore_index` count for nothing.
     """
     op = "cross_entropy"
+    if context.autocast:
+        input, target, weight = in_float32((input, target, weight))
     check_reduction(op, reduction)
     check_probability(op, label_smoothing)
     rows = _class_rows(op, input, weight)

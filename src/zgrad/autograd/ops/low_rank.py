@@ -3,10 +3,21 @@
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_or_none, check_floats
-from zgrad.autograd.ops.products import gradient_product, linear
+from zgrad.autograd.ops.precision import as_factor, autocast_like, lowered
+from zgrad.autograd.ops.products import (
+    Weight,
+    as_tensor,
+    check_factors,
+    gradient_product,
+    held,
+    linear,
+    linear_product,
+    matrix_of,
+)
 from zgrad.autograd.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
+from zgrad.backends.context import context
 from zgrad.backends.storage import Array
 
 
@@ -17,16 +28,22 @@ def low_rank_linear(
 
     `down` is (rank, inputs) and `up` is (outputs, rank).
     """
-    check_floats("low_rank_linear", input, weight, bias, down, up)
-    fits = input._array.shape[-1:] == weight._array.shape[1:]
+    if context.autocast:
+        input, bias, down, up = lowered(input), as_factor(bias), as_factor(down), as_factor(up)
+        weight = weight if weight.is_compressed else as_factor(weight)
+    check_floats("low_rank_linear", input)
+    check_factors(
+        "low_rank_linear", input, None if weight.is_compressed else weight, bias, down, up
+    )
+    fits = input._array.shape[-1:] == weight.shape[1:]
     if not fits or recorded_parents((weight, bias)):  # a base that learns too is the rare case
         return _composed(input, down, up, weight, bias, scale)
     x = input.reshape(-1, weight.size(1))
-    result = kernels.linear(x._array, weight._array, array_or_none(bias))
+    result = linear_product(x._array, matrix_of(weight), array_or_none(bias))
     low = kernels.linear(x._array, down._array, None)
     kernels.mul_(low, scale)
     kernels.add_matmul_(result, low, up._array.T)
-    saved = x, down, up, weight, low, scale
+    saved = x, down, up, held(weight), low, scale
     rows = record_joint("low_rank_linear", result, _backward, (x, down, up), *saved)
     return rows.view(*input._array.shape[:-1], len(weight))
 
@@ -43,18 +60,21 @@ def _backward(
     x: Tensor,
     down: Tensor,
     up: Tensor,
-    weight: Tensor,
+    weight: Weight,
     low: Array,
     scale: float,
 ) -> Grads:
     if grad_mode.enabled:
-        return differentiate(_composed, grad, wanted, (x, down, up), weight, None, scale)
+        with autocast_like(x):
+            return differentiate(
+                _composed, grad, wanted, (x, down, up), as_tensor(weight), None, scale
+            )
     grad_low = gradient_product(grad._array, up._array)
     kernels.mul_(grad_low, scale)
     grad_x = None
     if wanted[0]:
-        grad_x = gradient_product(grad._array, weight._array)
+        grad_x = gradient_product(grad._array, matrix_of(weight))
         kernels.add_matmul_(grad_x, grad_low, down._array)
-    grad_down = gradient_product(grad_low.T, x._array) if wanted[1] else None
-    grad_up = gradient_product(grad._array.T, low) if wanted[2] else None
+    grad_down = gradient_product(grad_low.T, x._array, down.dtype) if wanted[1] else None
+    grad_up = gradient_product(grad._array.T, low, up.dtype) if wanted[2] else None
     return wrap_all([grad_x, grad_down, grad_up])

@@ -4,6 +4,7 @@ from zgrad.autograd.ops.checks import array_of, check_broadcasts_to, check_float
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import arange
 from zgrad.autograd.ops.losses import check_reduction, elementwise_loss, reduced
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.rectifiers import logsigmoid
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.ops.selection import checked_positions
@@ -19,6 +20,7 @@ def _check_alike(op: str, *inputs: Tensor) -> None:
     common_shape(op, *shapes)
 
 
+@autocast_float32
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Tensor:
@@ -63,6 +65,7 @@ def multilabel_soft_margin_loss(
     return elementwise_loss(op, formula, input, target, reduction)
 
 
+@autocast_float32
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -95,6 +98,7 @@ def multi_margin_loss(
     return reduced(losses.view(target.shape), reduction).to(input.dtype)
 
 
+@autocast_float32
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, *, reduction: str = "mean"
 ) -> Tensor:
@@ -116,6 +120,7 @@ def cosine_embedding_loss(
     return elementwise_loss(op, formula, cosines, target, reduction).to(input1.dtype)
 
 
+@autocast_float32
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -16,6 +16,7 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.contraction import tensordot
 from zgrad.autograd.ops.joining import stack
+from zgrad.autograd.ops.precision import autocast_float32, autocast_low, autocast_off
 from zgrad.autograd.ops.promotion import rounded_once
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tensor import Tensor
@@ -60,18 +61,21 @@ def _plus_product(
     return rounded_once(formula, input, *operands[1:]).to(input.dtype)
 
 
+@autocast_off
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """(m, k) @ (k) -> (m)"""
     _product_shape("mv", input, vec, (2, 1), "(m, k) and (k)")
     return input @ vec
 
 
+@autocast_off
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`"""
     shape = _product_shape("addmv", mat, vec, (2, 1), "(m, k) and (k)")
     return _plus_product("addmv", (input, mat, vec), shape, Tensor.matmul, beta, alpha)
 
 
+@autocast_low
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
@@ -80,6 +84,7 @@ def addmm(
     return _plus_product("addmm", (input, mat1, mat2), shape, Tensor.matmul, beta, alpha)
 
 
+@autocast_low
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
@@ -88,6 +93,7 @@ def baddbmm(
     return _plus_product("baddbmm", (input, batch1, batch2), shape, Tensor.matmul, beta, alpha)
 
 
+@autocast_low
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
 ) -> Tensor:
@@ -147,6 +153,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return difference.norm(p)
 
 
+@autocast_float32
 def cdist(
     x1: Tensor,
     x2: Tensor,

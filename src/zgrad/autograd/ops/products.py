@@ -3,6 +3,7 @@
 from math import prod
 from typing import cast
 
+from zgrad.autograd.compressed_tensor import CompressedTensor
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.activations import RULES
 from zgrad.autograd.ops.checks import (
@@ -14,11 +15,18 @@ from zgrad.autograd.ops.checks import (
     check_same_dtype,
     common_shape,
 )
+from zgrad.autograd.ops.precision import as_factor, lowered
 from zgrad.autograd.ops.promotion import reject_bool, sparse_among
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint, wrap_all
-from zgrad.autograd.tensor import Tensor
+from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import kernels
+from zgrad.backends.compressed import CompressedMatrix
+from zgrad.backends.context import context
+from zgrad.backends.dtypes import HALVES, DType, bfloat16, float32
 from zgrad.backends.storage import Array, Shape, broadcast_view, empty
+
+Weight = Tensor | CompressedMatrix
+Matrix = Array | CompressedMatrix
 
 
 def _mismatch(op: str, a: Tensor, b: Tensor, expectation: str) -> RuntimeError:
@@ -42,14 +50,50 @@ def _operand(tensor: Tensor | None, shape: Shape, grad: Tensor) -> Array:
     return broadcast_view(empty((), grad._array.dtype), shape) if tensor is None else tensor._array
 
 
-def gradient_product(grad: Array, factor: Array) -> Array:
-    """`grad @ factor` as a kernel of backward, which an accelerator scales if it takes it."""
-    stand_in = broadcast_view(empty((), grad.dtype), (len(grad), factor.shape[1]))
+def held(weight: Tensor) -> Weight:
+    """What an op saves of a weight."""
+    return weight._matrix if isinstance(weight, CompressedTensor) else weight
+
+
+def as_tensor(weight: Weight) -> Tensor:
+    return weight if isinstance(weight, Tensor) else CompressedTensor(weight)
+
+
+def matrix_of(weight: Weight) -> Matrix:
+    weight = held(weight) if isinstance(weight, Tensor) else weight
+    return weight._array if isinstance(weight, Tensor) else weight
+
+
+def linear_product(x: Array, weight: Matrix, bias: Array | None = None) -> Array:
+    """`x @ weight.T + bias`, in the dtype of `x`."""
+    if isinstance(weight, CompressedMatrix):
+        return weight.T.multiplying(x, bias)
+    return kernels.linear(x, weight, bias)
+
+
+def gradient_product(grad: Array, factor: Matrix, dtype: DType | None = None) -> Array:
+    """`grad @ factor` as a kernel of backward, which an accelerator scales if it takes it.
+
+    `dtype` may ask for a result that is wider than `grad`.
+    """
+    if isinstance(factor, CompressedMatrix):
+        return factor.multiplying(grad)
+    number = empty((), grad.dtype if dtype is None else dtype._numpy)
+    stand_in = broadcast_view(number, (len(grad), factor.shape[1]))
     return cast(Array, kernels.grad_matmul(grad, stand_in, factor.T, True, False)[0])
 
 
+def check_factors(op: str, input: Tensor, *weights: Tensor | None) -> None:
+    """They must have one dtype; but under autocast, a bfloat16 input takes float32 weights."""
+    if context.autocast and getattr(input, "dtype", None) is bfloat16:
+        weights = tuple(w for w in weights if getattr(w, "dtype", None) is not float32)
+    check_same_dtype(op, input, *weights)
+
+
 def _product(op: str, a: Tensor, b: Tensor) -> Tensor:
-    check_same_dtype(op, a, b)
+    if context.autocast and op not in ("dot", "vdot"):
+        a, b = lowered(a), as_factor(b)
+    check_factors(op, a, b)
     reject_bool(op, a)
     left, right = a._array.shape, b._array.shape
     if not left or not right or left[-1] != right[-min(len(right), 2)]:
@@ -72,7 +116,8 @@ def _matmul_backward(
     grad: Tensor, wanted: Wanted, a: Tensor, b: Tensor, a_shape: Shape, b_shape: Shape
 ) -> Grads:
     if grad_mode.enabled:
-        return grad @ b.mT if wanted[0] else None, a.mT @ grad if wanted[1] else None
+        grad_a = grad @ b.mT.to(grad.dtype) if wanted[0] else None
+        return grad_a, a.mT @ grad if wanted[1] else None
     operands = _operand(a, a_shape, grad), _operand(b, b_shape, grad)
     return wrap_all(kernels.grad_matmul(grad._array, *operands, wanted[0], wanted[1]))
 
@@ -85,8 +130,12 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _check_ranks(op: str, a: Tensor, b: Tensor, ndim: int, expectation: str) -> None:
-    check_same_dtype(op, a, b)
-    if a.ndim != ndim or b.ndim != ndim or a.shape[:-2] != b.shape[:-2]:
+    if (
+        array_of(op, a).ndim != ndim
+        or array_of(op, b).ndim != ndim
+        or b.ndim != ndim
+        or a.shape[:-2] != b.shape[:-2]
+    ):
         raise _mismatch(op, a, b, expectation)
 
 
@@ -106,12 +155,14 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """(k) @ (k) -> ()"""
+    check_same_dtype("dot", input, tensor)
     _check_ranks("dot", input, tensor, 1, "both must be vectors")
     return _product("dot", input, tensor)
 
 
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """`dot`, with the conjugate of `input`."""
+    check_same_dtype("vdot", input, other)
     _check_ranks("vdot", input, other, 1, "both must be vectors")
     return _product("vdot", input.conj(), other)
 
@@ -125,7 +176,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 def _check_linear(op: str, input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """Whether the kernel applies: PyTorch also allows a vector weight, and a bias to broadcast."""
-    check_same_dtype(op, input, weight, bias)
+    check_factors(op, input, weight, bias)
     reject_bool(op, input)
     shape, weight_shape = input._array.shape, weight._array.shape
     if len(weight_shape) not in (1, 2) or shape[-1:] != weight_shape[-1:]:
@@ -154,18 +205,43 @@ def _linear_backward(
 ) -> Grads:
     # The engine sums the bias's gradient over the rows.
     if grad_mode.enabled:
-        return grad @ weight if wanted[0] else None, grad.mT @ x if wanted[1] else None, grad
+        grad_x = grad @ weight.to(grad.dtype) if wanted[0] else None
+        return grad_x, grad.mT @ x if wanted[1] else None, grad
     # `layout` is the weight's array, whose values are read only if the weight was saved too.
     a, b = _operand(x, (len(grad._array), layout.shape[1]), grad), layout.T
-    grad_x, grad_b = kernels.grad_matmul(grad._array, a, b, wanted[0], wanted[1])
-    return *wrap_all((grad_x, None if grad_b is None else grad_b.T)), grad
+    grad_a, grad_b = kernels.grad_matmul(grad._array, a, b, wanted[0], wanted[1])
+    return *wrap_all((grad_a, None if grad_b is None else grad_b.T)), grad
+
+
+def _compressed_linear(input: Tensor, weight: CompressedMatrix, bias: Tensor | None) -> Tensor:
+    shape, (outputs, inputs) = array_of("linear", input).shape, weight.shape
+    fits = shape[-1:] == (inputs,) and input.dtype in (float32, *HALVES)
+    if not fits or (bias is not None and array_of("linear", bias).shape != (outputs,)):
+        raise RuntimeError(
+            f"linear: a compressed weight of shape {[outputs, inputs]} needs float32 or half"
+            f" precision (..., {inputs}), and any bias to be ({outputs}); got {describe(input)}"
+            + ("" if bias is None else f" and {describe(bias)}")
+        )
+    x = _as_rows(input)
+    result = linear_product(x._array, weight, array_or_none(bias))
+    return _from_rows(
+        record_joint("linear", result, _compressed_backward, (x, bias), weight), input
+    )
+
+
+def _compressed_backward(grad: Tensor, wanted: Wanted, weight: CompressedMatrix) -> Grads:
+    return _compressed_linear(grad, weight.T, None) if wanted[0] else None, grad
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`: (..., inputs), (outputs, inputs), (outputs) -> (..., outputs)."""
+    if isinstance(weight, CompressedTensor):
+        return _compressed_linear(lowered(input), weight._matrix, bias)
+    if context.autocast:
+        input, weight, bias = lowered(input), as_factor(weight), as_factor(bias)
     if not _check_linear("linear", input, weight, bias):
         product = _product("linear", input, weight.t())
-        return product if bias is None else product + bias
+        return product if bias is None else product + lowered(bias)
     x = _as_rows(input)
     result = kernels.linear(x._array, weight._array, array_or_none(bias))
     return _from_rows(_record_linear(result, x, weight, bias), input)
@@ -175,6 +251,8 @@ def linear_activation(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, activation: str
 ) -> Tensor:
     """`linear`, then "relu", "sigmoid", "tanh", "silu", "gelu" or "gelu_tanh", in one kernel."""
+    if context.autocast:
+        input, weight, bias = lowered(input), as_factor(weight), as_factor(bias)
     if not _check_linear("linear_activation", input, weight, bias):
         raise RuntimeError(
             "linear_activation: expected a matrix weight, and a bias for each row of it"

@@ -74,7 +74,7 @@ def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple
 
     A number beside a floating-point tensor stays a Python float, which kernels take as it is.
     """
-    if isinstance(a, Tensor) and a._array.dtype.kind == "f":  # the usual cases, quickly
+    if isinstance(a, Tensor) and a._array.dtype.kind in "fV":  # the usual cases, quickly
         if type(b) is float or type(b) is int:
             return a, float(b)
         if isinstance(b, Tensor) and b._array.dtype == a._array.dtype:

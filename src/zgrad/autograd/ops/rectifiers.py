@@ -8,6 +8,7 @@ from zgrad.autograd.ops.activations import RULES, sigmoid, tanh
 from zgrad.autograd.ops.checks import array_of, check_floats
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.inplace import overwrite
+from zgrad.autograd.ops.precision import autocast_low
 from zgrad.autograd.ops.promotion import as_floating, reject_bool
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import record, recorded_parents
@@ -155,6 +156,7 @@ def softcap(input: Tensor, cap: float) -> Tensor:
     return _activation("softcap", input, lambda x: tanh(x / cap) * cap)
 
 
+@autocast_low
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` of (batch, channels, ...), with one learned slope or one for each channel."""
     check_floats("prelu", weight)

@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 from zgrad.autograd.ops.checks import array_of, check_floats, check_probability, whole_number
 from zgrad.autograd.ops.dropout import dropout as drop
 from zgrad.autograd.ops.joining import cat, stack
+from zgrad.autograd.ops.precision import in_float32
 from zgrad.autograd.ops.products import linear
 from zgrad.autograd.ops.recurrence import GATES, Operands, recur
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
+from zgrad.backends.context import context
+from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Shape
 
 Run = tuple[int, int]  # a number of steps, and the size of the batch throughout them
@@ -26,8 +29,13 @@ class Weights(NamedTuple):
     weight_hr: Tensor | None = None
 
 
+def _are_narrow(*tensors: Tensor | None) -> bool:
+    """Whether autocast applies to them."""
+    return all(getattr(x, "dtype", None) in (dtypes.float32, *dtypes.HALVES) for x in tensors)
+
+
 def _expect(op: str, name: str, tensor: Tensor | None, shape: Shape, like: Tensor) -> None:
-    check_floats(op, like, tensor)
+    check_floats(op, like, None if context.autocast and _are_narrow(like, tensor) else tensor)
     if tensor is not None and tensor._array.shape != shape:
         raise RuntimeError(f"{op}: {name} must have shape {list(shape)}, got {list(tensor.shape)}")
 
@@ -60,6 +68,8 @@ def _sweep(
     if kind != "gru" and late_bias is not None:  # only a GRU keeps its two products apart
         bias, late_bias = late_bias if bias is None else bias + late_bias, None
     projected = linear(x, w.weight_ih, bias)
+    if context.autocast:  # only this product is lowered, so that the states are never rounded
+        projected = in_float32(projected)
     pieces = projected.split([steps * size for steps, size in runs]) if runs[1:] else [projected]
     order = slice(None, None, -1 if reverse else 1)
 
@@ -107,16 +117,31 @@ def run_layers(
         raise RuntimeError(f"{op}: a sequence needs at least one step")
     for name, state, width in zip(("the hidden state", "the cell"), initial, widths, strict=False):
         _expect(op, name, state, (sum(map(len, layers)), batch_sizes[0], width), x)
-    if x.dtype in dtypes.HALVES:  # so that the states are not rounded at every step
-        wide: Any = [
-            [Weights._make(t if t is None else t.float() for t in w) for w in layer]
-            for layer in layers
-        ]
-        results = run_layers(
-            op, kind, x.float(), batch_sizes, [s.float() for s in initial], wide, dropout
-        )
-        return tuple(result.to(x.dtype) for result in results)
+    dtype = _result_dtype(op, kind, x, initial)
+    if dtype in dtypes.HALVES or context.autocast:  # or the states would be rounded at every step
+        wide = [[Weights._make(in_float32(tuple(w))) for w in layer] for layer in layers]
+        results = _run(kind, in_float32(x), batch_sizes, in_float32(list(initial)), wide, dropout)
+        return tuple(result.to(dtype) for result in results)
+    return _run(kind, x, batch_sizes, initial, layers, dropout)
 
+
+def _result_dtype(op: str, kind: str, x: Tensor, initial: Sequence[Tensor]) -> DType:
+    """Under autocast, as in PyTorch, a GRU and an LSTM's single cell keep their state's dtype."""
+    if not (context.autocast and _are_narrow(x)):
+        return x.dtype
+    if kind == "gru" or (kind == "lstm" and op.lower().endswith("cell")):
+        return dtypes.promote_types(context.autocast, (initial[-1] if initial else x).dtype)
+    return context.autocast
+
+
+def _run(
+    kind: str,
+    x: Tensor,
+    batch_sizes: Sequence[int],
+    initial: Sequence[Tensor],
+    layers: Sequence[Sequence[Weights]],
+    dropout: float,
+) -> tuple[Tensor, ...]:
     runs = [(len(list(steps)), size) for size, steps in itertools.groupby(batch_sizes)]
     last: list[list[Tensor]] = []
     for layer in layers:

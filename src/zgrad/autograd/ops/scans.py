@@ -14,6 +14,7 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.padding import pad_constant
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import Operand, as_floating
 from zgrad.autograd.ops.reductions import ValuesAndIndices, widened
 from zgrad.autograd.ops.selection import _with_a_dim
@@ -79,6 +80,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 
 @numpy_keywords
+@autocast_float32
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:

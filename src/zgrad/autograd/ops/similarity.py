@@ -1,6 +1,7 @@
 """Comparing pairs of vectors."""
 
 from zgrad.autograd.ops.checks import array_of, check_floats, common_shape, wrap_dim
+from zgrad.autograd.ops.precision import autocast_off
 from zgrad.autograd.ops.products import linear
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tensor import Tensor
@@ -34,6 +35,7 @@ def pairwise_distance(
     return (x1 - x2 + float(eps)).norm(p, -1, keepdim)
 
 
+@autocast_off
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[o] @ input2 + bias[o]`: (..., m), (..., n), (outputs, m, n), (outputs)."""
     for operand in (input1, input2, weight):

@@ -10,6 +10,7 @@ from zgrad.autograd.ops.checks import array_of, check_same_dtype, common_shape
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.complex_numbers import complex
 from zgrad.autograd.ops.creation import eye, zeros_like
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record_fork, record_joint
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import algebra_kernels as kernels
@@ -64,6 +65,7 @@ def _solve_backward(grad: Tensor, wanted: Wanted, op: str, A: Tensor, X: Tensor)
     return -grad_b @ X.mT if wanted[0] else None, grad_b
 
 
+@autocast_float32
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X of `A @ X = B`, or unless `left` of `X @ A = B`. Batches broadcast.
 
@@ -82,11 +84,13 @@ def inverted(op: str, A: Tensor) -> Tensor:
     return _solve(op, A, identity_like(A))
 
 
+@autocast_float32
 def inv(A: Tensor) -> Tensor:
     """The inverse of each (n, n) matrix."""
     return inverted("inv", A)
 
 
+@autocast_float32
 def inverse(input: Tensor) -> Tensor:
     """The same as `linalg.inv`."""
     return inverted("inverse", input)
@@ -114,6 +118,7 @@ def _triangular_backward(
     return grad_a.triu(int(unit)) if upper else grad_a.tril(-int(unit)), grad_b
 
 
+@autocast_float32
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """The X of `A @ X = input`, where `input2` is A's Cholesky factor."""
     check_system("cholesky_solve", input2, input, True)

@@ -14,6 +14,7 @@ from zgrad.autograd.ops.checks import (
 )
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import as_tensor
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.ops.reductions import ValuesAndIndices
 from zgrad.autograd.ops.selection import _with_a_dim
@@ -123,6 +124,7 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndice
 
 
 @numpy_keywords
+@autocast_float32
 def quantile(
     input: Tensor,
     q: Operand,

@@ -10,6 +10,7 @@ from zgrad.autograd.ops.checks import check_floats
 from zgrad.autograd.ops.chunked_scan import Step, recur
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.layouts import named_sizes
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.rectifiers import softplus
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tensor import Tensor
@@ -121,6 +122,7 @@ def ssm_scan(
     return _scan("ssm_scan", step, state, _shape(sizes, layout), input, *sequences)
 
 
+@autocast_float32
 def gated_linear_attention(
     query: Tensor,
     key: Tensor,
@@ -147,6 +149,7 @@ def gated_linear_attention(
     return _scan(op, step, state, _shape(sizes, _KEY_BY_VALUE), value, scaled, key, value, gate)
 
 
+@autocast_float32
 def rwkv6(
     receptance: Tensor,
     key: Tensor,
@@ -177,6 +180,7 @@ def rwkv6(
     return _scan("rwkv6", step, state, _shape(sizes, _KEY_BY_VALUE), value, *sequences)
 
 
+@autocast_float32
 def rwkv7(
     receptance: Tensor,
     key: Tensor,

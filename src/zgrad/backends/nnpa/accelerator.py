@@ -33,6 +33,7 @@ from zgrad.backends.storage import Array, empty, empty_like, settle, storage_of
 _GRADIENT_EXPONENT = 8
 _NOT_WORTH_IT = "the CPU is estimated to be faster"
 _MOST_VERDICTS = 4096
+_MOST_EXPANDED = 1 << 22  # elements of a compressed matrix at once
 _PLANNERS = plans.PLANNERS | image_plans.PLANNERS
 _RERUN = "ran again on the CPU after infinity, NaN or overflow"
 
@@ -48,6 +49,7 @@ class Accelerator:
             **dict.fromkeys(_PLANNERS, self._run_planned),
             "linear_activation": self._run_linear_activation,
             "grad_matmul": self._run_grad_matmul,
+            "compressed_matmul": self._run_compressed_matmul,
         }
         self._hopeless: set[Hashable] = set()  # calls that would lose even with nothing to upload
 
@@ -82,12 +84,13 @@ class Accelerator:
             return "the optimizer stays on the CPU"
         if context.phase == "backward" and not self.backward:
             return "backward stays on the CPU"
-        if context.phase == "backward" and kernel.name != "grad_matmul":
+        if context.phase == "backward" and kernel.name not in ("grad_matmul", "compressed_matmul"):
             return "only backward's matmuls leave the CPU"
         if not self.knows(kernel):
             return "no such op on the device"
+        codes = args[1] if kernel.name == "compressed_matmul" else None
         for array in _arrays(args):
-            if array.dtype not in HOST_TYPES:
+            if array.dtype not in HOST_TYPES and array is not codes:
                 return f"{dtypes.BY_NUMPY[array.dtype]} never offloads"
             if not array.size:
                 return "an empty operand"
@@ -127,6 +130,33 @@ class Accelerator:
             seconds += taken + perf_counter() - start
             results.append(result.swapaxes(-1, -2) if transposed else result)
         return tuple(results), seconds
+
+    def _run_compressed_matmul(self, kernel: AnyKernel, args: Sequence[Any]) -> tuple[Array, float]:
+        """A slice of the matrix's rows at a time is expanded, used on the device and dropped."""
+        x, codes, scales, bias, width, transposed = args
+        wide, step = dtypes.float32._numpy, min(len(codes), max(1, _MOST_EXPANDED // width))
+
+        def plan_for(x: Array, rows: Array, first: int) -> Plan:
+            part = slice(first, first + step)
+            if transposed:
+                return plans.linear(self.device, x, rows, None if bias is None else bias[part])
+            return plans.matmul(self.device, x[:, part], rows, None if first else bias)
+
+        self._accepted(kernel, args, lambda: [plan_for(x, empty((step, width), wide), 0)])
+        source, scale = _scaled_up(x) if context.phase == "backward" and bias is None else (x, 1.0)
+        total, seconds = empty((len(x), len(codes) if transposed else width), wide), 0.0
+        for first in range(0, len(codes), step):
+            ids = np.arange(first, min(first + step, len(codes)), dtype=np.int64)
+            rows = _native.expand_rows(codes, scales, ids, width)
+            piece, taken = self._execute(plan_for(source, rows, first), wide)
+            seconds += taken
+            if transposed or not first:
+                copy(total[:, first : first + step] if transposed else total, settle(piece))
+            else:
+                _native.maps["add"](total, settle(piece), total)
+        _native.maps["mul"](total, 1 / scale, total)
+        copy(result := empty(total.shape, x.dtype), total)
+        return result, seconds
 
     def _accepted(
         self, kernel: AnyKernel, args: Sequence[Any], make_plans: Callable[[], list[Plan]]

@@ -122,7 +122,7 @@ def costs_for(generation: str) -> Costs:
         )
     except (FileNotFoundError, NotADirectoryError):
         return published
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         warnings.warn(f"ignoring the calibration in {path}: {error!r}", stacklevel=2)
         return published
     return Costs(

@@ -20,6 +20,9 @@ class ReferenceBackend:
     def refusal(self, _kernel: AnyKernel, _dtypes: Sequence[DType | None], /) -> None:
         return None
 
+    def narrow_implementation(self, _kernel: AnyKernel, _dtypes: Sequence[DType | None], /) -> None:
+        return None
+
     def implementation(self, kernel: AnyKernel) -> Callable[..., Any]:
         def run(*args: Any) -> Any:
             with np.errstate(all="ignore"):  # NaN and infinity are results like any other

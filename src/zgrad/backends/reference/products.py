@@ -1,4 +1,7 @@
-"""Matrix products."""
+"""Matrix products.
+
+Beside a bfloat16 factor, a backend may round a float32 one to bfloat16. The native kernels do.
+"""
 
 import numpy as np
 

@@ -8,14 +8,17 @@ import numpy as np
 
 from zgrad.backends import _native
 from zgrad.backends.dispatch import AnyKernel
-from zgrad.backends.dtypes import HALVES, DType, bfloat16, bool_, float32, int64
-from zgrad.backends.simd import spatial
-from zgrad.backends.storage import Array, adopt, empty, empty_like
+from zgrad.backends.dtypes import HALVES, DType, bfloat16, bool_, float32, int8, int64, uint8
+from zgrad.backends.simd import narrow, spatial
+from zgrad.backends.storage import Array, adopt, empty
 
 # Operands are float32, but for these: (kernel, position) and the dtypes that it takes.
 _OTHER_OPERANDS = {
     ("embedding", 1): (int64,),
     ("embedding_backward", 1): (int64,),
+    ("compressed_matmul", 1): (float32, int8, uint8),
+    ("expand_rows", 0): (float32, int8, uint8),
+    ("expand_rows", 2): (int64,),
     ("cross_entropy", 1): (int64,),
     ("cross_entropy_backward", 2): (int64,),
     ("cross_entropy_gradient_", 1): (int64,),
@@ -46,21 +49,17 @@ class SimdBackend:
     def implementation(self, kernel: AnyKernel) -> Callable[..., Any]:
         return _IMPLEMENTATIONS[kernel.name]
 
+    def narrow_implementation(
+        self, kernel: AnyKernel, dtypes: Sequence[DType | None]
+    ) -> Callable[..., Any] | None:
+        return narrow.implementation(kernel.name, dtypes, _IMPLEMENTATIONS[kernel.name])
+
 
 def copy(target: Array, source: Array) -> None:
     if target.dtype == source.dtype:
         _native.copy(target, source)
     else:
         _native.cast(target, source, bfloat16._numpy in (target.dtype, source.dtype))
-
-
-def _in_place(name: str) -> Callable[[Array, Array | float], None]:
-    function = _native.maps[name]
-
-    def update(target: Array, other: Array | float) -> None:
-        function(target, other, target)
-
-    return update
 
 
 def _on_dense_target(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,23 +95,15 @@ def gradient_products(
     ]
 
 
-def _grad_matmul(*args: Any) -> tuple[Array | None, ...]:
-    def multiply(left: Array, right: Array, transposed: bool) -> Array:
-        product = _native.gemm(left, right, None)
+def _grad_matmul(grad: Array, a: Array, b: Array, *wanted: bool) -> tuple[Array | None, ...]:
+    """Each gradient has its operand's dtype."""
+
+    def multiply(operand: Array, left: Array, right: Array, transposed: bool) -> Array:
+        product = _native.gemm_as(left, right, operand.dtype)
         return product.swapaxes(-1, -2) if transposed else product
 
-    return tuple(multiply(*product) if product else None for product in gradient_products(*args))
-
-
-def _rotation(name: str) -> Callable[[Array, Array, Array], Array]:
-    rotate = _native.maps[name]
-
-    def rope(x: Array, cos: Array, sin: Array) -> Array:
-        out, half = empty_like(x, x.dtype), x.shape[-1] // 2
-        rotate(x[..., :half], x[..., half:], cos, sin, out[..., :half], out[..., half:])
-        return out
-
-    return rope
+    for_a, for_b = gradient_products(grad, a, b, *wanted)
+    return multiply(a, *for_a) if for_a else None, multiply(b, *for_b) if for_b else None
 
 
 def _grad_norm(*grads: Array) -> Array:
@@ -123,7 +114,7 @@ def _grad_norm(*grads: Array) -> Array:
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     **_native.maps,
     **spatial.IMPLEMENTATIONS,
-    **{f"{name}_": _in_place(name) for name in ("add", "sub", "mul", "div")},
+    **{f"{name}_": narrow.in_place(_native.maps[name]) for name in ("add", "sub", "mul", "div")},
     "copy": copy,
     "sum": lambda x, axes: _native.reduce(x, axes, "sum"),
     "amax": lambda x, axes: _native.reduce(x, axes, "amax"),
@@ -133,6 +124,8 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "add_matmul_": _on_dense_target(_native.gemm_add),
     "linear": lambda x, weight, bias: _native.gemm(x, weight.T, bias),
     "linear_activation": lambda x, weight, *rest: _native.gemm_activated(x, weight.T, *rest),
+    "compressed_matmul": _native.compressed_matmul,
+    "expand_rows": _native.expand_rows,
     "softmax": lambda x: _native.softmax(x, False),
     "softmax_backward": lambda grad, y: _native.softmax_backward(grad, y, False),
     "log_softmax": lambda x: _native.softmax(x, True),
@@ -149,8 +142,8 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "embedding": _native.embedding,
     "embedding_backward": _native.embedding_backward,
     "dropout": _native.dropout,
-    "rope": _rotation("rotate"),
-    "rope_backward": _rotation("rotate_back"),
+    "rope": narrow.rotation(_native.maps["rotate"]),
+    "rope_backward": narrow.rotation(_native.maps["rotate_back"]),
     "attention": _native.attention,
     "attention_layer_norm": _native.attention_layer_norm,
     "attention_backward": _native.attention_backward,
