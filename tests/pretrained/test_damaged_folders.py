@@ -76,6 +76,29 @@ def test_an_outsized_config_is_refused_before_anything_is_allocated(
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize(
+    ("run", "part", "name", "value"),
+    [
+        ("lora", "base", "name", None),
+        ("lora", "lora", "rank", 2**40),
+        ("lora", "lora", "alpha", 10**400),
+        ("lora", "lora", "targets", -1),
+        ("lora", "data", "columns", {"text": 1}),
+        ("lora", "data", "validation_share", 1e308),
+        ("bytes", "data", "files", [None]),
+        ("bytes", "model", "rope_theta", 10**400),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_runs_description_with_a_wrong_value_is_damaged(stored, command, run, part, name, value):
+    description = json.loads(Path(run, "run.json").read_text())
+    description[part][name] = value
+    Path(run, "run.json").write_text(json.dumps(description))
+    error = command(f"generate {run}", status=2).err
+    assert f"{run}/run.json is damaged" in error
+    assert name in error
+
+
 def test_flags_have_the_same_limits(command):
     assert "layers is 9,999, past" in command("train --data fox.txt --layers 9999", status=2).err
 

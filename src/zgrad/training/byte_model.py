@@ -10,6 +10,7 @@ import numpy as np
 from zgrad.autograd.generator import manual_seed
 from zgrad.data.spool import Spool
 from zgrad.data.text import read_joined
+from zgrad.formats.fields import check_field_types
 from zgrad.models.decoder import Decoder, random_decoder
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
@@ -87,7 +88,9 @@ class ByteRun:
             config = DecoderConfig(**description["model"])
             settings = TrainingSettings(**description["training"])
             offload = Offload(**description.get("offload", {}))
-            return cls(config, settings, **description["data"], offload=offload)
+            run = cls(config, settings, **description["data"], offload=offload)
+            check_field_types(run)
+            return run
         except (KeyError, TypeError, ValueError) as error:
             raise folder.damaged(error) from None
 

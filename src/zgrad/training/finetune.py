@@ -11,9 +11,10 @@ from zgrad.autograd.generator import manual_seed
 from zgrad.data import records
 from zgrad.data.folders import split_files
 from zgrad.data.records import Layout
-from zgrad.formats.fields import check_number_fields
+from zgrad.formats.fields import check_field_types, check_number_fields
 from zgrad.formats.json_files import read_object, read_object_if_any, write_object
 from zgrad.models import hub, loading
+from zgrad.models.config_fields import MOST_WIDTH
 from zgrad.models.encoder import Classifier
 from zgrad.models.lora import add_lora
 from zgrad.models.pretrained import Pretrained
@@ -47,6 +48,8 @@ class Lora:
 
     def __post_init__(self) -> None:
         check_number_fields(self, may_be_zero=("dropout",))
+        if self.rank > MOST_WIDTH:
+            raise ValueError(f"the adapters' rank is {self.rank}, past the limit of {MOST_WIDTH}")
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class DataChoices:
     def __post_init__(self) -> None:
         check_number_fields(self)
         datetime.fromisoformat(self.date)
+        if self.validation_share >= 1:
+            raise ValueError(f"validation_share must be below 1, got {self.validation_share}")
 
     def tokenizer(self, folder: Path) -> Tokenizer:
         return Tokenizer(folder, datetime.fromisoformat(self.date))
@@ -170,7 +175,7 @@ class FinetuneRun:
     def read(cls, folder: RunFolder) -> "FinetuneRun":
         stored = folder.description(FINETUNE)
         try:
-            return cls(
+            run = cls(
                 Base(**stored["base"]),
                 stored["lora"] and Lora(**stored["lora"]),
                 DataChoices(**stored["data"]),
@@ -180,6 +185,8 @@ class FinetuneRun:
                 TrainingSettings(**stored["training"]),
                 Offload(**stored["offload"]),
             )
+            check_field_types(run)
+            return run
         except (KeyError, TypeError, ValueError) as error:
             raise folder.damaged(error) from None
 
