@@ -2,14 +2,15 @@
 
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
-from launching import run_ranks
 from run_checks import assert_same_run
 
 import zgrad
-from helpers import metrics, run_python
+from helpers import metrics
+from launching import run_ranks
 from tiny_models import write_model, write_rows
 
 pytestmark = pytest.mark.heavy
@@ -135,15 +136,14 @@ def test_a_mistake_is_one_line(line, cause):
     assert cause in done.stderr
 
 
-def test_only_a_launched_run_needs_mpi():
-    code = f"""
-import os, sys
-sys.modules["mpi4py"] = None
-from zgrad import cli
-assert cli.main("{TRAIN} --steps 1".split()) == 0
-os.environ["PMI_SIZE"] = "2"
-sys.exit(cli.main(["train"]))
-"""
-    done = run_python("-c", code)
-    assert done.returncode == 2
-    assert 'pip install ".[mpi]"' in done.stderr.splitlines()[-1]
+def test_a_host_without_mpi_says_so_once():
+    code = "import sys; sys.modules['mpi4py'] = None; from zgrad import cli; exit(cli.main())"
+    done = run_ranks(2, "-c", code, "train")
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, 'pip install ".[mpi]"' in line) == (2, True)
+
+
+def test_a_plain_run_never_imports_mpi(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
+    command(f"{TRAIN} --steps 1 --shard-optimizer")

@@ -7,18 +7,18 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from zgrad import distributed
 from zgrad.distributed import world
+from zgrad.distributed.launcher import abort, launched_size
 from zgrad.training import team
 
 _PATIENCE = 3.0  # seconds, for the other ranks to meet the same error
 _HEAD_START = 0.3  # of each rank over the next, so that only one of a few that fail is heard
 _MOST_HEAD_STARTS = 10
-_LAUNCHERS_PLACES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK")  # on this host
 
 
 @contextmanager
 def joined() -> Iterator[None]:
     """Join the other ranks, if there are any. In the block, only the leader is heard."""
-    if world.launched_size() > 1 and not distributed.is_initialized():
+    if launched_size() > 1 and not distributed.is_initialized():
         try:
             distributed.init_process_group()
         except RuntimeError as error:  # a mismatch of launcher, byte orders or versions
@@ -32,17 +32,28 @@ def joined() -> Iterator[None]:
 
 def fail(status: int, explain: Callable[[str], None]) -> None:
     """End the job, with `explain(where)` called once: by the leader, if every rank has failed."""
-    if world.launched_size() == 1:
+    if launched_size() == 1:
         explain("")
-    elif not distributed.is_initialized():  # so the ranks cannot confer, and one a host speaks
-        if any(os.environ.get(name, "0") != "0" for name in _LAUNCHERS_PLACES):
-            time.sleep(1)  # or the launcher may end that one before it has spoken
-        else:
-            explain("")
+    elif not distributed.is_initialized():
+        _fail_unjoined(status, explain)
     elif not world.failed_together(_PATIENCE + _HEAD_START * min(team.rank(), _MOST_HEAD_STARTS)):
         try:
             explain(f"rank {team.rank()}: ")
         finally:
-            world.abort(status)
+            abort(status)
     elif team.leads():
         explain("")
+
+
+def _fail_unjoined(status: int, explain: Callable[[str], None]) -> None:
+    """Without MPI the ranks cannot confer, so the first on each host speaks for the rest there."""
+    if _on_this_host("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"):
+        time.sleep(1)  # or the launcher may end that one before it has spoken
+        return
+    explain("")
+    if 0 < _on_this_host("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE") < launched_size():
+        abort(status)  # another host may have MPI, and would wait for ever
+
+
+def _on_this_host(mpich_variable: str, open_mpi_variable: str) -> int:
+    return int(os.environ.get(mpich_variable) or os.environ.get(open_mpi_variable) or 0)

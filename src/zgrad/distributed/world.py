@@ -17,9 +17,7 @@ import numpy as np
 from zgrad.autograd.ops.checks import check_choice, whole_number
 from zgrad.distributed.channel import Channel, mpi
 from zgrad.distributed.cores import share_cores
-from zgrad.distributed.launcher import abort as abort
-from zgrad.distributed.launcher import abort_on_errors
-from zgrad.distributed.launcher import launched_size as launched_size
+from zgrad.distributed.launcher import abort_on_errors, launched_size
 from zgrad.distributed.transfer import Traffic, Transfer
 
 F = TypeVar("F", bound=Callable[..., Any])
