@@ -145,7 +145,8 @@ void find_largest(const Band& band, const float* x, float* values, float* places
     for (; count > 0; --count, ++tap) {
       const Vec value = load(x + (row + positions[tap]) * kLanes);
       const auto wins = (value > best) | (value != value);
-      if (Locate) place = wins | (place < 0) ? splat_position(start + row + positions[tap]) : place;
+      if (Locate)
+        place = (wins | (place < 0)) ? splat_position(start + row + positions[tap]) : place;
       best = wins ? value : best;
     }
     store(values + output * kLanes, best);
