@@ -39,6 +39,7 @@ test-install: .venv/extra-lint
 
 test-long: .venv/extra-test
 	$(BIN)/pytest tests/test_kills.py --kills 50
+	$(BIN)/mpiexec -n 2 $(BIN)/python tests/ranks/large.py
 	$(BIN)/python benchmarks/memory.py flat
 
 # These refresh docs/ops.md: from this host's backends, from the emulated ones, or from docs/ops.

@@ -26,6 +26,8 @@ PLANS = {
     "full": {},
     "lora": {"lora_rank": 4},
     "checkpointed": {"lora_rank": 4, "checkpoint_activations": True},
+    "int4": {"lora_rank": 4, "base_dtype": "int4", "checkpoint_activations": True},
+    "bf16": {"precision": "bf16"},
     "offloaded": {"offload_activations": True},
     "both": {"lora_rank": 4, "checkpoint_activations": True, "offload_activations": True},
 }
@@ -44,7 +46,7 @@ def test_it_is_a_little_under_the_allocators_peak(tmp_path, family, name):
     gc.collect()
     simd.empty_cache()
     before = simd.memory_use().live
-    model = loading.load_from(source, labels).train()
+    model = loading.load_from(source, labels, base_dtype=plan.base_dtype).train()
     if plan.lora_rank:
         add_lora(model, plan.lora_rank)
     if plan.checkpoint_activations:
@@ -53,7 +55,10 @@ def test_it_is_a_little_under_the_allocators_peak(tmp_path, family, name):
     ids = zgrad.randint(4, 260, (plan.rows, plan.length))
     for _ in range(2):
         optimizer.zero_grad()
-        with save_on_disk(tmp_path) if plan.offload_activations else nullcontext():
+        with (
+            save_on_disk(tmp_path) if plan.offload_activations else nullcontext(),
+            zgrad.autocast("cpu", enabled=plan.precision == "bf16"),
+        ):
             model(ids, labels=ids[:, 0] % 2 if labels else ids).loss.backward()
         optimizer.step()
     assert 0.7 < expected / (simd.memory_use().peak - before) <= 1
@@ -63,6 +68,7 @@ def test_it_is_a_little_under_the_allocators_peak(tmp_path, family, name):
 def outline(monkeypatch):
     """66 million parameters, whose memory is never touched."""
     monkeypatch.setattr(memory, "_resident_now", lambda: 0)
+    monkeypatch.setattr(memory, "_SLACK", 0)
     return Decoder(DecoderConfig(16000, 512, 2048, 12, 8, 8, 4096))
 
 

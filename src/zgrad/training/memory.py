@@ -19,8 +19,9 @@ from zgrad.models.language_model import LanguageModel
 from zgrad.models.pretrained import Pretrained
 
 _FLOAT = 4  # bytes
-_WEIGHT_BYTES = {"fp32": 4, "bf16": 2, "int8": 1.125, "int4": 0.625}  # in a matrix, with its scales
-_WITH_CACHE = 1.25  # the most that the allocator holds, over what is alive
+_BYTES = {"fp32": 4, "bf16": 2, "int8": 1.125, "int4": 0.625}  # for a number, with its scales
+# Advice leaves room for the allocator's cache, and for each rank's libraries and scratch memory.
+_WITH_CACHE, _SLACK = 1.25, 100 * 10**6
 _SUGGESTED_RANK = 8
 # These leave the results alone, so they are tried first.
 _SWITCHES = ("checkpoint_activations", "shard_optimizer", "offload_activations")
@@ -43,6 +44,7 @@ class MemoryPlan:
     lora_rank: int | None = None
     lora_targets: Sequence[str] | None = None
     base_dtype: str = "fp32"
+    precision: str = "fp32"  # of the activations
     checkpoint_activations: bool = False
     offload_activations: bool = False
     shard_optimizer: bool = False
@@ -101,14 +103,14 @@ def estimate(outline: Pretrained, plan: MemoryPlan) -> Estimate:
         ]
         trained = sum(p.numel() for p in heads)
         trained += plan.lora_rank * sum(m.in_features + m.out_features for m in learning)
-        matrix = _WEIGHT_BYTES[plan.base_dtype]
+        matrix = _BYTES[plan.base_dtype]
         frozen = sum(
             p.numel() * (matrix if p.ndim > 1 else _FLOAT) for p in set(everything) - {*heads}
         )
         weights = int(frozen) + _FLOAT * trained
     optimizer = 2 * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
-    activations = _activation_floats(outline, plan, set(learning))
-    return Estimate(weights, optimizer, _FLOAT * trained, _FLOAT * activations)
+    activations = _BYTES[plan.precision] * _activation_count(outline, plan, set(learning))
+    return Estimate(weights, optimizer, _FLOAT * trained, int(activations))
 
 
 def _adapted(outline: Pretrained, targets: Sequence[str] | None) -> list[nn.Linear]:
@@ -122,7 +124,7 @@ def _projections(block: nn.Module) -> dict[str, nn.Linear]:
     return {path: m for path, m in block.named_modules() if isinstance(m, nn.Linear)}
 
 
-def _activation_floats(outline: Pretrained, plan: MemoryPlan, learning: set[nn.Linear]) -> int:
+def _activation_count(outline: Pretrained, plan: MemoryPlan, learning: set[nn.Linear]) -> int:
     """A block saves about what its projections give, and what those that learn are given."""
     blocks, tokens = outline._blocks(), plan.rows * plan.length
     projections = _projections(blocks[0])
@@ -170,7 +172,8 @@ def check_memory(outline: Pretrained, plan: MemoryPlan, limit: Limit | None = No
         return resident + parts.peak
     shares = ", ".join(f"{name} {gigabytes(count)}" for name, count in parts._asdict().items())
     each = f"each of {plan.ranks_on_host} ranks here: " if plan.ranks_on_host > 1 else ""
-    if remedy := _remedy(plan, lambda changes: _WITH_CACHE * needed(changes) <= limit.bytes):
+    ample = (limit.bytes - plan.ranks_on_host * _SLACK) / _WITH_CACHE
+    if remedy := _remedy(plan, lambda changes: needed(changes) <= ample):
         advice = f"It would fit with {_flags(plan, remedy)}"
     elif remedy := _remedy(plan, lambda changes: needed(changes) <= limit.bytes):
         advice = f"It might just fit with {_flags(plan, remedy)}"
@@ -188,8 +191,8 @@ def _savings(plan: MemoryPlan) -> Iterator[tuple[str, Any]]:
     yield from (("rows", plan.rows >> halvings) for halvings in range(1, plan.rows.bit_length()))
     if plan.pretrained:
         yield "lora_rank", min(plan.lora_rank or _SUGGESTED_RANK, _SUGGESTED_RANK)
-        now = _WEIGHT_BYTES[plan.base_dtype]
-        yield from (("base_dtype", name) for name, size in _WEIGHT_BYTES.items() if size < now)
+        now = _BYTES[plan.base_dtype]
+        yield from (("base_dtype", name) for name, size in _BYTES.items() if size < now)
     halved = (plan.length >> halvings for halvings in range(1, plan.length.bit_length()))
     yield from (("length", length) for length in halved if length >= 16)
 
