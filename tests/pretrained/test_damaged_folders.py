@@ -26,7 +26,8 @@ READERS = {
     "classifier/run.json": "predict classifier --data classes.jsonl",
     "classifier/pretrained/config.json": "predict classifier --data classes.jsonl",
 }
-ABSENT_READERS = {
+OTHER_READERS = {
+    "decoder/tokenizer.json": "generate decoder",
     "decoder/generation_config.json": "generate decoder",
     "decoder/special_tokens_map.json": "generate decoder",
     "sharded/model.safetensors.index.json": "generate sharded",
@@ -44,7 +45,7 @@ def write_index(folder, shard):
     Path(folder, hub.INDEX).write_text(json.dumps({"weight_map": {"any": shard}}))
 
 
-@pytest.mark.parametrize(("name", "line"), (READERS | ABSENT_READERS).items())
+@pytest.mark.parametrize(("name", "line"), (READERS | OTHER_READERS).items())
 def test_json_that_nests_too_deep_or_is_cut_short_is_refused(stored, command, name, line):
     deep = '{"step": 1, "deep": ' + "[" * 320 + "]" * 320 + "}"
     for content in (deep, "[" * 100_000, '{"cut": '):
@@ -135,7 +136,7 @@ def test_a_config_with_any_values(tmp_path, config):
 @settings(max_examples=settings.default.max_examples // 3)
 @given(data=st.data())
 def test_a_folders_json_with_any_values(stored, monkeypatch, name, line, data):
-    """A name that is no folder would be looked for on the hub."""
+    # A name that is no folder would be looked for on the hub.
     monkeypatch.setattr(hub, "_download", lambda name, *_, **__: hub.locate(f"./absent/{name}"))
     content = data.draw(damaged_json(json.loads((STORED / name).read_text())))
     Path(name).write_text(json.dumps(content))

@@ -95,9 +95,7 @@ def test_every_variant_of_a_text_gives_the_clean_files_results(results, command)
     for variant, save in SAVINGS.items():
         assert results(lines, "a.txt", save(TEXT), variant) == expected, variant
     for line in lines:
-        assert (
-            "a.txt, line 1: it looks like EBCDIC" in command(f"{line} --data a.txt", status=2).err
-        )
+        assert "a.txt: it looks like EBCDIC" in command(f"{line} --data a.txt", status=2).err
 
 
 @pytest.mark.heavy

@@ -6,7 +6,7 @@ import math
 import sys
 
 from zgrad.cli import arguments
-from zgrad.cli.generate import printable
+from zgrad.cli.printing import printable
 from zgrad.cli.runs import offloading
 from zgrad.data.records import ROLES
 from zgrad.models.encoder import Classifier

@@ -2,19 +2,17 @@
 
 import argparse
 import itertools
-import re
-import sys
 from collections.abc import Iterable
 
 from zgrad.autograd.generator import Generator
 from zgrad.cli import arguments
 from zgrad.cli.arguments import natural, non_negative_float, positive_int
+from zgrad.cli.printing import printable
 from zgrad.cli.runs import offloading
 from zgrad.models.generation import Sampling
 from zgrad.training.results import ByteResult, open_result
 
 DEFAULT_TOKENS, DEFAULT_TEMPERATURE = 300, 0.7
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and the line feed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,10 +67,3 @@ def print_stream(opening: str, pieces: Iterable[str]) -> None:
     for piece in itertools.chain([opening], pieces):
         print(printable(piece), end="", flush=True)
     print()
-
-
-def printable(text: str) -> str:
-    """A young model emits any byte at all, and a terminal would obey the control characters."""
-    shown = _CONTROL.sub("\ufffd", text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "replace").decode(encoding)

@@ -2,15 +2,12 @@
 
 import argparse
 import csv
-import re
 import sys
 
 from zgrad.cli import arguments
-from zgrad.cli.generate import printable
+from zgrad.cli.printing import as_cell, printable
 from zgrad.cli.runs import offloading
 from zgrad.training.results import ByteResult, open_result
-
-_FORMULA_SIGNS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,14 +31,8 @@ def run(args: argparse.Namespace) -> int:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["row", "label", *(printable(f"p({label})") for label in labels), "text"])
     for number, (row, chances) in enumerate(zip(rows, probabilities, strict=True), 1):
-        label = _as_text(labels[chances.argmax()])
+        label = as_cell(labels[chances.argmax()])
         writer.writerow(
-            [number, label, *(f"{chance:.6f}" for chance in chances), _as_text(row.text)]
+            [number, label, *(f"{chance:.6f}" for chance in chances), as_cell(row.text)]
         )
     return 0
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = cell.lstrip().startswith(_FORMULA_SIGNS) and not re.fullmatch(r"[-+][\d.]*", cell)
-    return printable(f"'{cell}" if is_formula else cell)

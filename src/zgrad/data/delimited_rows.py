@@ -29,6 +29,7 @@ class _Dialect(NamedTuple):
 
 
 def delimited_rows(text: StoredText, wanted: Wanted) -> Iterator[Row]:
+    """The rows under the first line that names some of the `wanted` columns."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CHARACTERS + 1))
     dialect = _find_header(text, wanted)
     if dialect.delimiter == "\t" and not _has_quoting(text, dialect):

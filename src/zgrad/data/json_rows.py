@@ -102,6 +102,7 @@ class _Scanner:
 
 
 def json_rows(text: StoredText, wanted: Wanted) -> Iterator[Row]:
+    """`wanted` tells a row that holds a list, as a chat does, from an object around the rows."""
     for place, value in _values(text, wanted):
         if not isinstance(value, dict):
             raise ValueError(f"{place}: a row must be a JSON object, not {json.dumps(value)[:30]}")

@@ -1,8 +1,6 @@
 """What a row of training data means: a text, a prompt and its completion, a chat, or a label."""
 
-import json
 import marshal
-import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zgrad.data import tables
+from zgrad.data.cells import read_cell
 from zgrad.data.rows import Row, plain_name
 from zgrad.data.spool import Spool, SpooledNumbers
 from zgrad.data.text import StoredText, read_text
-from zgrad.formats.json_files import parse_json
 
 Layout = tuple[str, ...]  # the roles of the columns that a row needs
 CHAT, PAIR, TEXT, LABELLED = ("messages",), ("prompt", "completion"), ("text",), ("text", "label")
@@ -156,65 +154,7 @@ def _record(row: Row, layout: Layout, names: Sequence[str]) -> Record:
     values: dict[str, Any] = {}
     for role, name in columns.items():
         try:
-            read: Callable[[Any], Any] = _CELL_READERS.get(role, _text)
-            values[role] = read(row.cells[plain_name(name)])
+            values[role] = read_cell(role, row.cells[plain_name(name)])
         except ValueError as error:
             raise ValueError(f"{row.place}: {name!r} {error}") from None
     return Record(row.place, layout, **values)
-
-
-def _text(cell: Any) -> str:
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    if isinstance(cell, list | dict):
-        raise ValueError(f"must be text, not {json.dumps(cell)[:30]}")
-    text = cell if isinstance(cell, str) else json.dumps(cell)
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise ValueError(f"has half of a character, {text[error.start]!r}") from None
-    return text
-
-
-def _label(cell: Any) -> str:
-    """A spreadsheet or a data frame may have turned 1 into 1.0."""
-    label = " ".join(_text(cell).split())
-    whole, point, fraction = label.partition(".")
-    return whole if point and whole.lstrip("-").isdigit() and set(fraction) == {"0"} else label
-
-
-def _json_list(cell: Any) -> list[Any]:
-    if isinstance(cell, str) and cell.strip():  # as a CSV file must hold one
-        try:
-            cell = parse_json(cell)
-        except ValueError as error:
-            raise ValueError(f"must be a list, in JSON ({error})") from None
-    if not isinstance(cell := cell or [], list):
-        raise ValueError("must be a list, in JSON")
-    return cell
-
-
-def _messages(cell: Any) -> list[dict[str, Any]]:
-    messages = []
-    for number, message in enumerate(_json_list(cell), 1):
-        named = {plain_name(k): v for k, v in message.items()} if isinstance(message, dict) else {}
-        if not isinstance(named.get("role"), str) or not named.keys() & {"content", "tool_calls"}:
-            raise ValueError(f"has no role or no content in message {number}")
-        role, content = plain_name(named["role"]), named.get("content")
-        if role not in ("system", "developer", "user", "assistant", "tool", "ipython"):
-            raise ValueError(
-                f"has the role {role!r}; the roles are system, user, assistant and tool"
-            )
-        if named.get("weight") not in (None, 0, 1):
-            raise ValueError(f"has a weight other than 0 or 1 in message {number}")
-        if isinstance(content, list) and all(isinstance(x, dict) and "text" in x for x in content):
-            content = "".join(_text(part["text"]) for part in content)
-        messages.append({**named, "role": role, "content": _text(content)})
-    return messages
-
-
-_CELL_READERS: dict[str, Callable[[Any], Any]] = {
-    "label": _label,
-    "messages": _messages,
-    "tools": _json_list,
-}

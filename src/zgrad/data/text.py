@@ -13,6 +13,8 @@ from zgrad.data.spool import PIECE_BYTES, Spool
 MOST_ROW_CHARACTERS = 1 << 24
 ROW_TOO_LONG = f"the row is longer than the limit of {MOST_ROW_CHARACTERS:,} characters"
 _NEXT_LINE = "\x85"  # how EBCDIC ends a line
+_END_OF_FILE = b"\x1a"  # Ctrl-Z, which Windows' `copy` and some transfer programs append
+_NUL = "a NUL character; this is not text, or it needs an --encoding such as utf-16-le"
 
 
 class StoredText(NamedTuple):
@@ -73,19 +75,28 @@ def read_text(
 
     If it `has_rows` that end in line feeds, a NEL in it is a cell's text, and stays.
     """
-    start, line = len(spool), 1
-    try:
-        for piece in _unix_pieces(path, encoding, has_rows):
-            text, nul, _ = piece.partition("\0")
-            line += text.count("\n")
-            if nul:
-                raise ValueError(
-                    "a NUL character; this is not text, or it needs an --encoding such as utf-16-le"
-                )
-            spool.append(text.encode())
-    except ValueError as error:
-        raise ValueError(f"{path}, line {line}: {error}") from None
-    return StoredText(path, spool, start, len(spool))
+    start = len(spool)
+    with path.open("rb") as file:
+        head = file.read(PIECE_BYTES)
+        try:
+            charset = charset_of(head, encoding)
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from None
+        data = itertools.chain([head], iter(functools.partial(file.read, PIECE_BYTES), b""))
+        line = 1
+        try:
+            for piece in _unix_lines(_decoded(data, charset), has_rows and not charset.is_ebcdic):
+                text, nul, _ = piece.partition("\0")
+                line += text.count("\n")
+                if nul:
+                    raise ValueError(_NUL)
+                spool.append(text.encode())
+        except ValueError as error:
+            raise ValueError(f"{path}, line {line}: {error}") from None
+    stop = len(spool)
+    if has_rows and spool.read(max(start, stop - 1), stop) == _END_OF_FILE:
+        stop -= 1
+    return StoredText(path, spool, start, stop)
 
 
 def read_joined(files: Iterable[str], encoding: str | None) -> Spool:
@@ -98,21 +109,15 @@ def read_joined(files: Iterable[str], encoding: str | None) -> Spool:
     return spool
 
 
-def _unix_pieces(path: Path, encoding: str | None, has_rows: bool) -> Iterator[str]:
-    with path.open("rb") as file:
-        head = file.read(PIECE_BYTES)
-        charset = charset_of(head, encoding)
-        rest = iter(functools.partial(file.read, PIECE_BYTES), b"")
-        pieces = _decoded(itertools.chain([head], rest), charset)
-        first = next(pieces).removeprefix("\ufeff")
-        # Only in a file that has no other line ends does a NEL end a row.
-        ends_rows = charset.is_ebcdic or ("\n" not in first and _NEXT_LINE in first)
-        after_return = False
-        for piece in itertools.chain([first], pieces):
-            text = piece.removeprefix("\n") if after_return else piece
-            after_return = piece.endswith("\r") if piece else after_return
-            text = text.replace("\r\n", "\n").replace("\r", "\n")
-            yield text.replace(_NEXT_LINE, "\n") if ends_rows or not has_rows else text
+def _unix_lines(pieces: Iterator[str], may_keep_nel: bool) -> Iterator[str]:
+    first = next(pieces).removeprefix("\ufeff")
+    keeps_nel = may_keep_nel and ("\n" in first or _NEXT_LINE not in first)
+    after_return = False
+    for piece in filter(None, itertools.chain([first], pieces)):
+        text = piece.removeprefix("\n") if after_return else piece
+        after_return = piece.endswith("\r")
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        yield text if keeps_nel else text.replace(_NEXT_LINE, "\n")
 
 
 def _decoded(pieces: Iterable[bytes], charset: Charset) -> Iterator[str]:

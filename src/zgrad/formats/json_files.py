@@ -55,6 +55,7 @@ def _check_nesting(value: Any) -> None:
 
 
 def read_object(path: Path) -> JsonObject:
+    """Any fault in the file is a ValueError that names it."""
     try:
         value = parse_json(path.read_bytes())
     except ValueError as error:

@@ -133,7 +133,7 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
     examples = encoder.encode(training), encoder.encode(validation)
     for purpose, part in zip(("train", "validate"), examples, strict=True):
         if not part:
-            causes = "; ".join(encoder.remarks()) or "there are too few rows"
+            causes = "; ".join(encoder.remarks()) or "There are too few rows"
             raise ValueError(
                 f"{', '.join(choices.files)}: nothing is left to {purpose} on. {causes}"
             )

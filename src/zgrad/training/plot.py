@@ -12,6 +12,7 @@ _MOST_POINTS = 500
 
 
 def write_loss_plot(folder: RunFolder, unit: str) -> None:
+    """The run's losses as SVG. Neighbouring steps are averaged, to keep the file small."""
     rows = folder.metrics()
     training, validation = (
         [(row["step"], row[key]) for row in rows if row.get(key) is not None]
