@@ -1,7 +1,6 @@
-"""DistributedDataParallel and the sharded optimizer, against one process."""
+"""DistributedDataParallel, against one process."""
 
 import copy
-import io
 from contextlib import nullcontext
 
 import pytest
@@ -13,8 +12,10 @@ from zgrad import nn, optim
 from zgrad.distributed import world
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.distributed.reducer import GradientReducer
+from zgrad.models.compression import CompressedParameter
 from zgrad.nn import functional as F
 from zgrad.nn.parallel import DistributedDataParallel
+from zgrad.testing.compressed_samples import compressed
 from zgrad.utils.checkpoint import checkpoint
 from zgrad.utils.data import DistributedSampler
 
@@ -211,6 +212,20 @@ def check_gradients_of_other_kinds(rank, size):
         assert parameter.grad.equal(zgrad.full((3, 2), (size + 1) / 2, dtype=dtype))
 
 
+def check_a_compressed_base(rank, size):
+    alone, tokens = Tied(), zgrad.randint(7, (size, 3))
+    model = copy.deepcopy(alone)
+    matrix = compressed(alone.frozen.weight.numpy(), "int8")
+    alone.frozen.weight = model.frozen.weight = CompressedParameter(matrix)
+    wrapped = DistributedDataParallel(model)
+    wrapped(tokens[rank]).backward()
+    alone(tokens.flatten()).backward()
+    assert_same_gradients(model, alone)
+    ZeroRedundancyOptimizer(model.parameters(), optim.SGD, lr=0.1).step()
+    optim.SGD(alone.parameters(), lr=0.1).step()
+    assert_close(model.head.weight, alone.head.weight)
+
+
 def check_buffers_follow_the_first_rank(rank, size):
     norms = [nn.BatchNorm1d(2) for _ in range(3)]
     inputs = zgrad.randn(size, 4, 2)
@@ -237,70 +252,6 @@ def check_mistakes_with_the_wrapper(rank, size):
     model = DistributedDataParallel(nn.Linear(2, 2))
     with pytest.raises(NotImplementedError, match="create_graph"):
         model(zgrad.ones(2)).square().sum().backward(create_graph=True)
-
-
-def groups_of(model):
-    return [
-        {"params": [p for p in model.parameters() if p.ndim > 1]},
-        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
-    ]
-
-
-def train_alike(pairs, steps):
-    """Every rank takes the same batches, so the results must be equal to the last bit."""
-    for tokens in zgrad.randint(7, (steps, 5)):
-        for model, optimizer in pairs:
-            optimizer.zero_grad()
-            optimizer.step(lambda model=model, tokens=tokens: model(tokens).backward())
-            for group in optimizer.param_groups:
-                group["lr"] *= 0.9
-    for model, _ in pairs[1:]:
-        for ours, theirs in zip(model.parameters(), pairs[0][0].parameters(), strict=True):
-            assert ours.equal(theirs)
-
-
-def stored(state):
-    zgrad.save(state, file := io.BytesIO())
-    return file.getvalue()
-
-
-def check_sharded_optimizers_equal_plain_ones(rank, size):
-    pair = dist.new_group([0, 1])
-    for kind, options in (optim.AdamW, {}), (optim.SGD, {"momentum": 0.9}), (optim.Adafactor, {}):
-        alone = Tied()
-        plain, model = kind(groups_of(alone), lr=0.1, **options), copy.deepcopy(alone)
-        sharded = ZeroRedundancyOptimizer(groups_of(model), kind, lr=0.1, **options)
-        train_alike([(alone, plain), (model, sharded)], 3)
-        dist.all_reduce(states := zgrad.tensor(len(sharded.state)))
-        assert 0 < len(sharded.state) < states.item() == len(plain.state)
-
-        for to in range(size):
-            sharded.consolidate_state_dict(to)
-        state, expected = sharded.state_dict(), plain.state_dict()
-        assert state["param_groups"] == expected["param_groups"]
-        assert stored(state["state"]) == stored(dict(sorted(expected["state"].items())))
-        pairs = [(alone, plain)]
-        for group in [None, pair] if rank < 2 else [None]:
-            resumed = copy.deepcopy(alone)
-            pairs.append((resumed, ZeroRedundancyOptimizer(groups_of(resumed), kind, group, lr=1)))
-            pairs[-1][1].load_state_dict(state)
-        train_alike([*pairs, (model, sharded)], 2)
-        with pytest.raises(RuntimeError, match="first call consolidate_state_dict"):
-            sharded.state_dict()
-
-
-def check_a_sharded_optimizer_with_ranks_to_spare(rank, size):
-    first, second = (zgrad.ones(1, requires_grad=True) for _ in range(2))
-    optimizer = ZeroRedundancyOptimizer([first], optim.SGD, lr=0.5)
-    schedule = optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
-    first.grad, second.grad = zgrad.ones(1), zgrad.ones(1)
-    optimizer.step()
-    schedule.step()
-    optimizer.add_param_group({"params": [second], "lr": 2.0})
-    optimizer.step()
-    assert (first.item(), second.item()) == (0.25, -1)
-    with pytest.raises(ValueError, match="lr must be at least 0"):
-        ZeroRedundancyOptimizer([first], optim.SGD, lr=-1)
 
 
 def check_the_sampler_knows_its_rank(rank, size):

@@ -56,7 +56,8 @@ class DistributedDataParallel(Module):
         shared = [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
         Transfer(_NAME, channel).agree(f"{init_sync=}, {', '.join(map(describe, shared))}")
         if init_sync:
-            broadcast_each(_NAME, channel, ((tensor, 0) for tensor in shared))
+            # A compressed weight cannot be written, so it is as each rank has loaded it.
+            broadcast_each(_NAME, channel, ((x, 0) for x in shared if not x.is_compressed))
         limit = DEFAULT_BUCKET_BYTES if bucket_cap_mb is None else int(bucket_cap_mb * MEBIBYTE)
         self._averager = _Averager(module, process_group, limit, find_unused_parameters)
 
