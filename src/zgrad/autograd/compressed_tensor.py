@@ -30,7 +30,7 @@ class CompressedTensor(Tensor):
 
     @property
     def _array(self) -> NoReturn:
-        what = "changed, or read but by linear, embedding and its own expanded()"
+        what = "changed, nor read except by linear, embedding and expanded()"
         raise self._refusal(calling_op("tensor"), what)
 
     @_array.setter
@@ -95,6 +95,9 @@ class CompressedTensor(Tensor):
         if requires_grad:
             raise self._refusal("requires_grad_", "trained")
         return self
+
+    def __deepcopy__(self, _memo: dict[int, Any]) -> Tensor:
+        return type(self)(self._matrix)  # which nothing can change
 
     def __repr__(self) -> str:
         return f"<{describe(self)}, compressed to {self._matrix.format}>"

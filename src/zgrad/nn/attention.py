@@ -8,6 +8,7 @@ import numpy as np
 from zgrad.autograd.ops.checks import check_floats, check_probability
 from zgrad.autograd.ops.creation import Device, from_values, ones
 from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.ops.precision import lowered
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
@@ -144,7 +145,7 @@ class MultiheadAttention(Module):
         weights = None
         if need_weights:
             scores = q / math.sqrt(self.head_dim) @ k.mT
-            scores = scores if mask is None else scores + mask
+            scores = scores if mask is None else scores + lowered(mask)
             scores = _hide_future(q, k, scores) if is_causal else scores
             weights = F.dropout(scores.softmax(-1), dropout)
             heads = weights @ v

@@ -21,6 +21,7 @@ from zgrad.autograd.ops.promotion import rounded_once
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
+from zgrad.backends.context import context
 from zgrad.backends.storage import Shape
 
 _MANY_POINTS = 25  # above which `cdist` prefers a matmul, as PyTorch does
@@ -116,7 +117,8 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sum products over the last dimensions: (*a, k), (*b, k) -> (*a, *b). A 0-d one scales."""
     if not min(array_of("inner", x).ndim for x in (input, other)):
         return input * other
-    check_same_dtype("inner", input, other)
+    if not context.autocast:
+        check_same_dtype("inner", input, other)
     if input.size(-1) != other.size(-1):
         raise _misfit("inner", input, other, "the same last size")
     return tensordot(input, other, ((-1,), (-1,)))

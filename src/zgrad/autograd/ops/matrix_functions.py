@@ -9,7 +9,7 @@ from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import as_tensor
 from zgrad.autograd.ops.factoring import hermitian_pairs, singular_factors
 from zgrad.autograd.ops.joining import stack
-from zgrad.autograd.ops.precision import autocast_float32, autocast_off
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.ops.solving import check_matrices, identity_like, inv, inverted
 from zgrad.autograd.tape import Output, record
@@ -27,6 +27,7 @@ class USV(NamedTuple):
     V: Tensor
 
 
+@autocast_float32
 def det(A: Tensor) -> Tensor:
     """The determinant: (..., n, n) -> (...)."""
     check_matrices("det", A, square=True)
@@ -72,7 +73,7 @@ def significant(
     return S.gt(floor.maximum(ratio * S.amax(-1, True)) if S.size(-1) else floor)
 
 
-@autocast_off
+@autocast_float32
 def pseudoinverse(
     op: str, A: Tensor, atol: Operand | None, rtol: Operand | None, hermitian: bool = False
 ) -> Tensor:
@@ -93,7 +94,6 @@ def _pinv_backward(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
     return (left - A @ P @ left + right - right @ P @ A).conj() - P.mT @ grad @ P.mT
 
 
-@autocast_float32
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv`, with `rcond` as its `rtol`."""
     return pseudoinverse("pinverse", input, None, rcond)
@@ -106,6 +106,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> USV:
     return USV(U, S, Vh.mH) if compute_uv else USV(U.new_zeros(U.shape), S, Vh.new_zeros(Vh.shape))
 
 
+@autocast_float32
 def matrix_power(A: Tensor, n: int) -> Tensor:
     """Each (m, m) matrix to a whole power. A negative one inverts it."""
     count = whole_number("matrix_power", "n", n)
@@ -119,7 +120,7 @@ def matrix_power(A: Tensor, n: int) -> Tensor:
     return half @ A if count % 2 else half
 
 
-@autocast_off
+@autocast_float32
 def matrix_exp(A: Tensor) -> Tensor:
     """The exponential of each (n, n) matrix: its series once scaled down, then squared back."""
     check_matrices("matrix_exp", A, square=True)

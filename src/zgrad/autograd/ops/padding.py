@@ -7,10 +7,12 @@ from zgrad.autograd.ops.checks import array_of, check_choice, integers
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import arange, as_element, ones_like
 from zgrad.autograd.ops.joining import cat
+from zgrad.autograd.ops.precision import in_float32
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.tape import record
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.context import context
 from zgrad.backends.storage import empty
 
 
@@ -110,6 +112,8 @@ def pad(
         most = {"reflect": size - 1, "circular": size + min(a, b, 0)}.get(mode, max(a, b))
         if not size or size + a + b < (mode != "circular") or max(a, b) > most:
             raise misfit
+    if context.autocast and mode != "circular" and (mode, len(pairs)) != ("reflect", 3):
+        input = in_float32(input)
     for dim, pair in enumerate(pairs, unpadded):
         input = _extended(input, dim, *pair, mode)
     return input

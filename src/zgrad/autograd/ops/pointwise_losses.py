@@ -12,6 +12,7 @@ from zgrad.autograd.ops.checks import (
 )
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.losses import elementwise_loss, regression_loss
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.rectifiers import logsigmoid
 from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor
@@ -75,6 +76,7 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
     return losses if weight is None else losses * weight
 
 
+@autocast_float32
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -107,6 +109,7 @@ def _binary_backward(grad: Tensor, wanted: Wanted, p: Tensor, y: Tensor) -> Grad
     return grad_p, grad * (log_q - log_p)
 
 
+@autocast_float32
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import check_floats, whole_number
 from zgrad.autograd.ops.geometry import PerAxis, both_sides, image_sizes, per_axis, sliding_window
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.tape import record
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes
@@ -98,7 +99,7 @@ def _adaptive_tables(op: str, input: Tensor, axes: int, output_size: OutputSize)
 
 def _named(op: str, function: Function) -> Function:
     function.__name__ = function.__qualname__ = op
-    return function
+    return autocast_float32(function) if op.endswith("3d") else function
 
 
 def _max_pool(axes: int) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from zgrad.autograd.ops.checks import Dims, array_of, check_floats, common_shape, numpy_keywords
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import as_floating
 from zgrad.autograd.ops.reductions import _axes, _count, widened
 from zgrad.autograd.tensor import Tensor, describe
@@ -99,11 +100,13 @@ def _covariance(op: str, input: Tensor, correction: int) -> Tensor:
     return centred @ centred.mT / max(rows.size(1) - correction, 0)
 
 
+@autocast_float32
 def cov(input: Tensor, *, correction: int = 1) -> Tensor:
     """The covariances of the rows of (variables, observations). One variable gives a number."""
     return _covariance("cov", input, correction).squeeze().to(as_floating("cov", input).dtype)
 
 
+@autocast_float32
 def corrcoef(input: Tensor) -> Tensor:
     """The correlations of the rows of (variables, observations). One variable gives a number."""
     covariance = _covariance("corrcoef", input, 1)

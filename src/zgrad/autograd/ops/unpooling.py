@@ -5,6 +5,7 @@ from math import prod
 
 from zgrad.autograd.ops.checks import array_of, check_floats, check_indices, whole_number
 from zgrad.autograd.ops.geometry import PerAxis, image_sizes, per_axis
+from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
 from zgrad.backends.storage import settle
@@ -54,7 +55,7 @@ def _max_unpool(axes: int) -> Callable[..., Tensor]:
         return blank.scatter(-1, indices.flatten(-axes), input.flatten(-axes)).unflatten(-1, chosen)
 
     max_unpool.__name__ = max_unpool.__qualname__ = op
-    return max_unpool
+    return autocast_float32(max_unpool)
 
 
 max_unpool1d, max_unpool2d, max_unpool3d = map(_max_unpool, (1, 2, 3))
