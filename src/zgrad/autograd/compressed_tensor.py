@@ -83,9 +83,9 @@ class CompressedTensor(Tensor):
     def detach(self) -> Tensor:
         return CompressedTensor(self._matrix)
 
-    def view(self, *shape: Any) -> Tensor:
+    def view(self, *shape: Any, **keywords: Any) -> Tensor:
         """Only the view that changes nothing, which `create_graph` takes of a fused op's inputs."""
-        return self.detach() if shape == (self.shape,) else super().view(*shape)
+        return self.detach() if shape == (self.shape,) else super().view(*shape, **keywords)
 
     def expanded(self) -> Tensor:
         """The values, as a new float32 tensor."""

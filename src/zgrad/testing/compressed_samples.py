@@ -46,7 +46,7 @@ def _row(codes: Array, scales: Array | None, row: int, width: int) -> list[float
             return int(stored[column])
         block, place = divmod(column, BLOCK)
         half, byte = divmod(place, BLOCK // 2)
-        return int(stored[block * BLOCK // 2 + byte]) // 16**half % 16 - 8
+        return divmod(int(stored[block * BLOCK // 2 + byte]), 16)[1 - half] - 8
 
     return [code(column) * float(scales[row, column // BLOCK]) for column in range(width)]
 
