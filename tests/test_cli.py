@@ -106,6 +106,7 @@ def test_a_stopped_run_resumes_bit_for_bit(command, monkeypatch, stop, at_step):
         ("train --resume", "needs --out"),
         ("train --resume --out mistyped --save-every 5", "no run to resume"),
         ("train --resume --out done --lr 1", "has --lr"),
+        ("train --resume --out done --precision bf16", "has --precision fp32, not bf16"),
         ("train --resume --out done --data fox.txt fox.txt", "text differs"),
         ("train --offload-activations fox.txt/scratch", "cannot write in fox.txt/scratch"),
         ("train --nnpa z16", "invalid choice"),
@@ -138,9 +139,10 @@ def test_a_mistake_is_one_line_and_status_2(command, line, cause):
         ("run.json", lambda data: data[:20], "run.json is damaged"),
         (
             "run.json",
-            lambda data: data.replace(b'"format_version": 1', b'"format_version": 9'),
+            lambda data: data.replace(b'"format_version": 2', b'"format_version": 9'),
             "upgrade",
         ),
+        ("run.json", lambda data: data.replace(b"fp32", b"fp8"), "precision must be one of"),
         ("run.json", lambda data: data.replace(b'"model"', b'"other"'), "it lacks 'model'"),
         (
             "run.json",

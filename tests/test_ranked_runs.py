@@ -65,7 +65,7 @@ def test_two_and_three_ranks_give_one_processs_losses(command):
     kinds = {
         "bytes": TRAIN,
         "sharded": f"{TRAIN} --accumulate 2 --shard-optimizer --checkpoint-activations",
-        "lora": CHATS,
+        "lora": f"{CHATS} --base-dtype int8",
         "rows": f"{CHATS} --full --batch-size 1 --accumulate 3",
         "classes": f"{CLASSES} --lr 0.001",
     }

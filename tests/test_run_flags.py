@@ -1,13 +1,16 @@
 """The flags of `train` and `finetune` that trade memory or precision."""
 
+import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 from run_checks import assert_same_run
 
 import zgrad
+from helpers import TINY, metrics
 from tiny_models import write_model, write_rows
 from zgrad.backends import simd
 from zgrad.training import memory
@@ -16,13 +19,57 @@ pytestmark = pytest.mark.heavy
 
 TRAIN = "train --data fox.txt --layers 6 --width 64 --max-length 100 --batch-size 7"
 CHATS = "finetune --model llama --data chats.jsonl"
+CLASSES = "finetune --model bert --data classes.jsonl"
 
 
 @pytest.fixture(autouse=True)
 def _model_and_data(command, monkeypatch):
     monkeypatch.setattr(zgrad.cli.train, "DEFAULT_TOKENS", 2)
     write_model("llama", "llama", attention_dropout=0.1)
+    write_model("bert", "bert")
+    write_rows("classes.jsonl", ({"text": "ab"[n % 2] * n, "label": n % 2} for n in range(1, 13)))
     write_rows("chats.jsonl", ({"prompt": "?" * n, "completion": "ok"} for n in range(1, 15)))
+
+
+def resumed_from_half_way(command, line):
+    """Makes the run "run", and checks that a bare --resume repeats its second half."""
+    command(f"{line} --steps 6 --save-every 3 --out run")
+    shutil.copytree("run", "resumed")
+    os.remove("resumed/checkpoints/step-000006.safetensors")
+    command(f"{line.split()[0]} --resume --out resumed --checkpoint-activations")
+    assert_same_run("resumed", "run")
+
+
+def loss_of(command, name, data="chats.jsonl"):
+    return json.loads(command(f"eval {name} --data {data} --json").out)["loss"]
+
+
+@pytest.mark.parametrize("line", [f"train --data fox.txt {TINY}", CHATS, CLASSES])
+def test_bf16_is_remembered_and_stays_near_fp32(command, line):
+    resumed_from_half_way(command, f"{line} --precision bf16")
+    command(f"{line} --steps 6 --out fp32")
+    rounded, exact = ([row["loss"] for row in metrics(name)] for name in ("run", "fp32"))
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.parametrize("how", ["bf16", "int8 --nnpa sim-z17", "int4 --precision bf16"])
+def test_a_compressed_base_is_remembered_and_exports_its_original_weights(command, how):
+    resumed_from_half_way(command, f"{CHATS} --lr 0.01 --lora-targets v_proj --base-dtype {how}")
+    command("generate run --max-tokens 2")
+    for kind in ("peft", "hf", "gguf"):
+        command(f"export run --format {kind} --to {kind}")
+    compressed, adapted, merged = (loss_of(command, name) for name in ("run", "peft", "hf"))
+    assert merged == pytest.approx(adapted, rel=1e-5)
+    assert compressed != adapted
+    assert compressed == pytest.approx(adapted, rel=0.05)
+    before, after = (zgrad.load(f"{name}/model.safetensors") for name in ("llama", "hf"))
+    assert zgrad.equal(before["model.embed_tokens.weight"], after["model.embed_tokens.weight"])
+
+
+def test_a_classifier_on_a_compressed_base_predicts(command):
+    command(f"{CLASSES} --lora-rank 2 --base-dtype int8 --steps 2 --offload-activations --out run")
+    assert len(command("predict run --data classes.jsonl").out.splitlines()) == 1 + 12
 
 
 def test_checkpointing_and_offload_save_memory_and_change_no_bit(command):

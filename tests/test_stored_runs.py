@@ -21,11 +21,14 @@ STORED = Path(__file__).parent / "stored"
         ("lora", "chats.jsonl", 5.75557, "finetune", 5.7230),
         ("classifier", "classes.jsonl", 0.67434, "finetune", 0.6466),
         ("adapter", "chats.jsonl", 5.75557, None, None),
+        ("bf16", "text.txt", 5.19029, "train", 5.0304),  # version 2, as is the next
+        ("int4", "chats.jsonl", 5.74953, "finetune", 5.7207),
     ],
 )
 @pytest.mark.always
-def test_version_1(command, name, data, loss, resumer, final_loss):
-    shutil.copytree(STORED / "version-1", ".", dirs_exist_ok=True)
+def test_every_version(command, name, data, loss, resumer, final_loss):
+    for version in STORED.iterdir():  # later runs use the first one's data and model
+        shutil.copytree(version, ".", dirs_exist_ok=True)
     scores = json.loads(command(f"eval {name} --data {data} --json").out)
     assert scores["loss"] == pytest.approx(loss, abs=2e-5)
     if resumer:

@@ -208,6 +208,8 @@ def test_sampling_keeps_only_the_likeliest():
         (f"{CLASSES} --data chats.jsonl", "chats.jsonl, line 1: expected the columns"),
         (f"{CHATS} --out done", "already holds a run"),
         ("finetune --resume --out done --lora-rank 3", "has --lora-rank 8, not 3"),
+        (f"{CHATS} --full --base-dtype int8", "choose adapters with --lora-rank"),
+        ("finetune --resume --out done --base-dtype int4", "has --base-dtype fp32, not int4"),
         ("finetune --resume --out done --full", "has no --full"),
         ("finetune --resume --out done --epochs 9", "has --steps 1"),
         ("finetune --resume --out done --data fox.txt", "the data differs"),

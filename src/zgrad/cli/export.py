@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         arguments.refuse_given(args, ["byte_order"], "safetensors is little-endian on every host")
     elif args.to.exists():
         raise ValueError(f"{args.to} already exists; choose another name")
-    result = open_result(args.name, args.model)
+    result = open_result(args.name, args.model, merging=args.format != "peft")
     if isinstance(result, ByteResult):
         raise ValueError(f"{args.name} is a byte-level model, and has no tokenizer for other tools")
     result.check_trained()

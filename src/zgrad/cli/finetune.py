@@ -27,7 +27,7 @@ _DEFAULTS = TrainingSettings(steps=1, batch_size=8, weight_decay=0.01, save_ever
 _LORA_FLAGS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_targets")
 _MOST_LABELS_SHOWN = 20
 
-Prepared = tuple[FinetuneRun, Pretrained, Data]
+Prepared = tuple[FinetuneRun, Pretrained, Data, int]  # the last is its memory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,6 +61,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="such as q_proj (default: all projections)",
     )
+    add(
+        "--base-dtype",
+        choices=loading.BASE_DTYPES,
+        help="how the adapters' frozen base is held in memory (default fp32)",
+    )
     arguments.add_columns(parser)
 
 
@@ -68,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
     if args.full:
         arguments.refuse_given(args, _LORA_FLAGS, "--full trains every weight")
     resumed = folders.run_to_resume(args, ["model", "data"])
-    description, model, data = _resumed(args, resumed) if resumed else _started(args)
+    description, model, data, memory = _resumed(args, resumed) if resumed else _started(args)
     team.check_alike("data and model", (description.sha256, description.base.fingerprint))
     create = None if resumed else functools.partial(description.create, model=model)
     with folders.claimed(args, create) as folder:
@@ -83,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
             *data.remarks,
             *_label_counts(data, model),
             f"Training {trained:,} of {total:,} parameters; {len(data.training):,} examples to"
-            f" train on and {len(data.validation):,} held out; {runs.machine()}",
+            f" train on and {len(data.validation):,} held out; {runs.resources(memory)}",
             sep="\n",
             file=sys.stderr,
         )
@@ -115,14 +120,15 @@ def _check_fits(
     args: argparse.Namespace,
     outline: Pretrained,
     lora: Lora | None,
+    base_dtype: str,
     data: Data,
     settings: TrainingSettings,
-) -> None:
+) -> int:
     shape = min(settings.batch_size, len(data.training)), int(data.training.lengths().max())
     adapters: dict[str, Any] = (
         {"lora_rank": lora.rank, "lora_targets": lora.targets} if lora else {}
     )
-    savings.check_fits(args, outline, *shape, **adapters)
+    return savings.check_fits(args, outline, *shape, base_dtype=base_dtype, **adapters)
 
 
 def _started(args: argparse.Namespace) -> Prepared:
@@ -136,7 +142,12 @@ def _started(args: argparse.Namespace) -> Prepared:
     outline = loading.build(source)
     if isinstance(outline, Classifier):
         arguments.refuse_given(args, ["no_chat_template"], "the model is a classifier")
-    lora = _lora(args, outline)
+    lora, base_dtype = _lora(args, outline), args.base_dtype or "fp32"
+    if lora is None and base_dtype != "fp32":
+        raise ValueError(
+            "--base-dtype is for the frozen base of adapters, but this run trains every weight;"
+            " choose adapters with --lora-rank"
+        )
     defaults = dataclasses.replace(
         _DEFAULTS,
         max_length=min(DEFAULT_MAX_LENGTH, outline._context_length),
@@ -156,10 +167,10 @@ def _started(args: argparse.Namespace) -> Prepared:
     if data.has_validation_file:
         arguments.refuse_given(args, ["validation_share"], "the data has a validation file")
     epochs = None if args.steps else args.epochs or _EPOCHS
-    _check_fits(args, outline, lora, data, settings)
-    model = finetune.starting_model(source, data.labels, lora, settings.seed)
+    memory = _check_fits(args, outline, lora, base_dtype, data, settings)
+    model = finetune.starting_model(source, data.labels, lora, settings.seed, base_dtype)
     description = FinetuneRun(
-        Base(source.name, source.revision, model._origin.fingerprint),
+        Base(source.name, source.revision, model._origin.fingerprint, base_dtype),
         lora,
         dataclasses.replace(choices, files=[str(Path(file).resolve()) for file in args.data]),
         data.sha256(),
@@ -168,7 +179,7 @@ def _started(args: argparse.Namespace) -> Prepared:
         runs.lasting(settings, epochs, data.batches(settings)),
         offload,
     )
-    return description, model, data
+    return description, model, data, memory
 
 
 def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
@@ -177,6 +188,7 @@ def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
     pairs = {
         **runs.setting_pairs(settings, stored.training),
         "full": (args.full or None, stored.lora is None),
+        "base_dtype": (args.base_dtype, stored.base.dtype),
         "validation_share": (args.validation_share, choices.validation_share),
         "no_chat_template": (args.no_chat_template or None, not choices.chat_template),
         "class_weights": (args.class_weights, choices.class_weights),
@@ -198,5 +210,5 @@ def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
     runs.check_unchanged(folder, runs.setting_pairs(asked, stored.training))
     offload = runs.offload_of(args, stored.offload)
     description = dataclasses.replace(stored, training=settings, offload=offload)
-    _check_fits(args, outline, stored.lora, data, settings)
-    return description, stored.model(folder, args.model), data
+    memory = _check_fits(args, outline, stored.lora, stored.base.dtype, data, settings)
+    return description, stored.model(folder, args.model), data, memory

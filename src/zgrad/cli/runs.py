@@ -16,10 +16,11 @@ from zgrad.cli.progress import follow
 from zgrad.training import team
 from zgrad.training.batches import Batches
 from zgrad.training.loop import Diverged, Trainer, steps_in_epoch
+from zgrad.training.memory import gigabytes
 from zgrad.training.run_folder import RunFolder
-from zgrad.training.settings import Offload, TrainingSettings
+from zgrad.training.settings import PRECISIONS, Offload, TrainingSettings
 
-SETTING_FLAGS = {
+_NUMBER_FLAGS = {
     "steps": (positive_int, "optimizer steps"),
     "batch_size": (positive_int, "rows, or windows of text, in a batch"),
     "accumulate": (positive_int, "batches in a step"),
@@ -29,6 +30,7 @@ SETTING_FLAGS = {
     "eval_every": (positive_int, "steps between validations"),
     "save_every": (positive_int, "steps between checkpoints"),
 }
+SETTING_FLAGS = (*_NUMBER_FLAGS, "precision")
 FREE_ON_RESUME = ("eval_every", "save_every")  # they do not change the weights
 
 
@@ -45,11 +47,15 @@ def add_arguments(parser: argparse.ArgumentParser, defaults: Mapping[str, object
     training = parser.add_argument_group("training")
     length = training.add_mutually_exclusive_group()
     length.add_argument("--epochs", type=positive_float, metavar="N", help="passes over the data")
-    for name, (kind, text) in SETTING_FLAGS.items():
+    for name, (kind, text) in _NUMBER_FLAGS.items():
         (length if name == "steps" else training).add_argument(
             flag(name), type=kind, metavar="N", help=f"{text} (default {defaults[name]})"
         )
-
+    training.add_argument(
+        "--precision",
+        choices=PRECISIONS,
+        help="of the forward pass; weights stay fp32 (default fp32)",
+    )
     savings.add_arguments(parser)
 
 
@@ -104,9 +110,11 @@ def _reported(offload: Offload) -> Iterator[None]:
         print(f"NNPA {found['generation']}{label}: {tally}")
 
 
-def machine() -> str:
+def resources(memory: int) -> str:
+    """What the run will use, given one rank's estimated bytes."""
+    share = f"{get_num_threads()} threads and at least {gigabytes(memory)} of memory"
     ranks = f"{team.size()} ranks of " * (team.size() > 1)
-    return f"{get_isa()}, {ranks}{get_num_threads()} threads"
+    return f"{get_isa()}, {ranks}{share}"
 
 
 def train(
@@ -128,9 +136,8 @@ def train(
                     f"{error}; start again in another --out, with a lower --lr"
                 ) from None
             except OSError as error:
-                if error.filename:
-                    error.strerror = f"{error.strerror}; once that is put right, add --resume"
-                    error.strerror += f" --out {trainer.folder.path}"
+                advice = f"once that is put right, add --resume --out {trainer.folder.path}"
+                error.strerror = f"{error.strerror}; {advice}"
                 raise
         if kernel_times:
             print(f"\n{kernel_times}")

@@ -51,8 +51,8 @@ def savings_of(args: argparse.Namespace, folder: RunFolder) -> Savings:
 
 def check_fits(
     args: argparse.Namespace, outline: Pretrained, rows: int, length: int, **learning: Any
-) -> None:
-    """For a largest batch of (rows, length), over all ranks. `learning` completes a MemoryPlan."""
+) -> int:
+    """One rank's bytes, for a global batch of (rows, length). `learning` completes a MemoryPlan."""
     plan = MemoryPlan(
         rows=-(-rows // team.size()),
         length=length,
@@ -63,4 +63,4 @@ def check_fits(
         ranks_on_host=ranks_on_host(),
         **learning,
     )
-    check_memory(outline, plan)
+    return check_memory(outline, plan)

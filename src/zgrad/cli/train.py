@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     description, corpus = _resumed(args, resumed) if resumed else _started(args)
     team.check_alike("text", corpus.sha256)
     shape = corpus.batches(description.settings).largest_shape()
-    savings.check_fits(args, Decoder(description.config), *shape, pretrained=False)
+    memory = savings.check_fits(args, Decoder(description.config), *shape, pretrained=False)
     model = description.starting_model()
     with folders.claimed(args, None if resumed else description.create) as folder:
         trainer = description.trainer(model, corpus, folder, savings.savings_of(args, folder))
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
             trainer.resume()
         print(
             f"{sum(p.numel() for p in trainer.parameters):,} parameters; {len(corpus.training):,}"
-            f" bytes to train on and {len(corpus.validation):,} held out; {runs.machine()}",
+            f" bytes to train on and {len(corpus.validation):,} held out; {runs.resources(memory)}",
             file=sys.stderr,
         )
         status = runs.train(trainer, "nats a byte", description.offload, args.profile)

@@ -2,9 +2,14 @@
 
 import dataclasses
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from types import UnionType
 from typing import Any, get_args, get_origin
+
+
+def check_among(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
 
 
 def check_number_fields(record: Any, may_be_zero: Collection[str] = ()) -> None:

@@ -11,7 +11,7 @@ from zgrad.autograd.generator import manual_seed
 from zgrad.data import records
 from zgrad.data.folders import split_files
 from zgrad.data.records import Layout
-from zgrad.formats.fields import check_field_types, check_number_fields
+from zgrad.formats.fields import check_among, check_field_types, check_number_fields
 from zgrad.formats.json_files import read_object, read_object_if_any, write_object
 from zgrad.models import hub, loading
 from zgrad.models.config_fields import MOST_WIDTH
@@ -37,6 +37,10 @@ class Base:
     name: str  # on the hub, or an absolute path
     revision: str | None
     fingerprint: str | None
+    dtype: str = "fp32"  # in which it is held in memory, if it is frozen
+
+    def __post_init__(self) -> None:
+        check_among("the base's dtype", self.dtype, loading.BASE_DTYPES)
 
 
 @dataclass(frozen=True)
@@ -190,6 +194,9 @@ class FinetuneRun:
         except (KeyError, TypeError, ValueError) as error:
             raise folder.damaged(error) from None
 
+    def uncompressed(self) -> "FinetuneRun":
+        return replace(self, base=replace(self.base, dtype="fp32"))
+
     def outline(self, folder: RunFolder) -> Pretrained:
         """The model, with its weights unset, from what the run keeps of it."""
         return loading.build(hub.Source(self.base.name, None, folder.model_folder))
@@ -205,7 +212,7 @@ class FinetuneRun:
             raise ValueError(
                 f"{folder.path} needs the model that it started from: {error}{hint}"
             ) from None
-        model = starting_model(source, self.labels, self.lora, self.training.seed)
+        model = starting_model(source, self.labels, self.lora, self.training.seed, self.base.dtype)
         same_config = current_config(model) == read_object(folder.model_folder / hub.CONFIG)
         if model._origin.fingerprint != self.base.fingerprint or not same_config:
             raise ValueError(
@@ -230,10 +237,14 @@ class FinetuneRun:
 
 
 def starting_model(
-    source: hub.Source, labels: Sequence[str] | None, lora: Lora | None, seed: int
+    source: hub.Source,
+    labels: Sequence[str] | None,
+    lora: Lora | None,
+    seed: int,
+    base_dtype: str = "fp32",
 ) -> Pretrained:
     manual_seed(seed)
-    model = loading.load_from(source, labels)
+    model = loading.load_from(source, labels, base_dtype=base_dtype)
     if isinstance(model, Classifier):  # whatever it did before, it will choose one label now
         model._config = replace(model._config, problem_type=None)
     if lora is not None:

@@ -8,9 +8,11 @@ from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
 from zgrad import nn, optim
+from zgrad.autograd.autocast import autocast
 from zgrad.autograd.generator import get_rng_state, set_rng_state
 from zgrad.autograd.graph import save_on_disk
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import bfloat16
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.distributed.reducer import GradientReducer
 from zgrad.models.pretrained import Pretrained
@@ -219,5 +221,8 @@ class Trainer(Generic[M]):
 
     def _forward(self, batch: Batch, weight: float) -> Tensor:
         scratch = self.savings.offload_activations
-        with save_on_disk(scratch) if scratch else nullcontext():
+        with (
+            autocast("cpu", bfloat16, enabled=self.settings.precision == "bf16"),
+            save_on_disk(scratch) if scratch else nullcontext(),
+        ):
             return self.objective.loss(self.model, batch, weight)

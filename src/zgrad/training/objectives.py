@@ -55,7 +55,7 @@ class NextToken:
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         sums = [(self.loss(model, batch, 1).item(), self.tokens(batch)) for batch in batches]
-        total, tokens = team.total([sum((x[i] for x in sums), 0.0) for i in (0, 1)]).tolist()
+        total, tokens = team.total(np.reshape(sums, (-1, 2)).sum(0)).tolist()
         perplexity = math.inf if total > 700 * tokens else math.exp(total / tokens)
         return {"loss": total / tokens, "perplexity": perplexity, "tokens": int(tokens)}
 

@@ -149,8 +149,11 @@ class Result:
         return chances
 
 
-def open_result(name: str, moved_base: str | None) -> ByteResult | Result:
-    """`name` is a run's folder, a model's or an adapter's, or a name on the hub."""
+def open_result(name: str, moved_base: str | None, merging: bool = False) -> ByteResult | Result:
+    """`name` is a run's folder, a model's or an adapter's, or a name on the hub.
+
+    For `merging`, a run's base keeps its original weights, even if it was trained compressed.
+    """
     folder = RunFolder(Path(name))
     if not folder.description_file.exists():
         return Result(loading.load_from(hub.locate(name), base=moved_base), None)
@@ -159,6 +162,6 @@ def open_result(name: str, moved_base: str | None) -> ByteResult | Result:
             raise ValueError(f"{name} was trained from scratch, and needs no --model")
         return ByteResult(folder)
     run = FinetuneRun.read(folder)
-    model = run.model(folder, moved_base)
+    model = (run.uncompressed() if merging else run).model(folder, moved_base)
     load_newest_parameters(model, folder)
     return Result(model, run)

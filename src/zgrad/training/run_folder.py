@@ -14,7 +14,7 @@ from typing import Any
 from zgrad.formats import files, state
 from zgrad.formats.json_files import parse_json, write_object
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds the precision, the base's dtype, and checksums in the checkpoints
 KEPT_CHECKPOINTS = 2
 BYTE_DECODER, FINETUNE = "byte-decoder", "finetune"
 _COMMANDS = {BYTE_DECODER: "train", FINETUNE: "finetune"}  # that make each kind of run
@@ -100,10 +100,10 @@ class RunFolder:
             version = description["format_version"]
         except (ValueError, KeyError, TypeError) as error:
             raise self.damaged(error) from None
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
                 f"{self.description_file} has format version {version!r}, and this zgrad reads"
-                f" {FORMAT_VERSION}; upgrade zgrad"
+                f" up to {FORMAT_VERSION}; upgrade zgrad"
             )
         found = str(description.get("kind"))
         if found not in _COMMANDS:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from zgrad.formats.fields import check_number_fields
+from zgrad.formats.fields import check_among, check_number_fields
+
+PRECISIONS = ("fp32", "bf16")
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,13 @@ class TrainingSettings:
     max_grad_norm: float = 1.0
     warm_up_share: float = 0.05  # of the steps
     final_lr_share: float = 0.1  # of the peak
+    precision: str = "fp32"  # of a step's forward pass
 
     def __post_init__(self) -> None:
         check_number_fields(
             self, may_be_zero=("seed", "weight_decay", "warm_up_share", "final_lr_share")
         )
+        check_among("precision", self.precision, PRECISIONS)
 
 
 @dataclass(frozen=True)
