@@ -164,7 +164,10 @@ def test_a_damaged_run_is_explained(command, file, damage, cause):
     assert cause in command("generate run", status=2).err
 
 
-def test_a_damaged_newest_checkpoint_gives_way_and_a_live_run_keeps_others_out(command):
+def test_a_damaged_newest_checkpoint_gives_way_and_a_live_run_keeps_others_out(
+    command, monkeypatch
+):
+    monkeypatch.setattr("zgrad.training.run_folder.LOCK_PATIENCE", 0.1)
     command(f"train --data fox.txt {TINY} --steps 4 --save-every 2 --out run")
     newest = Path("run/checkpoints/step-000004.safetensors")
     whole = newest.read_bytes()

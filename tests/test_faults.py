@@ -165,6 +165,15 @@ def test_a_damaged_line_of_metrics_does_not_stop_a_resume(command):
     assert len(metrics("run")) == 6
 
 
+def test_a_run_waits_for_a_dying_one_to_let_go(tmp_path, monkeypatch):
+    with ExitStack() as dying:
+        dying.enter_context(RunFolder(tmp_path).locked())
+        waits = []
+        monkeypatch.setattr("time.sleep", lambda _: waits.append(dying.close()))
+        with RunFolder(tmp_path).locked():
+            assert len(waits) == 1
+
+
 def test_runs_that_start_together_get_a_folder_each(tmp_path):
     first, second = (RunFolder.numbered(tmp_path / "runs", "train").path for _ in range(2))
     assert (first.name, second.name) == ("train", "train-2")

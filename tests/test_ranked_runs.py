@@ -25,6 +25,9 @@ import os, pathlib, signal, sys
 from zgrad import cli
 from zgrad.training import loop, team
 
+cli.train.DEFAULT_TOKENS = 2
+cli.launch._PATIENCE = 0.1 if sys.argv[1] else 60  # no other rank will meet that trouble
+
 def step_and_meet_trouble(self, batches, step=loop.Trainer._take_step):
     if (team.rank(), self.step, self.folder.path.name) == (1, 5, "troubled"):
         exec(sys.argv[1])

@@ -102,4 +102,4 @@ def test_a_run_that_cannot_fit_stops_and_names_flags_that_work(command, monkeypa
     assert not Path("run").exists()
     flags = re.fullmatch(r"zgrad: this run needs .* its cgroup .* with (--.*)", message)[1]
     command(f"{line} --steps 1 --out run {flags}")
-    assert "would fit" in command(f"{line} --resume --out run", status=2).err
+    assert flags in command(f"{line} --resume --out run", status=2).err

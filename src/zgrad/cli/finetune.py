@@ -128,7 +128,9 @@ def _check_fits(
     adapters: dict[str, Any] = (
         {"lora_rank": lora.rank, "lora_targets": lora.targets} if lora else {}
     )
-    return savings.check_fits(args, outline, *shape, base_dtype=base_dtype, **adapters)
+    return savings.check_fits(
+        args, outline, *shape, settings.precision, base_dtype=base_dtype, **adapters
+    )
 
 
 def _started(args: argparse.Namespace) -> Prepared:

@@ -50,12 +50,18 @@ def savings_of(args: argparse.Namespace, folder: RunFolder) -> Savings:
 
 
 def check_fits(
-    args: argparse.Namespace, outline: Pretrained, rows: int, length: int, **learning: Any
+    args: argparse.Namespace,
+    outline: Pretrained,
+    rows: int,
+    length: int,
+    precision: str,
+    **learning: Any,
 ) -> int:
     """One rank's bytes, for a global batch of (rows, length). `learning` completes a MemoryPlan."""
     plan = MemoryPlan(
         rows=-(-rows // team.size()),
         length=length,
+        precision=precision,
         checkpoint_activations=args.checkpoint_activations,
         offload_activations=args.offload_activations is not None,
         shard_optimizer=args.shard_optimizer,

@@ -41,8 +41,11 @@ def run(args: argparse.Namespace) -> int:
     resumed = folders.run_to_resume(args, ["data", *_SIZE_FLAGS])
     description, corpus = _resumed(args, resumed) if resumed else _started(args)
     team.check_alike("text", corpus.sha256)
-    shape = corpus.batches(description.settings).largest_shape()
-    memory = savings.check_fits(args, Decoder(description.config), *shape, pretrained=False)
+    settings = description.settings
+    shape = corpus.batches(settings).largest_shape()
+    memory = savings.check_fits(
+        args, Decoder(description.config), *shape, settings.precision, pretrained=False
+    )
     model = description.starting_model()
     with folders.claimed(args, None if resumed else description.create) as folder:
         trainer = description.trainer(model, corpus, folder, savings.savings_of(args, folder))
@@ -57,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     if status == 0 and team.leads():
         print("\nSample:")
         prompt = corpus.validation[:24].tobytes().decode(errors="ignore")
-        sampling = Sampling(Generator().manual_seed(trainer.settings.seed), DEFAULT_TEMPERATURE)
+        sampling = Sampling(Generator().manual_seed(settings.seed), DEFAULT_TEMPERATURE)
         with runs.offloading(description.offload.mode):
             print_stream(prompt, generate_bytes(model.eval(), prompt, DEFAULT_TOKENS, sampling))
     return status

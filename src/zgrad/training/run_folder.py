@@ -5,17 +5,19 @@ import itertools
 import json
 import math
 import re
+import time
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from zgrad.formats import files, state
 from zgrad.formats.json_files import parse_json, write_object
 
 FORMAT_VERSION = 2  # adds the precision, the base's dtype, and checksums in the checkpoints
 KEPT_CHECKPOINTS = 2
+LOCK_PATIENCE = 3.0  # seconds: a killed run holds its lock until the system has freed its memory
 BYTE_DECODER, FINETUNE = "byte-decoder", "finetune"
 _COMMANDS = {BYTE_DECODER: "train", FINETUNE: "finetune"}  # that make each kind of run
 _CHECKPOINT_NAME = r"step-(\d+)\.safetensors"
@@ -51,7 +53,7 @@ class RunFolder:
         # A lock on the folder itself would not reach the other hosts of a network file system.
         with (self.path / ".lock").open("ab") as lock:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _acquire(lock)
             except BlockingIOError:
                 raise ValueError(f"{self.path} is in use by a run that is still going") from None
             except OSError as error:
@@ -172,6 +174,17 @@ class RunFolder:
         kept = [row for row in self.metrics() if row["step"] <= step]
         with files.replacing(self.metrics_file) as file:
             file.writelines(map(_line, kept))
+
+
+def _acquire(lock: BinaryIO) -> None:
+    deadline = time.monotonic() + LOCK_PATIENCE
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.05)
 
 
 @contextmanager
