@@ -1,23 +1,11 @@
 #include "bindings/arrays.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <iterator>
 #include <utility>
 
 namespace zgrad {
-
-InterpreterUnlocked::~InterpreterUnlocked() {
-  try {
-    PyEval_RestoreThread(state_);
-  } catch (...) {
-    // Python is exiting, and ends this daemon thread by unwinding it. That would abort the process,
-    // so wait for the exit instead.
-    for (;;) pause();
-  }
-}
 
 Floats new_floats(Shape shape, const int* order) {
   return py::reinterpret_steal<Floats>(
@@ -34,9 +22,23 @@ py::array dense_array(const py::array& array) {
   return copy;
 }
 
-void WalkBuilder::add_input(float number) {
-  numbers_[operands_] = number;
-  data_[operands_] = &numbers_[operands_];
+Seed::Seed(const py::object& source) {
+  if (!py::isinstance<py::array>(source)) {
+    number_ = source.cast<uint64_t>();
+    return;
+  }
+  const ArrayOf<uint64_t> array(source);
+  require(array.size() == 1, "one seed");
+  place_ = array.items();
+}
+
+void WalkBuilder::add_operand(py::handle operand) {
+  if (py::isinstance<py::array>(operand))
+    return add_input(Floats(py::reinterpret_borrow<py::object>(operand)));
+  const double number = PyFloat_AsDouble(operand.ptr());
+  if (number == -1 && PyErr_Occurred()) throw py::error_already_set();
+  numbers_[operands_] = static_cast<float>(number);
+  data_[operands_] = const_cast<float*>(lasting(&numbers_[operands_], 1));
   for (int d = 0; d < dims_; ++d) strides_[d][operands_] = 0;
   ++operands_;
 }

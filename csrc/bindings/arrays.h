@@ -11,12 +11,11 @@
 #include <optional>
 #include <vector>
 
+#include "bindings/program.h"
 #include "kernels/api.h"
 #include "runtime/isa.h"
 
 namespace zgrad {
-
-namespace py = pybind11;
 
 using Shape = std::vector<py::ssize_t>;
 
@@ -68,9 +67,14 @@ inline float* items_or_null(const MaybeFloats& array) { return array ? array->it
 py::array new_array(const py::dtype& dtype, Shape shape, const int* order = nullptr);
 Floats new_floats(Shape shape, const int* order = nullptr);
 
+inline void fill_with_zeros(const Floats& dense) {
+  launch(dense.size(),
+         [items = dense.items(), size = dense.size()] { std::fill_n(items, size, 0.0f); });
+}
+
 inline Floats new_zeros(Shape shape) {
   const Floats zeros = new_floats(std::move(shape));
-  std::fill_n(zeros.items(), zeros.size(), 0.0f);
+  fill_with_zeros(zeros);
   return zeros;
 }
 
@@ -84,31 +88,22 @@ ArrayOf<T> dense(const ArrayOf<T>& array) {
 
 inline MaybeFloats dense(const MaybeFloats& array) { return array ? dense(*array) : array; }
 
-// Lets other Python threads run for as long as it lives.
-class InterpreterUnlocked {
+// Dropout's seed: a number or, so that a Program can draw anew for each run, an array of one.
+class Seed {
  public:
-  InterpreterUnlocked() : state_(PyEval_SaveThread()) {}
-  InterpreterUnlocked(const InterpreterUnlocked&) = delete;
-  ~InterpreterUnlocked();
+  explicit Seed(const py::object& source);
+  uint64_t value() const { return place_ ? *place_ : number_; }
 
  private:
-  PyThreadState* state_;
+  uint64_t number_ = 0;
+  const uint64_t* place_ = nullptr;
 };
-
-// Calls a kernel. Other Python threads may run meanwhile, unless it has so few `elements` to handle
-// that getting the interpreter back could take longer.
-template <class Kernel, class... Args>
-void launch(int64_t elements, Kernel kernel, const Args&... args) {
-  std::optional<InterpreterUnlocked> unlocked;
-  if (elements > 4096) unlocked.emplace();
-  kernel(args...);
-}
 
 // Broadcasts operands against each other, and plans the fewest loops that visit them.
 class WalkBuilder {
  public:
   void add_input(const py::array& array);
-  void add_input(float number);
+  void add_operand(py::handle float32_array_or_number);
 
   // The inputs must broadcast to its shape.
   void add_output(const py::array& array);

@@ -39,15 +39,17 @@ AttentionMask mask_of(const std::optional<py::array>& mask, const Shape& scores)
 struct Attention {
   const Format format;
   const py::array query, key, value;
+  const Seed drawn;
   AttentionArgs args{};
 
   Attention(const py::array& q, const py::array& k, const py::array& v,
             const std::optional<py::array>& mask, bool causal, float scale, double probability,
-            uint64_t seed)
+            const py::object& seed)
       : format(format_of(q)),
         query(with_consecutive_rows(q, format)),
         key(with_consecutive_rows(k, format)),
-        value(with_consecutive_rows(v, format)) {
+        value(with_consecutive_rows(v, format)),
+        drawn(seed) {
     args.batch = q.shape()[0];
     args.heads = q.shape()[1];
     args.queries = q.shape()[2];
@@ -66,32 +68,40 @@ struct Attention {
     args.mask = mask_of(mask, shape_with(args.keys));
     args.causal = causal;
     args.scale = scale;
-    args.dropout = {seed, probability};
+    args.dropout.probability = probability;
   }
 
   Shape shape_with(int64_t last) const { return {args.batch, args.heads, args.queries, last}; }
-  int64_t elements() const { return query.size() * args.keys; }
+
+  template <class Kernel, class... Rest>
+  void run(Kernel kernel, const Rest&... rest) const {
+    const auto seeded = [kernel, seed = drawn](AttentionArgs planned, const Rest&... others) {
+      planned.dropout.seed = seed.value();
+      kernel(planned, others...);
+    };
+    launch(query.size() * args.keys, seeded, args, rest...);
+  }
 
   py::tuple forward() {
     const py::array out = new_heads_like(query, args.value_width);
     const Floats stats = new_floats(shape_with(2));
     args.out = heads_of(out);
     args.stats = stats.items();
-    launch(elements(), kernels().attention, args);
+    run(kernels().attention);
     return py::make_tuple(out, stats);
   }
 };
 
 py::tuple attention(const py::array& query, const py::array& key, const py::array& value,
                     const std::optional<py::array>& mask, bool causal, float scale,
-                    double probability, uint64_t seed) {
+                    double probability, const py::object& seed) {
   return Attention(query, key, value, mask, causal, scale, probability, seed).forward();
 }
 
 py::tuple attention_layer_norm(const Floats& query, const Floats& key, const Floats& value,
                                const std::optional<py::array>& mask, const MaybeFloats& norm_weight,
                                const MaybeFloats& norm_bias, float eps, bool causal, float scale,
-                               double probability, uint64_t seed) {
+                               double probability, const py::object& seed) {
   Attention job(query, key, value, mask, causal, scale, probability, seed);
   const int64_t width = job.args.value_width;
   const MaybeFloats weight = dense(norm_weight), bias = dense(norm_bias);
@@ -109,7 +119,7 @@ py::tuple attention_backward(const py::array& grad_out, const py::array& query,
                              const py::array& key, const py::array& value,
                              const std::optional<py::array>& mask, const py::array& result,
                              const Floats& saved_stats, bool causal, float scale,
-                             double probability, uint64_t seed) {
+                             double probability, const py::object& seed) {
   Attention job(query, key, value, mask, causal, scale, probability, seed);
   const Shape out_shape = job.shape_with(job.args.value_width);
   require(shape_of(grad_out) == out_shape && shape_of(result) == out_shape &&
@@ -124,9 +134,9 @@ py::tuple attention_backward(const py::array& grad_out, const py::array& query,
   const py::array grad_query = new_heads_like(query, job.args.width);
   const py::array grad_key = new_heads_like(key, job.args.width);
   const py::array grad_value = new_heads_like(value, job.args.value_width);
-  launch(job.elements(), kernels().attention_backward, job.args,
-         AttentionGradients{heads_of(grad), heads_of(grad_query), heads_of(grad_key),
-                            heads_of(grad_value)});
+  job.run(kernels().attention_backward,
+          AttentionGradients{heads_of(grad), heads_of(grad_query), heads_of(grad_key),
+                             heads_of(grad_value)});
   return py::make_tuple(grad_query, grad_key, grad_value);
 }
 

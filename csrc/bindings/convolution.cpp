@@ -45,7 +45,7 @@ struct Convolution {
     require(shape_of(input) == x && shape_of(filters) == weight && shape_of(output) == y,
             "arrays of the window's sizes");
     if (!input.size() || !filters.size() || !output.size()) {
-      std::fill_n(result.items(), result.size(), 0.0f);
+      fill_with_zeros(result);
       return false;
     }
     args.x = input.items(), args.weight = filters.items(), args.y = output.items();
@@ -66,10 +66,12 @@ void require_images(const Floats& a, const Floats& b) {
 void fill_with_bias(const Floats& out, const MaybeFloats& bias, bool relu) {
   if (!bias || !out.size()) return;
   const int64_t channels = bias->size(), rows = out.shape()[0] * channels, area = out.size() / rows;
-  for (int64_t row = 0; row < rows; ++row) {
-    const float value = bias->items()[row % channels];
-    std::fill_n(out.items() + row * area, area, relu && value < 0 ? 0 : value);
-  }
+  launch(out.size(), [=, values = bias->items(), items = out.items()] {
+    for (int64_t row = 0; row < rows; ++row) {
+      const float value = values[row % channels];
+      std::fill_n(items + row * area, area, relu && value < 0 ? 0 : value);
+    }
+  });
 }
 
 Floats convolution(const Floats& x, const Floats& weight, const MaybeFloats& maybe_bias,

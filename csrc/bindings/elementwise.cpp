@@ -1,6 +1,8 @@
 // Kernels that take arrays of any shape and strides: maps, copies, reductions and the optimizer.
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "bindings/arrays.h"
@@ -16,13 +18,7 @@ py::object run_map(int index, const py::args& operands) {
   require(given == kernel.inputs || given == kernel.inputs + kernel.outputs, "all its operands");
 
   WalkBuilder walk;
-  for (int i = 0; i < kernel.inputs; ++i) {
-    if (py::isinstance<py::array>(operands[i])) {
-      walk.add_input(Floats(operands[i]));
-    } else {
-      walk.add_input(static_cast<float>(py::float_(operands[i]).cast<double>()));
-    }
-  }
+  for (int i = 0; i < kernel.inputs; ++i) walk.add_operand(operands[i]);
   py::tuple outputs(kernel.outputs);
   for (int i = 0; i < kernel.outputs; ++i) {
     if (given == kernel.inputs) {
@@ -95,14 +91,38 @@ Floats reduce(const Floats& input, const std::vector<int>& axes, const std::stri
   return x;
 }
 
+// `settings` holds AdamWArgs's fields after the step, in order.
 void adamw_step(const Floats& parameter, const Floats& average, const Floats& square_average,
-                const Floats& grad, double step, double lr, double beta1, double beta2, double eps,
-                double weight_decay, double l2_penalty, bool maximize) {
+                const Floats& steps, const Floats& grad, const ArrayOf<double>& settings) {
+  require(steps.size() == 1 && steps.writeable(), "one writable count of steps");
+  require(shape_of(settings) == Shape{7} && settings.step(0) == 1, "seven settings");
   WalkBuilder walk;
   for (const Floats* input : {&parameter, &average, &square_average, &grad}) walk.add_input(*input);
   for (const Floats* output : {&parameter, &average, &square_average}) walk.add_output(*output);
-  walk.run(kernels().adamw_step,
-           AdamWArgs{step, lr, beta1, beta2, eps, weight_decay, l2_penalty, maximize});
+  float* const step = steps.items();
+  launch(1, [step] { ++*step; });
+  walk.run([step, kernel = kernels().adamw_step, x = settings.items()](const Walk& planned) {
+    kernel(planned, AdamWArgs{*step, x[0], x[1], x[2], x[3], x[4], x[5], x[6] != 0});
+  });
+}
+
+// The root of the sum of each array's sum of squares.
+Floats joint_norm(const py::args& arrays) {
+  std::vector<Floats> squares;
+  std::vector<const float*> places;
+  for (const py::handle each : arrays) {
+    const Floats array(py::reinterpret_borrow<py::object>(each));
+    std::vector<int> axes(array.ndim());
+    std::iota(axes.begin(), axes.end(), 0);
+    places.push_back(squares.emplace_back(reduce(array, axes, "sum_of_squares")).items());
+  }
+  const Floats norm = new_floats({});
+  launch(1, [places, out = norm.items()] {
+    double total = 0;
+    for (const float* place : places) total += *place;
+    *out = static_cast<float>(std::sqrt(total));
+  });
+  return norm;
 }
 
 }  // namespace
@@ -117,6 +137,7 @@ void bind_elementwise(py::module_& module) {
   module.def("copy", copy);
   module.def("cast", cast);
   module.def("reduce", reduce);
+  module.def("joint_norm", joint_norm);
   module.def("adamw_step", adamw_step);
 }
 

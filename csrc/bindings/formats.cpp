@@ -22,7 +22,7 @@ py::object run_half_map(int index, const py::dtype& dtype, const py::args& opera
     if (py::isinstance<py::array>(operands[i])) {
       walk.add_input(noted(i, operands[i]));
     } else {
-      walk.add_input(static_cast<float>(py::float_(operands[i]).cast<double>()));
+      walk.add_operand(operands[i]);
     }
   }
   py::tuple results(outputs);

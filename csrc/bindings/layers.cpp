@@ -93,25 +93,26 @@ py::tuple normalize_backward(const Floats& grad_out, const Floats& x, const Mayb
 }
 
 // A private copy, which no other thread can change between the check and the use.
-std::vector<int64_t> checked_ids(const Indices& indices, int64_t limit,
-                                 std::optional<int64_t> ignored = {}) {
-  const Indices source = dense(indices);
-  const std::vector<int64_t> ids(source.items(), source.items() + source.size());
-  for (const int64_t id : ids)
-    require((id >= 0 && id < limit) || id == ignored, "indices in range");
+Indices checked_ids(const Indices& indices, int64_t limit, std::optional<int64_t> ignored = {}) {
+  const Indices source = dense(indices), ids(new_array(source.dtype(), {source.size()}));
+  launch(1, [=, from = source.items(), to = ids.items(), count = ids.size()] {
+    std::copy_n(from, count, to);
+    for (int64_t i = 0; i < count; ++i)
+      require((to[i] >= 0 && to[i] < limit) || to[i] == ignored, "indices in range");
+  });
   return ids;
 }
 
 Floats embedding(const Floats& weight, const Indices& indices) {
   require(weight.ndim() == 2, "a matrix of embeddings");
   const int64_t vocabulary = weight.shape()[0], width = weight.last_size();
-  const std::vector<int64_t> ids = checked_ids(indices, vocabulary);
+  const Indices ids = checked_ids(indices, vocabulary);
   Shape shape = shape_of(indices);
   shape.push_back(width);
   const Floats table = dense(weight), out = new_floats(shape);
-  launch(
-      out.size(), kernels().embedding,
-      EmbeddingArgs{indices.size(), vocabulary, width, ids.data(), -1, table.items(), out.items()});
+  launch(out.size(), kernels().embedding,
+         EmbeddingArgs{indices.size(), vocabulary, width, ids.items(), -1, table.items(),
+                       out.items()});
   return out;
 }
 
@@ -119,19 +120,23 @@ Floats embedding_backward(const Floats& grad_out, const Indices& indices, int64_
                           int64_t padding_id) {
   const int64_t width = grad_out.last_size();
   require(grad_out.size() == indices.size() * width, "a row of gradient for each index");
-  const std::vector<int64_t> ids = checked_ids(indices, vocabulary);
+  const Indices ids = checked_ids(indices, vocabulary);
   const Floats grad = dense(grad_out), out = new_floats({vocabulary, width});
   launch(out.size() + grad.size(), kernels().embedding_backward,
-         EmbeddingArgs{indices.size(), vocabulary, width, ids.data(), padding_id, grad.items(),
+         EmbeddingArgs{indices.size(), vocabulary, width, ids.items(), padding_id, grad.items(),
                        out.items()});
   return out;
 }
 
-Floats dropout(const Floats& input, double probability, uint64_t seed) {
+Floats dropout(const Floats& input, double probability, const py::object& seed) {
   require(probability >= 0 && probability <= 1, "a probability");
   const Floats x = dense(input), out = new_floats(shape_of(x));
-  launch(x.size(), kernels().dropout,
-         DropoutArgs{row_count(x), x.last_size(), {seed, probability}, x.items(), out.items()});
+  const auto seeded = [kernel = kernels().dropout, drawn = Seed(seed)](DropoutArgs args) {
+    args.dropout.seed = drawn.value();
+    kernel(args);
+  };
+  launch(x.size(), seeded,
+         DropoutArgs{row_count(x), x.last_size(), {0, probability}, x.items(), out.items()});
   return out;
 }
 
@@ -139,8 +144,8 @@ struct CrossEntropy {
   const Floats logits;
   const MaybeFloats weight;
   const int64_t ignored;
-  const std::vector<int64_t> targets;
-  const int64_t rows = static_cast<int64_t>(targets.size());
+  const Indices targets;
+  const int64_t rows = targets.size();
 
   CrossEntropy(const Floats& scores, const Indices& indices, const MaybeFloats& class_weight,
                int64_t ignored_target)
@@ -153,7 +158,7 @@ struct CrossEntropy {
   }
 
   CrossEntropyArgs args(const Floats& stats) const {
-    return {rows,    logits.last_size(),    logits.items(), targets.data(),
+    return {rows,    logits.last_size(),    logits.items(), targets.items(),
             ignored, items_or_null(weight), stats.items()};
   }
 };
@@ -179,14 +184,15 @@ Floats cross_entropy_backward(const Floats& grad_losses, const Floats& logits,
   return out;
 }
 
-Floats cross_entropy_to_gradient(const Floats& logits, const Indices& indices, float factor) {
+Floats cross_entropy_to_gradient(const Floats& logits, const Indices& indices, float factor,
+                                 int64_t ignored) {
   require(logits.ndim() == 2 && logits.shape()[0] == indices.size(), "a target for each row");
   require_dense_target(logits);
-  const std::vector<int64_t> targets = checked_ids(indices, logits.last_size());
+  const Indices targets = checked_ids(indices, logits.last_size(), ignored);
   const Floats losses = new_floats({indices.size()});
   launch(logits.size(), kernels().cross_entropy_to_gradient,
-         LossGradientArgs{indices.size(), logits.last_size(), logits.items(), targets.data(),
-                          factor, losses.items()});
+         LossGradientArgs{indices.size(), logits.last_size(), logits.items(), targets.items(),
+                          ignored, factor, losses.items()});
   return losses;
 }
 

@@ -48,7 +48,10 @@ class Gemm {
 
   Gemm& with_bias(const MaybeFloats& bias) {
     bias_ = dense(bias);
-    require(!bias_ || bias_->size() == args_.n, "a bias for each column");
+    if (bias_ && bias_->size() != args_.n) {
+      require(shape_of(*bias_) == Shape{args_.m, args_.n}, "a bias for each column or element");
+      args_.bias_stride = args_.n;
+    }
     args_.bias = items_or_null(bias_);
     return *this;
   }

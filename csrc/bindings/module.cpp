@@ -20,6 +20,8 @@ PYBIND11_MODULE(_native, module) {
     return py::make_tuple(use.live_bytes, use.peak_bytes, use.cached_bytes);
   });
   bind_storage(module);
+  bind_program(module);
+  bind_chain(module);
   bind_elementwise(module);
   bind_formats(module);
   bind_matmul(module);

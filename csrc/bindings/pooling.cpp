@@ -12,8 +12,10 @@ using Tables = std::vector<std::tuple<int64_t, Indices, Indices, ArrayOf<double>
 
 template <class To, class From>
 std::vector<To> private_copy(const ArrayOf<From>& array) {
-  const ArrayOf<From> source = dense(array);
-  return {source.items(), source.items() + source.size()};
+  require(array.ndim() == 1, "tables of one dimension");
+  std::vector<To> items(array.size());
+  for (size_t i = 0; i < items.size(); ++i) items[i] = array.items()[i * array.step(0)];
+  return items;
 }
 
 // Checked copies of the tables, which no other thread can change between the check and the use.
@@ -31,7 +33,7 @@ class Sampling {
       table = {length, private_copy<int64_t>(starts), private_copy<int64_t>(positions),
                private_copy<float>(weights)};
       table.check();
-      output[leading + d] = table.taps().output;
+      output[leading + d] = static_cast<int64_t>(table.starts.size()) - 1;
     }
     for (int d = 0; d < kAxes; ++d) args_.axes[d] = tables_[d].taps();
   }
@@ -57,8 +59,8 @@ class Sampling {
     std::vector<float> weights{1};
 
     Taps taps() const {
-      return {input, static_cast<int64_t>(starts.size()) - 1, starts.data(), positions.data(),
-              weights.data()};
+      return {input, static_cast<int64_t>(starts.size()) - 1, lasting(starts.data(), starts.size()),
+              lasting(positions.data(), positions.size()), lasting(weights.data(), weights.size())};
     }
     void check() const {
       require(!starts.empty() && starts[0] == 0 && std::is_sorted(starts.begin(), starts.end()) &&

@@ -18,8 +18,11 @@ struct Storage {
   long long bytes;
   long long version;
   long long aliases;  // NumPy arrays through which users can write uncounted
-  PyObject* lender;   // the foreign array that owns `data`; null if our allocator does
-  PyObject* copies;   // what an accelerator keeps of the contents
+  long long serial;   // larger than any older Storage's
+  long long
+      rebinds;       // times that a tensor over it has moved away, or been frozen, thawed or hooked
+  PyObject* lender;  // the foreign array that owns `data`; null if our allocator does
+  PyObject* copies;  // what an accelerator keeps of the contents
   PyObject* pending;  // while only an accelerator has the contents, what fetches them
 };
 
@@ -42,6 +45,9 @@ py::object define_storage_type() {
   static PyMemberDef members[] = {
       {"version", T_LONGLONG, offsetof(Storage, version), 0, nullptr},
       {"aliases", T_LONGLONG, offsetof(Storage, aliases), 0, nullptr},
+      {"serial", T_LONGLONG, offsetof(Storage, serial), READONLY, nullptr},
+      {"rebinds", T_LONGLONG, offsetof(Storage, rebinds), 0, nullptr},
+      {"lender", T_OBJECT, offsetof(Storage, lender), READONLY, nullptr},
       {"copies", T_OBJECT, offsetof(Storage, copies), 0, nullptr},
       {"pending", T_OBJECT, offsetof(Storage, pending), 0, nullptr},
       {"nbytes", T_LONGLONG, offsetof(Storage, bytes), READONLY, nullptr},
@@ -61,6 +67,8 @@ Storage& fields(const py::object& storage) { return *reinterpret_cast<Storage*>(
 py::object new_storage() {
   PyObject* storage = PyType_GenericAlloc(storage_type, 0);
   if (!storage) throw py::error_already_set();
+  static long long serials = 0;
+  reinterpret_cast<Storage*>(storage)->serial = ++serials;
   return py::reinterpret_steal<py::object>(storage);
 }
 
@@ -104,13 +112,17 @@ py::array rebased(const py::array& array, const py::object& base, bool writable)
   return result;
 }
 
-py::array adopt(const py::array& array, bool writable) {
-  if (find_storage(array)) return array;
+// The same memory under a new Storage, which knows nothing of any that the array has.
+py::array alias(const py::array& array, bool writable) {
   const py::object storage = new_storage();
   fields(storage).bytes = span(shape_of(array), strides_of(array), array.itemsize());
   fields(storage).lender = array.inc_ref().ptr();
   fields(storage).data = static_cast<char*>(const_cast<void*>(array.data()));
   return rebased(array, storage, writable);
+}
+
+py::array adopt(const py::array& array, bool writable) {
+  return find_storage(array) ? array : alias(array, writable);
 }
 
 // An array for users, which its Storage counts as an alias until it and all its views are gone.
@@ -172,7 +184,15 @@ py::array new_array(const py::dtype& dtype, Shape shape, const int* order) {
   }
   const py::object storage = new_storage();
   fields(storage).bytes = empty ? 0 : bytes;
-  fields(storage).data = static_cast<char*>(allocate(fields(storage).bytes));
+  if (capture) {
+    ArrayOf<uint8_t> block(capture->allocate(fields(storage).bytes));
+    require(block.size() >= fields(storage).bytes, "as many bytes as it asked for");
+    require_dense_target(block);
+    fields(storage).data = reinterpret_cast<char*>(block.items());
+    fields(storage).lender = block.release().ptr();
+  } else {
+    fields(storage).data = static_cast<char*>(allocate(fields(storage).bytes));
+  }
   return {dtype, std::move(shape), std::move(strides), fields(storage).data, storage};
 }
 
@@ -184,6 +204,7 @@ void bind_storage(py::module_& module) {
     return storage ? storage : py::none();
   });
   module.def("adopt", adopt);
+  module.def("alias", alias);
   module.def("lend", lend);
   module.def("signature", signature);
   module.def("byte_offset", byte_offset);

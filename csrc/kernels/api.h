@@ -11,7 +11,7 @@
 namespace zgrad {
 
 constexpr int kMaxDims = 64;  // NumPy's limit
-constexpr int kMaxOperands = 7;
+constexpr int kMaxOperands = 12;
 
 // One loop nest over several strided arrays of one shape: the inputs, then the outputs.
 struct Walk {
@@ -80,6 +80,7 @@ struct GemmArgs {
   Activation activation = Activation::kNone;
   void* activated = nullptr;           // (batch, m, n): activation(out), unless that is kNone
   BatchDim batch_dims[kMaxDims] = {};  // innermost first; their sizes multiply to `batch`
+  int64_t bias_stride = 0;             // n, where the bias is (m, n)
 };
 
 struct SoftmaxArgs {
@@ -147,7 +148,8 @@ struct CrossEntropyArgs {
 struct LossGradientArgs {
   int64_t rows, classes;
   float* logits;           // (rows, classes), which become `factor` times the losses' gradient
-  const int64_t* targets;  // (rows), each a class
+  const int64_t* targets;  // (rows), each a class or `ignored`
+  int64_t ignored;
   float factor;
   float* losses;  // (rows)
 };

@@ -52,6 +52,10 @@ void cross_entropy_to_gradient(const LossGradientArgs& args) {
   parallel_for(args.rows, 4 * args.classes, [&](int64_t row) {
     float* x = args.logits + row * args.classes;
     const int64_t target = args.targets[row];
+    if (target == args.ignored) {
+      args.losses[row] = 0;
+      return fill_row(x, args.classes, 0);
+    }
     const float largest = largest_in_row(x, args.classes), shortfall = largest - x[target];
     const float sum = sum_row(args.classes, [&](int64_t i, auto part) {
       const Vec power = exp_nonpositive(part.load(x + i) - largest);

@@ -9,6 +9,7 @@
 namespace zgrad {
 namespace {
 
+ZGRAD_INLINE Vec same(Vec x) { return x; }
 ZGRAD_INLINE Vec neg(Vec x) { return -x; }
 ZGRAD_INLINE Vec rsqrt(Vec x) { return 1.0f / sqrt(x); }
 ZGRAD_INLINE Vec add(Vec a, Vec b) { return a + b; }
@@ -75,6 +76,7 @@ constexpr MapKernel single(const char* name) {
 }
 
 constexpr MapKernel kMapKernels[] = {
+    single<same>("same"),  // a copy, as a link of a chain
     single<neg>("neg"),
     single<abs>("abs"),
     single<sign>("sign"),

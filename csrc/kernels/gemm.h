@@ -38,7 +38,7 @@ inline Rectangle rectangle(const GemmArgs& args, int64_t item, int64_t row, int6
           args.k,
           a,
           b,
-          args.bias ? args.bias + column : nullptr,
+          args.bias ? args.bias + row * args.bias_stride + column : nullptr,
           (item * args.m + row) * args.n + column};
 }
 
@@ -137,7 +137,8 @@ inline void multiply_by_dots(const GemmArgs& args, const Rectangle& part) {
       const int64_t i = few_rows ? f : each, j = few_rows ? each : f;
       const float dot = depth > 0 ? dot_rows(kept[f], passing, depth) : 0;
       float& out = *sums.at(i, j).data;
-      out = args.accumulate ? out + dot : (part.bias ? dot + part.bias[j] : dot);
+      out = args.accumulate ? out + dot
+                            : (part.bias ? dot + part.bias[i * args.bias_stride + j] : dot);
     }
   }
   sums.finish(0, 0, part.rows, part.columns);
@@ -217,15 +218,16 @@ inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
         const int64_t rows = min(kTileRows, part.rows - i);
         if (args.accumulate && p == 0) sums.begin(i, j, rows, columns);
         const Rows out = sums.at(i, j);
-        const Product sliver{words,
-                             a.from(i),
-                             pack_b ? packed_b : floats_of(b),
-                             pack_b ? kTileColumns : b.row_stride,
-                             adds ? out.data : (part.bias ? part.bias + j : nullptr),
-                             adds ? out.stride : 0,
-                             out.data,
-                             out.stride,
-                             staging.pairs()};
+        const Product sliver{
+            words,
+            a.from(i),
+            pack_b ? packed_b : floats_of(b),
+            pack_b ? kTileColumns : b.row_stride,
+            adds ? out.data : (part.bias ? part.bias + i * args.bias_stride + j : nullptr),
+            adds ? out.stride : args.bias_stride,
+            out.data,
+            out.stride,
+            staging.pairs()};
         multiply_block(sliver, rows, columns, pack_b ? words * kTileColumns : kTileColumns);
         if (p + depth == part.depth) sums.finish(i, j, rows, columns);
       }

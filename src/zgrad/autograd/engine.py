@@ -13,7 +13,7 @@ from zgrad.autograd.ops.creation import ones_like, zeros_like
 from zgrad.autograd.tape import Branch, Grads, Wanted
 from zgrad.autograd.tensor import Tensor, describe, node_of, wrap
 from zgrad.backends import kernels
-from zgrad.backends.context import in_phase
+from zgrad.backends.context import context, in_phase
 from zgrad.backends.dtypes import BY_NUMPY
 from zgrad.backends.storage import empty_like, repeats_elements, storage_of
 
@@ -147,6 +147,8 @@ class _Pass:
 
     def run(self, sink: Sink, retain_graph: bool | None, create_graph: bool) -> None:
         retain = create_graph if retain_graph is None else retain_graph
+        if (recorder := context.recorder) is not None:
+            recorder.walk(self.waiting, retain)
         if _running.callbacks is not None:
             self._walk(sink, retain, create_graph)
             return
@@ -283,9 +285,9 @@ def _accumulate_in_keeper(node: Node, grad: Tensor, owned: bool) -> None:
 
 
 def _accumulate(tensor: Tensor, grad: Tensor, owned: bool) -> None:
-    if tensor._grad is not None:
-        replaced = grad_mode.enabled or (tensor._grad.is_sparse and not grad.is_sparse)
-        tensor._grad = tensor._grad + grad if replaced else tensor._grad.add_(grad)
+    if (earlier := tensor.grad) is not None:
+        replaced = grad_mode.enabled or (earlier.is_sparse and not grad.is_sparse)
+        tensor._grad = earlier + grad if replaced else earlier.add_(grad)
     elif grad.is_sparse or tensor.is_sparse:
         tensor._grad = grad.clone()
     elif owned and grad.is_contiguous() and tensor.is_contiguous():

@@ -10,11 +10,16 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd.tensor import Tensor, describe, device, wrap
+from zgrad.backends.context import context
 from zgrad.backends.dtypes import uint8
-from zgrad.backends.reference.dropout import split_mix
-from zgrad.backends.storage import adopt
+from zgrad.backends.recording import give_up, on_host
+from zgrad.backends.reference.dropout import split_mix_one
+from zgrad.backends.storage import Array, adopt
+
+Key = int | Array  # a 0-d array while a step is recorded, which each replay fills anew
 
 _STATE_VERSION = 1
+_MOVES_GENERATOR = "seeds a random number generator, or saves or restores its state"
 _lock = threading.Lock()
 _check_device = device
 
@@ -27,6 +32,7 @@ class Generator:
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> "Generator":
+        give_up(_MOVES_GENERATOR)
         self._seed, self._draws = operator.index(seed) % 2**64, 0
         return self
 
@@ -39,12 +45,14 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The state as bytes, which are the same on every host."""
+        give_up(_MOVES_GENERATOR)
         words = np.array([_STATE_VERSION, self._seed, self._draws], "<u8")
         return wrap(adopt(words.view(np.uint8)))
 
     def set_state(self, new_state: Tensor) -> "Generator":
         if not isinstance(new_state, Tensor):
             raise TypeError(f"set_state: expected a tensor, got {type(new_state).__name__}")
+        give_up(_MOVES_GENERATOR)
         well_formed = new_state.dtype is uint8 and new_state.shape == (24,)
         words = np.frombuffer(new_state._array.tobytes(), "<u8").tolist() if well_formed else [0]
         if words[0] != _STATE_VERSION:
@@ -52,18 +60,27 @@ class Generator:
         _, self._seed, self._draws = words
         return self
 
-    def _next_key(self) -> int:
+    def _next_key(self) -> Key:
         """64 bits from which one op derives all its random numbers."""
         return _keys.source(self)
 
-    def _draw(self) -> int:
+    def _draw(self) -> Key:
+        if context.recorder is not None:
+            return on_host(lambda: adopt(np.array(self._draw(), np.uint64)))
         with _lock:
             draw, self._draws = self._draws, self._draws + 1
         # Mixing the seed first keeps the streams of neighbouring seeds unrelated.
-        return int(split_mix(int(split_mix(self._seed, np.zeros(1))[0]), np.array([draw]))[0])
+        return int(split_mix_one(split_mix_one(self._seed, 0), draw))
+
+    def _sample(self, draw: Callable[[Any], Any]) -> Array:
+        """The values that `draw` takes from a NumPy generator, whose shape must not vary."""
+        return on_host(
+            lambda key: adopt(np.asarray(draw(np.random.default_rng(int(key))))), self._next_key()
+        )
 
     def _next_stream(self) -> Any:
-        return np.random.default_rng(self._next_key())
+        give_up("draws random numbers from a distribution that its tensors shape")
+        return np.random.default_rng(int(self._next_key()))
 
     @contextmanager
     def _replayed(self) -> Iterator[None]:
@@ -78,7 +95,7 @@ class Generator:
 default_generator = Generator()
 default_generator.seed()
 
-KeySource = Callable[[Generator], int]
+KeySource = Callable[[Generator], Key]
 
 
 class _Keys(threading.local):
@@ -105,12 +122,12 @@ class DrawLog:
     """
 
     def __init__(self) -> None:
-        self._keys: list[int] = []
+        self._keys: list[Key] = []
 
     def recording(self) -> AbstractContextManager[None]:
         outer = _keys.source
 
-        def draw(generator: Generator) -> int:
+        def draw(generator: Generator) -> Key:
             self._keys.append(outer(generator))
             return self._keys[-1]
 
@@ -121,7 +138,7 @@ class DrawLog:
         keys, default = iter(self._keys), default_generator
         seed, draws = default._seed, default._draws
 
-        def draw(_: Generator) -> int:
+        def draw(_: Generator) -> Key:
             if (key := next(keys, None)) is None:
                 raise RuntimeError("a repeated computation drew more random numbers than at first")
             return key

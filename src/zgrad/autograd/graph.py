@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.spill import Spill, root_of
+from zgrad.autograd.spill import Spill
 from zgrad.autograd.tape import OpNode, Output, StandIn, saving
 from zgrad.autograd.tensor import Tensor, describe, node_of, wrap
 from zgrad.backends.dtypes import BY_NUMPY
-from zgrad.backends.storage import Array, empty, find_storage, storage_of
+from zgrad.backends.storage import Array, empty, find_storage, root_of, storage_of
 
 __all__ = ["save_on_disk", "saved_tensors_hooks"]
 

@@ -2,12 +2,14 @@
 
 import copy
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array, adopt, borrow, empty_like, lend, settle
 
 
@@ -44,7 +46,15 @@ def values_of(tensor: Tensor) -> Array:
         return settle(tensor._array)
     wide = empty_like(tensor._array, dtypes.float32._numpy)
     kernels.copy(wide, tensor._array)
-    return wide
+    return settle(wide)
+
+
+def check_values(check: Callable[..., None], *tensors: Tensor) -> None:
+    """Call `check` on the tensors' values, as every replay of a compiled step then does too."""
+    on_host(
+        lambda *arrays: check(*(values_of(wrap(array)) for array in arrays)),
+        *(tensor._array for tensor in tensors),
+    )
 
 
 def numpy(self: Tensor, *, force: bool = False) -> Array:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 Hook = Callable[["Tensor"], "Tensor | None"]
 
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 
 
 class Node:
@@ -34,7 +34,7 @@ class Node:
         self.parents = parents  # None for an input that needs no gradient
         self.shape = array.shape
         self.dtype = array.dtype
-        self.serial = next(_serials)  # larger than any ancestor's
+        self.serial = next_serial()  # larger than any ancestor's
         self.hooks: dict[int, Hook] | None = None
         self.keeper: weakref.ref[Tensor] | None = None  # whose `.grad` receives the gradient
 

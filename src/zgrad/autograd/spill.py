@@ -8,19 +8,12 @@ from collections.abc import Callable
 import numpy as np
 
 from zgrad.autograd.tensor import Tensor, wrap
-from zgrad.backends.storage import Array, byte_offset, empty, retyped, storage_of
+from zgrad.backends.storage import Array, byte_offset, empty, retyped, root_of, settle, storage_of
 
 _SMALLEST = 4096  # bytes that are worth writing
 # A file goes once nothing in it is needed, so a long-lived graph holds on to little besides itself.
 _FILE_BYTES = 256 << 20
 _BYTE = np.dtype(np.uint8)
-
-
-def root_of(array: Array) -> Array:
-    """The array that was made with the Storage, and that every view of it keeps alive."""
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    return array
 
 
 class _File:
@@ -90,7 +83,7 @@ class Spill:
         offset, whole = byte_offset(array), storage_of(array).nbytes
         before, size = (offset, whole) if 2 * span > whole else (0, span)
         with self._lock:
-            block = self._block(retyped(array, _BYTE, (size,), (1,), -before))
+            block = self._block(retyped(settle(array), _BYTE, (size,), (1,), -before))
         return lambda: wrap(retyped(block.load(), dtype, shape, strides, before))
 
     def _block(self, data: Array) -> _Block:

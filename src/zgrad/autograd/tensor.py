@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from zgrad.autograd.hooks import RemovableHandle
 from zgrad.autograd.memory_formats import CONTIGUOUS, MemoryFormat, lies_in
 from zgrad.autograd.node import Hook, Node
+from zgrad.backends.context import context
 from zgrad.backends.dtypes import BY_NUMPY, DType
 from zgrad.backends.storage import Array, byte_offset, settle, storage_of
 
@@ -203,6 +204,7 @@ class Tensor(Methods):
             return self
         if not self.is_leaf:
             raise RuntimeError("requires_grad_: only a leaf can stop requiring grad; use detach()")
+        _note_new_role(self)
         if not requires_grad:
             self._leaf, self._node = self._node, None
             return self
@@ -228,6 +230,8 @@ class Tensor(Methods):
 
     @property
     def grad(self) -> Tensor | None:
+        if (recorder := context.recorder) is not None:
+            recorder.touch_grad(self, reads=True)
         return self._grad
 
     @grad.setter
@@ -237,6 +241,8 @@ class Tensor(Methods):
                 raise TypeError(f"grad: expected a tensor or None, got {type(grad).__name__}")
             if grad.shape != self.shape or grad.dtype is not self.dtype:
                 raise RuntimeError(f"grad: expected {describe(self)}, got {describe(grad)}")
+        if (recorder := context.recorder) is not None:
+            recorder.touch_grad(self, reads=False)
         self._grad = grad
 
     @property
@@ -253,7 +259,8 @@ class Tensor(Methods):
                 raise RuntimeError(f"data: a tensor that requires grad cannot hold {data.dtype}")
             if not node.parents:
                 node.shape, node.dtype = data._array.shape, data._array.dtype
-        self._array, self._view = data._array, None
+        move(self, data._array)
+        self._view = None
 
     @property
     def _version(self) -> int:
@@ -266,6 +273,7 @@ class Tensor(Methods):
     def register_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(grad)` on this tensor's gradient. It may return a replacement."""
         node = self._recorded("register_hook")
+        _note_new_role(self)
         if node.hooks is None:
             node.hooks = {}
         return RemovableHandle(node.hooks, hook)
@@ -294,8 +302,24 @@ def node_of(tensor: Tensor) -> Node | None:
     return tensor._node if tensor._view is None else tensor._view.node_of(tensor)
 
 
+def move(tensor: Tensor, array: Array) -> None:
+    """Put other memory, or another view of the same, behind a tensor."""
+    if array is not tensor._array:
+        storage_of(tensor._array).rebinds += 1
+    tensor._array = array
+
+
+def _note_new_role(tensor: Tensor) -> None:
+    """It outdates the recordings that use the tensor, unless it is part of one."""
+    if context.recorder is None and type(tensor)._outline is Tensor._outline:
+        storage_of(tensor._array).rebinds += 1
+
+
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    recorder = context.recorder
     for tensor in tensors:
+        if recorder is not None:
+            recorder.touch_grad(tensor, reads=not set_to_none)
         if set_to_none:
             tensor._grad = None
         elif tensor._grad is not None:

@@ -1,7 +1,7 @@
 """What the current thread is doing, as far as kernels care."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 from zgrad.backends.dtypes import DType
@@ -15,9 +15,38 @@ class Accelerator(Protocol):
     """A backend whose choice depends on shapes and on where the data is, and which may give up."""
 
     is_simulated: bool
+    backward: bool  # whether it takes work from that phase too
 
     def attempt(self, kernel: Any, args: Sequence[Any]) -> Any:
         """The kernel's result, or else a string that says why the CPU must compute it."""
+
+    def considers(self, kernel: Any, args: Sequence[Any]) -> bool:
+        """Whether it might take such a call, whatever the values are and wherever they lie."""
+
+
+class Recorder(Protocol):
+    """Writes down a step for `zgrad.compile`. See recording.py for the usual ways to address it."""
+
+    def run(self, kernel: Any, args: Sequence[Any]) -> Any: ...
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], writes: int) -> Any: ...
+
+    def give_up(self, reason: str) -> None: ...
+
+    def read(self, array: Any) -> None:
+        """Python is about to look at these values."""
+
+    def keep(self, array: Any) -> None:
+        """This memory outlives the step, although the step made it."""
+
+    def watch(self, *tables: Mapping[Any, Any], holds: Callable[[], bool] | None = None) -> None:
+        """Replay only while the tables hold what they do after this step, and `holds()` is true."""
+
+    def touch_grad(self, tensor: Any, reads: bool) -> None:
+        """A tensor's `.grad` is about to be read, or only to be replaced."""
+
+    def walk(self, nodes: Iterable[Any], retains: bool) -> None:
+        """A backward pass is about to visit these nodes."""
 
 
 class _Context(threading.local):
@@ -26,6 +55,7 @@ class _Context(threading.local):
     outer_autocasts: tuple[DType | None, ...] = ()  # what its blocks will restore
     observers: tuple[Observer, ...] = ()
     accelerator: Accelerator | None = None
+    recorder: Recorder | None = None
 
 
 context = _Context()

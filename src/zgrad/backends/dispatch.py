@@ -82,6 +82,8 @@ class Kernel(Generic[P, R]):
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
         if keywords:
             raise TypeError(f"{self.name}: a kernel takes its arguments by position")
+        if (recorder := context.recorder) is not None:
+            return recorder.run(self, args)  # type: ignore[no-any-return]
         declined = ""
         if (accelerator := context.accelerator) is not None:
             outcome: R | str = accelerator.attempt(self, args)

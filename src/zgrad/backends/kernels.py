@@ -178,4 +178,4 @@ cross_entropy_gradient_ = Kernel(
 )
 
 grad_norm = Kernel(optimizers.grad_norm, "optimizer", 1, flops.grad_norm)
-adamw_step = Kernel(optimizers.adamw_step, "optimizer", 4, per_element(14), writes=3)
+adamw_step = Kernel(optimizers.adamw_step, "optimizer", 6, per_element(14), writes=4)

@@ -12,9 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zgrad.backends import _native
+from zgrad.backends.context import context
+from zgrad.backends.recording import give_up
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Storage = _native.Storage
 
 _fetching = threading.RLock()
 
@@ -37,8 +40,21 @@ def empty_like(array: Array, dtype: np.dtype[Any]) -> Array:
 
 def retyped(array: Array, dtype: np.dtype[Any], shape: Shape, strides: Shape, offset: int) -> Array:
     """Like `restride`, with items of another dtype."""
-    start = restride(settle(array), (0,), (array.itemsize,), 0)
+    start = restride(array, (0,), (array.itemsize,), 0)
     return restride(start.view(dtype), shape, strides, offset)
+
+
+def bytes_of(array: Array) -> Array:
+    """All of the memory of the array's Storage."""
+    size = storage_of(array).nbytes
+    return retyped(array, np.dtype(np.uint8), (size,), (1,), -byte_offset(array))
+
+
+def root_of(array: Array) -> Array:
+    """The array that was made with the Storage, and that every view of it keeps alive."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
 
 
 def adopt(array: Array) -> Array:
@@ -47,6 +63,8 @@ def adopt(array: Array) -> Array:
 
 def settle(array: Array) -> Array:
     """The array, with its contents fetched if an accelerator had them. Call before reading it."""
+    if (recorder := context.recorder) is not None:
+        recorder.read(array)
     storage = find_storage(array)
     if storage and storage.pending is not None:
         with _fetching:
@@ -62,6 +80,7 @@ def _fetch(storage: _native.Storage, array: Array) -> None:
 
 def lend(array: Array) -> Array:
     """An array through which a user may write. While it lives, no copy of it can be trusted."""
+    give_up("shares a tensor's memory with NumPy")
     storage_of(settle(array)).copies = None
     return _native.lend(array)
 

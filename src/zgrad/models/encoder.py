@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from zgrad import nn
-from zgrad.autograd.interop import values_of
-from zgrad.autograd.ops.creation import arange, tensor, zeros
+from zgrad.autograd.ops.creation import arange, zeros
 from zgrad.autograd.tensor import Tensor
 from zgrad.models.encoder_config import MULTI_LABEL, SINGLE_LABEL, EncoderConfig
 from zgrad.models.layers import (
@@ -79,8 +78,8 @@ class Embeddings(nn.Module):
         if self._padding is None:
             places = arange(input_ids.size(1))
         else:
-            real = values_of(input_ids) != self._padding
-            places = tensor(real.cumsum(1) * real + self._padding)
+            real = input_ids != self._padding
+            places = real.cumsum(1) * real + self._padding
         added = self.position_embeddings(places)
         if self._config.token_types:
             types = zeros(1, dtype=places.dtype) if token_type_ids is None else token_type_ids

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from zgrad import nn
 from zgrad.autograd.ops.checks import array_of
 from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends.context import context
 from zgrad.formats.json_files import JsonObject
 from zgrad.models.hub import Source
 from zgrad.utils.checkpoint import checkpoint
@@ -77,4 +78,6 @@ class Pretrained(nn.Module):
                 f" {describe(attention_mask)}"
             )
         visible = attention_mask != 0
-        return None if visible.all() else visible[:, None, None]
+        # A recorded step must serve later batches too, which may have padding.
+        is_needed = context.recorder is not None or not visible.all()
+        return visible[:, None, None] if is_needed else None

@@ -13,6 +13,7 @@ from zgrad.autograd.ops.conversion import requested_dtype
 from zgrad.autograd.ops.creation import Device
 from zgrad.autograd.tensor import Tensor, clear_gradients
 from zgrad.backends import dtypes
+from zgrad.backends.context import context
 from zgrad.backends.dtypes import DType
 from zgrad.nn.hooks import CallHooks
 from zgrad.nn.parameter import Parameter
@@ -43,6 +44,8 @@ class Module:
         vars(self).update(training=True, _roles={}, _hooks=None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (recorder := context.recorder) is not None:
+            recorder.watch(vars(self), *(vars(self._hooks).values() if self._hooks else ()))
         if self._hooks is None:
             return self.forward(*args, **kwargs)
         return self._hooks.call(self, args, kwargs)

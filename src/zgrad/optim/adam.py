@@ -1,13 +1,17 @@
 """Adam and AdamW."""
 
 import math
-from typing import Any
+
+import numpy as np
 
 from zgrad.autograd.ops.creation import zeros, zeros_like
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
+from zgrad.backends.context import context
 from zgrad.backends.dtypes import float32
-from zgrad.optim.optimizer import Optimizer, Options, Parameters, as_reals, count_step
+from zgrad.backends.recording import on_host, recording
+from zgrad.backends.storage import Array, adopt
+from zgrad.optim.optimizer import Optimizer, Options, Pairs, Parameters, as_reals, count_step
 
 
 class Adam(Optimizer):
@@ -49,25 +53,56 @@ class Adam(Optimizer):
         if group["fused"] and group["amsgrad"]:
             raise ValueError(f"{name}: amsgrad has no fused kernel; leave fused unset")
 
+    def _steps_by_kernels(self) -> bool:
+        return all(map(_is_fused, self.param_groups))
+
+    def _update_group(self, group: Options, pairs: Pairs) -> None:
+        if not _is_fused(group):
+            super()._update_group(group, pairs)
+            return
+        settings = on_host(_settings, group)
+        for parameter, grad in pairs:
+            state = self._state_of(parameter, grad)
+            operands = [parameter, state["exp_avg"], state["exp_avg_sq"], state["step"], grad]
+            if parameter._array.dtype.kind == "c":
+                operands = list(map(as_reals, operands))
+            kernels.adamw_step(*[tensor._array for tensor in operands] + [settings])
+
     def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
-        state = self.state[parameter]
-        if not state:
-            state["step"] = zeros((), dtype=float32)
-            state["exp_avg"], state["exp_avg_sq"] = zeros_like(parameter), zeros_like(parameter)
-        operands = parameter, state["exp_avg"], state["exp_avg_sq"], grad
-        self._check_operands(*operands)
-        step, decay = count_step(state), group["weight_decay"]
+        state = self._state_of(parameter, grad)
+        count_step(state)
         if group["amsgrad"] and "max_exp_avg_sq" not in state:
             state["max_exp_avg_sq"] = zeros_like(parameter)
-        decays = (decay, 0.0) if group["decoupled_weight_decay"] else (0.0, decay)
-        if group["amsgrad"] or group["fused"] is False:
-            reals = {key: as_reals(value) for key, value in state.items()}
-            _unfused_update(as_reals(parameter), as_reals(grad), reals, group, *decays)
-            return
-        maximize = bool(group["maximize"])
-        numbers = step, float(group["lr"]), *group["betas"], group["eps"], *decays, maximize
-        arguments: list[Any] = [*(as_reals(x)._array for x in operands), *numbers]
-        kernels.adamw_step(*arguments)
+        reals = {key: as_reals(value) for key, value in state.items()}
+        _unfused_update(as_reals(parameter), as_reals(grad), reals, group, *_decays(group))
+
+    def _state_of(self, parameter: Tensor, grad: Tensor) -> Options:
+        state, recorder = self.state[parameter], context.recorder
+        if not state:
+            with recording(None):  # a replay must not make it anew
+                state["step"] = zeros((), dtype=float32)
+                state["exp_avg"], state["exp_avg_sq"] = zeros_like(parameter), zeros_like(parameter)
+        self._check_operands(parameter, state["exp_avg"], state["exp_avg_sq"], grad)
+        if recorder is not None:
+            recorder.watch(vars(self), self.state, state)
+            for name in ("step", "exp_avg", "exp_avg_sq"):
+                recorder.keep(state[name]._array)
+        return state
+
+
+def _is_fused(group: Options) -> bool:
+    return not group["amsgrad"] and group["fused"] is not False
+
+
+def _decays(group: Options) -> tuple[float, float]:
+    """AdamW's kind, and Adam's."""
+    decay = group["weight_decay"]
+    return (decay, 0.0) if group["decoupled_weight_decay"] else (0.0, decay)
+
+
+def _settings(group: Options) -> Array:
+    numbers = group["lr"], *group["betas"], group["eps"], *_decays(group), bool(group["maximize"])
+    return adopt(np.array(list(map(float, numbers))))
 
 
 def _unfused_update(

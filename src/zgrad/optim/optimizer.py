@@ -11,15 +11,27 @@ from zgrad.autograd.grad_mode import enable_grad, no_grad
 from zgrad.autograd.ops.aliasing import check_writable
 from zgrad.autograd.ops.complex_numbers import view_as_real
 from zgrad.autograd.ops.creation import zeros
-from zgrad.autograd.tensor import Tensor, clear_gradients, describe
+from zgrad.autograd.tensor import Tensor, clear_gradients, describe, wrap
 from zgrad.backends import kernels
-from zgrad.backends.context import in_phase
+from zgrad.backends.context import Recorder, context, in_phase
 from zgrad.backends.dtypes import float32
+from zgrad.backends.recording import give_up, on_host
+from zgrad.backends.storage import Array
 
 Options = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Options]
+Pairs = list[tuple[Tensor, Tensor]]  # parameters with their gradients
 
+_TAKES_CLOSURE = "passes a closure to an optimizer that defines its own step"
 _COUNTERS = ("step", "mu_product")  # float32, whatever the parameter is
+
+
+class _Group(Options):
+    """A replay would skip a change that a compiled step's own Python makes to an option."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        give_up(f"sets an optimizer's {name!r}, which only its caller or a scheduler may do")
+        super().__setitem__(name, value)
 
 
 class Optimizer:
@@ -47,9 +59,12 @@ class Optimizer:
         if own_step := vars(cls).get("step"):
 
             @functools.wraps(own_step)
-            def step(*args: Any, **kwargs: Any) -> Any:
+            def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
                 with in_phase("step"):
-                    return own_step(*args, **kwargs)
+                    if context.recorder is None or any((*args, *kwargs.values())):
+                        give_up(_TAKES_CLOSURE)
+                        return own_step(self, *args, **kwargs)
+                    return self._step_on_host(lambda: own_step(self), copies_grads=True)
 
             cls.step = step  # type: ignore[method-assign]
 
@@ -72,24 +87,23 @@ class Optimizer:
                 )
         if not set(params).isdisjoint(self._parameters()):
             raise ValueError(f"{name}: a parameter appears in more than one group")
-        group = {**self.defaults, **param_group, "params": params}
+        group = _Group({**self.defaults, **param_group, "params": params})
         self._check_options(group)
         self.param_groups.append(group)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. Returns the loss of `closure`, if given."""
-        with enable_grad(), in_phase("forward"):
-            loss = None if closure is None else closure()
-        for group in self.param_groups:  # first, so that a refused step changes nothing
-            for grad in (parameter._grad for parameter in group["params"]):
-                if grad is not None and (refusal := self._refusal(grad, group)):
-                    raise RuntimeError(f"{type(self).__name__}: {refusal}, got {describe(grad)}")
-        with no_grad(), in_phase("step"):
-            for group in self.param_groups:
-                for parameter in group["params"]:
-                    if (grad := parameter._grad) is not None:
-                        update = self._update_sparse if grad.is_sparse else self._update
-                        update(parameter, grad, group)
+        loss = None
+        if closure is not None:
+            with enable_grad(), in_phase("forward"):
+                loss = closure()
+        if context.recorder is None:
+            self._update_all()
+        elif self._steps_by_kernels():
+            self._watch(context.recorder, self._steps_by_kernels)
+            self._update_all()
+        else:
+            self._step_on_host(self._update_all, copies_grads=False)
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -123,9 +137,65 @@ class Optimizer:
         }
         self.state = defaultdict(dict, state)
         self.param_groups = [
-            {**self.defaults, **saved, "params": own["params"]}
+            _Group({**self.defaults, **saved, "params": own["params"]})
             for own, saved in zip(self.param_groups, saved_groups, strict=True)
         ]
+
+    def _update_all(self) -> None:
+        work = [
+            (group, [(p, grad) for p in group["params"] if (grad := p.grad) is not None])
+            for group in self.param_groups
+        ]
+        for group, pairs in work:  # first, so that a refused step changes nothing
+            for _, grad in pairs:
+                if refusal := self._refusal(grad, group):
+                    raise RuntimeError(f"{type(self).__name__}: {refusal}, got {describe(grad)}")
+        with no_grad(), in_phase("step"):
+            for group, pairs in work:
+                self._update_group(group, pairs)
+
+    def _update_group(self, group: Options, pairs: Pairs) -> None:
+        for parameter, grad in pairs:
+            (self._update_sparse if grad.is_sparse else self._update)(parameter, grad, group)
+
+    def _steps_by_kernels(self) -> bool:
+        """Whether its kernels alone, with no Python between them, can take any later step too."""
+        return False
+
+    def _watch(self, recorder: Recorder, holds: Callable[[], bool] = lambda: True) -> None:
+        """A recording serves only while the same parameters are in the same groups."""
+
+        def members() -> list[int]:
+            return [id(x) for group in self.param_groups for x in (group, *group["params"])]
+
+        recorded = members()
+        recorder.watch(holds=lambda: members() == recorded and holds())
+
+    def _step_on_host(self, step: Callable[[], Any], copies_grads: bool) -> None:
+        """Have each replay call `step`, with that replay's gradients. It may keep only copies."""
+        assert context.recorder is not None
+        self._watch(context.recorder)
+        everything = self._parameters()
+        pairs = [(p, grad) for p in everything if (grad := p.grad) is not None]
+        if any(x.is_sparse for pair in pairs for x in pair):
+            give_up("steps by a sparse gradient")
+            step()
+            return
+        stepped = [parameter for parameter, _ in pairs]
+
+        def step_with(*arrays: Array) -> None:
+            earlier, grads = [p._grad for p in everything], list(map(wrap, arrays[: len(stepped)]))
+            clear_gradients(everything, set_to_none=True)
+            for parameter, grad in zip(stepped, grads, strict=True):
+                parameter._grad = grad.clone() if copies_grads else grad
+            try:
+                step()
+            finally:
+                for parameter, before in zip(everything, earlier, strict=True):
+                    parameter._grad = before
+
+        arrays = [grad._array for _, grad in pairs] + [p._array for p in stepped]
+        on_host(step_with, *arrays, writes=len(arrays))
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]

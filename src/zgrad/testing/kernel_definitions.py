@@ -154,7 +154,9 @@ def _trunc_divide(a: float, b: float) -> float:
 
 
 def _adamw_step(*args: Any) -> list[float]:
-    step, lr, beta1, beta2, eps, weight_decay, l2_penalty, maximize = args[4:]
+    *state, steps, grad, settings = args
+    lr, beta1, beta2, eps, weight_decay, l2_penalty, maximize = _flat(settings)
+    step = steps.item() + 1
 
     def update(value: float, mean: float, square: float, grad: float) -> tuple[float, ...]:
         grad = (-grad if maximize else grad) + l2_penalty * value
@@ -162,7 +164,7 @@ def _adamw_step(*args: Any) -> list[float]:
         size = math.sqrt(square / (1 - beta2**step)) + eps
         return value - lr * (weight_decay * value + mean / (1 - beta1**step) / size), mean, square
 
-    return list(itertools.chain(*zip(*_each(update)(*args[:4]), strict=True)))
+    return [*itertools.chain(*zip(*_each(update)(*state, grad), strict=True)), step]
 
 
 def _add_matmul(target: Array, a: Array, b: Array) -> list[float]:
@@ -171,12 +173,16 @@ def _add_matmul(target: Array, a: Array, b: Array) -> list[float]:
     return list(map(operator.add, _flat(target), products))
 
 
-def _cross_entropy_gradient(logits: Array, targets: Array, factor: float) -> list[float]:
+def _cross_entropy_gradient(
+    logits: Array, targets: Array, factor: float, ignored: int
+) -> list[float]:
     losses, gradient = [], []
     for row, target in zip(_lanes(logits, [1]), _flat(targets), strict=True):
-        total = math.fsum(map(math.exp, row))
-        losses.append(math.log(total) - row[target])
-        gradient += [factor * (math.exp(x) / total - (i == target)) for i, x in enumerate(row)]
+        total, counts = math.fsum(map(math.exp, row)), target != ignored
+        losses.append(math.log(total) - row[target] if counts else 0)
+        gradient += [
+            counts * factor * (math.exp(x) / total - (i == target)) for i, x in enumerate(row)
+        ]
     return losses + gradient
 
 

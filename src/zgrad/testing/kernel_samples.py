@@ -90,7 +90,8 @@ def _maybe_floats(draw: Draws, size: int, low: float = -3) -> Array | None:
 
 def _linear(draw: Draws) -> Arguments:
     m, k, n = _product_sizes(draw)
-    return draw.floats((m, k), -1, 1), draw.floats((n, k), -1, 1), _maybe_floats(draw, n)
+    bias = draw.floats((m, n)) if draw.flag() else _maybe_floats(draw, n)
+    return draw.floats((m, k), -1, 1), draw.floats((n, k), -1, 1), bias
 
 
 def _rows(draw: Draws, least_width: int = 0) -> Array:
@@ -204,15 +205,16 @@ def _cross_entropy_backward(draw: Draws) -> Arguments:
 
 def _cross_entropy_gradient(draw: Draws) -> Arguments:
     rows, classes = draw.size(40), draw.size(300, 1)
-    return draw.floats((rows, classes), -9, 9), draw.integers((rows,), 0, classes), 0.25
+    return draw.floats((rows, classes), -9, 9), draw.integers((rows,), -1, classes), 0.25, -1
 
 
 def _adamw_step(draw: Draws) -> Arguments:
     shape = draw.shape()
     state = draw.floats(shape), draw.floats(shape), draw.floats(shape, 0.1, 2)
     decays = draw.choice([(0.0, 0.0), (0.1, 0.0), (0.0, 0.1)])
-    step = float(draw.size(1000, 1))
-    return *state, draw.floats(shape), step, 0.01, 0.9, 0.99, 1e-8, *decays, draw.flag()
+    steps = adopt(np.array(draw.size(1000), np.float32))
+    settings = adopt(np.array([0.01, 0.9, 0.99, 1e-8, *decays, draw.flag()]))
+    return *state, steps, draw.floats(shape), settings
 
 
 def _named(names: str, sampler: Sampler) -> dict[str, Sampler]:

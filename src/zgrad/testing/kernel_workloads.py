@@ -99,8 +99,15 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("lstm_step_backward",): lambda: (x(), x(), x(size, 5 * size), x()),
         ("gru_step",): lambda: (x(size, 3 * size), x(size, 3 * size), x()),
         ("gru_step_backward",): lambda: (x(), x(size, 4 * size), x()),
-        ("cross_entropy_gradient_",): lambda: (x(), ids, 1.0),
-        ("adamw_step",): lambda: (x(), x(), x(), x(), 9.0, 1e-3, 0.9, 0.99, 1e-8, 0.1, 0.0, False),
+        ("cross_entropy_gradient_",): lambda: (x(), ids, 1.0, -100),
+        ("adamw_step",): lambda: (
+            x(),
+            x(),
+            x(),
+            x(1),
+            x(),
+            adopt(np.array([1e-3, 0.9, 0.99, 1e-8, 0.1, 0, 0])),
+        ),
     }
     for names, make in special.items():
         if kernel.name in names:

@@ -76,10 +76,10 @@ class Call:
         return Call(*args, **dict(zip(self.kwargs, values, strict=True)))
 
     def bind(
-        self, framework: Any, dtype: str, strided: bool = False
+        self, framework: Any, dtype: str, strided: bool = False, seed: int = 0
     ) -> tuple[list[Any], Callable[..., tuple[Any, Any]]]:
         """The differentiable tensors, and a function from those to the (args, kwargs)."""
-        random, made = np.random.default_rng(0), []
+        random, made = np.random.default_rng(seed), []
 
         def make(spec: Values) -> Any:
             draw: Any = random.integers if spec.dtype else random.uniform

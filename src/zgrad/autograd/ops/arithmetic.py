@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from zgrad.autograd.interop import values_of
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import check_choice
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import zeros_like
@@ -106,8 +106,13 @@ def _flat_backward(grad: Tensor, wanted: Wanted) -> Grads:
 def _division_operands(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
     dividend, divisor = promote_to_tensors(op, a, b)
     reject_bool(op, dividend)
-    if not divisor.dtype._has_gradients and not values_of(divisor).all():
-        raise RuntimeError(f"{op}: integer division by zero")
+
+    def check_divisors(values: Array) -> None:
+        if not values.all():
+            raise RuntimeError(f"{op}: integer division by zero")
+
+    if not divisor.dtype._has_gradients:
+        check_values(check_divisors, divisor)
     return dividend, divisor
 
 

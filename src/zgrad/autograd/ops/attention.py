@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from zgrad.autograd.engine import differentiate
-from zgrad.autograd.generator import default_generator
+from zgrad.autograd.generator import Key, default_generator
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import (
     array_of,
@@ -92,7 +92,7 @@ class Options(NamedTuple):
     causal: bool
     scale: float
     probability: float
-    seed: int
+    seed: Key
 
 
 def scaled_dot_product_attention(

@@ -5,9 +5,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.dtypes import DType
-from zgrad.backends.storage import Array, Shape
+from zgrad.backends.recording import on_host
+from zgrad.backends.storage import Array, Shape, settle
 
 Dims = int | Sequence[int] | None
 F = TypeVar("F", bound=Callable[..., Any])
@@ -164,8 +167,22 @@ def describe_dim(dim: int, shape: Shape) -> str:
     return f"dim {dim} of shape {list(shape)}"
 
 
-def check_indices(op: str, indices: Array, lowest: int, size: int, what: str) -> None:
-    """Every index must be from `lowest` up to, but not including, `size`."""
-    for extreme in (indices.min(), indices.max()) if indices.size else ():
+def check_indices(
+    op: str, indices: Array, lowest: int, size: int, what: str, ignored: int | None = None
+) -> None:
+    """Every index but `ignored` must be from `lowest` up to, but not including, `size`."""
+    if indices.size:
+        on_host(_check_range, op, indices, lowest, size, what, ignored)
+
+
+def _check_range(
+    op: str, indices: Array, lowest: int, size: int, what: str, ignored: int | None
+) -> None:
+    indices = settle(indices)
+    is_quick = lowest == 0 and indices.itemsize == 8
+    if is_quick and indices.view(np.uint64).max() < size:  # negative ones look huge
+        return
+    counted = indices if ignored is None else indices[indices != ignored]
+    for extreme in (counted.min(), counted.max()) if counted.size else ():
         if not lowest <= int(extreme) < size:
             raise IndexError(f"{op}: index {extreme} is out of bounds for {what}")

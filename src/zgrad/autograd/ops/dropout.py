@@ -1,6 +1,6 @@
 """Dropout. The mask is never stored: its seed makes it again."""
 
-from zgrad.autograd.generator import default_generator
+from zgrad.autograd.generator import Key, default_generator
 from zgrad.autograd.ops.checks import array_of, check_floats, check_probability
 from zgrad.autograd.ops.inplace import in_place
 from zgrad.autograd.tape import record
@@ -8,7 +8,7 @@ from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import kernels
 
 
-def drop(input: Tensor, probability: float, seed: int) -> Tensor:
+def drop(input: Tensor, probability: float, seed: Key) -> Tensor:
     """Linear in `input`, and its own gradient rule."""
     result = kernels.dropout(input._array, probability, seed)
     return record("dropout", result, drop, input, probability, seed)

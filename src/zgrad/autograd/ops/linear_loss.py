@@ -4,15 +4,12 @@ Rows go through in chunks. A chunk's logits give its losses and, at once, its sh
 gradients, so backward has only to scale those: the same three products as the unfused op.
 """
 
-import math
-
 import numpy as np
 
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
-from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import array_of, check_floats, check_indices
-from zgrad.autograd.ops.creation import full, zeros_like
+from zgrad.autograd.ops.creation import zeros, zeros_like
 from zgrad.autograd.ops.embedding import embedding
 from zgrad.autograd.ops.losses import cross_entropy
 from zgrad.autograd.ops.precision import autocast_like, lowered
@@ -30,6 +27,7 @@ from zgrad.autograd.tape import Grads, Wanted, record_joint, recorded_parents, w
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.context import context, in_phase
+from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array, adopt, empty
 
 IGNORED = -100
@@ -54,19 +52,23 @@ def linear_cross_entropy(
             f"{_OP}: expected (..., width), (classes, width) and int64 (...); got"
             f" {describe(input)}, {describe(weight)} and {describe(target)}"
         )
-    targets = values_of(target).ravel()
-    (counted,) = (targets != IGNORED).nonzero()
-    classes = adopt(targets[counted])
-    check_indices(_OP, classes, 0, len(weight), f"{len(weight)} classes")
-    rows = input.reshape(len(targets), shape[-1])
-    if len(counted) < len(targets):
+    is_recorded = context.recorder is not None  # then any row may count in a later step
+    if is_recorded and divisor is None:
+        count = (target != IGNORED).sum()
+        # Without a target, the loss is NaN but its gradient zero.
+        return linear_cross_entropy(input, weight, target, 1) / count.clamp(min=1) + 0 / count
+    classes = target.flatten().clone()._array
+    check_indices(_OP, classes, 0, len(weight), f"{len(weight)} classes", IGNORED)
+    rows = input.reshape(len(classes), shape[-1])
+    if not is_recorded and len(counted := np.flatnonzero(classes != IGNORED)) < len(classes):
         rows = embedding(wrap(adopt(counted.astype(classes.dtype))), rows)
+        classes = adopt(classes[counted])
     if context.autocast is dtypes.bfloat16:
         rows = lowered(rows)
     elif rows.dtype in dtypes.HALVES:
         rows, weight = rows.float(), weight if weight.is_compressed else weight.float()
 
-    divisor = len(counted) if divisor is None else divisor
+    divisor = len(classes) if divisor is None else divisor
     wanted = [parent is not None for parent in recorded_parents((rows, weight)) or (None, None)]
     loss, grads = _loss_and_gradients(rows, weight, classes, divisor, wanted)
     saved = rows, held(weight), classes, divisor, grads
@@ -77,15 +79,15 @@ def _loss_and_gradients(
     rows: Tensor, weight: Tensor, classes: Array, divisor: float, wanted: Wanted
 ) -> tuple[Array, list[Array | None]]:
     x, matrix = rows._array, matrix_of(weight)
-    total = 0.0
+    total = zeros((), dtype=dtypes.promote_types(rows.dtype, dtypes.float32))
     grad_x = empty(x.shape, x.dtype) if wanted[0] else None
     grad_weight = zeros_like(weight)._array if wanted[1] and not len(x) else None
     chunks = -(-len(x) // max(1, CHUNK_LOGITS // len(matrix)))
     for chunk in range(chunks):
         part = slice(len(x) * chunk // chunks, len(x) * (chunk + 1) // chunks)
         logits = linear_product(x[part], matrix)
-        losses = _to_gradient_(logits, classes[part], 1 / divisor)
-        total += float(losses.sum(dtype=np.float64))
+        losses = _to_gradient_(logits, classes[part], 1 / (divisor or 1))
+        total += wrap(losses).sum()
         with in_phase("backward"):
             if grad_x is not None:
                 kernels.copy(grad_x[part], gradient_product(logits, matrix))
@@ -94,15 +96,13 @@ def _loss_and_gradients(
             elif wanted[1]:
                 grad_weight = gradient_product(logits.T, x[part], weight.dtype)
         del logits  # or two chunks would be alive at once
-    loss = total / divisor if divisor else math.nan
-    dtype = dtypes.promote_types(rows.dtype, dtypes.float32)
-    return full((), loss, dtype=dtype)._array, [grad_x, grad_weight]
+    return (total / divisor)._array, [grad_x, grad_weight]
 
 
 def _to_gradient_(logits: Array, classes: Array, factor: float) -> Array:
     """`cross_entropy_gradient_`, with losses in float32 even from logits in bfloat16."""
     wide = widened(wrap(logits))._array
-    losses = kernels.cross_entropy_gradient_(wide, classes, factor)
+    losses = kernels.cross_entropy_gradient_(wide, classes, factor, IGNORED)
     if wide is not logits:
         kernels.copy(logits, wide)
     return losses
@@ -128,6 +128,13 @@ def _backward(
     # The first pass gives forward's arrays away, so a pass over a retained graph makes its own.
     grads = wrap_all(ready or _loss_and_gradients(rows, weight, classes, divisor, wanted)[1])
     ready.clear()
-    if grad.item() == 1:
-        return grads
-    return [None if unit is None else unit.mul_(grad) for unit in grads]
+    arrays = [unit._array for unit in grads if unit is not None]
+    on_host(_scale_, *arrays, grad._array, writes=len(arrays))
+    return grads
+
+
+def _scale_(*arrays: Array) -> None:
+    """By the last, which is usually 1."""
+    if (factor := wrap(arrays[-1]).item()) != 1:
+        for array in arrays[:-1]:
+            kernels.mul_(array, factor)

@@ -4,8 +4,6 @@ import warnings
 from collections.abc import Callable
 from math import prod
 
-import numpy as np
-
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import (
@@ -118,9 +116,7 @@ def _class_numbers(op: str, input: Tensor, target: Tensor, classes: int, ignored
             f" {list(_position_shape(input))}, got {describe(target)}"
         )
     target = (target if target.ndim == 1 else target.flatten()).long()
-    numbers = target._array
-    if numbers.size and numbers.view(np.uint64).max() >= classes:  # negative ones look huge
-        check_indices(op, numbers[numbers != ignored], 0, classes, f"{classes} classes")
+    check_indices(op, target._array, 0, classes, f"{classes} classes", ignored)
     return target
 
 

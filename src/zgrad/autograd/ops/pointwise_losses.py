@@ -3,7 +3,7 @@
 import functools
 import math
 
-from zgrad.autograd.interop import values_of
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import (
     array_of,
     check_broadcasts_to,
@@ -16,6 +16,7 @@ from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.rectifiers import logsigmoid
 from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.storage import Array
 
 
 def l1_loss(
@@ -84,9 +85,13 @@ def binary_cross_entropy(
     op = "binary_cross_entropy"
     _check_binary(op, input, target, weight)
     check_floats(op, input, target)
-    for name, x in (("input", values_of(input)), ("target", values_of(target))):
-        if not ((x >= 0) & (x <= 1)).all():
-            raise RuntimeError(f"{op}: every element of the {name} must be between 0 and 1")
+
+    def check_chances(*operands: Array) -> None:
+        for name, x in zip(("input", "target"), operands, strict=True):
+            if not ((x >= 0) & (x <= 1)).all():
+                raise RuntimeError(f"{op}: every element of the {name} must be between 0 and 1")
+
+    check_values(check_chances, input, target)
 
     def formula(p: Tensor, y: Tensor) -> Tensor:
         log_p, log_q = _limited_logs(p.detach())

@@ -28,6 +28,15 @@ def _stream(generator: Generator | None) -> Any:
     return (generator or default_generator)._next_stream()
 
 
+def _sampled(
+    generator: Generator | None,
+    draw: Callable[[Any], Any],
+    dtype: DType,
+    requires_grad: bool = False,
+) -> Tensor:
+    return from_values((generator or default_generator)._sample(draw), dtype, requires_grad)
+
+
 def _working_type(dtype: DType) -> Any:
     return np.float64 if dtype is dtypes.float64 else np.float32
 
@@ -36,20 +45,20 @@ def _paired(parts: Any) -> Any:
     return parts[0] + 1j * parts[1]
 
 
-def _uniform(shape: Shape, dtype: DType, generator: Generator | None) -> Any:
+def _uniform(shape: Shape, dtype: DType, stream: Any) -> Any:
     if dtype.is_complex:
-        return _paired(_uniform((2, *shape), dtype.to_real(), generator))
-    values = _stream(generator).random(shape, _working_type(dtype))
+        return _paired(_uniform((2, *shape), dtype.to_real(), stream))
+    values = stream.random(shape, _working_type(dtype))
     if dtype in dtypes.HALVES:  # round down, or some would reach 1
         step = dtypes.finfo(dtype).eps / 2
         values = np.floor(values / step) * step
     return values
 
 
-def _normal(shape: Shape, dtype: DType, generator: Generator | None) -> Any:
+def _normal(shape: Shape, dtype: DType, stream: Any) -> Any:
     if dtype.is_complex:  # the parts share the unit variance
-        return _paired(_normal((2, *shape), dtype.to_real(), generator)) * math.sqrt(0.5)
-    return _stream(generator).standard_normal(shape, _working_type(dtype))
+        return _paired(_normal((2, *shape), dtype.to_real(), stream)) * math.sqrt(0.5)
+    return stream.standard_normal(shape, _working_type(dtype))
 
 
 def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., Tensor]:
@@ -65,7 +74,7 @@ def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., T
         if not dtype._has_gradients:
             raise RuntimeError(f"{op}: expected a floating-point or complex dtype, got {dtype}")
         shape = new_shape(op, one_way(op, sizes, size))
-        return from_values(draw(shape, dtype, generator), dtype, requires_grad)
+        return _sampled(generator, lambda stream: draw(shape, dtype, stream), dtype, requires_grad)
 
     sample.__name__, sample.__doc__ = op, f"A tensor of the given sizes, {summary}."
     return placement_keywords(sample)
@@ -109,8 +118,10 @@ def randint(
     ):
         raise RuntimeError(f"randint: the range from {low} to {high} does not fit in {dtype}")
     words = np.uint64 if high > 2**63 else np.int64
-    values = _stream(generator).integers(low, high, new_shape("randint", given[-1:]), words)
-    return from_values(values, dtype, requires_grad)
+    shape = new_shape("randint", given[-1:])
+    return _sampled(
+        generator, lambda stream: stream.integers(low, high, shape, words), dtype, requires_grad
+    )
 
 
 @placement_keywords
@@ -118,8 +129,9 @@ def randperm(
     n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: Device = None
 ) -> Tensor:
     """The numbers below `n`, in random order."""
-    values = _stream(generator).permutation(*new_shape("randperm", (n,)))
-    return from_values(values, chosen_dtype("randperm", dtype, device, dtypes.int64))
+    (count,) = new_shape("randperm", (n,))
+    dtype = chosen_dtype("randperm", dtype, device, dtypes.int64)
+    return _sampled(generator, lambda stream: stream.permutation(count), dtype)
 
 
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
@@ -153,6 +165,19 @@ def multinomial(
     return from_values(np.reshape(rows, (*input.shape[:-1], num_samples)), dtypes.int64)
 
 
+def _redrawn(
+    op: str,
+    target: Tensor,
+    draw: Callable[..., Any],
+    scale: float,
+    shift: complex,
+    generator: Generator | None,
+) -> Tensor:
+    shape, dtype = target.shape, target.dtype
+    values = _sampled(generator, lambda stream: draw(shape, dtype, stream) * scale + shift, dtype)
+    return overwrite(op, target, values)
+
+
 def uniform_(
     self: Tensor, a: float = 0.0, b: float = 1.0, /, *, generator: Generator | None = None
 ) -> Tensor:
@@ -161,8 +186,7 @@ def uniform_(
     if not (math.isfinite(b - a) and a <= b):
         raise RuntimeError(f"uniform_: expected finite bounds in order, got {a} and {b}")
     low = complex(a, a) if self.is_complex() else float(a)
-    values = _uniform(self.shape, self.dtype, generator) * float(b - a) + low
-    return overwrite("uniform_", self, from_values(values, self.dtype))
+    return _redrawn("uniform_", self, _uniform, float(b - a), low, generator)
 
 
 def normal_(
@@ -173,5 +197,4 @@ def normal_(
     if not std >= 0:
         raise RuntimeError(f"normal_: std cannot be negative, got {std}")
     centre = complex(mean, mean) if self.is_complex() else float(mean)
-    values = _normal(self.shape, self.dtype, generator) * float(std) + centre
-    return overwrite("normal_", self, from_values(values, self.dtype))
+    return _redrawn("normal_", self, _normal, float(std), centre, generator)

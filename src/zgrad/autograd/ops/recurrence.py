@@ -11,7 +11,7 @@ from typing import NamedTuple
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_or_none
-from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.creation import fill_array, zeros_like
 from zgrad.autograd.ops.joining import cat, stack
 from zgrad.autograd.ops.products import linear
 from zgrad.autograd.tape import Fork, Grads, Wanted, recorded_parents, wrap_all
@@ -42,7 +42,7 @@ class _Step(NamedTuple):
 
 def _zeros(shape: Shape, like: Array) -> Array:
     row = empty(shape[-1:], like.dtype)
-    row.fill(0)
+    fill_array("recur", row, 0)
     return broadcast_view(row, shape)
 
 

@@ -5,7 +5,7 @@ from typing import Concatenate, ParamSpec
 
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_of, check_broadcasts_to, new_shape, wrap_dims
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.autograd.tensor import Tensor, describe, move
 
 P = ParamSpec("P")
 
@@ -23,7 +23,8 @@ def reshaping_in_place(
                 f" under no_grad(); use {view.__name__}()"
             )
         result = view(self, *args, **kwargs)
-        old, self._array, self._node = self._node, result._array, result._node
+        move(self, result._array)
+        old, self._node = self._node, result._node
         if old is not None and self._node is not None:  # retain_grad follows the tensor
             self._node.keeper, old.keeper = old.keeper, None
         self._grad = None if self._grad is None else view(self._grad, *args, **kwargs)

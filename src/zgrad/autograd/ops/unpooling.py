@@ -8,7 +8,6 @@ from zgrad.autograd.ops.geometry import PerAxis, image_sizes, per_axis
 from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
-from zgrad.backends.storage import settle
 
 
 def _max_unpool(axes: int) -> Callable[..., Tensor]:
@@ -50,7 +49,7 @@ def _max_unpool(axes: int) -> Callable[..., Tensor]:
                 f"{op}: the result's size must be positive, and less than a stride from"
                 f" {list(least)}; got {list(chosen)}"
             )
-        check_indices(op, settle(places), 0, prod(chosen), f"a channel of {list(chosen)}")
+        check_indices(op, places, 0, prod(chosen), f"a channel of {list(chosen)}")
         blank = input.new_zeros((*input.shape[:-axes], prod(chosen)))
         return blank.scatter(-1, indices.flatten(-axes), input.flatten(-axes)).unflatten(-1, chosen)
 

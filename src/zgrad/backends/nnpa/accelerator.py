@@ -56,6 +56,9 @@ class Accelerator:
     def knows(self, kernel: AnyKernel) -> bool:
         return kernel.name in self._runners
 
+    def considers(self, kernel: AnyKernel, args: Sequence[Any]) -> bool:
+        return self._refusal(kernel, args) is None
+
     def attempt(self, kernel: AnyKernel, args: Sequence[Any]) -> Any:
         """The kernel's result, or else a string that says why the CPU must compute it."""
         if refusal := self._refusal(kernel, args):

@@ -25,8 +25,8 @@ from zgrad.backends.storage import (
     Shape,
     broadcast_view,
     byte_offset,
+    bytes_of,
     empty,
-    restride,
     settle,
     storage_of,
 )
@@ -135,7 +135,7 @@ class Result(NamedTuple):
 
     def as_array(self, full: Shape, dtype: Any, library: Library, counts: OffloadCounts) -> Array:
         array = empty(full, dtype)
-        storage_of(array).pending = _Download(self, counts, context.phase)
+        storage_of(array).pending = _Download(self, array.dtype, counts, context.phase)
         if dtype == dtypes.float16._numpy:
             settle(array)  # it may overflow float16, which the next op must see as infinity
         else:
@@ -148,12 +148,13 @@ class _Download:
     """Fills a result's host memory, given any view of that."""
 
     result: Result
+    dtype: np.dtype[Any]
     counts: OffloadCounts
     phase: Phase  # it finishes the op that made the result, whichever op now reads that
 
     def __call__(self, view: Array) -> None:
         start, (tiles, shape, tile) = perf_counter(), self.result
-        flat = restride(view, (prod(shape),), (view.itemsize,), -byte_offset(view))
+        flat = bytes_of(view).view(self.dtype)
         for place, part in places(shape, tile):
             self._fetch(tiles[place], arranged(flat, shape)[part])
         self.counts.downloads += 1

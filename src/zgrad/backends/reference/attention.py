@@ -45,7 +45,7 @@ def attention(
     causal: bool,
     scale: float,
     probability: float,
-    seed: int,
+    seed: int | Array,
 ) -> tuple[Array, Array]:
     """The result, and each query's (largest score, inverse sum); zeros if it may see no key.
 
@@ -71,7 +71,7 @@ def attention_backward(
     causal: bool,
     scale: float,
     probability: float,
-    seed: int,
+    seed: int | Array,
 ) -> tuple[Array, Array, Array]:
     """The gradients of query, key and value."""
     softmax = np.exp(_scores(query, key, mask, causal, scale) - stats[..., :1]) * stats[..., 1:]

@@ -1,19 +1,28 @@
 """Dropout. An element's fate is a hash of the seed, its row and its column, on every backend."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from zgrad.backends.storage import Array, Shape
 
+_WORD = 2**64 - 1
 
-def split_mix(seed: int, counters: Array) -> Array:
-    """The SplitMix64 generator's outputs at the given positions."""
-    u = np.uint64
-    x = u(seed) + (counters.astype(u) + u(1)) * u(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> u(30))) * u(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> u(27))) * u(0x94D049BB133111EB)
-    return np.asarray(x ^ (x >> u(31)))
+
+def split_mix_one(seed: Any, position: Any) -> Any:
+    """The SplitMix64 generator's output at a position. Takes integers, or arrays of uint64."""
+    x = (seed + (position + 1) * 0x9E3779B97F4A7C15) & _WORD
+    x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _WORD
+    x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & _WORD
+    return x ^ (x >> 31)
+
+
+def split_mix(seed: int | Array, counters: Array) -> Array:
+    """Its outputs at the given positions."""
+    # Of one dimension, since NumPy 1 would turn a 0-d uint64 and an integer into a float.
+    outputs = split_mix_one(int(seed), counters.astype(np.uint64).reshape(-1))
+    return np.reshape(outputs, counters.shape)
 
 
 def _mix(x: Array) -> Array:
@@ -24,7 +33,7 @@ def _mix(x: Array) -> Array:
     return np.asarray(x ^ (x >> u(16)))
 
 
-def factors(shape: Shape, probability: float, seed: int) -> Array:
+def factors(shape: Shape, probability: float, seed: int | Array) -> Array:
     """Zero for each dropped element, and 1 / (1 - probability) for each kept one."""
     keys = split_mix(seed, np.arange(prod(shape[:-1])))[:, None]
     columns = np.arange(prod(shape[-1:])).astype(np.uint32)
@@ -34,5 +43,5 @@ def factors(shape: Shape, probability: float, seed: int) -> Array:
     return np.where(draws < int(probability * 2**24 + 0.5), 0.0, gain).reshape(shape)
 
 
-def dropout(x: Array, probability: float, seed: int) -> Array:
+def dropout(x: Array, probability: float, seed: int | Array) -> Array:
     return np.asarray(x * factors(x.shape, probability, seed), order="C")

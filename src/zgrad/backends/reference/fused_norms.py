@@ -22,7 +22,7 @@ def attention_layer_norm(
     causal: bool,
     scale: float,
     probability: float,
-    seed: int,
+    seed: int | Array,
 ) -> tuple[Array, Array, Array, Array]:
     """What `layer_norm` gives for the result of `attention`, and then what that gave."""
     attended, stats = attention(query, key, value, mask, causal, scale, probability, seed)

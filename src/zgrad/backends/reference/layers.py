@@ -131,9 +131,9 @@ def cross_entropy_backward(
     return result
 
 
-def cross_entropy_gradient_(logits: Array, targets: Array, factor: float) -> Array:
-    """Each row's loss. The logits become `factor` times its gradient. No row is ignored."""
-    losses, _, stats = cross_entropy(logits, targets, None, -1)
+def cross_entropy_gradient_(logits: Array, targets: Array, factor: float, ignored: int) -> Array:
+    """Each row's loss. The logits become `factor` times its gradient."""
+    losses, _, stats = cross_entropy(logits, targets, None, ignored)
     factors = np.full(len(targets), factor)
-    logits[...] = cross_entropy_backward(factors, logits, targets, None, stats, -1)
+    logits[...] = cross_entropy_backward(factors, logits, targets, None, stats, ignored)
     return losses

@@ -14,17 +14,14 @@ def adamw_step(
     parameter: Array,
     average: Array,
     square_average: Array,
+    steps: Array,
     grad: Array,
-    step: float,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    weight_decay: float,
-    l2_penalty: float,
-    maximize: bool,
+    settings: Array,
 ) -> None:
-    """Update the first three. `weight_decay` is AdamW's kind, and `l2_penalty` Adam's."""
+    """Update the first four. `weight_decay` is AdamW's kind, and `l2_penalty` Adam's."""
+    lr, beta1, beta2, eps, weight_decay, l2_penalty, maximize = settings.tolist()
+    steps += 1
+    step = steps.item()
     grad = -grad if maximize else grad
     if l2_penalty:
         grad = grad + l2_penalty * parameter

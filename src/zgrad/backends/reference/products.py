@@ -30,7 +30,7 @@ def grad_matmul(
 
 
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    """(rows, inputs) by (outputs, inputs), plus (outputs)."""
+    """(rows, inputs) by (outputs, inputs), plus (outputs) or (rows, outputs)."""
     product = matmul(x, weight.T)
     return product if bias is None else np.asarray(product + bias)
 

@@ -1,16 +1,24 @@
 """Presents the native module's functions under the kernels' names and signatures."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from zgrad.backends import _native
 from zgrad.backends.dispatch import AnyKernel
-from zgrad.backends.dtypes import HALVES, DType, bfloat16, bool_, float32, int8, int64, uint8
+from zgrad.backends.dtypes import (
+    HALVES,
+    DType,
+    bfloat16,
+    bool_,
+    float32,
+    float64,
+    int8,
+    int64,
+    uint8,
+    uint64,
+)
 from zgrad.backends.simd import narrow, spatial
-from zgrad.backends.storage import Array, adopt, empty
+from zgrad.backends.storage import Array, empty
 
 # Operands are float32, but for these: (kernel, position) and the dtypes that it takes.
 _OTHER_OPERANDS = {
@@ -25,6 +33,12 @@ _OTHER_OPERANDS = {
     ("attention", 3): (float32, bool_),
     ("attention_layer_norm", 3): (float32, bool_),
     ("attention_backward", 4): (float32, bool_),
+    ("adamw_step", 5): (float64,),
+    # Seeds
+    ("dropout", 2): (uint64,),
+    ("attention", 7): (uint64,),
+    ("attention_layer_norm", 10): (uint64,),
+    ("attention_backward", 10): (uint64,),
 }
 
 
@@ -106,11 +120,6 @@ def _grad_matmul(grad: Array, a: Array, b: Array, *wanted: bool) -> tuple[Array 
     return multiply(a, *for_a) if for_a else None, multiply(b, *for_b) if for_b else None
 
 
-def _grad_norm(*grads: Array) -> Array:
-    squares = (_native.reduce(grad, range(grad.ndim), "sum_of_squares").item() for grad in grads)
-    return adopt(np.array(math.sqrt(sum(squares)), np.float32))
-
-
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     **_native.maps,
     **spatial.IMPLEMENTATIONS,
@@ -150,6 +159,6 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "cross_entropy": _native.cross_entropy,
     "cross_entropy_backward": _native.cross_entropy_backward,
     "cross_entropy_gradient_": _on_dense_target(_native.cross_entropy_to_gradient),
-    "grad_norm": _grad_norm,
+    "grad_norm": _native.joint_norm,
     "adamw_step": _native.adamw_step,
 }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import check_floats
 from zgrad.autograd.ops.creation import zeros
 from zgrad.autograd.ops.joining import stack
@@ -10,6 +11,8 @@ from zgrad.autograd.sparse_tensor import stored_values
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import in_phase
+from zgrad.backends.recording import on_host
+from zgrad.backends.storage import Array
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -25,16 +28,24 @@ def _joint_norm(op: str, tensors: list[Tensor], order: float, must_be_finite: bo
         total = wrap(kernels.grad_norm(*(tensor._array for tensor in tensors)))
     else:
         total = stack([tensor.norm(order) for tensor in tensors]).norm(order)
-    if must_be_finite and not math.isfinite(total):
-        raise RuntimeError(f"{op}: the gradients' norm is {total.item()}")
+
+    def check_finite(norm: Array) -> None:
+        if not math.isfinite(norm):
+            raise RuntimeError(f"{op}: the gradients' norm is {norm.item()}")
+
+    if must_be_finite:
+        check_values(check_finite, total)
     return total
 
 
 def _shrink(grads: list[Tensor], max_norm: float, total: Tensor) -> None:
-    factor = float(max_norm) / (total.item() + 1e-6)
-    if not factor >= 1:
-        for grad in grads:
-            grad.mul_(factor)
+    def shrink(*arrays: Array) -> None:
+        factor = float(max_norm) / (wrap(arrays[-1]).item() + 1e-6)
+        if not factor >= 1:
+            for array in arrays[:-1]:
+                wrap(array).mul_(factor)
+
+    on_host(shrink, *(tensor._array for tensor in (*grads, total)), writes=len(grads))
 
 
 def clip_grad_norm_(

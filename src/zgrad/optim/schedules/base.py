@@ -1,9 +1,24 @@
 """What all schedules share."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends.recording import give_up, on_host
 from zgrad.optim.optimizer import Optimizer, Options
+
+
+def _replayable(step: Callable[..., None]) -> Callable[..., None]:
+    """Within a compiled step, a scheduler's own step is taken again in each replay."""
+
+    @functools.wraps(step)
+    def take(*args: Any, **kwargs: Any) -> None:
+        if any(isinstance(x, Tensor) for x in (*args, *kwargs.values())):
+            give_up("passes a tensor to a scheduler")
+        on_host(lambda: step(*args, **kwargs))
+
+    return take
 
 
 class LRScheduler:
@@ -24,6 +39,10 @@ class LRScheduler:
         self.step()
         self._resuming = False
 
+    def __init_subclass__(cls) -> None:
+        if own_step := vars(cls).get("step"):
+            cls.step = _replayable(own_step)  # type: ignore[method-assign]
+
     def get_lr(self) -> list[float]:
         """Each group's rate for step `last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
@@ -32,6 +51,7 @@ class LRScheduler:
         """The rates that the last `step` set."""
         return list(self._last_lr)
 
+    @_replayable
     def step(self) -> None:
         self.last_epoch += 1
         self._set_rates(self.get_lr())

@@ -40,7 +40,7 @@ class ReduceLROnPlateau(LRScheduler):
         self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
         self._last_lr = self._rates()
 
-    def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
+    def step(self, metrics: SupportsFloat) -> None:
         """Take the metric's newest value, such as a validation loss."""
         value = float(metrics)
         self.last_epoch += 1

@@ -1,0 +1,31 @@
+"""A function's arguments and results, which may be nested in lists, tuples and dicts."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+_DICTS = (dict, OrderedDict)
+
+
+def _is_sequence(value: object) -> bool:
+    return type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make"))
+
+
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """The same nest, with `change` applied to each thing in it in turn."""
+    if _is_sequence(value):
+        make = getattr(value, "_make", type(value))
+        return make([mapped(item, change) for item in value])
+    if type(value) in _DICTS:
+        return type(value)((key, mapped(item, change)) for key, item in value.items())
+    return change(value)
+
+
+def flattened(value: Any, found: list[Any]) -> Hashable:
+    """Append each thing in the nest to `found`, and return the nest's form."""
+    if _is_sequence(value):
+        return type(value), *[flattened(item, found) for item in value]
+    if type(value) in _DICTS:
+        return tuple(value), *[flattened(item, found) for item in value.values()]
+    found.append(value)
+    return None

@@ -1,0 +1,209 @@
+"""Turning a trace into a native program at planned addresses, and running that."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from zgrad.backends import _native, kernels
+from zgrad.backends.context import Phase, context, in_phase, report
+from zgrad.backends.dispatch import Kernel, backends
+from zgrad.backends.storage import Array, Storage, empty, settle, storage_of
+from zgrad.compiler.arena import BYTE, Planner
+from zgrad.compiler.chains import Chain
+from zgrad.compiler.trace import Buffer, Route, Section, Step, View
+
+
+class _Launches(NamedTuple):
+    """One kernel's part of the native program."""
+
+    name: str
+    phase: Phase
+    flops: int
+    begin: int
+    end: int
+
+
+class _Stretch:
+    """Native kernels in a row, which run without the interpreter."""
+
+    def __init__(self, program: _native.Program) -> None:
+        self._program = program
+        self.kernels: list[_Launches] = []
+        # Of the memory that Python sees too: what an accelerator may hold, and what is written.
+        self.read: dict[Storage, Array] = {}
+        self.written: set[Storage] = set()
+
+    def __call__(self) -> None:
+        for storage, array in self.read.items():
+            if storage.pending is not None:
+                settle(array)
+        for storage in self.written:
+            storage.version += 1
+        if not context.observers:
+            self._program.run(self.kernels[0].begin, self.kernels[-1].end)
+            return
+        for name, phase, flops, begin, end in self.kernels:
+            start = perf_counter()
+            self._program.run(begin, end)
+            with in_phase(phase):
+                report(name, "simd", "", perf_counter() - start, flops)
+
+
+class _Callback:
+    def __init__(self, step: Step, args: Sequence[Any], results: Sequence[Array | None]) -> None:
+        self._step, self._args, self._results = step, args, results
+
+    def __call__(self) -> None:
+        step, outer = self._step, (context.phase, context.accelerator)
+        context.phase = step.phase
+        if step.offload:
+            (context.accelerator,) = step.offload
+        try:
+            outcome = step.function(*self._args)
+        finally:
+            context.phase, context.accelerator = outer
+        if self._results:
+            arrays = outcome if isinstance(outcome, tuple) else (outcome,)
+            for planned, array in zip(self._results, arrays, strict=True):
+                if planned is not None:
+                    _deliver(planned, array)
+
+
+def _deliver(planned: Array, result: Array) -> None:
+    """A result that is still on an accelerator stays there until the host needs it."""
+    source, target = storage_of(result), storage_of(planned)
+    if source.pending is not None and result.strides == planned.strides:
+        target.version, target.copies, target.pending = (
+            source.version,
+            source.copies,
+            source.pending,
+        )
+        return
+    target.copies = target.pending = None
+    kernels.copy(planned, result)
+
+
+# With each call, the memory that it is the last to use, of which an accelerator may have copies.
+_Calls = list[tuple[Callable[[], None], list[Storage]]]
+
+
+class Part(NamedTuple):
+    """A section, ready to run."""
+
+    inputs: list[Array]
+    calls: _Calls
+    outputs: list[Array]
+
+    def run(self, inputs: Sequence[Array]) -> None:
+        for planned, array in zip(self.inputs, inputs, strict=True):
+            kernels.copy(planned, array)
+        for call, finished in self.calls:
+            call()
+            for storage in finished:
+                storage.copies = storage.pending = None
+
+
+def plan(sections: Sequence[Section]) -> Planner:
+    """A dry run, since only a kernel's binding knows what it allocates."""
+    planner = Planner()
+    _Lowering(sections, keeps_calls=False).lower(planner.allocate)
+    return planner
+
+
+def build(sections: Sequence[Section], planner: Planner, arena: Array) -> list[Part]:
+    offsets = iter(planner.offsets)
+
+    def allocate(nbytes: int) -> Array:
+        start = next(offsets)
+        return arena[start : start + nbytes]
+
+    return _Lowering(sections, keeps_calls=True).lower(allocate)
+
+
+class _Lowering:
+    """Goes through the steps as eager execution would, dropping each array after its last use."""
+
+    def __init__(self, sections: Sequence[Section], keeps_calls: bool) -> None:
+        self._sections, self._keeps_calls = sections, keeps_calls
+        self._program = _native.Program()
+        self._memory: dict[Buffer, Array] = {}
+        self._calls: _Calls = []
+        last_users: dict[Buffer, Step | Section] = {}
+        self._seen_by_python: set[Buffer] = set()
+        for section in sections:
+            for step in section.steps:
+                last_users.update((view.buffer, step) for view in step.views())
+                if step.route is Route.PYTHON:
+                    self._seen_by_python.update(view.buffer for view in step.views())
+            last_users.update((view.buffer, section) for view in section.outputs)
+        self._last_uses = defaultdict[int, list[Buffer]](list)
+        for buffer, user in last_users.items():
+            self._last_uses[id(user)].append(buffer)
+
+    def lower(self, allocate: Callable[[int], Array]) -> list[Part]:
+        parts: list[Part] = self._program.capture(
+            allocate, lambda: list(map(self._lower_section, self._sections))
+        )
+        return parts
+
+    def _lower_section(self, section: Section) -> Part:
+        self._calls = []
+        inputs = list(map(self._array, section.inputs))
+        if not self._keeps_calls:
+            inputs.clear()
+        for step in section.steps:
+            (self._capture if step.route is Route.NATIVE else self._call_back)(step)
+            self._drop_after(step)
+        outputs = list(map(self._array, section.outputs))
+        self._drop_after(section)
+        return Part(inputs, self._calls, outputs if self._keeps_calls else [])
+
+    def _array(self, view: View) -> Array:
+        buffer = view.buffer
+        if buffer not in self._memory:
+            fixed = buffer.fixed
+            self._memory[buffer] = empty((buffer.nbytes,), BYTE) if fixed is None else fixed
+        return view.within(self._memory[buffer])
+
+    def _arguments(self, step: Step) -> list[Any]:
+        return [self._array(arg) if isinstance(arg, View) else arg for arg in step.args]
+
+    def _call_back(self, step: Step) -> None:
+        args, results = self._arguments(step), [view and self._array(view) for view in step.results]
+        if self._keeps_calls:
+            self._calls.append((_Callback(step, args, results), []))
+
+    def _capture(self, step: Step) -> None:
+        kernel, args, begin = step.function, self._arguments(step), len(self._program)
+        assert isinstance(kernel, Kernel | Chain)
+        outcome = (kernel.place(args, backends).run if isinstance(kernel, Kernel) else kernel)(
+            *args
+        )
+        arrays = outcome if isinstance(outcome, tuple) else () if outcome is None else (outcome,)
+        for view, array in zip(step.results, arrays, strict=True):
+            if view is not None:
+                self._memory[view.buffer] = array
+        if not self._keeps_calls:
+            return
+        if not (self._calls and isinstance(stretch := self._calls[-1][0], _Stretch)):
+            self._calls.append((stretch := _Stretch(self._program), []))
+        launches = begin, len(self._program)
+        stretch.kernels.append(_Launches(kernel.name, step.phase, kernel.flops(*args), *launches))
+        for view in step.operands:
+            if self._is_shared(view.buffer):
+                array = self._memory[view.buffer]
+                stretch.read[storage_of(array)] = array
+        for view in filter(None, (*step.args[: step.writes], *step.results)):
+            if self._is_shared(view.buffer):
+                stretch.written.add(storage_of(self._memory[view.buffer]))
+
+    def _is_shared(self, buffer: Buffer) -> bool:
+        return buffer.fixed is not None or buffer in self._seen_by_python
+
+    def _drop_after(self, user: Step | Section) -> None:
+        for buffer in self._last_uses[id(user)]:
+            storage = storage_of(self._memory.pop(buffer))
+            may_have_copies = buffer in self._seen_by_python and buffer.fixed is None
+            if may_have_copies and self._keeps_calls and isinstance(user, Step):
+                self._calls[-1][1].append(storage)

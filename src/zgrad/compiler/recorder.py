@@ -1,0 +1,192 @@
+"""Watching a step run eagerly, and writing down its kernels."""
+
+import gc
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zgrad.autograd.node import Node, next_serial
+from zgrad.autograd.tensor import Tensor
+from zgrad.backends import dispatch, kernels
+from zgrad.backends.context import context
+from zgrad.backends.dispatch import AnyKernel
+from zgrad.backends.storage import (
+    Array,
+    Storage,
+    adopt,
+    bytes_of,
+    empty,
+    find_storage,
+    root_of,
+    settle,
+    storage_of,
+)
+from zgrad.compiler.guards import Guards
+from zgrad.compiler.trace import Buffer, Route, Section, Step, View
+
+_READS_VALUES = "reads a tensor's values in Python, as item(), a condition or a boolean index does"
+
+
+class Touched(NamedTuple):
+    """A tensor whose `.grad` the step reads or sets."""
+
+    tensor: Callable[[], Tensor | None]  # None once it is gone
+    reads: bool  # whether it looks at the gradient that was there before
+    incoming: Tensor | None  # that gradient
+
+
+class StepRecorder:
+    """Holds none of the step's arrays, so they are freed as they would be without it."""
+
+    def __init__(self) -> None:
+        self.sections = [Section()]
+        self.guards = Guards()
+        self.touched: dict[int, Touched] = {}
+        self.fixed: dict[Storage, Buffer] = {}
+        self.refusal: str | None = None
+        self.frees_graph = False  # whether the step has run a backward pass that does
+        self.first_node = next_serial()
+        self._first_storage = storage_of(empty((), np.dtype(np.uint8))).serial
+        self._accelerator = context.accelerator
+        self._buffers: dict[int, Buffer] = {}  # by their Storage's serial
+        self._made: dict[Buffer, weakref.ref[Array]] = {}  # by the step itself
+        self._constants: dict[Buffer, int] = {}  # where each is first used
+
+    # What `context.recorder` is told
+
+    def run(self, kernel: AnyKernel, args: Sequence[Any]) -> Any:
+        if kernel is kernels.nonzero:
+            self.give_up(_READS_VALUES)
+        accelerator = context.accelerator
+        may_offload = accelerator is not None and accelerator.considers(kernel, args)
+        is_native = not may_offload and kernel.place(args, dispatch.backends).backend == "simd"
+        return self._note(kernel, args, kernel.writes, Route.NATIVE if is_native else Route.PYTHON)
+
+    def call(self, function: Callable[..., Any], args: Sequence[Any], writes: int) -> Any:
+        return self._note(function, args, writes, Route.PYTHON)
+
+    def give_up(self, reason: str) -> None:
+        self.refusal = self.refusal or reason
+
+    def read(self, array: Array) -> None:
+        storage = find_storage(array)
+        if storage and (storage.serial in self._buffers or self.is_fixed(array)):
+            self.give_up(_READS_VALUES)
+
+    def touch_grad(self, tensor: Tensor, reads: bool) -> None:
+        known = self.touched.get(id(tensor))
+        if known is not None and known.tensor() is tensor:
+            return
+        incoming = tensor._grad if reads else None
+        reference = weakref.ref(tensor) if incoming is None else lambda: tensor
+        self.touched[id(tensor)] = Touched(reference, reads, incoming)
+        if incoming is not None and (incoming.is_sparse or incoming.requires_grad):
+            self.give_up("adds to a gradient that is sparse or has a history")
+        elif incoming is not None:
+            self.add_input(incoming._array)
+
+    def walk(self, nodes: Iterable[Node], retains: bool) -> None:
+        self.frees_graph |= not retains
+        if any(node.parents and node.serial < self.first_node for node in nodes):
+            self.give_up("runs backward through ops from outside it")
+
+    def watch(self, *tables: Mapping[Any, Any], holds: Callable[[], bool] | None = None) -> None:
+        self.guards.watch(tables, holds)
+
+    def keep(self, array: Array) -> None:
+        if (storage := storage_of(array)).serial not in self._buffers:
+            self.fixed[storage] = self._buffers[storage.serial] = Buffer(storage.nbytes, array)
+            self.guards.pin(storage)
+
+    # For the compiled function
+
+    def add_input(self, array: Array) -> None:
+        """Each replay will bring other values in place of these."""
+        storage = storage_of(array)
+        if storage.serial in self._buffers:
+            self.give_up("reads a gradient that shares its memory with another tensor")
+        buffer = self._buffers[storage.serial] = Buffer(storage.nbytes)
+        self.sections[-1].inputs.append(View.of(array, buffer))
+
+    def add_output(self, array: Array) -> View:
+        self.sections[-1].outputs.append(view := self._view(array))
+        return view
+
+    def has_survivors(self, expected: Iterable[View]) -> bool:
+        """Whether something outside holds what the step made. No replay would update that."""
+        others = self._made.keys() - {view.buffer for view in expected}
+        if any(self._made[buffer]() is not None for buffer in others):
+            gc.collect()
+        return any(self._made[buffer]() is not None for buffer in others)
+
+    # Buffers
+
+    def _note(
+        self, function: Callable[..., Any], args: Sequence[Any], writes: int, route: Route
+    ) -> Any:
+        context.recorder = None
+        try:
+            if self.refusal:
+                return function(*args)
+            views = tuple(
+                self._view(arg, place < writes, function is kernels.copy)
+                if isinstance(arg, np.ndarray)
+                else arg
+                for place, arg in enumerate(args)
+            )
+            outcome = function(*args)
+        finally:
+            context.recorder = self
+        arrays = outcome if isinstance(outcome, tuple) else () if outcome is None else (outcome,)
+        results = tuple(None if x is None else View.of(x, self._new_buffer(x)) for x in arrays)
+        offload = None if context.accelerator is self._accelerator else (context.accelerator,)
+        step = Step(function, views, results, writes, route, context.phase, offload)
+        self.sections[-1].steps.append(step)
+        return outcome
+
+    def _view(self, array: Array, written: bool = False, overwritten: bool = False) -> View:
+        if array.ndim and find_storage(array) is None:
+            self.give_up(_READS_VALUES)  # NumPy has copied them
+        array = adopt(array)
+        storage = storage_of(array)
+        if storage.serial not in self._buffers:
+            if self.is_fixed(array):
+                self.keep(array)
+            elif written and overwritten and storage.lender is None:
+                self._new_buffer(array)  # from `empty`
+            else:
+                self._new_constant(array)
+        buffer = self._buffers[storage.serial]
+        if written and buffer in self._constants:
+            self._thaw(buffer)
+        buffer.written |= written
+        return View.of(array, buffer)
+
+    def is_fixed(self, array: Array) -> bool:
+        """It is older than the step, or NumPy shares it."""
+        storage = storage_of(array)
+        return storage.serial < self._first_storage or storage.aliases > 0
+
+    def _new_buffer(self, array: Array) -> Buffer:
+        storage = storage_of(array)
+        if storage.serial not in self._buffers:  # two results may be one array
+            buffer = self._buffers[storage.serial] = Buffer(storage.nbytes)
+            self._made[buffer] = weakref.ref(root_of(array))
+        return self._buffers[storage.serial]
+
+    def _new_constant(self, array: Array) -> None:
+        """For values that the step's Python put there, which are the same each time."""
+        buffer, values = self._new_buffer(array), bytes_of(settle(array))
+        buffer.fixed = empty(values.shape, values.dtype)
+        buffer.fixed[...] = values
+        self._constants[buffer] = len(self.sections) - 1
+
+    def _thaw(self, buffer: Buffer) -> None:
+        """A constant that is written to must start from its first values in each replay."""
+        section, start = self.sections[self._constants.pop(buffer)], buffer.fixed
+        assert start is not None
+        buffer.fixed = None
+        args = View.of(start, buffer), View.of(start, Buffer(buffer.nbytes, fixed=start))
+        section.steps.insert(0, Step(kernels.copy, args, (), 1, Route.NATIVE, "forward"))

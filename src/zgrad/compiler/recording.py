@@ -1,0 +1,155 @@
+"""One recorded call of a function, and its replay with other tensors."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.backends import kernels
+from zgrad.backends.storage import Array, empty_like, storage_of
+from zgrad.compiler import program
+from zgrad.compiler.arena import Planner
+from zgrad.compiler.chains import fuse_chains
+from zgrad.compiler.epilogues import fuse_epilogues
+from zgrad.compiler.nesting import mapped
+from zgrad.compiler.program import Part
+from zgrad.compiler.recorder import StepRecorder
+from zgrad.compiler.trace import View
+from zgrad.compiler.workspace import Loan, Workspace
+
+RESULT = object()  # marks a tensor's place among what the function returns
+
+
+def layout_of(tensor: Tensor | None) -> tuple[Any, ...] | None:
+    if tensor is None or tensor.is_sparse:
+        return None if tensor is None else ()
+    array = tensor._array
+    return array.shape, array.strides, array.dtype, tensor.requires_grad
+
+
+def copy_of(array: Array) -> Array:
+    kernels.copy(copy := empty_like(array, array.dtype), array)
+    return copy
+
+
+class GradEffect(NamedTuple):
+    """What the step does with one tensor's `.grad`."""
+
+    owner: Tensor
+    reads: bool
+    incoming: tuple[Any, ...] | None  # the layout of the gradient that it reads, if there is one
+    # What it leaves: None; that same gradient; a tensor from outside; or one of the outputs.
+    keeps: bool
+    outgoing: Tensor | int | None
+
+
+class Recording:
+    """The first section's inputs are the arguments, then the gradients that the step reads.
+
+    Its outputs are the results, then the gradients that it leaves, then the inputs that it changes.
+    """
+
+    def __init__(self, recorder: StepRecorder, template: Any, results: Sequence[Tensor]) -> None:
+        """`template` is what the function returned, with RESULT for each tensor."""
+        self._template, self._sections, self._guards = template, recorder.sections, recorder.guards
+        self._result_count = len(results)
+        for result in results:
+            recorder.add_output(result._array)
+        self._effects = _grad_effects(recorder)
+        first = self._sections[0]
+        # Each changed input's place among the inputs, and among the outputs.
+        changed = [place for place, view in enumerate(first.inputs) if view.buffer.written]
+        self._changed = {place: len(first.outputs) + i for i, place in enumerate(changed)}
+        first.outputs += [first.inputs[place] for place in changed]
+        self._guards.seal()
+        self._fixed = recorder.fixed
+        self._planner: Planner | None = None
+
+    def read_by_backward(self) -> list[Array]:
+        """What must not change between a forward pass and its backward."""
+        buffers = {view.buffer for step in self._sections[1].steps for view in step.operands}
+        return [buffer.fixed for buffer in buffers if buffer.fixed is not None]
+
+    @property
+    def gradients_left(self) -> list[View]:
+        outputs = self._sections[0].outputs
+        return [outputs[e.outgoing] for e in self._effects if isinstance(e.outgoing, int)]
+
+    def applies(self, arguments: Sequence[Tensor]) -> bool:
+        if not self._guards.hold():
+            return False
+        if any(e.reads and layout_of(e.owner._grad) != e.incoming for e in self._effects):
+            return False
+        # Inputs are copied, so a write must not reach one through any other tensor.
+        storages = [storage_of(array) for array in self._inputs(arguments)]
+        if any(buffer.written for buffer in map(self._fixed.get, storages) if buffer):
+            return False
+        return not any(
+            storages[place] in self._fixed or storages.count(storages[place]) > 1
+            for place in self._changed
+        )
+
+    def replay(self, arguments: Sequence[Tensor], workspace: Workspace) -> list[Array]:
+        """Run the first section, and return a copy of each result."""
+        inputs = self._inputs(arguments)
+        for effect in self._effects:
+            if not effect.keeps:
+                effect.owner._grad = None
+        workspace.call_in_loans()
+        (part, *_), loans = self._built(workspace)
+        part.run(inputs)
+        outputs = part.outputs
+        for place, output in self._changed.items():
+            kernels.copy(inputs[place], outputs[output])
+        for owner, _, _, _, outgoing in self._effects:
+            if isinstance(outgoing, int):
+                owner._grad = wrap(workspace.lend(loans[outgoing]))
+            elif outgoing is not None:
+                owner._grad = outgoing
+        return list(map(copy_of, outputs[: self._result_count]))
+
+    def replay_backward(self, grads: Sequence[Array], workspace: Workspace) -> list[Array]:
+        (_, part), _ = self._built(workspace)
+        part.run(grads)
+        return list(map(copy_of, part.outputs))
+
+    def nested(self, results: Sequence[Tensor]) -> Any:
+        """The results, arranged as the function returns them."""
+        remaining = iter(results)
+        return mapped(self._template, lambda item: next(remaining) if item is RESULT else item)
+
+    def _built(self, workspace: Workspace) -> tuple[list[Part], dict[int, Loan]]:
+        """Not before the first replay, since a shape may never come again."""
+        if self not in workspace.programs:
+            if self._planner is None:
+                fuse_epilogues(self._sections)
+                fuse_chains(self._sections)
+                self._planner = program.plan(self._sections)
+            workspace.reserve(self._planner.size)
+            parts = program.build(self._sections, self._planner, workspace.arena)
+            places = (e.outgoing for e in self._effects if isinstance(e.outgoing, int))
+            workspace.programs[self] = parts, {i: Loan(parts[0].outputs[i]) for i in places}
+        return workspace.programs[self]
+
+    def _inputs(self, arguments: Sequence[Tensor]) -> list[Array]:
+        grads = (e.owner._grad for e in self._effects if e.incoming)
+        return [tensor._array for tensor in (*arguments, *grads) if tensor is not None]
+
+
+def _grad_effects(recorder: StepRecorder) -> list[GradEffect]:
+    effects = []
+    for reference, reads, incoming in recorder.touched.values():
+        if (owner := reference()) is None:
+            continue
+        grad = owner._grad
+        outgoing: Tensor | int | None = None
+        keeps = grad is incoming and reads
+        if grad is not None and not keeps:
+            if grad.is_sparse or grad.requires_grad or grad.is_complex():
+                recorder.give_up("leaves a gradient that is sparse, complex or has a history")
+            elif recorder.is_fixed(grad._array):
+                outgoing = grad
+            else:
+                outgoing = len(recorder.sections[0].outputs)
+                recorder.add_output(grad._array)
+        effects.append(GradEffect(owner, reads, layout_of(incoming), keeps, outgoing))
+    return effects

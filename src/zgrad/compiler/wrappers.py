@@ -1,0 +1,49 @@
+"""`compile`, for functions and for modules."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from zgrad.nn.module import Module
+
+
+class CompiledModule(Module):
+    """Holds the original as `_orig_mod`, as PyTorch's does, and has its attributes too."""
+
+    def __init__(self, module: Module, run: Callable[..., Any]) -> None:
+        super().__init__()
+        self._orig_mod, self.forward, self.training = module, run, module.training
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._orig_mod, name)
+
+
+def compile(
+    model: Callable[..., Any] | None = None, *, fullgraph: bool = False, disable: bool = False
+) -> Any:
+    """Record a function, such as a whole training step, or a module, and replay it natively.
+
+    Its own Python runs only while recording, so what changes between calls must be a tensor's
+    values, an argument or an optimizer's setting. Results are fresh tensors. New shapes record
+    again. A function that cannot be replayed runs eagerly with a warning that says why, or is an
+    error with `fullgraph`. `disable` returns it unchanged.
+    """
+    if model is None:
+        return functools.partial(compile, fullgraph=fullgraph, disable=disable)
+    if not callable(model):
+        raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
+    if disable:
+        return model
+    from zgrad.compiler.compiled import CompiledFunction  # most programs never need it
+
+    run = CompiledFunction(model, fullgraph, isinstance(model, Module))
+    if isinstance(model, Module):
+        return CompiledModule(model, run)
+
+    @functools.wraps(model, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        return run(*args, **kwargs)
+
+    return compiled
