@@ -6,6 +6,7 @@ from zgrad import nn
 from zgrad.autograd.compressed_tensor import CompressedTensor
 from zgrad.autograd.interop import values_of
 from zgrad.backends.compressed import CompressedMatrix
+from zgrad.backends.simd.settings import empty_cache
 from zgrad.formats.mapped import StoredTensor
 from zgrad.models.pretrained import Pretrained
 
@@ -14,12 +15,16 @@ class CompressedParameter(CompressedTensor, nn.Parameter):
     pass
 
 
-def freeze_base(model: Pretrained) -> set[int]:
-    """Freeze all but the heads, and return the ids of the matrices among what is frozen."""
+def vacate_base(model: Pretrained) -> set[int]:
+    """Freeze all but the heads, and free the unset matrices among that. Returns their ids."""
     model.requires_grad_(False)
     for head in model._heads():
         model.get_submodule(head).requires_grad_(True)
-    return {id(p) for p in model.parameters() if p.ndim == 2 and not p.requires_grad}
+    matrices = [p for p in model.parameters() if p.ndim == 2 and not p.requires_grad]
+    for matrix in matrices:
+        matrix.data = matrix.new_empty(0)
+    empty_cache()  # which also keeps them out of the peak that bounds the cache
+    return set(map(id, matrices))
 
 
 def read_compressed(stored: StoredTensor, format: str) -> CompressedParameter:

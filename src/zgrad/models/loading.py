@@ -8,11 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from zgrad.autograd.ops.checks import check_choice, whole_number
 from zgrad.backends import compressed
-from zgrad.backends.simd.settings import empty_cache
 from zgrad.formats.json_files import JsonObject, read_object
 from zgrad.formats.mapped import StoredTensor, fingerprint
 from zgrad.models import decoder_config, encoder_config, hub
-from zgrad.models.compression import freeze_base, read_compressed, replace_parameter
+from zgrad.models.compression import read_compressed, replace_parameter, vacate_base
 from zgrad.models.config_fields import MOST_WIDTH, Fields, model_fields
 from zgrad.models.decoder import Decoder
 from zgrad.models.encoder import Classifier
@@ -74,8 +73,6 @@ def _load_whole(source: Source, labels: Labels, base_dtype: str) -> Pretrained:
     model = build(source, labels)
     stored = source.weights()
     _fill(model, stored, source.name, base_dtype)
-    if base_dtype != "fp32":
-        empty_cache()  # or the unset float32 weights would count as the peak that bounds it
     model._origin = model._origin._replace(fingerprint=fingerprint(stored.values()))
     return model
 
@@ -161,10 +158,10 @@ def _fill(
         others = f", and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise ValueError(f"{source} lacks the tensor {missing[0]}{others}")
 
-    matrices = set() if base_dtype == "fp32" else freeze_base(model)
+    matrices = set() if base_dtype == "fp32" else vacate_base(model)
     for parameter in wanted.values():
         first, *twins = copies[id(parameter)]
-        if id(parameter) in matrices:  # its own memory is never touched, and so never resident
+        if id(parameter) in matrices:
             replace_parameter(model, parameter, read_compressed(first, base_dtype))
         else:
             first.read_into(parameter)
