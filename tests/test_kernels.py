@@ -94,6 +94,23 @@ def test_work_shared_among_threads_is_right_and_bit_identical(isa):
         check(name, *args)
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize("dtype", [zgrad.float32, zgrad.bfloat16])
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_over_one_sequence_gives_64_cores_work_and_the_same_bits(isa, dtype, causal):
+    q, k, v = (zgrad.randn(1, n, 301, 16, dtype=dtype, requires_grad=True) for n in (8, 2, 2))
+    out = zgrad.nn.functional.scaled_dot_product_attention(
+        q, k, v, None, 0.1, causal, enable_gqa=True
+    )
+    outcomes = []
+    for threads in (1, 64):
+        zgrad.set_num_threads(threads)
+        _native.take_largest_job()
+        outcomes.append(zgrad.autograd.grad(out, (q, k, v), out.detach(), retain_graph=True))
+    assert _native.take_largest_job() >= 64
+    assert all(map(zgrad.equal, *outcomes))
+
+
 @pytest.mark.parametrize("name", sorted(set(_native.maps) & set(dispatch.registry)))
 def test_infinity_nan_and_extremes(isa, name):
     kernel = dispatch.registry[name]

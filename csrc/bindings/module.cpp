@@ -14,6 +14,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("selected_isa", [] { return kernels().isa; });
   module.def("thread_count", thread_count);
   module.def("set_thread_count", set_thread_count);
+  module.def("take_largest_job", take_largest_job);
+  module.def("multiply_adds", [](int64_t rounds) { return kernels().multiply_adds(rounds); });
   module.def("empty_cache", empty_cache);
   module.def("memory_use", [] {
     const MemoryUse use = memory_use();

@@ -73,17 +73,16 @@ py::object new_storage() {
 }
 
 // Null if the array was not made or adopted here.
-py::object find_storage(const py::array& array) {
-  py::object base = array.base();
-  while (base && py::isinstance<py::array>(base))
-    base = py::reinterpret_borrow<py::array>(base).base();
-  return base && Py_TYPE(base.ptr()) == storage_type ? base : py::object();
+Storage* find_storage(const py::handle array) {
+  PyObject* base = array.ptr();
+  while (base && py::isinstance<py::array>(base)) base = py::detail::array_proxy(base)->base;
+  return base && Py_TYPE(base) == storage_type ? reinterpret_cast<Storage*>(base) : nullptr;
 }
 
-py::object storage_of(const py::array& array) {
-  py::object storage = find_storage(array);
-  require(static_cast<bool>(storage), "an array that has a Storage");
-  return storage;
+Storage& storage_of(const py::array& array) {
+  Storage* const storage = find_storage(array);
+  require(storage, "an array that has a Storage");
+  return *storage;
 }
 
 Shape strides_of(const py::array& array) {
@@ -127,40 +126,59 @@ py::array adopt(const py::array& array, bool writable) {
 
 // An array for users, which its Storage counts as an alias until it and all its views are gone.
 py::array lend(const py::array& array) {
-  const py::object storage = storage_of(array);
+  Storage& storage = storage_of(array);
   const py::capsule loan(
-      static_cast<const void*>(storage.ptr()), +[](void* lent) {
+      static_cast<const void*>(&storage), +[](void* lent) {
         --static_cast<Storage*>(lent)->aliases;
         Py_DECREF(static_cast<PyObject*>(lent));
       });
-  storage.inc_ref();
-  ++fields(storage).aliases;
+  Py_INCREF(&storage);
+  ++storage.aliases;
   return rebased(array, loan, array.writeable());
+}
+
+// Every op calls these three, so they do without pybind11's wrapping.
+
+PyObject* storage_or_none(PyObject*, PyObject* array) {
+  Storage* const storage = find_storage(array);
+  return Py_NewRef(storage ? &storage->ob_base : Py_None);
+}
+
+PyObject* storage_or_error(PyObject*, PyObject* array) {
+  if (Storage* const storage = find_storage(array)) return Py_NewRef(&storage->ob_base);
+  return PyErr_Format(PyExc_ValueError, "expected an array that has a Storage");
 }
 
 // The dispatcher's cache key: a byte for each argument, which for an array names its dtype. None
 // if an array's contents are still on an accelerator.
-py::object signature(const py::tuple& arguments) {
-  std::string key(arguments.size(), 0);
-  for (size_t i = 0; i < key.size(); ++i) {
-    if (!py::isinstance<py::array>(arguments[i])) continue;
-    const auto array = py::reinterpret_borrow<py::array>(arguments[i]);
-    const py::object storage = find_storage(array);
-    if (storage && fields(storage).pending && fields(storage).pending != Py_None) return py::none();
-    key[i] = static_cast<char>(1 + array.dtype().num());
+PyObject* signature(PyObject*, PyObject* arguments) {
+  if (!PyTuple_Check(arguments)) return PyErr_Format(PyExc_TypeError, "expected a tuple");
+  const Py_ssize_t count = PyTuple_GET_SIZE(arguments);
+  PyObject* const key = PyBytes_FromStringAndSize(nullptr, count);
+  for (Py_ssize_t i = 0; key && i < count; ++i) {
+    PyObject* const argument = PyTuple_GET_ITEM(arguments, i);
+    PyBytes_AS_STRING(key)[i] = 0;
+    if (!py::isinstance<py::array>(argument)) continue;
+    const Storage* const storage = find_storage(argument);
+    if (storage && storage->pending && storage->pending != Py_None) {
+      Py_DECREF(key);
+      Py_RETURN_NONE;
+    }
+    const int dtype = py::reinterpret_borrow<py::array>(argument).dtype().num();
+    PyBytes_AS_STRING(key)[i] = static_cast<char>(1 + dtype);
   }
-  return py::bytes(key);
+  return key;
 }
 
 int64_t byte_offset(const py::array& array) {
-  return static_cast<const char*>(array.data()) - fields(storage_of(array)).data;
+  return static_cast<const char*>(array.data()) - storage_of(array).data;
 }
 
 py::array restride(const py::array& array, const Shape& shape, const Shape& strides,
                    int64_t offset) {
   require(is_plain(array.dtype()), "a plain dtype");
   const int64_t bytes = span(shape, strides, array.itemsize());
-  const int64_t before = byte_offset(array), after = fields(storage_of(array)).bytes - before;
+  const int64_t before = byte_offset(array), after = storage_of(array).bytes - before;
   require(bytes == 0 || (offset >= -before && offset <= after - bytes),
           "a view that stays inside its storage");
   return {array.dtype(), shape, strides,
@@ -198,15 +216,14 @@ py::array new_array(const py::dtype& dtype, Shape shape, const int* order) {
 
 void bind_storage(py::module_& module) {
   module.attr("Storage") = define_storage_type();
-  module.def("storage_of", storage_of);
-  module.def("find_storage", [](const py::array& array) {
-    const py::object storage = find_storage(array);
-    return storage ? storage : py::none();
-  });
+  static PyMethodDef unwrapped[] = {{"storage_of", storage_or_error, METH_O, nullptr},
+                                    {"find_storage", storage_or_none, METH_O, nullptr},
+                                    {"signature", signature, METH_O, nullptr},
+                                    {}};
+  if (PyModule_AddFunctions(module.ptr(), unwrapped)) throw py::error_already_set();
   module.def("adopt", adopt);
   module.def("alias", alias);
   module.def("lend", lend);
-  module.def("signature", signature);
   module.def("byte_offset", byte_offset);
   module.def("restride", restride);
   module.def("empty", [](Shape shape, const py::dtype& dtype) {

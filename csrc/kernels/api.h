@@ -230,6 +230,7 @@ struct Kernels {
   void (*lstm_step_backward)(const StepArgs&);
   void (*gru_step)(const StepArgs&);
   void (*gru_step_backward)(const StepArgs&);
+  double (*multiply_adds)(int64_t rounds);
 };
 
 }  // namespace zgrad

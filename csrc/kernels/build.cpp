@@ -14,6 +14,7 @@
 #include "kernels/half_maps.h"
 #include "kernels/l2_norm.h"
 #include "kernels/normalize.h"
+#include "kernels/peak.h"
 #include "kernels/pooling.h"
 #include "kernels/recurrent.h"
 #include "kernels/reduce.h"
@@ -60,6 +61,7 @@ constexpr Kernels table() {
   kernels.lstm_step_backward = lstm_step_backward;
   kernels.gru_step = gru_step;
   kernels.gru_step_backward = gru_step_backward;
+  kernels.multiply_adds = multiply_adds;
   return kernels;
 }
 

@@ -154,6 +154,7 @@ class Pool {
 };
 
 std::atomic<int> wanted_threads{1};
+thread_local int64_t largest_job = 0;
 
 // Never destroyed, since another thread may still be in a kernel at exit. A forked child has none
 // of the workers and maybe a held lock, so it abandons its copy and starts afresh.
@@ -163,11 +164,14 @@ Pool* pool = new Pool;
 }  // namespace
 
 void run_tasks(int64_t count, Task task, const void* context) {
+  if (count > largest_job) largest_job = count;
   const int threads = thread_count();
   const bool shareable = count > 1 && count <= kMaxTasks && threads > 1;
   if (shareable && pool->try_run(count, task, context, threads)) return;
   for (int64_t i = 0; i < count; ++i) task(context, i);
 }
+
+int64_t take_largest_job() { return std::exchange(largest_job, 0); }
 
 int thread_count() { return wanted_threads.load(std::memory_order_relaxed); }
 

@@ -13,6 +13,9 @@ using Task = void (*)(const void* context, int64_t index);
 // If a task throws, so does this.
 void run_tasks(int64_t count, Task task, const void* context);
 
+// The most tasks in any one job that this thread has started since it last asked.
+int64_t take_largest_job();
+
 // Threads that share a job, the caller included.
 int thread_count();
 void set_thread_count(int count);
