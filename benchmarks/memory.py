@@ -52,10 +52,10 @@ def lora(scratch: Path) -> bool:
     print(f"`zgrad finetune` of {GRANITE} with LoRA, at 1 x 512 tokens\n")
     print("| Base | Flags | Peak GB | Starting loss | Against fp32 |\n|---|---|---|---|---|")
     checkpointed, results = "--checkpoint-activations", {}
-    cases = [("fp32", ""), *((base, checkpointed) for base in ("fp32", "bf16", "int8", "int4"))]
+    cases = [("fp32", ""), *((base, checkpointed) for base in ("int8", "int4", "bf16", "fp32"))]
     for base, flags in [*cases, ("int8", "--offload-activations")]:
         command = f"finetune --model {GRANITE} --batch-size 1 --max-length 512 --base-dtype {base}"
-        peak, output = run_on_manual(scratch, f"{command} {flags}")
+        peak, output = run_on_manual(scratch, f"{command} --validation-share 0.05 {flags}")
         loss = float(re.search(r"loss at the start: (\S+)", output)[1])
         results[base, flags] = peak, loss
         change = loss / results["fp32", ""][1] - 1
