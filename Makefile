@@ -68,9 +68,7 @@ format: .venv/extra-lint
 	@$(BIN)/clang-format -i $(NATIVE_SOURCES) tests/sanitized/*.cpp
 
 bench: .venv/extra-test .venv/extra-peers
-	$(BIN)/python benchmarks/gemm.py
-	$(BIN)/python benchmarks/steps.py
-	$(BIN)/python benchmarks/simulator.py
+	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/memory.py lora attention estimate
 

@@ -12,22 +12,25 @@ from functools import partial
 
 import numpy as np
 import threadpoolctl
-from timing import describe_host, median_seconds
+from timing import describe_host, markdown, median_seconds
 
 import zgrad
 
 # Tokens, input features and output features.
 LAYERS = {
-    "classifier": (64, 256, 256),
-    "`zgrad train` attention": (2048, 128, 128),
-    "`zgrad train` feed-forward": (2048, 128, 352),
-    "small Llama attention": (2048, 256, 256),
-    "small Llama up": (2048, 256, 704),
-    "small Llama down": (2048, 704, 256),
-    "small Llama output": (2048, 256, 4096),
-    "MiniLM up": (2048, 384, 1536),
-    "SmolLM2-135M up": (1024, 576, 1536),
-    "SmolLM2-135M down": (1024, 1536, 576),
+    "mlp": (64, 256, 256),
+    "lstm input": (896, 220, 800),
+    "lstm state": (128, 200, 800),
+    "llama attention": (2048, 256, 256),
+    "llama up": (2048, 256, 704),
+    "llama down": (2048, 704, 256),
+    "llama output": (2048, 256, 4096),
+    "encoder attention": (2048, 384, 384),
+    "encoder up": (2048, 384, 1536),
+    "SmolLM2 attention": (1024, 576, 576),
+    "SmolLM2 up": (1024, 576, 1536),
+    "SmolLM2 down": (1024, 1536, 576),
+    "SmolLM2 adapter": (1024, 576, 8),
 }
 
 
@@ -46,22 +49,21 @@ def compare(a: zgrad.Tensor, b: zgrad.Tensor, rounds: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
 
     threadpoolctl.threadpool_limits(zgrad.get_num_threads())
-    print(describe_host())
-    for blas in threadpoolctl.ThreadpoolController().select(user_api="blas").info():
-        name, kernel = f"{blas['internal_api']} {blas['version']}", blas.get("architecture")
-        print(f"NumPy {np.__version__}: {name}, {kernel} kernel, {blas['num_threads']} threads")
-    print("zgrad's speed as a multiple of NumPy's (and zgrad's GFLOP/s)\n")
-    print("| Layer | Tokens x in x out | `x @ w.T` | `grad @ w` | `grad.T @ x` |")
-    print("|---|---|---|---|---|")
+    rows = []
     for layer, (tokens, inputs, outputs) in LAYERS.items():
         x, w = zgrad.rand(tokens, inputs), zgrad.rand(outputs, inputs)
         grad = zgrad.rand(tokens, outputs)
         cells = [compare(a, b, rounds) for a, b in [(x, w.T), (grad, w), (grad.T, x)]]
-        print(f"| {layer} | {tokens} x {inputs} x {outputs} | {' | '.join(cells)} |", flush=True)
+        rows.append([layer, f"{tokens} x {inputs} x {outputs}", *cells])
+    header = ["Layer", "Tokens x in x out", "`x @ w.T`", "`grad @ w`", "`grad.T @ x`"]
+    print(describe_host(), markdown(header, rows), sep="\n\n")
+    for blas in threadpoolctl.ThreadpoolController().select(user_api="blas").info():
+        name, kernel = f"{blas['internal_api']} {blas['version']}", blas.get("architecture")
+        print(f"\nThe peer is NumPy {np.__version__} with {name}, which chose its {kernel} kernel.")
 
 
 if __name__ == "__main__":

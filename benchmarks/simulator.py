@@ -28,7 +28,7 @@ def step(
 
 
 def main() -> None:
-    print(f"{describe_host()}\nA simulated step's time, as a multiple of the CPU's\n")
+    print(f"{describe_host()}\n")
     names = [mode + " with backward" * backward for mode, backward in OFFLOADS]
     print(f"| Model | {' | '.join(names)} |\n{'|---' * (1 + len(names))}|")
     for name, (config, batch) in MODELS.items():

@@ -4,7 +4,7 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 
@@ -24,8 +24,14 @@ def describe_host() -> str:
     import zgrad  # only here, so that a peer's process does not carry it
 
     cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    return (
-        f"{model[1] if model else platform.machine()}; zgrad {zgrad.__version__} on"
-        f" {zgrad.backends.simd.get_isa()} with {zgrad.get_num_threads()} threads"
-    )
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", text, re.M))
+    name = fields.get("model name", platform.machine())
+    if "cpu family" in fields:  # a virtual machine's name may say little
+        name += f" (family {fields['cpu family']}, model {fields['model']})"
+    return f"{name}, {zgrad.backends.simd.get_isa()}, {zgrad.get_num_threads()} threads"
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])

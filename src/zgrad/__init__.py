@@ -8,10 +8,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from zgrad import (
-    amp, autograd, backends, cuda, fft, linalg, nn, optim, primitives, quantization, sparse,
-    utils,
-)
+from zgrad import autograd, backends, cuda
 from zgrad.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
 from zgrad.autograd.autocast import autocast, get_autocast_dtype, is_autocast_enabled
 from zgrad.autograd.dlpack import from_dlpack
@@ -126,9 +123,7 @@ from zgrad.backends.dtypes import (
 )
 from zgrad.backends.profiler import profile
 from zgrad.backends.simd.settings import get_num_threads, set_num_threads
-from zgrad.compiler.wrappers import compile
 from zgrad.environment import apply_environment as _apply_environment
-from zgrad.formats.state import load, save
 from zgrad.version import __version__
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
@@ -201,13 +196,23 @@ __all__ = [
     "where", "xlogy", "zeros", "zeros_like",
 ]
 
+# What is not yet imported of `__all__` is when it is first used: these functions, and submodules.
+_HOMES = {"compile": "compiler.wrappers", "load": "formats.state", "save": "formats.state"}
+
 if _typing.TYPE_CHECKING:
-    from zgrad import distributed, models
+    from zgrad import (
+        amp, distributed, fft, linalg, models, nn, optim, primitives, quantization, sparse, utils,
+    )
+    from zgrad.compiler.wrappers import compile
+    from zgrad.formats.state import load, save
 else:
     def __getattr__(name: str) -> object:
-        """These are imported when they are first used, since most programs never need them."""
-        if name not in ("distributed", "models"):
+        if name not in __all__:
             raise AttributeError(f"module 'zgrad' has no attribute {name!r}")
-        return _importlib.import_module(f"zgrad.{name}")
+        module = _importlib.import_module(f"zgrad.{_HOMES.get(name, name)}")
+        return getattr(module, name) if name in _HOMES else module
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 _apply_environment()

@@ -33,7 +33,7 @@ Operator = Callable[[Any, Operand], Tensor]
 
 def _operator(op: Callable[..., Tensor]) -> Operator:
     def method(self: Tensor, other: Any) -> Any:
-        if is_operand(other):
+        if isinstance(other, Tensor) or is_operand(other):
             return op(self, other)
         if isinstance(other, np.ndarray):
             return op(self, creation.as_tensor(other))

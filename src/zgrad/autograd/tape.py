@@ -57,6 +57,9 @@ class Output(StandIn):
         return node.restore(self)
 
 
+_STAMPED = (Tensor, StandIn)
+
+
 class OpNode(Node):
     """An op of several inputs. Its rule is `rule(grad, wanted, *saved)`, with a result for each."""
 
@@ -75,11 +78,10 @@ class OpNode(Node):
         if saving.pack is not None:
             saved = list(map(saving.pack, saved))
         self.saved: Sequence[Any] | None = saved
-        self.stamps = [
-            (value, value._array, storage_of(value._array).version)
-            for value in saved
-            if isinstance(value, (Tensor, StandIn))
-        ]
+        self.stamps: list[tuple[Tensor | StandIn, Array, int]] = []
+        for value in saved:
+            if isinstance(value, _STAMPED):
+                self.stamps.append((value, value._array, storage_of(value._array).version))
         if anomaly_mode.enabled:
             self.origin = Origin(self, array)
 
@@ -186,7 +188,9 @@ def recorded_parents(inputs: Sequence[object]) -> list[Node | None] | None:
     """The inputs' nodes, or None if an op on them is not to be recorded."""
     if not grad_mode.enabled:
         return None
-    parents = [node_of(input) if isinstance(input, Tensor) else None for input in inputs]
+    parents = []
+    for input in inputs:  # every op comes here, and a comprehension would cost a call
+        parents.append(node_of(input) if isinstance(input, Tensor) else None)
     return parents if any(parents) else None
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from zgrad.compiler.compiled import CompiledFunction
 from zgrad.nn.module import Module
 
 
@@ -36,8 +37,6 @@ def compile(
         raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
     if disable:
         return model
-    from zgrad.compiler.compiled import CompiledFunction  # most programs never need it
-
     run = CompiledFunction(model, fullgraph, isinstance(model, Module))
     if isinstance(model, Module):
         return CompiledModule(model, run)

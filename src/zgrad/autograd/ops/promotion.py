@@ -13,10 +13,11 @@ from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import adopt
 
 Operand = Tensor | float
+_OPERANDS = (Tensor, float, int, complex, np.number, np.bool_)
 
 
 def is_operand(value: object) -> bool:
-    return isinstance(value, (Tensor, float, int, complex, np.number, np.bool_))
+    return isinstance(value, _OPERANDS)
 
 
 def checked_operand(op: str, value: Any) -> Operand:
@@ -78,7 +79,8 @@ def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple
         if type(b) is float or type(b) is int:
             return a, float(b)
         if isinstance(b, Tensor) and b._array.dtype == a._array.dtype:
-            common_shape(op, a._array.shape, b._array.shape)
+            if a._array.shape != b._array.shape:
+                common_shape(op, a._array.shape, b._array.shape)
             return a, b
 
     operands = check_operands(op, a, b)

@@ -77,7 +77,8 @@ def sum_to_size(self: Tensor, *size: Sizes) -> Tensor:
         return self
     check_broadcasts_to("sum_to_size", shape, own)
     padded = (-1,) * (len(own) - len(shape)) + shape
-    return sum(self, [d for d in range(len(own)) if padded[d] != own[d]]).view(shape)
+    kept = kernels.sum(self._array, tuple([d for d in range(len(own)) if padded[d] != own[d]]))
+    return record("sum", kept.reshape(shape), _sum_backward, self, kept.shape, own)
 
 
 @numpy_keywords
