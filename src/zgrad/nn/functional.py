@@ -44,7 +44,7 @@ from zgrad.autograd.ops.pooling import (
     adaptive_max_pool2d, adaptive_max_pool3d, avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d,
     max_pool2d, max_pool3d,
 )
-from zgrad.autograd.ops.products import linear, linear_activation
+from zgrad.autograd.ops.linear import linear, linear_activation
 from zgrad.autograd.ops.rectifiers import (
     celu, elu, hardsigmoid, hardswish, hardtanh, logsigmoid, mish, prelu, quick_gelu, relu6, selu,
     softcap, softplus, softsign,

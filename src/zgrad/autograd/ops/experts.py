@@ -5,8 +5,9 @@ from zgrad.autograd.ops.creation import arange, ones_like
 from zgrad.autograd.ops.embedding import embedding
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.layouts import named_sizes
+from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.ops.precision import autocast_low
-from zgrad.autograd.ops.products import linear
+from zgrad.autograd.ops.products import as_rows
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.tensor import Tensor, describe
 
@@ -38,11 +39,7 @@ def moe_dispatch(
     if whole_number(op, "num_experts", num_experts) < 1:
         raise ValueError(f"{op}: num_experts must be at least 1, got {num_experts}")
     order, counts, slots = _routes(op, expert_ids, num_experts)
-    return embedding(order // (shape[-1] or 1), _rows(input)), counts, slots
-
-
-def _rows(x: Tensor) -> Tensor:
-    return x.reshape(x.shape[:-1].numel(), x.size(-1))
+    return embedding(order // (shape[-1] or 1), as_rows(input)), counts, slots
 
 
 def moe_combine(rows: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
@@ -86,7 +83,7 @@ def indexed_linear(
         )
     order, counts, slots = _routes(op, expert_ids, experts)
     sources = order if input.size(-2) == shape[-1] else order // (shape[-1] or 1)
-    groups = embedding(sources, _rows(input)).split(counts.tolist())
+    groups = embedding(sources, as_rows(input)).split(counts.tolist())
     biases = [None] * experts if bias is None else bias.unbind()
     jobs = list(zip(groups, weight.unbind(), biases, strict=True))
     busy = [job for job in jobs if len(job[0])] or jobs[:1]

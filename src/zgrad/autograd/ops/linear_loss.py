@@ -11,18 +11,18 @@ from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_of, check_floats, check_indices
 from zgrad.autograd.ops.creation import zeros, zeros_like
 from zgrad.autograd.ops.embedding import embedding
+from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.ops.losses import cross_entropy
 from zgrad.autograd.ops.precision import autocast_like, lowered
-from zgrad.autograd.ops.products import (
+from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.weights import (
     Weight,
     as_tensor,
     gradient_product,
     held,
-    linear,
     linear_product,
     matrix_of,
 )
-from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels

@@ -3,14 +3,14 @@
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_or_none, check_floats
+from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.ops.precision import as_factor, autocast_like, lowered
-from zgrad.autograd.ops.products import (
+from zgrad.autograd.ops.products import check_factors
+from zgrad.autograd.ops.weights import (
     Weight,
     as_tensor,
-    check_factors,
     gradient_product,
     held,
-    linear,
     linear_product,
     matrix_of,
 )

@@ -13,7 +13,7 @@ from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_or_none
 from zgrad.autograd.ops.creation import fill_array, zeros_like
 from zgrad.autograd.ops.joining import cat, stack
-from zgrad.autograd.ops.products import linear
+from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.tape import Fork, Grads, Wanted, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import kernels, spatial_kernels

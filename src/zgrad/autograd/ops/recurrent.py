@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from zgrad.autograd.ops.checks import array_of, check_floats, check_probability, whole_number
 from zgrad.autograd.ops.dropout import dropout as drop
 from zgrad.autograd.ops.joining import cat, stack
+from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.ops.precision import in_float32
-from zgrad.autograd.ops.products import linear
 from zgrad.autograd.ops.recurrence import GATES, Operands, recur
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes

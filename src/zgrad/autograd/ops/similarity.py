@@ -1,8 +1,8 @@
 """Comparing pairs of vectors."""
 
 from zgrad.autograd.ops.checks import array_of, check_floats, common_shape, wrap_dim
+from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.ops.precision import autocast_off
-from zgrad.autograd.ops.products import linear
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
