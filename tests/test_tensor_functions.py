@@ -91,6 +91,28 @@ def test_logcumsumexp_of_masked_and_distant_values():
     assert_close(x.grad, [0, 1, 1.5, 0.5], 1e-4)
 
 
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_broadcast_float16_product_sums_its_gradient_before_rounding(create_graph):
+    batch = zgrad.tensor([[[300.0]], [[-299.0]]]).half()
+    shared = leaf([[[1.0]]], zgrad.float16)
+    for product in (batch @ shared, shared @ batch):
+        seed = zgrad.full_like(product, 300)
+        (grad,) = zgrad.autograd.grad(product, shared, seed, create_graph=create_graph)
+        assert (grad.item(), grad.dtype) == (300, zgrad.float16)
+
+
+def test_a_float16_embedding_counts_more_uses_than_float16_holds():
+    table, ids = leaf([[1.0]], zgrad.float16), zgrad.zeros(2**16, dtype=zgrad.int64)
+    rows = zgrad.nn.functional.embedding(ids, table, scale_grad_by_freq=True)
+    rows.backward(zgrad.ones_like(rows))
+    assert table.grad.item() == 1
+
+
+def test_a_float16_trapezoid_is_rounded_once():
+    area = zgrad.trapezoid(zgrad.full((2,), 40000, dtype=zgrad.float16))
+    assert (area.item(), area.dtype) == (40000, zgrad.float16)
+
+
 def test_an_excluded_element_takes_no_share_of_a_tie():
     src = leaf([0.0, -1.0])
     result = zgrad.zeros(1).scatter_reduce(0, zgrad.tensor([0, 0]), src, "amax", include_self=False)

@@ -6,6 +6,7 @@ from zgrad.autograd.compressed_tensor import CompressedTensor
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import array_of, whole_number
 from zgrad.autograd.ops.creation import arange, from_values
+from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.ops.rows import NO_PADDING, add_rows
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.sparse_tensor import assemble
@@ -60,7 +61,7 @@ def _embedding_backward(
     grad: Tensor, ids: Tensor, count: int, padding: int, by_frequency: bool, sparse: bool
 ) -> Tensor:
     if by_frequency:
-        used = values_of(ids)
+        used, grad = values_of(ids), widened(grad)
         grad = grad / from_values(np.bincount(used.ravel())[used], grad.dtype).unsqueeze(-1)
     if not sparse:
         return add_rows(grad, ids, count, padding)

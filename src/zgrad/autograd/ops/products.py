@@ -13,7 +13,7 @@ from zgrad.autograd.tape import Grads, Wanted, needed_by, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
 from zgrad.backends.context import context
-from zgrad.backends.dtypes import bfloat16, float32
+from zgrad.backends.dtypes import bfloat16, float16, float32
 from zgrad.backends.storage import Array, Shape, broadcast_view, empty
 
 
@@ -70,9 +70,11 @@ def checked_product(op: str, a: Tensor, b: Tensor) -> Tensor:
 def _matmul_backward(
     grad: Tensor, wanted: Wanted, a: Tensor, b: Tensor, a_shape: Shape, b_shape: Shape
 ) -> Grads:
+    if a_shape[:-2] != b_shape[:-2] and grad.dtype is float16:
+        grad = grad.float()  # one batch's share may overflow although the engine's sum does not
     if grad_mode.enabled:
         grad_a = grad @ b.mT.to(grad.dtype) if wanted[0] else None
-        return grad_a, a.mT @ grad if wanted[1] else None
+        return grad_a, a.mT.to(grad.dtype) @ grad if wanted[1] else None
     dtype = grad._array.dtype
     operands = operand_or_blank(a, a_shape, dtype), operand_or_blank(b, b_shape, dtype)
     return wrap_all(kernels.grad_matmul(grad._array, *operands, wanted[0], wanted[1]))

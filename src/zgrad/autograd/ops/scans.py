@@ -15,7 +15,7 @@ from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.padding import pad_constant
 from zgrad.autograd.ops.precision import autocast_float32
-from zgrad.autograd.ops.promotion import Operand, as_floating
+from zgrad.autograd.ops.promotion import Operand, as_floating, rounded_once
 from zgrad.autograd.ops.reductions import ValuesAndIndices, widened
 from zgrad.autograd.ops.selection import _with_a_dim
 from zgrad.autograd.tape import Output, record
@@ -182,4 +182,5 @@ def trapezoid(
             raise RuntimeError(f"{op}: {describe(x)} are not the points of {describe(y)}")
         widths = diff(x, dim=dim)
     leading = (slice(None),) * dim
-    return ((y[(*leading, slice(-1))] + y[(*leading, slice(1, None))]) * widths).sum(dim) / 2
+    left, right = y[(*leading, slice(-1))], y[(*leading, slice(1, None))]
+    return rounded_once(lambda a, b, width: ((a + b) * width).sum(dim) / 2, left, right, widths)
