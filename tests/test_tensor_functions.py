@@ -91,6 +91,15 @@ def test_logcumsumexp_of_masked_and_distant_values():
     assert_close(x.grad, [0, 1, 1.5, 0.5], 1e-4)
 
 
+@pytest.mark.parametrize(("dtype", "offset"), [(zgrad.float32, 1e6), (zgrad.float64, 1e15)])
+def test_an_offset_leaves_the_gradient_of_logcumsumexp_alone(dtype, offset):
+    values = np.array([0.0, 1, 0, -2])
+    x = leaf((values + offset).tolist(), dtype)
+    x.logcumsumexp(0).sum().backward()
+    shares = np.tril(np.exp(values) / np.exp(values).cumsum()[:, None])
+    assert_close(x.grad, shares.sum(0), 1e-6)
+
+
 @pytest.mark.parametrize("create_graph", [False, True])
 def test_a_broadcast_float16_product_sums_its_gradient_before_rounding(create_graph):
     batch = zgrad.tensor([[[300.0]], [[-299.0]]]).half()

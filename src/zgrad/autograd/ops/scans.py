@@ -1,5 +1,6 @@
 """Running totals along a dimension, and products. Integers and booleans accumulate as int64."""
 
+import math
 from collections.abc import Callable
 
 from zgrad.autograd.ops.checks import (
@@ -104,15 +105,20 @@ def _prod_backward(grad: Tensor, x: Tensor, dim: int) -> Tensor:
 
 def _running_logsumexp(input: Tensor, dim: int) -> Tensor:
     totals = kernels.logcumsumexp(input._array, dim)
-    return record("logcumsumexp", totals, _logcumsumexp_backward, input, input, Output(totals), dim)
+    return record("logcumsumexp", totals, _logcumsumexp_backward, input, input, dim)
 
 
-def _logcumsumexp_backward(grad: Tensor, x: Tensor, totals: Tensor, dim: int) -> Tensor:
-    def share(part: Tensor, whole: Tensor) -> Tensor:
-        return (part - where(whole == -float("inf"), 0, whole)).exp()
+def _logcumsumexp_backward(grad: Tensor, x: Tensor, dim: int) -> Tensor:
+    """Relative to the running maximum, since large totals are too coarse to subtract from `x`."""
+    peaks = cummax(x.detach(), dim).values
 
-    factors = share(totals, _shifted(totals, dim, -1, float("inf")))
-    return share(x, totals) * _discounted_tail_sums(grad, factors, dim)
+    def ratio(part: Tensor, whole: Tensor) -> Tensor:
+        return (part - where(whole == -math.inf, 0, whole)).exp()
+
+    terms, decays = ratio(x, peaks), ratio(_shifted(peaks, dim, 1, -math.inf), peaks)
+    sums = _discounted_tail_sums(terms.flip(dim), decays.flip(dim), dim).flip(dim)
+    shares = grad / where(sums == 0, 1, sums)
+    return terms * _discounted_tail_sums(shares, _shifted(decays, dim, -1, 0), dim)
 
 
 @numpy_keywords
