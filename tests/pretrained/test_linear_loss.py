@@ -64,6 +64,14 @@ def test_only_counted_rows_and_wanted_gradients_are_computed():
     assert flops == {"forward": product, "backward": product}
 
 
+def test_without_gradients_the_loss_is_the_same_and_none_is_formed():
+    x, weight, target = operands()
+    with zgrad.no_grad(), zgrad.profile() as profile:
+        loss = linear_cross_entropy(x, weight, target)
+    assert_close(loss, linear_cross_entropy(x, weight, target))
+    assert "cross_entropy_gradient_" not in {row.op for row in profile.rows}
+
+
 @pytest.mark.heavy
 def test_the_whole_of_the_logits_never_exists(monkeypatch):
     monkeypatch.setattr(linear_loss, "CHUNK_LOGITS", 100_000)

@@ -86,7 +86,10 @@ def _loss_and_gradients(
     for chunk in range(chunks):
         part = slice(len(x) * chunk // chunks, len(x) * (chunk + 1) // chunks)
         logits = linear_product(x[part], matrix)
-        losses = _to_gradient_(logits, classes[part], 1 / (divisor or 1))
+        if any(wanted):
+            losses = _to_gradient_(logits, classes[part], 1 / (divisor or 1))
+        else:
+            losses = _losses(logits, classes[part])
         total += wrap(losses).sum()
         with in_phase("backward"):
             if grad_x is not None:
@@ -97,6 +100,10 @@ def _loss_and_gradients(
                 grad_weight = gradient_product(logits.T, x[part], weight.dtype)
         del logits  # or two chunks would be alive at once
     return (total / divisor)._array, [grad_x, grad_weight]
+
+
+def _losses(logits: Array, classes: Array) -> Array:
+    return kernels.cross_entropy(widened(wrap(logits))._array, classes, None, IGNORED)[0]
 
 
 def _to_gradient_(logits: Array, classes: Array, factor: float) -> Array:
