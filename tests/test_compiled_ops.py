@@ -39,3 +39,32 @@ def test_a_replay_follows_new_values(op):
             outcomes.append(way())
         for pair in zip(*outcomes, strict=True):
             assert_close(*pair, 1e-5, call)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: zgrad.randint_like(x, 1000),
+        lambda x: zgrad.normal(1.0, 2.0, x.shape),
+        lambda x: x.clone().random_(1000),
+        lambda x: x.clone().bernoulli_(0.5),
+        lambda x: x.clone().geometric_(0.1),
+        lambda x: x.clone().exponential_(),
+        lambda x: x.clone().log_normal_(),
+        lambda x: x.clone().cauchy_(),
+    ],
+)
+def test_a_sampler_is_replayed_with_new_numbers(draw):
+    runs, x = [], zgrad.zeros(64)
+
+    def step(x):
+        runs.append(None)
+        return x + draw(x)
+
+    outcomes = []
+    for way in (step, zgrad.compile(step)):
+        runs.clear()
+        zgrad.manual_seed(0)
+        outcomes.append([way(x).tolist() for _ in range(4)])
+    assert outcomes[0] == outcomes[1]
+    assert len(runs) < 4

@@ -188,6 +188,13 @@ def test_unsigned_numbers_with_their_top_bit_set(dtype):
     assert zgrad.isin(x, top).tolist() == [True, False, False]
 
 
+@pytest.mark.parametrize(("dtype", "most"), [(zgrad.int8, 128), (zgrad.bfloat16, 257)])
+def test_a_permutation_never_repeats_a_number(dtype, most):
+    assert sorted(zgrad.randperm(most, dtype=dtype).tolist()) == list(range(most))
+    with pytest.raises(RuntimeError, match=f"cannot hold every number below {most + 1}"):
+        zgrad.randperm(most + 1, dtype=dtype)
+
+
 def test_random_bits_continue_their_stream():
     start = zgrad.tensor([7, 0])
     state, first = primitives.random_bits(start, (3,))

@@ -16,10 +16,10 @@ from zgrad.autograd.ops.checks import (
     integers,
     new_shape,
 )
-from zgrad.autograd.ops.creation import Device, chosen_dtype, from_values
+from zgrad.autograd.ops.creation import Device, chosen_dtype
 from zgrad.autograd.ops.inplace import overwrite
 from zgrad.autograd.ops.promotion import Operand, checked_operand, common_dtype
-from zgrad.autograd.ops.random import _stream
+from zgrad.autograd.ops.random import last_exact_integer, sampled
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
@@ -57,7 +57,7 @@ def normal(
     dtype = chosen_dtype("normal", dtype, device, common_dtype(*tensors, 0.0))
     _require("normal", dtype.is_floating_point, f"a floating-point dtype, got {dtype}")
     _require("normal", spread >= 0, "a std that is not negative")
-    return from_values(_stream(generator).normal(centre, spread, shape), dtype, requires_grad)
+    return sampled(generator, lambda rng: rng.normal(centre, spread, shape), dtype, requires_grad)
 
 
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
@@ -65,7 +65,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     check_floats("poisson", input)
     rates = _numbers("poisson", input)
     _require("poisson", (rates >= 0) & (rates <= 1e18), "rates from 0 to 1e18")
-    return from_values(_stream(generator).poisson(rates), input.dtype)
+    return sampled(generator, lambda rng: rng.poisson(rates), input.dtype)
 
 
 def _whole_numbers(
@@ -75,14 +75,12 @@ def _whole_numbers(
         least, most = 0, 1
     elif dtype.is_floating_point:
         least, most = -(2**63), 2**63 - 1
-        if high is None:  # as far as every whole number is exact
-            high = int(2 / dtypes.finfo(dtype).eps) + 1
     else:
         least, most = dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
-    low, high = integers(op, (low or 0, most + 1 if high is None else high))
+    low, high = integers(op, (low or 0, last_exact_integer(dtype) + 1 if high is None else high))
     _require(op, least <= low < high <= most + 1, f"a range within {dtype}, got [{low}, {high})")
-    words = np.int64 if least else np.uint64
-    return from_values(_stream(generator).integers(low, high, like.shape, words), dtype)
+    shape, words = like.shape, np.int64 if least else np.uint64
+    return sampled(generator, lambda rng: rng.integers(low, high, shape, words), dtype)
 
 
 def randint_like(
@@ -121,7 +119,8 @@ def random_(
 
 def _fill(op: str, target: Tensor, draw: Callable[..., Any], generator: Generator | None) -> Tensor:
     check_writable(op, target)
-    return overwrite(op, target, from_values(draw(_stream(generator), target.shape), target.dtype))
+    shape = target.shape
+    return overwrite(op, target, sampled(generator, lambda rng: draw(rng, shape), target.dtype))
 
 
 def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:

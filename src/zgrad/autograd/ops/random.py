@@ -28,13 +28,21 @@ def _stream(generator: Generator | None) -> Any:
     return (generator or default_generator)._next_stream()
 
 
-def _sampled(
+def sampled(
     generator: Generator | None,
     draw: Callable[[Any], Any],
     dtype: DType,
     requires_grad: bool = False,
 ) -> Tensor:
+    """A tensor of what `draw` takes from a NumPy generator. A compiled step draws it anew."""
     return from_values((generator or default_generator)._sample(draw), dtype, requires_grad)
+
+
+def last_exact_integer(dtype: DType) -> int:
+    """How far `dtype` can count without skipping a number."""
+    if dtype._has_gradients:
+        return int(2 / dtypes.finfo(dtype).eps)
+    return 1 if dtype is dtypes.bool_ else dtypes.iinfo(dtype).max
 
 
 def _working_type(dtype: DType) -> Any:
@@ -74,7 +82,7 @@ def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., T
         if not dtype._has_gradients:
             raise RuntimeError(f"{op}: expected a floating-point or complex dtype, got {dtype}")
         shape = new_shape(op, one_way(op, sizes, size))
-        return _sampled(generator, lambda stream: draw(shape, dtype, stream), dtype, requires_grad)
+        return sampled(generator, lambda stream: draw(shape, dtype, stream), dtype, requires_grad)
 
     sample.__name__, sample.__doc__ = op, f"A tensor of the given sizes, {summary}."
     return placement_keywords(sample)
@@ -119,7 +127,7 @@ def randint(
         raise RuntimeError(f"randint: the range from {low} to {high} does not fit in {dtype}")
     words = np.uint64 if high > 2**63 else np.int64
     shape = new_shape("randint", given[-1:])
-    return _sampled(
+    return sampled(
         generator, lambda stream: stream.integers(low, high, shape, words), dtype, requires_grad
     )
 
@@ -131,7 +139,9 @@ def randperm(
     """The numbers below `n`, in random order."""
     (count,) = new_shape("randperm", (n,))
     dtype = chosen_dtype("randperm", dtype, device, dtypes.int64)
-    return _sampled(generator, lambda stream: stream.permutation(count), dtype)
+    if count - 1 > last_exact_integer(dtype):
+        raise RuntimeError(f"randperm: {dtype} cannot hold every number below {count}")
+    return sampled(generator, lambda stream: stream.permutation(count), dtype)
 
 
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
@@ -174,7 +184,7 @@ def _redrawn(
     generator: Generator | None,
 ) -> Tensor:
     shape, dtype = target.shape, target.dtype
-    values = _sampled(generator, lambda stream: draw(shape, dtype, stream) * scale + shift, dtype)
+    values = sampled(generator, lambda stream: draw(shape, dtype, stream) * scale + shift, dtype)
     return overwrite(op, target, values)
 
 
