@@ -49,7 +49,7 @@ from zgrad.backends import dtypes
 
 class Methods(Operators):
     def __init__(self: Any, *args: Any) -> None:
-        creation.construct(self, *args)
+        tensor_types.construct(self, *args)
 
     __repr__ = printing.represent
     __format__ = printing.format_tensor

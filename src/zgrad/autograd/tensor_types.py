@@ -3,6 +3,7 @@
 from typing import Any
 
 from zgrad.autograd.ops import conversion, creation
+from zgrad.autograd.ops.checks import check_dtype
 from zgrad.autograd.tensor import Size, Tensor
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
@@ -38,9 +39,16 @@ FloatTensor = TensorType(dtypes.float32)
 DoubleTensor = TensorType(dtypes.float64)
 
 
+def construct(self: Tensor, *args: Any) -> None:
+    """`Tensor(data)` copies data as the default float; `Tensor(2, 3)` is uninitialised."""
+    self._array = TensorType(dtypes.get_default_dtype())(*args)._array
+    self._node = self._grad = self._view = None
+
+
 def with_type(self: Tensor, dtype: DType | TensorType) -> Tensor:
     """This tensor in another dtype."""
-    return conversion.with_type(self, dtype.dtype if isinstance(dtype, TensorType) else dtype)
+    chosen = dtype.dtype if isinstance(dtype, TensorType) else check_dtype("type", dtype)
+    return conversion.cast(self, chosen)
 
 
 def new(self: Tensor, *args: Any) -> Tensor:

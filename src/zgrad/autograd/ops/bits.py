@@ -7,7 +7,7 @@ from zgrad.autograd.ops import comparison
 from zgrad.autograd.ops.checks import Dims, array_of, check_choice, check_dtype, new_shape
 from zgrad.autograd.ops.pairwise import integer_operands
 from zgrad.autograd.ops.promotion import Operand, promote_to_tensors
-from zgrad.autograd.ops.reductions import _axes
+from zgrad.autograd.ops.reductions import reduced_axes
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.dtypes import DType
@@ -67,7 +67,7 @@ def reduce_bitwise(input: Tensor, reduce: str, dim: Dims = None, keepdim: bool =
     """The "and", "or" or "xor" of integers or booleans, along `dim` or of all of them."""
     op = "reduce_bitwise"
     check_choice(op, "reduce", reduce, ("and", "or", "xor"))
-    axes = _axes(op, input, dim)
+    axes = reduced_axes(op, input, dim)
     kept = kernels.reduce_bitwise(_integers(op, input, "bui"), axes, reduce)
     return wrap(kept if keepdim else kept.squeeze(axes))
 

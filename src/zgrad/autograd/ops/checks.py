@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from zgrad.autograd.tensor import Tensor, describe
+from zgrad.backends.choices import check_choice as check_choice
 from zgrad.backends.dtypes import DType
 from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array, Shape, settle
@@ -77,12 +78,6 @@ def check_dtype(op: str, dtype: object) -> DType:
 def check_probability(op: str, probability: float) -> None:
     if not 0 <= probability <= 1:
         raise ValueError(f"{op}: a probability must be between 0 and 1, got {probability}")
-
-
-def check_choice(op: str, name: str, value: object, choices: Sequence[object]) -> None:
-    if value not in choices:
-        listed = ", ".join(map(repr, choices))
-        raise ValueError(f"{op}: {name} must be one of {listed}; got {value!r}")
 
 
 def whole_number(op: str, name: str, value: Any) -> int:

@@ -102,11 +102,6 @@ def to(
     return clone(self) if copy and result is self else result
 
 
-def with_type(self: Tensor, dtype: DType) -> Tensor:
-    """This tensor in another dtype."""
-    return cast(self, check_dtype("type", dtype))
-
-
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """This tensor in `other`'s dtype."""
     return to(self, other)

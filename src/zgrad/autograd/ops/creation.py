@@ -13,7 +13,7 @@ from zgrad.autograd.memory_formats import PRESERVE, MemoryFormat, blank_in
 from zgrad.autograd.ops.checks import F, array_of, check_dtype, new_shape, one_way
 from zgrad.autograd.ops.conversion import cast, check_device
 from zgrad.autograd.ops.promotion import checked_operand, common_dtype
-from zgrad.autograd.tensor import Size, Tensor, device, wrap
+from zgrad.autograd.tensor import Tensor, device, wrap
 from zgrad.backends import dtypes, kernels, storage
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array
@@ -280,13 +280,3 @@ def defaulting_to_own_dtype(make: Callable[..., Tensor]) -> Callable[..., Tensor
 
     method.__doc__ = f"`zgrad.{make.__name__}`, in this tensor's dtype by default."
     return method
-
-
-def construct(self: Tensor, *args: Any) -> None:
-    """`Tensor(data)` copies data as the default float; `Tensor(2, 3)` is uninitialised."""
-    if len(args) == 1 and not isinstance(args[0], int | Size):
-        made = tensor(args[0], dtype=dtypes.get_default_dtype())
-    else:
-        made = empty(*(args or (0,)))
-    self._array = made._array
-    self._node = self._grad = self._view = None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from zgrad.autograd.interop import values_of
+from zgrad.autograd.memory_formats import CONTIGUOUS
 from zgrad.autograd.ops.aliasing import as_view
 from zgrad.autograd.ops.checks import (
     array_of,
@@ -141,7 +142,7 @@ def repeat(self: Tensor, *listed: Sizes, repeats: Sequence[int] | None = None) -
     pairs = list(zip(counts, (1,) * (len(counts) - self.ndim) + self._array.shape, strict=True))
     spaced = self.reshape([n for _, size in pairs for n in (1, size)])
     tiled = spaced.expand([n for pair in pairs for n in pair])
-    return _fresh_contiguous(tiled).view([count * size for count, size in pairs])
+    return tiled.clone(memory_format=CONTIGUOUS).view([count * size for count, size in pairs])
 
 
 @numpy_keywords
@@ -168,7 +169,7 @@ def repeat_interleave(
     else:
         (count,) = new_shape(op, (whole_number(op, "repeats", repeats),))
         repeated = input.unsqueeze(dim + 1).expand(*shape[: dim + 1], count, *shape[dim + 1 :])
-        result = _fresh_contiguous(repeated).flatten(dim, dim + 1)
+        result = repeated.clone(memory_format=CONTIGUOUS).flatten(dim, dim + 1)
     if output_size not in (None, result.size(dim)):
         raise RuntimeError(f"{op}: output_size is {output_size}, but {result.size(dim)} result")
     return result
@@ -181,7 +182,3 @@ def _repeated_positions(op: str, repeats: Tensor, length: int) -> Tensor:
             f"{op}: expected 1 or {length} counts, none negative; got {describe(repeats)}"
         )
     return from_values(np.repeat(np.arange(length), counts), dtypes.int64)
-
-
-def _fresh_contiguous(tensor: Tensor) -> Tensor:
-    return tensor.clone() if tensor.is_contiguous() else tensor.contiguous()

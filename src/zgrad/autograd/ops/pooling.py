@@ -122,7 +122,9 @@ def _max_pool(axes: int) -> Callable[..., Any]:
     return _named(op, max_pool)
 
 
-def _avg_pool(op: str, axes: int) -> Callable[..., Tensor]:
+def _avg_pool(axes: int) -> Callable[..., Tensor]:
+    op = f"avg_pool{axes}d"
+
     def avg_pool(
         input: Tensor,
         kernel_size: PerAxis,
@@ -172,7 +174,7 @@ def _adaptive_avg_pool(axes: int) -> Callable[..., Tensor]:
     return _named(op, adaptive_avg_pool)
 
 
-_avg_pool1d, avg_pool2d, avg_pool3d = (_avg_pool(f"avg_pool{n}d", n) for n in (1, 2, 3))
+_avg_pool1d, avg_pool2d, avg_pool3d = map(_avg_pool, (1, 2, 3))
 max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (1, 2, 3))
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(_adaptive_max_pool, (1, 2, 3))
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = map(_adaptive_avg_pool, (1, 2, 3))

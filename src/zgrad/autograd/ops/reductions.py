@@ -33,13 +33,13 @@ class ValuesAndIndices(NamedTuple):
     indices: Tensor
 
 
-def _axes(op: str, input: Tensor, dim: Dims) -> Shape:
+def reduced_axes(op: str, input: Tensor, dim: Dims) -> Shape:
     """As in PyTorch, an empty list of dimensions means all of them."""
     every = isinstance(dim, tuple | list) and not dim
     return wrap_dims(op, None if every else dim, array_of(op, input).ndim)
 
 
-def _count(input: Tensor, axes: Shape) -> int:
+def reduced_count(input: Tensor, axes: Shape) -> int:
     return math.prod(input._array.shape[axis] for axis in axes)
 
 
@@ -57,7 +57,7 @@ def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum. Integers and booleans add up as int64."""
-    axes = _axes("sum", input, dim)
+    axes = reduced_axes("sum", input, dim)
     if dtype is not None:
         input = cast(input, check_dtype("sum", dtype))
     kept = kernels.sum(input._array, axes)
@@ -86,10 +86,10 @@ def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The mean."""
-    axes = _axes("mean", input, dim)
+    axes = reduced_axes("mean", input, dim)
     input = input.to(dtype=dtype)
     check_inexact("mean", input)
-    return cast(sum(widened(input), axes, keepdim) / _count(input, axes), input.dtype)
+    return cast(sum(widened(input), axes, keepdim) / reduced_count(input, axes), input.dtype)
 
 
 def _squared_sizes(input: Tensor) -> Tensor:
@@ -110,9 +110,9 @@ def _variance(
     if correction is not None and unbiased is not None:
         raise TypeError(f"{op}: give correction or unbiased, not both")
     lost = (unbiased is not False) if correction is None else correction
-    axes, wide = _axes(op, input, dim), widened(input)
+    axes, wide = reduced_axes(op, input, dim), widened(input)
     squares = _squared_sizes(wide - mean(wide, axes, keepdim=True))
-    return sum(squares, axes, keepdim) / builtins.max(_count(input, axes) - lost, 0)
+    return sum(squares, axes, keepdim) / builtins.max(reduced_count(input, axes) - lost, 0)
 
 
 @numpy_keywords
@@ -179,7 +179,7 @@ def norm_operand(op: str, input: Tensor, dtype: DType | None) -> Tensor:
 
 
 def p_norm(op: str, input: Tensor, order: float, dim: Dims, keepdim: bool) -> Tensor:
-    axes, wide = _axes(op, input, dim), widened(input)
+    axes, wide = reduced_axes(op, input, dim), widened(input)
     if order < 0 or order == math.inf:
         _check_not_empty(op, input, axes)
     if math.isinf(order):
@@ -197,15 +197,17 @@ def p_norm(op: str, input: Tensor, order: float, dim: Dims, keepdim: bool) -> Te
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
     input = as_floating("logsumexp", input)
-    axes, wide = _axes("logsumexp", input, dim), widened(input)
-    shift = amax(wide.detach().real, axes, True) if _count(input, axes) else wide.new_zeros(())
+    axes, wide = reduced_axes("logsumexp", input, dim), widened(input)
+    shift = (
+        amax(wide.detach().real, axes, True) if reduced_count(input, axes) else wide.new_zeros(())
+    )
     shift = where(shift.isinf(), 0, shift)
     result = sum((wide - shift).exp(), axes, True).log() + shift
     return cast(result if keepdim else result.squeeze(axes), input.dtype)
 
 
 def _check_not_empty(op: str, input: Tensor, axes: Shape) -> None:
-    if not _count(input, axes):
+    if not reduced_count(input, axes):
         error = RuntimeError if len(axes) == input.ndim else IndexError
         raise error(f"{op}: dims {list(axes)} of shape {list(input.shape)} have no elements")
 
@@ -213,7 +215,7 @@ def _check_not_empty(op: str, input: Tensor, axes: Shape) -> None:
 def _extreme(
     op: str, kernel: Callable[..., Array], input: Tensor, dim: Dims, keepdim: bool
 ) -> Tensor:
-    axes = _axes(op, input, dim)
+    axes = reduced_axes(op, input, dim)
     _check_not_empty(op, input, axes)
     result = _squeezed(kernel(input._array, axes), axes, keepdim)
     return record(op, result, _extreme_backward, input, input, Output(result), axes)
@@ -241,7 +243,7 @@ def _position(
     op: str, kernel: Callable[..., Array], input: Tensor, dim: int | None, keepdim: bool
 ) -> Tensor:
     ndim = array_of(op, input).ndim
-    axes = _axes(op, input, None if dim is None else wrap_dim(op, dim, ndim))
+    axes = reduced_axes(op, input, None if dim is None else wrap_dim(op, dim, ndim))
     _check_not_empty(op, input, axes)
     if len(axes) == 1:
         return wrap(_squeezed(kernel(input._array, *axes), axes, keepdim))

@@ -18,7 +18,7 @@ from zgrad.autograd.ops.padding import pad_constant
 from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import Operand, as_floating, rounded_once
 from zgrad.autograd.ops.reductions import ValuesAndIndices, widened
-from zgrad.autograd.ops.selection import _with_a_dim
+from zgrad.autograd.ops.selection import with_a_dim
 from zgrad.autograd.tape import Output, record
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
@@ -131,7 +131,7 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
 
 def _running_extreme(op: str, input: Tensor, dim: int, largest: bool) -> ValuesAndIndices:
     dim = wrap_dim(op, dim, array_of(op, input).ndim)
-    positions = kernels.running_extreme(_with_a_dim(input)._array, dim, largest)
+    positions = kernels.running_extreme(with_a_dim(input)._array, dim, largest)
     indices = wrap(positions.reshape(input.shape))
     return ValuesAndIndices(input.gather(dim, indices), indices)
 

@@ -22,10 +22,10 @@ from zgrad.autograd.ops.indexing import Picks, put_, take
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.ops.selection import (
-    _element_picks,
-    _positions_along,
-    _with_a_dim,
+    element_picks,
+    positions_along,
     scattered_values,
+    with_a_dim,
 )
 from zgrad.autograd.tape import Grads, Output, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
@@ -106,9 +106,9 @@ def scatter_reduce(
     op = "scatter_reduce"
     check_choice(op, "reduce", reduce, ("sum", "prod", "mean", "amax", "amin"))
     check_same_dtype(op, input, src)
-    picks = _element_picks(op, input, dim, index)
-    values = _with_a_dim(scattered_values(op, input, index, src))
-    return combined(op, _with_a_dim(input), picks, values, reduce, include_self).view(input.shape)
+    picks = element_picks(op, input, dim, index)
+    values = with_a_dim(scattered_values(op, input, index, src))
+    return combined(op, with_a_dim(input), picks, values, reduce, include_self).view(input.shape)
 
 
 def _slice_picks(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Picks:
@@ -122,7 +122,7 @@ def _slice_picks(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor
             f"{op}: an index of shape {list(index.shape)} and a source of shape"
             f" {list(source.shape)} do not fit {describe_dim(dim, input.shape)}"
         )
-    return [*[None] * dim, _positions_along(op, input, dim, index).flatten()]
+    return [*[None] * dim, positions_along(op, input, dim, index).flatten()]
 
 
 def index_add(
@@ -130,14 +130,14 @@ def index_add(
 ) -> Tensor:
     """`input`, with `alpha` times slice i of `source` added to its slice `index[i]` along `dim`."""
     picks = _slice_picks("index_add", input, dim, index, source)
-    values = _with_a_dim(source if alpha == 1 else source * source.new_full((), alpha))
-    return written("index_add", _with_a_dim(input), picks, values, True).view(input.shape)
+    values = with_a_dim(source if alpha == 1 else source * source.new_full((), alpha))
+    return written("index_add", with_a_dim(input), picks, values, True).view(input.shape)
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`input`, with slice i of `source` in place of its slice `index[i]` along `dim`."""
     picks = _slice_picks("index_copy", input, dim, index, source)
-    result = written("index_copy", _with_a_dim(input), picks, _with_a_dim(source), False)
+    result = written("index_copy", with_a_dim(input), picks, with_a_dim(source), False)
     return result.view(input.shape)
 
 
@@ -154,7 +154,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
     """`input`, with a number or a 0-d tensor throughout the slices along `dim` in `index`."""
     op = "index_fill"
     dim = wrap_dim(op, dim, array_of(op, input).ndim)
-    size = _with_a_dim(input).size(dim)
+    size = with_a_dim(input).size(dim)
     index = signed_positions(op, index, size, describe_dim(dim, input.shape))
     if not isinstance(value, Tensor):
         value = wrap(adopt(as_element(op, value, input.dtype)))
@@ -201,7 +201,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     if (count := len(picks[0])) > source.numel():
         raise RuntimeError(f"{op}: the mask takes {count} elements, got {describe(source)}")
     values = source.flatten()[:count]
-    return written(op, _with_a_dim(input.expand(shape)), picks, values, False).view(shape)
+    return written(op, with_a_dim(input.expand(shape)), picks, values, False).view(shape)
 
 
 def _with_part(op: str, input: Tensor, src: Tensor, dim: int, part: int | slice) -> Tensor:

@@ -58,7 +58,7 @@ def checked_positions(op: str, index: Tensor, size: int, what: str) -> Tensor:
     return index.long()
 
 
-def _positions_along(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
+def positions_along(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
     size = input.size(dim) if input.ndim else 1
     return checked_positions(op, index, size, describe_dim(dim, input.shape))
 
@@ -66,19 +66,19 @@ def _positions_along(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
     dim = wrap_dim("index_select", dim, array_of("index_select", input).ndim)
-    index = _positions_along("index_select", input, dim, index)
+    index = positions_along("index_select", input, dim, index)
     if index.ndim > 1:
         raise IndexError(f"index_select: the index must be a vector, got {describe(index)}")
     if not input.ndim and index.numel() != 1:
         raise RuntimeError(f"index_select: a 0-d tensor takes one index, got {describe(index)}")
-    result = take("index_select", _with_a_dim(input), [*[None] * dim, index.flatten()])
+    result = take("index_select", with_a_dim(input), [*[None] * dim, index.flatten()])
     return result if input.ndim else result.squeeze(0)
 
 
-def _element_picks(op: str, input: Tensor, dim: int, index: Tensor) -> Picks:
+def element_picks(op: str, input: Tensor, dim: int, index: Tensor) -> Picks:
     """For each element of `index`, its own position, with its value in place of the `dim`-th."""
     dim = wrap_dim(op, dim, array_of(op, input).ndim)
-    index = _positions_along(op, input, dim, index)
+    index = positions_along(op, input, dim, index)
     sizes = list(enumerate(index.shape or (1,)))
     limits = input.shape or (1,)
     if len(sizes) != len(limits) or any(size > limits[d] for d, size in sizes if d != dim):
@@ -87,19 +87,19 @@ def _element_picks(op: str, input: Tensor, dim: int, index: Tensor) -> Picks:
             f" apart from dim {dim}"
         )
     return [
-        _with_a_dim(index) if d == dim else arange(size).view(size, *[1] * (len(sizes) - d - 1))
+        with_a_dim(index) if d == dim else arange(size).view(size, *[1] * (len(sizes) - d - 1))
         for d, size in sizes
     ]
 
 
-def _with_a_dim(tensor: Tensor) -> Tensor:
+def with_a_dim(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim else tensor.view(1)
 
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For `dim` 0 of a matrix, `result[i][j] = input[index[i][j]][j]`; and likewise for others."""
-    picks = _element_picks("gather", input, dim, index)
-    return take("gather", _with_a_dim(input), picks).view(index.shape)
+    picks = element_picks("gather", input, dim, index)
+    return take("gather", with_a_dim(input), picks).view(index.shape)
 
 
 def scattered_values(op: str, input: Tensor, index: Tensor, src: Operand) -> Tensor:
@@ -113,9 +113,9 @@ def scattered_values(op: str, input: Tensor, index: Tensor, src: Operand) -> Ten
 
 
 def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> Tensor:
-    picks = _element_picks(op, input, dim, index)
+    picks = element_picks(op, input, dim, index)
     values, result = scattered_values(op, input, index, src), input.clone()
-    put_(op, _with_a_dim(result), picks, values, accumulate=add)
+    put_(op, with_a_dim(result), picks, values, accumulate=add)
     return result
 
 
@@ -138,7 +138,7 @@ def scatter(
     check_choice("scatter", "reduce", reduce, (None, "add", "multiply"))
     if reduce != "multiply":
         return _scatter("scatter", input, dim, index, source, add=reduce == "add")
-    _element_picks("scatter", input, dim, index)
+    element_picks("scatter", input, dim, index)
     factors = scattered_values("scatter", input, index, source).expand(index.shape)
     return input.scatter_reduce(dim, index, factors, "prod")
 

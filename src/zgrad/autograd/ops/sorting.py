@@ -17,7 +17,7 @@ from zgrad.autograd.ops.creation import as_tensor
 from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.ops.reductions import ValuesAndIndices
-from zgrad.autograd.ops.selection import _with_a_dim
+from zgrad.autograd.ops.selection import with_a_dim
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
 
@@ -25,7 +25,7 @@ from zgrad.backends import dtypes, kernels
 def _order(op: str, input: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
     """The positions along `dim` of the first `count` elements in sorted order."""
     dim = wrap_dim(op, dim, array_of(op, input).ndim)
-    rows = _with_a_dim(input)._array.swapaxes(dim, -1)
+    rows = with_a_dim(input)._array.swapaxes(dim, -1)
     size = rows.shape[-1]
     count = size if count is None else whole_number(op, "k", count)
     if not 0 <= count <= size:
@@ -64,14 +64,14 @@ def topk(
 
 
 def _sorted_positions(op: str, input: Tensor, dim: int) -> Tensor:
-    order = _with_a_dim(_order(op, input, dim, descending=False))
+    order = with_a_dim(_order(op, input, dim, descending=False))
     if not order.size(dim):
         raise IndexError(f"{op}: {describe_dim(dim, input.shape)} has no elements")
     return order
 
 
 def _picked(input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
-    pair = _with_a_dim(input).gather(dim, indices), indices
+    pair = with_a_dim(input).gather(dim, indices), indices
     return ValuesAndIndices(*(x if keepdim and input.ndim else x.squeeze(dim) for x in pair))
 
 
@@ -80,7 +80,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
     """(values, indices) of the `k`-th smallest along `dim`, counting from 1."""
     if whole_number("kthvalue", "k", k) < 1:
         raise RuntimeError(f"kthvalue: k counts from 1, got {k}")
-    order = _with_a_dim(_order("kthvalue", input, dim, False, k))
+    order = with_a_dim(_order("kthvalue", input, dim, False, k))
     return _picked(input, dim, order.narrow(dim, k - 1, 1).clone(), keepdim)
 
 
@@ -94,7 +94,7 @@ def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
         # The largest of the elements that equal it, so that ties share the gradient.
         return flat[flat.isnan() if middle.isnan() else flat == middle].amax()
     order = _sorted_positions(op, input, dim)
-    numbers = (~_with_a_dim(input).isnan()).sum(dim, True)
+    numbers = (~with_a_dim(input).isnan()).sum(dim, True)
     rank = (numbers - 1).clamp(min=0) // 2
     if op == "median":  # the first NaN, if there is one
         rank = where(numbers < order.size(dim), numbers, rank)
@@ -117,7 +117,7 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """(values, indices) of the commonest element along `dim`: the least such, at its last place."""
     order = _sorted_positions("mode", input, dim)
-    rows = _with_a_dim(input.detach()).gather(dim, order).transpose(dim, -1)._array
+    rows = with_a_dim(input.detach()).gather(dim, order).transpose(dim, -1)._array
     starts, ends = (wrap(kernels.searchsorted(rows, rows, right)) for right in (False, True))
     last = ends.gather(-1, (ends - starts).argmax(-1, True)) - 1
     return _picked(input, dim, order.gather(dim, last.transpose(dim, -1)), keepdim)
@@ -140,7 +140,7 @@ def quantile(
     if not input.numel() or (isinstance(q, Tensor) and q.ndim > 1):
         raise RuntimeError(f"quantile: cannot take {q} of {describe(input)}")
     shares = as_tensor(q, input.dtype if input.element_size() > 2 else dtypes.float32)
-    if not all(0 <= share <= 1 for share in _with_a_dim(shares).tolist()):
+    if not all(0 <= share <= 1 for share in with_a_dim(shares).tolist()):
         raise RuntimeError(f"quantile: q must be from 0 to 1, got {q}")
     if dim is None:
         rows = input.reshape(*[1] * (input.ndim * keepdim), -1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from zgrad.autograd.ops.checks import Dims, array_of, check_floats, common_shape, numpy_keywords
 from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import as_floating
-from zgrad.autograd.ops.reductions import _axes, _count, widened
+from zgrad.autograd.ops.reductions import reduced_axes, reduced_count, widened
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.dtypes import DType
 
@@ -18,14 +18,14 @@ class MinAndMax(NamedTuple):
 @numpy_keywords
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements are not zero, along `dim` or in all."""
-    axes = _axes("count_nonzero", input, dim)
+    axes = reduced_axes("count_nonzero", input, dim)
     return input.bool().sum(axes)
 
 
 def count_equal(input: Tensor, other: Tensor, dim: Dims = None) -> Tensor:
     """How many pairs of elements are equal, along `dim` or in all. The two broadcast."""
     shape = common_shape("count_equal", *(array_of("count_equal", x).shape for x in (input, other)))
-    axes = _axes("count_equal", input.expand(shape), dim)
+    axes = reduced_axes("count_equal", input.expand(shape), dim)
     return (input == other).sum(axes)
 
 
@@ -34,7 +34,7 @@ def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum of the elements that are not NaN."""
-    axes = _axes("nansum", input, dim)
+    axes = reduced_axes("nansum", input, dim)
     return input.masked_fill(input.isnan(), 0).sum(axes, keepdim, dtype=dtype)
 
 
@@ -43,7 +43,7 @@ def nanmean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The mean of the elements that are not NaN."""
-    axes = _axes("nanmean", input, dim)
+    axes = reduced_axes("nanmean", input, dim)
     check_floats("nanmean", input)
     input = input.to(dtype=dtype)
     mean = nansum(widened(input), axes, keepdim) / (~input.isnan()).sum(axes, keepdim)
@@ -53,15 +53,15 @@ def nanmean(
 @numpy_keywords
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
     """(min, max), along `dim` or of all elements."""
-    axes = _axes("aminmax", input, dim)
-    if not _count(input, axes):
+    axes = reduced_axes("aminmax", input, dim)
+    if not reduced_count(input, axes):
         raise RuntimeError(f"aminmax: dims {list(axes)} of {describe(input)} have no elements")
     return MinAndMax(input.amin(axes, keepdim), input.amax(axes, keepdim))
 
 
 def _mean_beside(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     check_floats(op, input)
-    return input.mean(_axes(op, input, None if isinstance(dim, bool) else dim), keepdim)
+    return input.mean(reduced_axes(op, input, None if isinstance(dim, bool) else dim), keepdim)
 
 
 @numpy_keywords

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
+from zgrad.autograd.memory_formats import CONTIGUOUS
 from zgrad.autograd.ops.checks import array_of, check_floats, check_indices, whole_number
 from zgrad.autograd.ops.geometry import PerAxis, image_sizes, per_axis
 from zgrad.autograd.ops.precision import autocast_float32
@@ -79,7 +80,8 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     blocks = input.reshape(*batch, channels // r**2, r, r, height, width).movedim(
         (-4, -3), (-3, -1)
     )
-    return _dense_copy(blocks).view(*batch, channels // r**2, height * r, width * r)
+    dense = blocks.clone(memory_format=CONTIGUOUS)
+    return dense.view(*batch, channels // r**2, height * r, width * r)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -89,8 +91,5 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     blocks = input.reshape(*batch, channels, height // r, r, width // r, r).movedim(
         (-3, -1), (-4, -3)
     )
-    return _dense_copy(blocks).view(*batch, channels * r**2, height // r, width // r)
-
-
-def _dense_copy(x: Tensor) -> Tensor:
-    return x.clone() if x.is_contiguous() else x.contiguous()
+    dense = blocks.clone(memory_format=CONTIGUOUS)
+    return dense.view(*batch, channels * r**2, height // r, width // r)

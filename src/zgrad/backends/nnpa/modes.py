@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from zgrad.backends.choices import check_choice
 from zgrad.backends.context import context
 from zgrad.backends.nnpa import abi
 from zgrad.backends.nnpa.accelerator import Accelerator
@@ -39,11 +40,6 @@ def device_for(mode: str) -> Device:
     return _device_at(_library_path or abi.SONAME)
 
 
-def _check_choice(source: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{source} must be one of {', '.join(choices)}; got {value!r}")
-
-
 def _accelerator(mode: str, policy: str | None, backward: bool) -> Accelerator | None:
     try:
         device = device_for(mode)
@@ -58,7 +54,7 @@ def _accelerator(mode: str, policy: str | None, backward: bool) -> Accelerator |
 def set_process_default(source: str, mode: str, library_path: str | None) -> None:
     """Choose the mode of every thread that is outside any `offload` block."""
     global default_mode, _library_path
-    _check_choice(source, mode, MODES)
+    check_choice(source, "mode", mode, MODES)
     default_mode, _library_path = mode, library_path
     type(context).accelerator = _accelerator(mode, None, False)
 
@@ -74,8 +70,8 @@ def offload(
     default on hardware, or "all", the default on a simulator. With `backward`, a backward pass
     inside the block offloads its matmuls too.
     """
-    _check_choice("offload: mode", mode, MODES)
-    _check_choice("offload: policy", "all" if policy is None else policy, POLICIES)
+    check_choice("offload", "mode", mode, MODES)
+    check_choice("offload", "policy", "all" if policy is None else policy, POLICIES)
     accelerator, outer = _accelerator(mode, policy, backward), context.accelerator
     context.accelerator = accelerator
     try:
@@ -87,7 +83,7 @@ def offload(
 def describe(mode: str | None = None) -> dict[str, Any]:
     """What a mode, by default the environment's, finds on this machine, and why it is on or off."""
     mode = mode or default_mode
-    _check_choice("describe: mode", mode, MODES)
+    check_choice("describe", "mode", mode, MODES)
     try:
         library = device_for(mode).library
     except Unavailable as reason:

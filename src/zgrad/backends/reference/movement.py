@@ -41,21 +41,21 @@ def copy(target: Array, source: Array) -> None:
     np.copyto(target, source, casting="unsafe")
 
 
-def _selector(indices: tuple[Array | None, ...]) -> tuple[Array | slice, ...]:
+def selector(indices: tuple[Array | None, ...]) -> tuple[Array | slice, ...]:
     return tuple(slice(None) if index is None else index for index in indices)
 
 
 def take(x: Array, *indices: Array | None) -> Array:
     """Advanced indexing, with an array of positions for some dimensions and None for the rest."""
-    return np.asarray(x[_selector(indices)], dtype=x.dtype, order="C")
+    return np.asarray(x[selector(indices)], dtype=x.dtype, order="C")
 
 
 def put(target: Array, values: Array, accumulate: bool, *indices: Array | None) -> None:
     """Assign to, or add to, the elements that `take` would read."""
     if accumulate:
-        np.add.at(target, _selector(indices), values)  # type: ignore[arg-type]
+        np.add.at(target, selector(indices), values)  # type: ignore[arg-type]
     else:
-        target[_selector(indices)] = values
+        target[selector(indices)] = values
 
 
 def nonzero(x: Array) -> Array:

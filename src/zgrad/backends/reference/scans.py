@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from zgrad.backends.reference.movement import selector
 from zgrad.backends.storage import Array, Shape
 
 
@@ -40,4 +41,4 @@ def running_extreme(x: Array, axis: int, largest: bool) -> Array:
 def put_reduced(target: Array, values: Array, reduce: str, *indices: Array | None) -> None:
     """Combine `values` into the elements that `take` would read."""
     combine: Any = {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}[reduce]
-    combine.at(target, tuple(slice(None) if index is None else index for index in indices), values)
+    combine.at(target, selector(indices), values)
