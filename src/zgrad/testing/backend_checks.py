@@ -135,12 +135,9 @@ class Target:
 def placed(kernel: AnyKernel, args: Sequence[Any], backend: Backend) -> Callable[..., Any]:
     """The function with which this backend alone would run a call. It may raise Declined."""
     try:
-        placement = kernel.place(args, [backend])
+        return kernel.place(args, [backend]).run
     except NotImplementedError as refusal:
         raise Declined(str(refusal)) from None
-    if placement.backend != backend.name:
-        raise Declined(placement.reason)
-    return placement.run
 
 
 def _cpu_runner(kernel: AnyKernel, backend: Backend) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from zgrad.testing.kernel_definitions import random_words
 from zgrad.testing.op_records import Call, Named, Op, Values, below, mask, real
 
 _WIDTHS = [(f"{sign}int{bits}", bits) for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -72,16 +73,9 @@ def _compare_total_order(fw: Any, a: Any, b: Any, relation: str) -> Any:
     return fw.tensor([*map(getattr(operator, relation), *keys)], dtype=fw.bool).reshape(a.shape)
 
 
-def _split_mix(seed: int, position: int) -> int:
-    x = (seed + (position + 1) * 0x9E3779B97F4A7C15) % 2**64
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
-    return x ^ x >> 31
-
-
 def _random_bits(fw: Any, state: Any, size: Any, dtype: Any = None) -> Any:
     (key, first), count = state.tolist(), math.prod(size)
-    words = [_split_mix(_split_mix(key, 0), first + i) for i in range(count)]
+    words = random_words(key, first, count)
     return fw.tensor([key, first + count]), _tensor(fw, words, dtype or fw.int32, size)
 
 

@@ -49,6 +49,9 @@ class Draws:
     def floats(self, shape: Shape, low: float = -3, high: float = 3) -> Array:
         return self.laid_out(self._random().uniform(low, high, shape).astype(np.float32))
 
+    def maybe_vector(self, size: int, low: float = -3) -> Array | None:
+        return self.floats((size,), low) if self.flag() else None
+
     def integers(self, shape: Shape, low: int, high: int, dtype: Any = np.int64) -> Array:
         """From `low` up to but not including `high`."""
         return self.laid_out(self._random().integers(low, high, shape).astype(dtype))

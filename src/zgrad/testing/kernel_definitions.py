@@ -135,8 +135,7 @@ def _split_mix(seed: int, position: int) -> int:
     return word
 
 
-def _random_bits(state: Array, count: int) -> list[int]:
-    key, first = _flat(state)
+def random_words(key: int, first: int, count: int) -> list[int]:
     return [_split_mix(_split_mix(key, 0), first + i) for i in range(count)]
 
 
@@ -207,7 +206,7 @@ DEFINITIONS: dict[str, Definition] = {
     "shift_right_arithmetic": _on_words(_shift_right_arithmetic),
     "total_order": _on_words(_total_order),
     "reduce_bitwise": _reduce_bitwise,
-    "random_bits": _random_bits,
+    "random_bits": lambda state, count: random_words(int(state[0]), int(state[1]), count),
     "nonzero": _nonzero,
     "argmax": lambda x, axis: list(map(_position_of(True), _lanes(x, [axis]))),
     "argmin": lambda x, axis: list(map(_position_of(False), _lanes(x, [axis]))),

@@ -84,13 +84,9 @@ def _add_matmul(draw: Draws) -> Arguments:
     return draw.floats((m, n)), draw.floats((m, k), -1, 1), draw.floats((k, n), -1, 1)
 
 
-def _maybe_floats(draw: Draws, size: int, low: float = -3) -> Array | None:
-    return draw.floats((size,), low) if draw.flag() else None
-
-
 def _linear(draw: Draws) -> Arguments:
     m, k, n = _product_sizes(draw)
-    bias = draw.floats((m, n)) if draw.flag() else _maybe_floats(draw, n)
+    bias = draw.floats((m, n)) if draw.flag() else draw.maybe_vector(n)
     return draw.floats((m, k), -1, 1), draw.floats((n, k), -1, 1), bias
 
 
@@ -106,7 +102,7 @@ def _softmax_backward(draw: Draws, forward: Callable[[Array], Array]) -> Argumen
 
 def _norm(draw: Draws, parameters: int) -> Arguments:
     x = _rows(draw, 1)
-    return x, *(_maybe_floats(draw, x.shape[-1]) for _ in range(parameters)), 0.1
+    return x, *(draw.maybe_vector(x.shape[-1]) for _ in range(parameters)), 0.1
 
 
 def _norm_backward(draw: Draws, forward: Callable[..., Any], parameters: int) -> Arguments:
@@ -179,7 +175,7 @@ def _attention_backward(draw: Draws) -> Arguments:
 def _attention_layer_norm(draw: Draws) -> Arguments:
     query, key, value, mask, *options = _attention(draw)
     value = draw.floats((*value.shape[:3], draw.size(33, 1)), -1, 1)
-    weight, bias = (_maybe_floats(draw, value.shape[3]) for _ in range(2))
+    weight, bias = (draw.maybe_vector(value.shape[3]) for _ in range(2))
     return query, key, value, mask, weight, bias, 0.1, *options
 
 
@@ -187,7 +183,7 @@ def _cross_entropy(draw: Draws) -> Arguments:
     rows, classes = draw.size(40), draw.size(300, 1)
     ignored = draw.choice([-1, 0])
     targets = draw.integers((rows,), ignored, classes)
-    return draw.floats((rows, classes), -9, 9), targets, _maybe_floats(draw, classes, 0), ignored
+    return draw.floats((rows, classes), -9, 9), targets, draw.maybe_vector(classes, 0), ignored
 
 
 def _cross_entropy_backward(draw: Draws) -> Arguments:

@@ -1,8 +1,7 @@
-"""Records of the ops that sort, accumulate and count. `OPS` has every further tensor op's."""
+"""Records of the ops that sort, accumulate and count."""
 
 from typing import Any
 
-from zgrad.testing import movement_samples, pointwise_samples, primitive_samples, product_samples
 from zgrad.testing.op_records import Call, Named, Op, Values, below, constant, mask, real
 
 _BAD_DIMS = [Call(real(2, 3), 2), Call(real(2, 3), -3), Call([1.0, 2.0], 0)]
@@ -247,12 +246,4 @@ STATISTICS = [
 ]
 
 
-OPS = [
-    *SORTING,
-    *SCANS,
-    *STATISTICS,
-    *pointwise_samples.OPS,
-    *product_samples.OPS,
-    *movement_samples.OPS,
-    *primitive_samples.OPS,
-]
+OPS = [*SORTING, *SCANS, *STATISTICS]

@@ -5,11 +5,17 @@ from typing import Any
 
 from zgrad.testing import (
     algebra_samples,
+    bit_samples,
     block_samples,
     complex_samples,
     creation_samples,
     layer_samples,
     math_samples,
+    movement_samples,
+    pointwise_samples,
+    primitive_samples,
+    product_samples,
+    recurrent_samples,
     spatial_samples,
     tensor_samples,
 )
@@ -20,8 +26,14 @@ OPS = [
     *creation_samples.OPS,
     *complex_samples.OPS,
     *math_samples.OPS,
+    *pointwise_samples.OPS,
+    *product_samples.OPS,
+    *movement_samples.OPS,
+    *bit_samples.OPS,
+    *primitive_samples.OPS,
     *algebra_samples.OPS,
     *layer_samples.OPS,
+    *recurrent_samples.OPS,
     *spatial_samples.OPS,
     *block_samples.OPS,
 ]

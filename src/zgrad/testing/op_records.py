@@ -28,6 +28,11 @@ def positive(*shape: int) -> Values:
     return Values(shape, 0.5, 2)
 
 
+def small(*shape: int) -> Values:
+    """For long sums and products, which half precision would otherwise not follow."""
+    return Values(shape, -0.7, 0.7)
+
+
 def complex_(*shape: int) -> Values:
     return Values(shape, is_complex=True)
 

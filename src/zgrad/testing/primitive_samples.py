@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from zgrad.testing import bit_samples, primitive_definitions
+from zgrad.testing import primitive_definitions
 from zgrad.testing.op_records import Call, Named, Op, below, constant, mask, real
 
 
@@ -34,7 +34,6 @@ _SLICINGS: list[Any] = [
 _ROWS = _SLICINGS[0][0]
 
 OPS = [
-    *bit_samples.OPS,
     _primitive(
         "gather_slices",
         [

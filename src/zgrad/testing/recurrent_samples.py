@@ -2,21 +2,17 @@
 
 from typing import Any
 
-from zgrad.testing.op_records import Call, Op, Values, below, constant, real
-
-
-def _small(*shape: int) -> Values:
-    return Values(shape, -0.7, 0.7)
+from zgrad.testing.op_records import Call, Op, Values, below, constant, real, small
 
 
 def _recurrent(kind: str, gates: int) -> list[Op]:
     rows = 3 * gates
 
     def state(*shape: int) -> Any:
-        return (_small(*shape, 3),) * 2 if kind == "lstm" else _small(*shape, 3)
+        return (small(*shape, 3),) * 2 if kind == "lstm" else small(*shape, 3)
 
     def weights(inputs: int, biases: bool = True) -> list[Values]:
-        return [_small(rows, inputs), _small(rows, 3), *[_small(rows)] * 2 * biases]
+        return [small(rows, inputs), small(rows, 3), *[small(rows)] * 2 * biases]
 
     x, plain = real(3, 2, 2), (True, 1, 0.0, False, False, False)
     cells = [

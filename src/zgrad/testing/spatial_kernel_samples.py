@@ -15,10 +15,6 @@ from zgrad.testing.draws import Draws
 Arguments = tuple[Any, ...]
 
 
-def _maybe(draw: Draws, *shape: int) -> Array | None:
-    return draw.floats(shape) if draw.flag() else None
-
-
 def _window(draw: Draws, plain: bool, crops: bool) -> Window:
     """One axis may be long. A `plain` window has at most two axes, and no dilation or cropping."""
     axes = draw.integer(1, 2 if plain else 3)
@@ -61,12 +57,12 @@ def _convolution_operands(draw: Draws) -> tuple[Array, Array, Array, Window, int
 
 def _convolution(draw: Draws) -> Arguments:
     x, weight, _, *options = _convolution_operands(draw)
-    return x, weight, _maybe(draw, len(weight)), *options, draw.flag()
+    return x, weight, draw.maybe_vector(len(weight)), *options, draw.flag()
 
 
 def _convolution_transposed(draw: Draws) -> Arguments:
     x, weight, y, *options = _convolution_operands(draw)
-    return y, weight, _maybe(draw, x.shape[1]), *options
+    return y, weight, draw.maybe_vector(x.shape[1]), *options
 
 
 def _convolution_backward(draw: Draws) -> Arguments:
@@ -108,7 +104,7 @@ def _batch_norm(draw: Draws) -> Arguments:
     x = _channels(draw, draw.size(4, 1))
     channels = x.shape[1]
     given = draw.floats((channels, 2), 0, 2) if draw.flag() else None
-    return x, _maybe(draw, channels), _maybe(draw, channels), given, 0.1, draw.flag()
+    return x, draw.maybe_vector(channels), draw.maybe_vector(channels), given, 0.1, draw.flag()
 
 
 def _wanted(draw: Draws) -> tuple[bool, ...]:
@@ -130,7 +126,7 @@ def _batch_norm_backward(draw: Draws) -> Arguments:
 
 def _group_norm(draw: Draws) -> Arguments:
     x = _channels(draw, groups := draw.size(4, 1))
-    return x, _maybe(draw, x.shape[1]), _maybe(draw, x.shape[1]), groups, 0.1
+    return x, draw.maybe_vector(x.shape[1]), draw.maybe_vector(x.shape[1]), groups, 0.1
 
 
 def _group_norm_backward(draw: Draws) -> Arguments:

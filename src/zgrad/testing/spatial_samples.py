@@ -1,27 +1,21 @@
-"""Records of convolution, pooling and their norms, and with them those of the recurrent ops."""
+"""Records of convolution, pooling and their norms."""
 
 import itertools
 from typing import Any
 
-from zgrad.testing import recurrent_samples
-from zgrad.testing.op_records import Call, Op, Values, below, constant, real
+from zgrad.testing.op_records import Call, Op, Values, below, constant, real, small
 
 _F = "nn.functional."
 
 
-def _small(*shape: int) -> Values:
-    """For long sums and products, which half precision would otherwise not follow."""
-    return Values(shape, -0.7, 0.7)
-
-
 def _convolutions(axes: int) -> list[Op]:
     sizes, taps, uneven = (4, 5, 6)[-axes:], (2, 3, 2)[-axes:], (2, 1, 3)[-axes:]
-    x, ones = _small(2, 4, *sizes), (1,) * axes
+    x, ones = small(2, 4, *sizes), (1,) * axes
     shared = [
-        Call(_small(1, 3, *sizes), _small(3, 1, *taps), _small(3), padding=1, groups=3),
-        Call(_small(4, *sizes), _small(4, 4, *ones), stride=2),
-        Call(constant(1, 1, *sizes), _small(1, 1, *taps), dilation=(1,) * (axes - 1) + (3,)),
-        Call(_small(0, 4, *sizes), _small(4, 4, *taps), _small(4)),
+        Call(small(1, 3, *sizes), small(3, 1, *taps), small(3), padding=1, groups=3),
+        Call(small(4, *sizes), small(4, 4, *ones), stride=2),
+        Call(constant(1, 1, *sizes), small(1, 1, *taps), dilation=(1,) * (axes - 1) + (3,)),
+        Call(small(0, 4, *sizes), small(4, 4, *taps), small(4)),
     ]
     refused = [
         Call(x, real(2, 3, *taps)),
@@ -35,16 +29,16 @@ def _convolutions(axes: int) -> list[Op]:
         Call(x, below(2, 4, 4, *taps)),
     ]
     forward = [
-        Call(x, _small(3, 4, *taps), _small(3)),
-        Call(x, _small(6, 2, *taps), None, uneven, uneven[::-1], 2, 2),
-        Call(x, _small(2, 4, *(3,) * axes), padding="same", dilation=uneven),
-        Call(x, _small(8, 1, *taps), stride=2, padding="valid", groups=4),
+        Call(x, small(3, 4, *taps), small(3)),
+        Call(x, small(6, 2, *taps), None, uneven, uneven[::-1], 2, 2),
+        Call(x, small(2, 4, *(3,) * axes), padding="same", dilation=uneven),
+        Call(x, small(8, 1, *taps), stride=2, padding="valid", groups=4),
         Call(below(5, 1, 2, *sizes), below(5, 2, 2, *taps), below(5, 2)),
     ]
     transposed = [
-        Call(x, _small(4, 3, *taps), _small(3)),
-        Call(x, _small(4, 3, *taps), _small(6), uneven, 1, tuple(n - 1 for n in uneven), 2),
-        Call(_small(1, 2, *taps), _small(2, 1, *taps), stride=2, output_padding=1, dilation=2),
+        Call(x, small(4, 3, *taps), small(3)),
+        Call(x, small(4, 3, *taps), small(6), uneven, 1, tuple(n - 1 for n in uneven), 2),
+        Call(small(1, 2, *taps), small(2, 1, *taps), stride=2, output_padding=1, dilation=2),
     ]
     bad_forward = [
         Call(x, real(2, 4, *taps), dilation=9),
@@ -198,10 +192,9 @@ _BAD_INTERPOLATIONS = [
 ]
 
 _BATCH, _RUNNING, _AFFINE = real(3, 4, 5), (constant(4), constant(4)), (real(4), real(4))
-_FILTERED = _small(3, 2, 4, 3), _small(4, 2, 2, 2)
+_FILTERED = small(3, 2, 4, 3), small(4, 2, 2, 2)
 
 OPS = [
-    *recurrent_samples.OPS,
     *(op for axes in (1, 2, 3) for op in (*_convolutions(axes), *_pools(axes))),
     Op(
         f"{_F}conv_general",
@@ -209,17 +202,17 @@ OPS = [
             Call(real(2, 2, 4), real(3, 2, 2), real(3), input_dilation=(2,), padding=[(2, -1)]),
             Call(
                 real(1, 4, 3, 4),
-                _small(2, 2, 2, 2),
+                small(2, 2, 2, 2),
                 stride=(1, 2),
                 padding=[(0, 1), (-1, 3)],
                 dilation=(2, 1),
                 input_dilation=(1, 2),
                 groups=2,
             ),
-            Call(real(4, 1, 2, 2, 3), _small(4, 1, 1, 2, 2), batch_groups=2),
+            Call(real(4, 1, 2, 2, 3), small(4, 1, 1, 2, 2), batch_groups=2),
             Call(
                 real(2, 3, 4, 2),
-                _small(2, 3, 2, 1),
+                small(2, 3, 2, 1),
                 input_dims=(0, 3, 1, 2),
                 weight_dims=(3, 2, 0, 1),
                 output_dims=(0, -1, 1, 2),
@@ -241,8 +234,8 @@ OPS = [
         [
             Call(*_FILTERED, *_RUNNING, *_AFFINE, padding=1),
             Call(*_FILTERED, *_RUNNING, *_AFFINE, training=True, eps=0.1),
-            Call(_small(2, 2, 7), _small(4, 1, 2), *_RUNNING, bias=real(4), stride=2, groups=2),
-            Call(_small(2, 1, 3, 3, 3), real(2, 1, 2, 1, 2), None, None, training=True, dilation=2),
+            Call(small(2, 2, 7), small(4, 1, 2), *_RUNNING, bias=real(4), stride=2, groups=2),
+            Call(small(2, 1, 3, 3, 3), real(2, 1, 2, 1, 2), None, None, training=True, dilation=2),
             Call(real(0, 2, 3), real(4, 2, 2), *_RUNNING, *_AFFINE),
         ],
         [
