@@ -31,6 +31,7 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """What was given to `save_for_backward`."""
         return tuple(self._saved)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -59,14 +60,17 @@ class Function:
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        """Save on `ctx` what backward needs, for a `forward` that takes no `ctx`."""
         raise NotImplementedError("setup_context is optional, and has no default")
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
+        """From a gradient in each output's shape to one in each argument's, or None."""
         raise NotImplementedError("a Function must define backward to be differentiated")
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
+        """What `forward` returns for `args`, recorded so that gradients go through `backward`."""
         parents = recorded_parents(args)
         ctx = FunctionCtx(tuple(p is not None for p in parents or [None] * len(args)))
         with no_grad():

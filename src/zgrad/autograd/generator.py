@@ -32,6 +32,7 @@ class Generator:
         self.manual_seed(0)
 
     def manual_seed(self, seed: int) -> "Generator":
+        """Start the stream of `seed`, taken modulo 2 ** 64, and return this generator."""
         give_up(_MOVES_GENERATOR)
         self._seed, self._draws = operator.index(seed) % 2**64, 0
         return self
@@ -41,6 +42,7 @@ class Generator:
         return self.manual_seed(int.from_bytes(os.urandom(8), "little"))._seed
 
     def initial_seed(self) -> int:
+        """The seed of the present stream."""
         return self._seed
 
     def get_state(self) -> Tensor:
@@ -50,6 +52,7 @@ class Generator:
         return wrap(adopt(words.view(np.uint8)))
 
     def set_state(self, new_state: Tensor) -> "Generator":
+        """Continue from the uint8 (24) tensor that `get_state` gave, and return this generator."""
         if not isinstance(new_state, Tensor):
             raise TypeError(f"set_state: expected a tensor, got {type(new_state).__name__}")
         give_up(_MOVES_GENERATOR)
