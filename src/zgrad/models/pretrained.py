@@ -53,6 +53,7 @@ class Pretrained(nn.Module):
 
     @property
     def is_gradient_checkpointing(self) -> bool:
+        """Whether backward computes the blocks again."""
         return any(block._checkpoint_options is not None for block in self._blocks())
 
     def _blocks(self) -> list[Checkpointable]:

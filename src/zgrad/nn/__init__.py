@@ -16,12 +16,12 @@ from zgrad.nn.channel_norms import (
     BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, InstanceNorm1d, InstanceNorm2d,
     InstanceNorm3d,
 )
-from zgrad.nn.channels import Dropout1d, Dropout2d, Dropout3d, Unflatten
 from zgrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from zgrad.nn.convolution import (
     Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, Fold, Unfold,
 )
-from zgrad.nn.layers import Dropout, Embedding, Flatten, Identity, Linear
+from zgrad.nn.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
+from zgrad.nn.layers import Embedding, Flatten, Identity, Linear, Unflatten
 from zgrad.nn.losses import (
     BCELoss, BCEWithLogitsLoss, CosineEmbeddingLoss, CrossEntropyLoss, HingeEmbeddingLoss,
     HuberLoss, KLDivLoss, L1Loss, MSELoss, MarginRankingLoss, MultiLabelSoftMarginLoss,

@@ -35,6 +35,7 @@ class _ChannelNorm(Module):
             )
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1, and any bias to 0."""
         for name, parameter in self.named_parameters(recurse=False):
             init.constant_(parameter, 1 if name == "weight" else 0)
 
@@ -103,10 +104,12 @@ class _TrackingNorm(_ChannelNorm):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Forget the batches so far: the mean is 0, and the variance 1."""
         for name, buffer in self.named_buffers(recurse=False):
             buffer.fill_(1 if name == "running_var" else 0)
 
     def reset_parameters(self) -> None:
+        """Reset the running statistics, the weight and the bias."""
         self.reset_running_stats()
         super().reset_parameters()
 

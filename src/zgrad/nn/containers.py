@@ -60,6 +60,7 @@ class _List(_Container):
         self.extend(members)
 
     def append(self: L, member: Any) -> L:
+        """Add a member at the end, and return the container."""
         number = len(self)
         while str(number) in self._roles:  # a slice of a Sequential keeps its old numbers
             number += 1
@@ -67,6 +68,7 @@ class _List(_Container):
         return self
 
     def extend(self: L, members: Iterable[Any]) -> L:
+        """Append each of `members`, and return the container."""
         for member in list(members):
             self.append(member)
         return self
@@ -74,12 +76,14 @@ class _List(_Container):
     __iadd__ = extend
 
     def insert(self: L, index: int, member: Any) -> L:
+        """Add a member before `index`, number them all anew, and return the container."""
         *members, newest = self.append(member)
         members.insert(index, newest)
         self._renumber(members)
         return self
 
     def pop(self, index: int = -1) -> Any:
+        """Remove and return a member. The rest are numbered anew."""
         member = self[index]
         del self[index]
         return member
@@ -146,20 +150,25 @@ class _Dict(_Container):
         return iter(self._members())
 
     def keys(self) -> KeysView[str]:
+        """The members' names, in the order in which they were added."""
         return self._members().keys()
 
     def values(self) -> ValuesView[Any]:
+        """The members."""
         return self._members().values()
 
     def items(self) -> ItemsView[str, Any]:
+        """Each name with its member."""
         return self._members().items()
 
     def pop(self, key: str) -> Any:
+        """Remove and return a member."""
         member = self[key]
         delattr(self, key)
         return member
 
     def clear(self) -> None:
+        """Remove every member."""
         for key in self:
             delattr(self, key)
 

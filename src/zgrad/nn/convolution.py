@@ -12,9 +12,8 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Shape
 from zgrad.nn import functional as F
-from zgrad.nn import init
 from zgrad.nn.module import Module
-from zgrad.nn.parameter import Parameter, blank_parameter
+from zgrad.nn.parameter import Parameter, blank_parameter, draw_uniformly
 
 
 class _Filters(Module):
@@ -56,10 +55,8 @@ class _Filters(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        fan_in = math.prod(self.weight.shape[1:])
-        bound = 1 / math.sqrt(fan_in) if fan_in else 0
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        """Draw the weights and any biases anew."""
+        draw_uniformly(self.parameters(recurse=False), math.prod(self.weight.shape[1:]))
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._axes, (1,) * self._axes

@@ -1,9 +1,8 @@
 """The basic layers."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
-from zgrad.autograd.ops.checks import check_probability
 from zgrad.autograd.ops.creation import Device
 from zgrad.autograd.ops.embedding import wrap_padding
 from zgrad.autograd.tensor import Tensor
@@ -11,7 +10,7 @@ from zgrad.backends.dtypes import DType
 from zgrad.nn import functional as F
 from zgrad.nn import init
 from zgrad.nn.module import Module
-from zgrad.nn.parameter import Parameter, blank_parameter
+from zgrad.nn.parameter import Parameter, blank_parameter, draw_uniformly
 
 
 class Identity(Module):
@@ -49,9 +48,8 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        """Draw the weights and any biases anew."""
+        draw_uniformly(self.parameters(recurse=False), self.in_features)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -110,6 +108,7 @@ class Embedding(Module):
         return layer
 
     def reset_parameters(self) -> None:
+        """Draw the table anew."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             init.zeros_(self.weight.detach()[self.padding_idx])
@@ -130,21 +129,6 @@ class Embedding(Module):
         return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *changed])
 
 
-class Dropout(Module):
-    """While training, zeroes each element with probability `p` and scales up the rest."""
-
-    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        super().__init__()
-        check_probability("Dropout", p)
-        self.p, self.inplace = p, inplace
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.dropout(input, self.p, self.training, self.inplace)
-
-    def extra_repr(self) -> str:
-        return self._settings("p", "inplace")
-
-
 class Flatten(Module):
     """Merges the dimensions from `start_dim` to `end_dim`."""
 
@@ -157,3 +141,17 @@ class Flatten(Module):
 
     def extra_repr(self) -> str:
         return self._settings("start_dim", "end_dim")
+
+
+class Unflatten(Module):
+    """Splits `dim` into several, of `unflattened_size`."""
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim, self.unflattened_size = dim, unflattened_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.dim, self.unflattened_size)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim", "unflattened_size")

@@ -29,6 +29,7 @@ class _Norm(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1, and any bias to 0."""
         for name, parameter in self.named_parameters(recurse=False):
             init.constant_(parameter, 1 if name == "weight" else 0)
 

@@ -1,9 +1,13 @@
 """Tensors that a module trains."""
 
+import math
+from collections.abc import Iterable
+
 from zgrad.autograd.ops.checks import array_of
 from zgrad.autograd.ops.creation import Device, Sizes, empty
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
+from zgrad.nn import init
 
 
 class Parameter(Tensor):
@@ -20,3 +24,10 @@ class Parameter(Tensor):
 
 def blank_parameter(shape: Sizes, device: Device, dtype: DType | None) -> Parameter:
     return Parameter(empty(shape, device=device, dtype=dtype))
+
+
+def draw_uniformly(parameters: Iterable[Parameter], fan_in: int) -> None:
+    """Start each within 1 / sqrt(fan_in) of zero."""
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0
+    for parameter in parameters:
+        init.uniform_(parameter, -bound, bound)

@@ -1,6 +1,5 @@
 """Recurrent layers and cells. Every parameter starts uniform within 1 / sqrt(hidden_size) of 0."""
 
-import math
 import warnings
 from typing import Any
 
@@ -10,21 +9,16 @@ from zgrad.autograd.ops.recurrence import GATES
 from zgrad.autograd.ops.recurrent import Weights, listed_states, run_cell, run_layers, run_padded
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
-from zgrad.nn import init
 from zgrad.nn.module import Module
-from zgrad.nn.parameter import Parameter, blank_parameter
+from zgrad.nn.parameter import Parameter, blank_parameter, draw_uniformly
 from zgrad.nn.utils.rnn import PackedSequence, checked_batch_sizes
 
 
 class _Recurrent(Module):
     def __init__(self, kind: str, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
-        self._kind, self.input_size, self.hidden_size, self.bias = (
-            kind,
-            input_size,
-            hidden_size,
-            bias,
-        )
+        self._kind, self.bias = kind, bias
+        self.input_size, self.hidden_size = input_size, hidden_size
         self._check_positive("input_size", "hidden_size")
 
     def _check_positive(self, *names: str) -> None:
@@ -47,9 +41,8 @@ class _Recurrent(Module):
         return Weights._make(getattr(self, name + suffix, None) for name in Weights._fields)
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.hidden_size)
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        """Draw the weights and any biases anew."""
+        draw_uniformly(self.parameters(recurse=False), self.hidden_size)
 
     def _states(self, hx: Any) -> list[Tensor]:
         return [] if hx is None else listed_states(type(self).__name__, self._kind, hx)

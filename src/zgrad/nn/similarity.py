@@ -1,14 +1,11 @@
 """Layers that compare pairs of vectors."""
 
-import math
-
 from zgrad.autograd.ops.creation import Device
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
 from zgrad.nn import functional as F
-from zgrad.nn import init
 from zgrad.nn.module import Module
-from zgrad.nn.parameter import Parameter, blank_parameter
+from zgrad.nn.parameter import Parameter, blank_parameter, draw_uniformly
 
 
 class CosineSimilarity(Module):
@@ -60,9 +57,8 @@ class Bilinear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        bound = 1 / math.sqrt(self.in1_features) if self.in1_features else 0
-        for parameter in self.parameters(recurse=False):
-            init.uniform_(parameter, -bound, bound)
+        """Draw the weights and any biases anew."""
+        draw_uniformly(self.parameters(recurse=False), self.in1_features)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return F.bilinear(input1, input2, self.weight, self.bias)

@@ -8,7 +8,8 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
 from zgrad.nn import functional as F
 from zgrad.nn.attention import MultiheadAttention
-from zgrad.nn.layers import Dropout, Linear
+from zgrad.nn.dropout import Dropout
+from zgrad.nn.layers import Linear
 from zgrad.nn.module import Module
 from zgrad.nn.normalization import LayerNorm
 

@@ -129,11 +129,8 @@ def spectral_norm(
         raise ValueError(f"{op}: n_power_iterations must be positive, got {n_power_iterations}")
     if dim is None:
         dim = int(isinstance(module, ConvTranspose1d | ConvTranspose2d | ConvTranspose3d))
-    hook.dim, hook.iterations, hook.eps = (
-        existing_dim(op, dim, weight._array),
-        n_power_iterations,
-        eps,
-    )
+    hook.dim = existing_dim(op, dim, weight._array)
+    hook.iterations, hook.eps = n_power_iterations, eps
     u, v = (hook.unit(randn(size, dtype=weight.dtype)) for size in hook.matrix(weight).shape)
     return hook.install(module, weight, u, v)
 

@@ -53,13 +53,16 @@ class LRScheduler:
 
     @_replayable
     def step(self) -> None:
+        """Move on by one step, and set each group's rate. Call it after the optimizer's."""
         self.last_epoch += 1
         self._set_rates(self.get_lr())
 
     def state_dict(self) -> dict[str, Any]:
+        """The settings and the progress, without the optimizer or any function."""
         return {name: value for name, value in vars(self).items() if name not in self._unsaved}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from a saved state. The present rates are in the optimizer's own."""
         vars(self).update({k: v for k, v in state_dict.items() if k not in self._unsaved})
 
     def _attach(self, optimizer: Optimizer) -> list[Options]:

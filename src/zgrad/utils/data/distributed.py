@@ -41,6 +41,7 @@ class DistributedSampler(Sampler[int]):
         self.total_size = self.num_samples * self.num_replicas
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's order. Every rank must give the same number."""
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:

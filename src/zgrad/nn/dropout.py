@@ -1,6 +1,4 @@
-"""Layers that make, or drop, whole channels."""
-
-from collections.abc import Sequence
+"""Layers that drop elements, or whole channels, while training."""
 
 from zgrad.autograd.ops.checks import check_probability
 from zgrad.autograd.tensor import Tensor
@@ -8,21 +6,7 @@ from zgrad.nn import functional as F
 from zgrad.nn.module import Module
 
 
-class Unflatten(Module):
-    """Splits `dim` into several, of `unflattened_size`."""
-
-    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
-        super().__init__()
-        self.dim, self.unflattened_size = dim, unflattened_size
-
-    def forward(self, input: Tensor) -> Tensor:
-        return input.unflatten(self.dim, self.unflattened_size)
-
-    def extra_repr(self) -> str:
-        return self._settings("dim", "unflattened_size")
-
-
-class _ChannelDropout(Module):
+class _Dropout(Module):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
         check_probability(type(self).__name__, p)
@@ -32,21 +16,28 @@ class _ChannelDropout(Module):
         return self._settings("p", "inplace")
 
 
-class Dropout1d(_ChannelDropout):
+class Dropout(_Dropout):
+    """While training, zeroes each element with probability `p` and scales up the rest."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.training, self.inplace)
+
+
+class Dropout1d(_Dropout):
     """Dropout of whole channels of ([batch,] channels, length)."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout1d(input, self.p, self.training, self.inplace)
 
 
-class Dropout2d(_ChannelDropout):
+class Dropout2d(_Dropout):
     """Dropout of whole channels of (batch, channels, height, width)."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout2d(input, self.p, self.training, self.inplace)
 
 
-class Dropout3d(_ChannelDropout):
+class Dropout3d(_Dropout):
     """Dropout of whole channels of ([batch,] channels, depth, height, width)."""
 
     def forward(self, input: Tensor) -> Tensor:
