@@ -51,6 +51,21 @@ def test_files_as_people_save_them(tmp_path, piece_size, name, content):
     assert [(r.text, r.label) for r in read(tmp_path, name, content)] == ROWS
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "table",
+    [
+        'id,"Amount\n(EUR)",text,label,note\n1,9,hello,spam,\n',
+        '"A title\nof two lines"\ntext,"Amount\n(EUR)",label\nhello,9,spam\n',
+        '"An open quote\ntext,label\nhello,spam\n',
+    ],
+)
+def test_a_header_may_have_line_breaks(tmp_path, table, delimiter):
+    (record,) = read(tmp_path, "a.csv", table.replace(",", delimiter))
+    assert (record.text, record.label) == ("hello", "spam")
+    assert record.place.endswith(f"line {len(table.splitlines())}")
+
+
 def test_ebcdic_unquoted_tabs_and_other_columns(tmp_path):
     content = 'id\tBody\tlabel\x851\t"Hi," he said\t1.0\x85'.encode("cp037")
     (record,) = read(tmp_path, "a.tsv", content, encoding="cp037", text="body")

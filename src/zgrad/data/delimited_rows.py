@@ -10,6 +10,7 @@ from zgrad.data.rows import Row, Wanted, plain_name, unknown_columns
 from zgrad.data.text import MOST_ROW_CHARACTERS, ROW_TOO_LONG, StoredText
 
 MOST_TITLE_ROWS = 20  # above a header
+_MOST_HEAD_LINES = 200  # with those of the header, whose names may have line breaks
 
 
 class _Dialect(NamedTuple):
@@ -66,12 +67,13 @@ def _repeats(header: list[str], cells: list[str]) -> bool:
 def _find_header(text: StoredText, wanted: Wanted) -> _Dialect:
     """The first line that names the wanted columns, and the dialect in which it does."""
     delimiters = "\t,;|" if text.path.suffix.lower() == ".tsv" else ",;\t|"
-    lines = itertools.islice(enumerate(text.lines(), 1), MOST_TITLE_ROWS + 1)
+    lines = [line[:100_000] for line in itertools.islice(text.lines(), _MOST_HEAD_LINES)]
+    starts = enumerate(lines[: MOST_TITLE_ROWS + 1], 1)
     above: list[tuple[_Dialect, list[str]]] = []
     doubt = ""
-    for (number, line), delimiter in itertools.product(lines, delimiters):
+    for (number, line), delimiter in itertools.product(starts, delimiters):
         dialect = _Dialect(number, delimiter, is_spaced=f"{delimiter} " in line)
-        names = _names(next(dialect.reader(iter([line[:100_000]]), strict=False), []))
+        names = _names(_first_record(dialect, lines[number - 1 :]))
         found = [columns for columns in wanted if columns <= set(names)]
         if found and (max(map(len, found)) > 1 or not _could_be_data(dialect, names, above)):
             return dialect
@@ -80,6 +82,14 @@ def _find_header(text: StoredText, wanted: Wanted) -> _Dialect:
         above.append((dialect, names))
     widest = max((names for dialect, names in above if dialect.header_line < 4), key=len)
     raise ValueError(f"{text.path}: {unknown_columns(wanted, widest)}{doubt}")
+
+
+def _first_record(dialect: _Dialect, lines: list[str]) -> list[str]:
+    """If its quotes do not pair up, as a title's need not, it ends with its first line."""
+    try:
+        return next(dialect.reader((f"{line}\n" for line in lines), strict=True), [])
+    except csv.Error:
+        return next(dialect.reader(iter(lines[:1]), strict=False), [])
 
 
 def _could_be_data(
