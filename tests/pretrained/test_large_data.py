@@ -18,7 +18,8 @@ from zgrad.models.long_text import encode_in_pieces
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.byte_model import Corpus
 from zgrad.training.encoding import ClassEncoder, LanguageEncoder
-from zgrad.training.examples import GroupedByLength
+from zgrad.training.examples import Examples, GroupedByLength
+from zgrad.training.finetune import Data
 from zgrad.training.validation_split import held_out
 
 
@@ -120,6 +121,18 @@ def test_memory_does_not_grow_with_the_text(tmp_path, tokenizer, small_pieces, n
             tracemalloc.stop()
 
     assert peak(300) - peak(30) < 270_000 / 3
+
+
+def test_the_digest_reads_the_tokens_a_piece_at_a_time(small_pieces):
+    examples = Examples(pad_id=0, classified=False)
+    examples.append(range(50_000), range(50_000))
+    data = Data(examples, examples, None, None, [], False, False)
+    tracemalloc.start()
+    try:
+        data.sha256()
+        assert tracemalloc.get_traced_memory()[1] < 100_000
+    finally:
+        tracemalloc.stop()
 
 
 def test_documents_share_one_open_file(tmp_path, small_pieces):

@@ -1,6 +1,7 @@
 """Runs of `zgrad finetune`: a pretrained model, whole or through adapters, on a user's data."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -114,7 +115,7 @@ class Data(NamedTuple):
     def sha256(self) -> str:
         """Of the tokens, so that it also tells if the tokenizer or the template has changed."""
         digest = hashlib.sha256(repr(self.labels).encode())
-        for part in (*self.training.as_bytes(), *self.validation.as_bytes()):
+        for part in itertools.chain(self.training.as_bytes(), self.validation.as_bytes()):
             digest.update(part)
         return digest.hexdigest()
 
