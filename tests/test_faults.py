@@ -105,6 +105,24 @@ def test_an_export_is_whole_or_absent(command, kind):
         assert set(os.listdir()) == before
 
 
+@pytest.mark.parametrize("kind", ["hf", "peft", "gguf"])
+def test_an_export_clears_away_a_killed_ones_draft_and_no_other(command, monkeypatch, kind):
+    def die(_path):
+        raise KeyboardInterrupt
+
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    name, other = "long" * 20, "long" * 21
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "sync", die)
+        patch.setattr(files, "remove", lambda _path: None)
+        command(f"export lora --format {kind} --to {other}", status=130)
+        (others_draft,) = Path().glob(".*.tmp")
+        command(f"export lora --format {kind} --to {name}", status=130)
+    assert len(list(Path().glob(".*.tmp"))) == 2
+    command(f"export lora --format {kind} --to {name}")
+    assert list(Path().glob(".*.tmp")) == [others_draft]
+
+
 def test_a_failed_save_keeps_the_old_file(tmp_path):
     zgrad.save([1], tmp_path / "state")
     with disk_full_past(999), pytest.raises(OSError, match="state"):
@@ -156,10 +174,13 @@ def test_a_flipped_bit_costs_only_the_steps_since_the_checkpoint_before(command)
     assert "no checkpoint before it" in command("train --resume --out run", status=2).err
 
 
-def test_a_damaged_line_of_metrics_does_not_stop_a_resume(command):
+@pytest.mark.parametrize(
+    "line", [b'\0\0\0"step": 7}', b'{"step": "3"}', b'{"step": 3, "loss": "x"}']
+)
+def test_a_damaged_line_of_metrics_does_not_stop_a_resume(command, line):
     command(f"{TRAIN} --out run")
     with open("run/metrics.jsonl", "ab") as file:
-        file.write(b'\0\0\0"step": 7}\n')
+        file.write(line + b"\n")
     with pytest.warns(UserWarning, match="line 7"):
         command("train --resume --out run")
     assert len(metrics("run")) == 6

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,11 +13,21 @@ from typing import BinaryIO
 _DRAFT_NAME = re.compile(r"\.(.+)\.[0-9a-f]{8}\.tmp")
 
 
+def _label(target: Path) -> str:
+    """What its drafts are called after. A long name would leave no room for the rest."""
+    name = target.name
+    return name if len(name) <= 50 else f"{name[:42]}{zlib.crc32(os.fsencode(name)):08x}"
+
+
+def _draft_of(target: Path) -> Path:
+    return target.with_name(f".{_label(target)}.{os.urandom(4).hex()}.tmp")
+
+
 @contextmanager
-def drafting(path: Path) -> Iterator[Path]:
+def _drafting(path: Path) -> Iterator[Path]:
     """A name for a new file or folder, which takes `path`'s place only if the block finishes."""
     target = path.resolve()
-    draft = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.tmp")
+    draft = _draft_of(target)
     try:
         yield draft
         for written in (*draft.rglob("*"), draft):
@@ -57,10 +68,12 @@ def remove(path: Path) -> None:
 
 
 def remove_drafts(folder: Path, pattern: str) -> None:
-    """Those that killed processes left, of the names that match. No writer may still be alive."""
-    for path in folder.glob(".*.tmp"):
+    """Those that killed processes left, of the names that match."""
+    for path in list(folder.glob(".*.tmp")):
         if (name := _DRAFT_NAME.fullmatch(path.name)) and re.fullmatch(pattern, name[1]):
-            remove(path)
+            # Renamed first, so that a writer who is still alive fails, and publishes no remnant.
+            with suppress(FileNotFoundError, PermissionError):
+                remove(path.replace(_draft_of(folder / name[1])))
 
 
 @contextmanager
@@ -70,7 +83,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         with path.open("wb") as file:
             yield file
         return
-    with drafting(path) as draft, draft.open("xb") as file:
+    with _drafting(path) as draft, draft.open("xb") as file:
         if path.exists():
             draft.chmod(path.stat().st_mode)
         yield file
@@ -82,10 +95,19 @@ def check_vacant(path: Path) -> None:
 
 
 @contextmanager
+def exporting(path: Path) -> Iterator[Path]:
+    """A name at which to make `path`. Of several attempts at one path, the latest wins."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    remove_drafts(target.parent, re.escape(_label(target)))
+    with _drafting(path) as draft:
+        yield draft
+
+
+@contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """A folder to fill with files, which becomes `path` only if the block finishes."""
     check_vacant(path)
-    path.resolve().parent.mkdir(parents=True, exist_ok=True)
-    with drafting(path) as draft:
+    with exporting(path) as draft:
         draft.mkdir()
         yield draft

@@ -1,5 +1,6 @@
 """GGUF, llama.cpp's format. A file has the byte order of the machine that is to run it."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from math import prod
@@ -10,7 +11,7 @@ import numpy as np
 
 from zgrad.backends.storage import Array, Shape
 from zgrad.formats.extras import hf_library
-from zgrad.formats.files import drafting
+from zgrad.formats.files import exporting
 
 DTYPES = ("f32", "f16", "q8_0")
 _FILE_TYPES = {"f32": "ALL_F32", "f16": "MOSTLY_F16", "q8_0": "MOSTLY_Q8_0"}
@@ -34,7 +35,7 @@ def write(
     gguf = hf_library("gguf")
     order = gguf.GGUFEndian[byte_order.upper()]
     stored = {name: _stored_dtype(tensor.shape, dtype) for name, tensor in tensors.items()}
-    with drafting(path) as draft:
+    with exporting(path) as draft:
         writer = gguf.GGUFWriter(draft, architecture, endianess=order)
         writer.add_file_type(gguf.LlamaFileType[_FILE_TYPES[dtype]])
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
@@ -55,8 +56,8 @@ def write(
         finally:
             writer.close()
         # The writer would use NumPy's `tofile`, which can pass over a full disk in silence.
-        with draft.open("ab") as file:
-            writer.write_padding(file, file.tell())
+        with draft.open("r+b") as file:
+            writer.write_padding(file, file.seek(0, os.SEEK_END))
             for name, tensor in tensors.items():
                 file.write(_encoded(name, tensor.values(), stored[name], byte_order).data)
                 writer.write_padding(file, file.tell())

@@ -56,7 +56,6 @@ def export_gguf(
         **{f"{architecture}.{key}": x for key, x in _hyperparameters(config, architecture).items()},
         **vocabulary_metadata(tokenizer, config.vocab_size),
     }
-    path.resolve().parent.mkdir(parents=True, exist_ok=True)
     gguf.write(path, architecture, metadata, _tensors(model, architecture), dtype, byte_order)
 
 

@@ -163,7 +163,7 @@ class RunFolder:
         rows = []
         for number, line in enumerate(data.split(b"\n")[:-1], 1):
             try:
-                rows.append({"step": int((row := parse_json(line))["step"]), **row})
+                rows.append(_parsed(line))
             except (ValueError, KeyError, TypeError, OverflowError):
                 place = f"{self.metrics_file}, line {number}"
                 warnings.warn(f"{place}: not a step's metrics, so it is left out", stacklevel=2)
@@ -195,7 +195,17 @@ def blaming(checkpoint: Path) -> Iterator[None]:
         raise ValueError(f"{checkpoint} does not belong to this run: {error}") from None
 
 
+def _parsed(line: bytes) -> Metrics:
+    metrics: Metrics = parse_json(line)
+    if type(metrics["step"]) is not int:
+        raise TypeError("a step has a whole number")
+    return _finite(metrics)
+
+
 def _line(metrics: Metrics) -> bytes:
-    """JSON has no NaN or infinity, so they become null."""
-    finite = {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
-    return f"{json.dumps(finite)}\n".encode()
+    return f"{json.dumps(_finite(metrics))}\n".encode()
+
+
+def _finite(metrics: Metrics) -> Metrics:
+    """JSON has no NaN or infinity, so they become null. All but numbers are refused."""
+    return {k: v if v is not None and math.isfinite(v) else None for k, v in metrics.items()}
