@@ -139,6 +139,23 @@ def test_a_mistake_is_one_line(line, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.parametrize(("mistaken", "where"), [("01", ""), ("1", "rank 1: ")])
+def test_a_bad_environment_variable_ends_the_job_in_one_line(mistaken, where):
+    """Hosts differ, so a variable may be wrong on only some of them."""
+    code = f"""if True:
+        import os, sys
+        if (os.getenv("PMI_RANK") or os.getenv("OMPI_COMM_WORLD_RANK")) in {mistaken!r}:
+            os.environ["ZGRAD_ISA"] = "mmx"
+        sys.argv[0] = "zgrad"
+        from zgrad import cli
+        cli.launch._PATIENCE = {0.1 if where else 60}
+        sys.exit(cli.main())
+    """
+    done = run_ranks(2, "-c", code, *TRAIN.split())
+    (line,) = (line for line in done.stderr.splitlines() if "ZGRAD_ISA" in line)
+    assert (done.returncode, line.startswith(f"zgrad: {where}ZGRAD_ISA")) == (2, True)
+
+
 def test_a_host_without_mpi_says_so_once():
     code = "import sys; sys.modules['mpi4py'] = None; from zgrad import cli; exit(cli.main())"
     done = run_ranks(2, "-c", code, "train")

@@ -67,6 +67,18 @@ def test_nobody_waits_for_a_rank_that_has_left():
     assert "recv: rank 2 has left without taking part" in result.stderr
 
 
+def test_a_receive_from_any_rank_ends_when_all_have_left():
+    script = (
+        "if rank == 2: sys.exit()\n"
+        "if rank == 1: __import__('time').sleep(0.5); dist.send(zgrad.ones(1), 0); sys.exit()\n"
+        "print('from', dist.recv(zgrad.ones(1)))\n"
+        "dist.irecv(zgrad.ones(1)).wait(__import__('datetime').timedelta(seconds=5))"
+    )
+    result = run_ranks(3, "-c", JOINED + script)
+    assert (result.returncode, "from 1" in result.stdout) == (1, True)
+    assert "irecv: rank 1 has left without taking part" in result.stderr
+
+
 def test_mixed_byte_orders_are_refused():
     """One rank only claims to have the other order."""
     script = (

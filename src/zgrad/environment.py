@@ -8,8 +8,11 @@ from zgrad.backends.nnpa.problems import Unavailable
 from zgrad.backends.simd import settings
 from zgrad.backends.simd.cpu_limits import usable_cpus
 
+_mistakes: list[Exception] = []
+
 
 def apply_environment() -> None:
+    """Follow the variables. A bad one raises, but in the command only at `check_environment`."""
     try:
         if isa := os.environ.get("ZGRAD_ISA"):
             settings.choose_isa("ZGRAD_ISA", isa)
@@ -22,8 +25,12 @@ def apply_environment() -> None:
         # The command imports the package before its own handling of mistakes can begin.
         if not _running_as_command():
             raise
-        print(f"zgrad: {error}", file=sys.stderr)
-        sys.exit(2)
+        _mistakes.append(error)
+
+
+def check_environment() -> None:
+    if _mistakes:
+        raise _mistakes[0]
 
 
 def _running_as_command() -> bool:

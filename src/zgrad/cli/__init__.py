@@ -10,6 +10,7 @@ from contextlib import contextmanager, nullcontext
 from zgrad.backends.nnpa.problems import Unavailable
 from zgrad.cli import evaluate, export, finetune, generate, info, launch, ops, predict, train
 from zgrad.cli.arguments import Parser
+from zgrad.environment import check_environment
 from zgrad.training.memory import WouldNotFit
 from zgrad.version import __version__
 
@@ -42,6 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     cause: str | None
     try:
         with launch.joined() if is_shared else nullcontext(), _plain_warnings():
+            check_environment()
             args = parser.parse_args(words)
             status: int = args.run(args)
         sys.stdout.flush()

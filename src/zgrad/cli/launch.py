@@ -7,7 +7,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from zgrad import distributed
 from zgrad.distributed import world
-from zgrad.distributed.launcher import abort, launched_size
+from zgrad.distributed.launcher import abort, launched_on_host, launched_size
 from zgrad.training import team
 
 _PATIENCE = 3.0  # seconds, for the other ranks to meet the same error
@@ -47,13 +47,10 @@ def fail(status: int, explain: Callable[[str], None]) -> None:
 
 def _fail_unjoined(status: int, explain: Callable[[str], None]) -> None:
     """Without MPI the ranks cannot confer, so the first on each host speaks for the rest there."""
-    if _on_this_host("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"):
+    place, count = launched_on_host()
+    if place:
         time.sleep(1)  # or the launcher may end that one before it has spoken
         return
     explain("")
-    if 0 < _on_this_host("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE") < launched_size():
+    if 0 < count < launched_size():
         abort(status)  # another host may have MPI, and would wait for ever
-
-
-def _on_this_host(mpich_variable: str, open_mpi_variable: str) -> int:
-    return int(os.environ.get(mpich_variable) or os.environ.get(open_mpi_variable) or 0)

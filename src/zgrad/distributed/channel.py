@@ -55,6 +55,15 @@ class Channel:
             if farewell.Test() and self._heard[peer, 0] < self._begun_with(peer)
         ]
 
+    def silent_peers(self) -> list[int]:
+        """All the other ranks, once each has left and has nothing more on its way here."""
+        gone = [
+            self.ranks[peer]
+            for peer, farewell in self._hearing.items()
+            if farewell.Test() and self._heard[peer, 0] <= self._begun_with(peer)
+        ]
+        return gone if len(gone) == len(self._hearing) else []
+
     def leave(self) -> None:
         if self.is_open:
             self.is_open = False

@@ -16,6 +16,14 @@ def launched_size() -> int:
     return _first_set("PMI_SIZE", "OMPI_COMM_WORLD_SIZE") or 1  # MPICH's, Open MPI's
 
 
+def launched_on_host() -> tuple[int, int]:
+    """This rank's place among those on its host, and their number, or zeros if that is unknown."""
+    return (
+        _first_set("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"),
+        _first_set("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    )
+
+
 def abort(status: int) -> NoReturn:
     """End every rank of the job at once."""
     for stream in (sys.stdout, sys.stderr):

@@ -88,6 +88,9 @@ class Receiving(Transfer):
     def sender(self) -> int:
         return self.channel.ranks[self._status.Get_source() if self._peer is None else self._peer]
 
+    def _deserters(self) -> list[int]:
+        return self.channel.silent_peers() if self._peer is None else super()._deserters()
+
     def _test(self) -> bool:
         if self._has_arrived:
             return True

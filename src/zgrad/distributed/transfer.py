@@ -134,6 +134,9 @@ class Transfer:
     def _test(self) -> bool:
         return bool(mpi().Request.Testall(self.requests))
 
+    def _deserters(self) -> list[int]:
+        return self.channel.deserters()
+
     def _has_agreed(self) -> bool:
         if self._agreement:
             request, labels = self._agreement
@@ -156,7 +159,7 @@ class Transfer:
             waited = time.monotonic() - start
             if waited > limit:
                 raise RuntimeError(f"{self.op}: timed out after {limit:g} s of waiting for a rank")
-            if waited > _PATIENCE and (gone := self.channel.deserters()):
+            if waited > _PATIENCE and (gone := self._deserters()):
                 raise RuntimeError(f"{self.op}: rank {gone[0]} has left without taking part")
             if waited > _PATIENCE and self._agreement:  # no data is moving yet
                 time.sleep(_NAP)
