@@ -6,8 +6,8 @@ import math
 import sys
 
 from zgrad.cli import arguments
+from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import printable
-from zgrad.cli.runs import offloading
 from zgrad.data.records import ROLES
 from zgrad.models.encoder import Classifier
 from zgrad.training.objectives import Scores

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from zgrad.cli import arguments, folders, runs, savings
+from zgrad.cli import arguments, folders, nnpa, runs, savings
 from zgrad.cli.arguments import fraction, positive_float, positive_int, probability
 from zgrad.data.records import ROLES
 from zgrad.models import hub, loading
@@ -136,7 +136,7 @@ def _check_fits(
 def _started(args: argparse.Namespace) -> Prepared:
     if not args.model or not args.data:
         raise ValueError("finetune needs --model and --data (see zgrad finetune --help)")
-    offload, source = runs.offload_of(args), hub.locate(args.model)
+    offload, source = nnpa.offload_of(args), hub.locate(args.model)
     if loading.is_adapter(source):
         raise ValueError(
             f"{args.model} is an adapter; merge it first, with `zgrad export --format hf`"
@@ -210,7 +210,7 @@ def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
         raise ValueError(f"the data differs from what the run in {folder.path} was started on")
     asked = runs.lasting(settings, args.epochs, data.batches(settings))
     runs.check_unchanged(folder, runs.setting_pairs(asked, stored.training))
-    offload = runs.offload_of(args, stored.offload)
+    offload = nnpa.offload_of(args, stored.offload)
     description = dataclasses.replace(stored, training=settings, offload=offload)
     memory = _check_fits(args, outline, stored.lora, stored.base.dtype, data, settings)
     return description, stored.model(folder, args.model), data, memory

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from zgrad.autograd.generator import Generator
 from zgrad.cli import arguments
 from zgrad.cli.arguments import natural, non_negative_float, positive_int
+from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import printable
-from zgrad.cli.runs import offloading
 from zgrad.models.generation import Sampling
 from zgrad.training.results import ByteResult, open_result
 

@@ -5,8 +5,8 @@ import csv
 import sys
 
 from zgrad.cli import arguments
+from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import as_cell, printable
-from zgrad.cli.runs import offloading
 from zgrad.training.results import ByteResult, open_result
 
 

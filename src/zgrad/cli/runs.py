@@ -2,15 +2,14 @@
 
 import argparse
 import dataclasses
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from zgrad.backends.nnpa import modes
 from zgrad.backends.profiler import profile
 from zgrad.backends.simd.settings import empty_cache, get_isa, get_num_threads
-from zgrad.cli import arguments, savings
+from zgrad.cli import arguments, nnpa, savings
 from zgrad.cli.arguments import flag, natural, positive_float, positive_int
 from zgrad.cli.progress import follow
 from zgrad.training import team
@@ -85,31 +84,6 @@ def setting_pairs(
     return {name: (getattr(asked, name), getattr(original, name)) for name in SETTING_FLAGS}
 
 
-def offload_of(args: argparse.Namespace, stored: Offload | None = None) -> Offload:
-    """What the flags ask for, or else what a resumed run had, if this machine can do it."""
-    inherited = stored if stored and not args.nnpa else Offload(args.nnpa)
-    offload = Offload(inherited.mode, inherited.backward or args.nnpa_backward)
-    found = modes.describe(offload.mode)
-    if offload.backward and not found["enabled"]:
-        raise ValueError(f"--nnpa-backward needs an NNPA or a simulator, but {found['reason']}")
-    with offloading(offload.mode):
-        return offload
-
-
-def offloading(mode: str | None, backward: bool = False) -> Any:
-    return modes.offload(mode or modes.default_mode, backward=backward)
-
-
-@contextmanager
-def _reported(offload: Offload) -> Iterator[None]:
-    with offloading(offload.mode, offload.backward) as counts:
-        yield
-    if (found := modes.describe(offload.mode))["enabled"]:
-        tally = ", ".join(f"{count:,} {name}" for name, count in vars(counts).items())
-        label = " (simulated)" if found["simulated"] else ""
-        print(f"NNPA {found['generation']}{label}: {tally}")
-
-
 def resources(memory: int) -> str:
     """What the run will use, given one rank's estimated bytes."""
     share = f"{get_num_threads()} threads and at least {gigabytes(memory)} of memory"
@@ -122,7 +96,7 @@ def train(
 ) -> int:
     """With `baseline`, validate before the first step too. Returns the exit status."""
     empty_cache()  # or the allocator would size its cache by what loading took
-    with _reported(offload):
+    with nnpa.reported(offload):
         with profile() if profiled else nullcontext() as kernel_times:
             if baseline and not trainer.step:
                 print(

@@ -5,7 +5,7 @@ import dataclasses
 import sys
 
 from zgrad.autograd.generator import Generator
-from zgrad.cli import folders, runs, savings
+from zgrad.cli import folders, nnpa, runs, savings
 from zgrad.cli.arguments import flag, positive_int
 from zgrad.cli.generate import DEFAULT_TEMPERATURE, DEFAULT_TOKENS, print_stream
 from zgrad.models.decoder import Decoder
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         print("\nSample:")
         prompt = corpus.validation[:24].tobytes().decode(errors="ignore")
         sampling = Sampling(Generator().manual_seed(settings.seed), DEFAULT_TEMPERATURE)
-        with runs.offloading(description.offload.mode):
+        with nnpa.offloading(description.offload.mode):
             print_stream(prompt, generate_bytes(model.eval(), prompt, DEFAULT_TOKENS, sampling))
     return status
 
@@ -86,7 +86,7 @@ def _started(args: argparse.Namespace) -> tuple[ByteRun, Corpus]:
         num_key_value_heads=args.kv_heads or heads,
         max_position_embeddings=settings.max_length,
     )
-    offload = runs.offload_of(args)
+    offload = nnpa.offload_of(args)
     return ByteRun(config, settings, corpus.files, corpus.encoding, corpus.sha256, offload), corpus
 
 
@@ -101,5 +101,5 @@ def _resumed(args: argparse.Namespace, folder: RunFolder) -> tuple[ByteRun, Corp
         for name, (key, _) in _SIZE_FLAGS.items()
     }
     runs.check_unchanged(folder, runs.setting_pairs(settings, stored.settings) | sizes)
-    offload = runs.offload_of(args, stored.offload)
+    offload = nnpa.offload_of(args, stored.offload)
     return dataclasses.replace(stored, settings=settings, offload=offload), corpus

@@ -51,6 +51,11 @@ def _accelerator(mode: str, policy: str | None, backward: bool) -> Accelerator |
     return Accelerator(device, costs_for(device.library.generation) if weighs else None, backward)
 
 
+def check_available(mode: str) -> None:
+    """Raises Unavailable if `offload(mode)` would."""
+    _accelerator(mode, None, False)
+
+
 def set_process_default(source: str, mode: str, library_path: str | None) -> None:
     """Choose the mode of every thread that is outside any `offload` block."""
     global default_mode, _library_path
