@@ -97,6 +97,14 @@ def test_new_adapters_change_nothing_and_frozen_weights_cost_no_gradient(tmp_pat
     assert all((p.grad is not None) == ("lora_" in name) for name, p in model.named_parameters())
 
 
+def test_dropout_spares_the_base():
+    x, weight, down, up = (zgrad.randn(shape) for shape in ((3, 4), (5, 4), (2, 4), (5, 2)))
+    zgrad.manual_seed(1)
+    expected = x @ weight.T + 0.7 * nn.functional.dropout(x, 0.5) @ down.T @ up.T
+    zgrad.manual_seed(1)
+    assert_close(low_rank_linear(x, weight, None, down, up, 0.7, dropout=0.5), expected)
+
+
 def test_adapters_drop_out_only_in_training(tmp_path):
     model = trained_adapters(load(write_model(tmp_path, "llama")), dropout=0.5, targets=["v_proj"])
     assert list(lora.adapters(model)) == [f"model.layers.{n}.self_attn.v_proj" for n in (0, 1)]

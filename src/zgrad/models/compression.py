@@ -8,6 +8,7 @@ from zgrad.autograd.interop import values_of
 from zgrad.backends.compressed import CompressedMatrix
 from zgrad.backends.simd.settings import empty_cache
 from zgrad.formats.mapped import StoredTensor
+from zgrad.models.lora import freeze_base
 from zgrad.models.pretrained import Pretrained
 
 
@@ -17,9 +18,7 @@ class CompressedParameter(CompressedTensor, nn.Parameter):
 
 def vacate_base(model: Pretrained) -> set[int]:
     """Freeze all but the heads, and free the unset matrices among that. Returns their ids."""
-    model.requires_grad_(False)
-    for head in model._heads():
-        model.get_submodule(head).requires_grad_(True)
+    freeze_base(model)
     matrices = [p for p in model.parameters() if p.ndim == 2 and not p.requires_grad]
     for matrix in matrices:
         matrix.data = matrix.new_empty(0)

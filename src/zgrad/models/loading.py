@@ -48,9 +48,8 @@ def load(
 
 
 def is_adapter(source: Source) -> bool:
-    return (source.folder / hub.ADAPTER_CONFIG).exists() and not (
-        source.folder / hub.WEIGHTS
-    ).exists()
+    folder = source.folder
+    return (folder / hub.ADAPTER_CONFIG).exists() and not (folder / hub.WEIGHTS).exists()
 
 
 def load_from(

@@ -13,7 +13,6 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends.context import in_phase
 from zgrad.models.layers import TransposedLinear
 from zgrad.models.pretrained import Pretrained
-from zgrad.nn import functional as F
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -36,11 +35,9 @@ class LoraLinear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         weight, scale = self.weight.t() if self.transposed else self.weight, self.alpha / self.rank
-        if not (self.dropout and self.training):
-            down, up = self.lora_A.weight, self.lora_B.weight
-            return low_rank_linear(input, weight, self.bias, down, up, scale)
-        low = self.lora_A(F.dropout(input, self.dropout)) * scale
-        return F.linear(input, weight, self.bias).add(self.lora_B(low))
+        down, up = self.lora_A.weight, self.lora_B.weight
+        dropout = self.dropout if self.training else 0.0
+        return low_rank_linear(input, weight, self.bias, down, up, scale, dropout)
 
     @no_grad()
     def merged_weight(self) -> Tensor:
@@ -69,6 +66,16 @@ def add_lora(
     check_probability("add_lora", dropout)
     if adapters(model):
         raise ValueError("add_lora: the model already has adapters")
+    layers = targeted(model, targets)
+    freeze_base(model)
+    for path, layer in layers.items():
+        parent, _, name = path.rpartition(".")
+        setattr(model.get_submodule(parent), name, LoraLinear(layer, rank, alpha, dropout))
+    return model
+
+
+def targeted(model: nn.Module, targets: Iterable[str] | None) -> dict[str, nn.Linear]:
+    """The layers that `add_lora` adapts, by their paths."""
     layers = adaptable(model)
     if targets is None:
         paths = [path for path in layers if any(map(str.isdigit, path.split(".")))]
@@ -80,14 +87,14 @@ def add_lora(
         paths = matching(layers, names)
     if not paths:
         raise ValueError("add_lora: no layer would be adapted; name some in `targets`")
+    return {path: layers[path] for path in paths}
 
+
+def freeze_base(model: nn.Module) -> None:
+    """Leave only a classifier's head to learn."""
     model.requires_grad_(False)
     for head in heads(model):
         model.get_submodule(head).requires_grad_(True)
-    for path in paths:
-        parent, _, name = path.rpartition(".")
-        setattr(model.get_submodule(parent), name, LoraLinear(layers[path], rank, alpha, dropout))
-    return model
 
 
 def heads(model: nn.Module) -> list[str]:

@@ -97,7 +97,7 @@ def estimate(outline: Pretrained, plan: MemoryPlan) -> Estimate:
         trained = sum(p.numel() for p in everything)
         weights = _FLOAT * trained
     else:
-        learning = _adapted(outline, plan.lora_targets)
+        learning = list(lora.targeted(outline, plan.lora_targets).values())
         heads = [
             p for head in lora.heads(outline) for p in outline.get_submodule(head).parameters()
         ]
@@ -111,13 +111,6 @@ def estimate(outline: Pretrained, plan: MemoryPlan) -> Estimate:
     optimizer = 2 * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
     activations = _BYTES[plan.precision] * _activation_count(outline, plan, set(learning))
     return Estimate(weights, optimizer, _FLOAT * trained, int(activations))
-
-
-def _adapted(outline: Pretrained, targets: Sequence[str] | None) -> list[nn.Linear]:
-    layers = lora.adaptable(outline)
-    if targets is None:
-        return [layer for block in outline._blocks() for layer in _projections(block).values()]
-    return [layers[path] for path in lora.matching(layers, targets)]
 
 
 def _projections(block: nn.Module) -> dict[str, nn.Linear]:

@@ -3,6 +3,7 @@
 from zgrad.autograd.engine import differentiate
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_or_none, check_floats
+from zgrad.autograd.ops.dropout import dropout as dropped
 from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.ops.precision import as_factor, autocast_like, lowered
 from zgrad.autograd.ops.products import check_factors
@@ -22,11 +23,17 @@ from zgrad.backends.storage import Array
 
 
 def low_rank_linear(
-    input: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, scale: float
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    down: Tensor,
+    up: Tensor,
+    scale: float,
+    dropout: float = 0.0,
 ) -> Tensor:
     """`linear(input, weight + scale * up @ down, bias)`, without forming that sum.
 
-    `down` is (rank, inputs) and `up` is (outputs, rank).
+    `down` is (rank, inputs) and `up` is (outputs, rank). `dropout` is of the update's input alone.
     """
     if context.autocast:
         input, bias, down, up = lowered(input), as_factor(bias), as_factor(down), as_factor(up)
@@ -36,8 +43,8 @@ def low_rank_linear(
         "low_rank_linear", input, None if weight.is_compressed else weight, bias, down, up
     )
     fits = input._array.shape[-1:] == weight.shape[1:]
-    if not fits or recorded_parents((weight, bias)):  # a base that learns too is the rare case
-        return _composed(input, down, up, weight, bias, scale)
+    if dropout or not fits or recorded_parents((weight, bias)):  # the rare cases
+        return _composed(input, down, up, weight, bias, scale, dropout)
     x = input.reshape(-1, weight.size(1))
     result = linear_product(x._array, matrix_of(weight), array_or_none(bias))
     low = kernels.linear(x._array, down._array, None)
@@ -49,9 +56,16 @@ def low_rank_linear(
 
 
 def _composed(
-    x: Tensor, down: Tensor, up: Tensor, weight: Tensor, bias: Tensor | None, scale: float
+    x: Tensor,
+    down: Tensor,
+    up: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    scale: float,
+    p: float = 0.0,
 ) -> Tensor:
-    return linear(x, weight, bias) + linear(linear(x, down) * scale, up)
+    low = linear(dropped(x, p), down) * scale
+    return linear(x, weight, bias) + linear(low, up)
 
 
 def _backward(
