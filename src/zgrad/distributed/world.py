@@ -156,10 +156,12 @@ def get_backend(group: ProcessGroup | None = None) -> str:
 
 
 def ranks_on_host() -> int:
+    """How many of the job's ranks share this one's memory, itself included."""
     return _Job.ranks_on_host
 
 
 def bytes_sent() -> int:
+    """Of the tensors that this rank has handed to MPI so far."""
     return Traffic.bytes
 
 

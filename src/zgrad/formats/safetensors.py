@@ -80,17 +80,6 @@ def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, 
         file.write(stored_bytes(tensor))
 
 
-def read(file: BinaryIO) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and the metadata. Everything is checked before any tensor is allocated."""
-    entries, metadata = read_index(file)
-    tensors = {entry.name: read_tensor(file, entry) for entry in _in_file_order(entries)}
-    return {entry.name: tensors[entry.name] for entry in entries}, metadata
-
-
-def _in_file_order(entries: list[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: entry[:2])
-
-
 def read_index(file: BinaryIO) -> tuple[list[Entry], dict[str, str]]:
     """What the header says, checked. It leaves `file` where the entries' offsets count from."""
     position = file.tell()
@@ -103,7 +92,7 @@ def read_index(file: BinaryIO) -> tuple[list[Entry], dict[str, str]]:
     entries = [_entry(*item) for item in header.items()]
 
     offset = 0
-    for entry in _in_file_order(entries):
+    for entry in sorted(entries, key=lambda entry: entry[:2]):
         if entry.start != offset:
             fault = "overlaps another" if entry.start < offset else "leaves a gap"
             raise FormatError(

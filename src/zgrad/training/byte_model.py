@@ -10,7 +10,7 @@ import numpy as np
 from zgrad.autograd.generator import manual_seed
 from zgrad.data.spool import Spool
 from zgrad.data.text import read_joined
-from zgrad.formats.fields import check_field_types
+from zgrad.formats.json_files import JsonObject
 from zgrad.models.decoder import Decoder, random_decoder
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
@@ -83,16 +83,13 @@ class ByteRun:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "ByteRun":
-        description = folder.description(BYTE_DECODER)
-        try:
-            config = DecoderConfig(**description["model"])
-            settings = TrainingSettings(**description["training"])
-            offload = Offload(**description.get("offload", {}))
-            run = cls(config, settings, **description["data"], offload=offload)
-            check_field_types(run)
-            return run
-        except (KeyError, TypeError, ValueError) as error:
-            raise folder.damaged(error) from None
+        def build(stored: JsonObject) -> ByteRun:
+            config = DecoderConfig(**stored["model"])
+            settings = TrainingSettings(**stored["training"])
+            offload = Offload(**stored.get("offload", {}))
+            return cls(config, settings, **stored["data"], offload=offload)
+
+        return folder.read_run(BYTE_DECODER, build)
 
     def starting_model(self) -> Decoder:
         manual_seed(self.settings.seed)

@@ -12,8 +12,8 @@ from zgrad.autograd.generator import manual_seed
 from zgrad.data import records
 from zgrad.data.folders import split_files
 from zgrad.data.records import Layout
-from zgrad.formats.fields import check_among, check_field_types, check_number_fields
-from zgrad.formats.json_files import read_object, read_object_if_any, write_object
+from zgrad.formats.fields import check_among, check_number_fields
+from zgrad.formats.json_files import JsonObject, read_object, read_object_if_any, write_object
 from zgrad.models import hub, loading
 from zgrad.models.config_fields import MOST_WIDTH
 from zgrad.models.encoder import Classifier
@@ -178,9 +178,8 @@ class FinetuneRun:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "FinetuneRun":
-        stored = folder.description(FINETUNE)
-        try:
-            run = cls(
+        def build(stored: JsonObject) -> FinetuneRun:
+            return cls(
                 Base(**stored["base"]),
                 stored["lora"] and Lora(**stored["lora"]),
                 DataChoices(**stored["data"]),
@@ -190,10 +189,8 @@ class FinetuneRun:
                 TrainingSettings(**stored["training"]),
                 Offload(**stored["offload"]),
             )
-            check_field_types(run)
-            return run
-        except (KeyError, TypeError, ValueError) as error:
-            raise folder.damaged(error) from None
+
+        return folder.read_run(FINETUNE, build)
 
     def uncompressed(self) -> "FinetuneRun":
         return replace(self, base=replace(self.base, dtype="fp32"))

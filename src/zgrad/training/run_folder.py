@@ -10,9 +10,10 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from zgrad.formats import files, state
+from zgrad.formats.fields import check_field_types
 from zgrad.formats.json_files import parse_json, write_object
 
 FORMAT_VERSION = 2  # adds the precision, the base's dtype, and checksums in the checkpoints
@@ -23,6 +24,7 @@ _COMMANDS = {BYTE_DECODER: "train", FINETUNE: "finetune"}  # that make each kind
 _CHECKPOINT_NAME = r"step-(\d+)\.safetensors"
 
 Metrics = dict[str, Any]
+R = TypeVar("R")
 
 
 class RunFolder:
@@ -101,7 +103,7 @@ class RunFolder:
             description: dict[str, Any] = parse_json(self.description_file.read_bytes())
             version = description["format_version"]
         except (ValueError, KeyError, TypeError) as error:
-            raise self.damaged(error) from None
+            raise self._damaged(error) from None
         if version not in range(1, FORMAT_VERSION + 1):
             raise ValueError(
                 f"{self.description_file} has format version {version!r}, and this zgrad reads"
@@ -109,12 +111,21 @@ class RunFolder:
             )
         found = str(description.get("kind"))
         if found not in _COMMANDS:
-            raise self.damaged(ValueError(f"its kind is {found!r}"))
+            raise self._damaged(ValueError(f"its kind is {found!r}"))
         if kind not in (None, found):
             raise ValueError(f"{self.path} holds a run of `zgrad {_COMMANDS[found]}`")
         return description
 
-    def damaged(self, cause: Exception) -> ValueError:
+    def read_run(self, kind: str, build: Callable[[dict[str, Any]], R]) -> R:
+        """The dataclass that `build` makes of run.json, with its fields' types checked."""
+        description = self.description(kind)
+        try:
+            check_field_types(run := build(description))
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._damaged(error) from None
+        return run
+
+    def _damaged(self, cause: Exception) -> ValueError:
         detail = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
         return ValueError(f"{self.description_file} is damaged: {detail}")
 
