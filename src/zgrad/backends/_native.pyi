@@ -1,7 +1,7 @@
 """The native module (csrc/bindings). Kernels take float32 and int64 arrays of any strides."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, final
+from typing import Any, final, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,11 @@ class Storage:
     @property
     def lender(self) -> _Array | None: ...
 
+@type_check_only
+class _Pybind11Type(type): ...
+
 @final
-class Program:
+class Program(metaclass=_Pybind11Type):
     def __init__(self) -> None: ...
     def __len__(self) -> int: ...
     def capture(self, allocate: Callable[[int], _Array], function: Callable[[], Any], /) -> Any: ...
