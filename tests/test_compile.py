@@ -267,12 +267,106 @@ def test_arguments_may_share_memory_and_be_written_to():
 
 
 def test_constants_start_afresh_and_numpy_stays_shared():
-    shared = np.ones(2, np.float32)
-    f = counted(lambda x: zgrad.tensor([1.0, 2.0]).add_(x) + zgrad.from_numpy(shared))
+    shared = zgrad.from_numpy(array := np.ones(2, np.float32))
+    f = counted(lambda x: zgrad.tensor([1.0, 2.0]).add_(x) + shared)
     for value in (1, 2, 3):
-        shared[:] = 10 * value
+        array[:] = 10 * value
         assert f(zgrad.full((2,), float(value))).tolist() == [11 * value + 1, 11 * value + 2]
     assert len(f.runs) == 1
+
+
+def test_a_variable_that_is_bound_anew_records_again_until_that_proves_futile():
+    factor, x = 1.0, zgrad.ones(())
+    f = zgrad.compile(lambda x: x * factor)
+    with pytest.warns(UserWarning, match="must be recorded anew each time") as caught:  # noqa: PT031
+        for factor in range(12):
+            assert f(x).item() == factor
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_changes_to_a_container_and_a_removed_hook_are_noticed():
+    class Heads(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scales = nn.ParameterList([nn.Parameter(zgrad.ones(()))])
+
+        def forward(self, x):
+            return x * sum(self.scales)
+
+    model = Heads()
+    first = model.scales[0]
+    hook = first.register_hook(lambda grad: -grad)
+
+    @zgrad.compile
+    def step(x):
+        first.grad = None
+        (y := model(x)).backward()
+        return y, first.grad
+
+    seen = []
+    for change in (
+        int,
+        int,
+        hook.remove,
+        lambda: model.scales.append(nn.Parameter(zgrad.ones(()))),
+    ):
+        change()
+        seen.append([x.item() for x in step(zgrad.tensor(3.0))])
+    assert seen == [[3, -3], [3, -3], [3, 3], [6, 3]]
+
+
+def test_gradients_reach_just_what_they_would_eagerly():
+    a, b = (nn.Parameter(zgrad.tensor(2.0)) for _ in range(2))
+    heads = zgrad.compile(lambda x: (a * x, b * x), fullgraph=True)
+    for _ in range(4):
+        heads(zgrad.tensor(1.0))[0].backward()
+    assert (a.grad.item(), b.grad) == (4, None)
+
+    @zgrad.compile
+    def adversarial(x):
+        x = x.clone().requires_grad_()
+        return b * zgrad.autograd.grad(b * x, x)[0]
+
+    with pytest.warns(UserWarning, match="returns a tensor that needs another"):
+        adversarial(zgrad.tensor(1.0)).backward()
+    assert b.grad.item() == 2
+
+
+@pytest.mark.filterwarnings("ignore:compile. Keeper runs eagerly")
+def test_what_a_module_keeps_can_join_the_loss():
+    class Keeper(nn.Linear):
+        def forward(self, x):
+            self.extra = (y := super().forward(x)).square().sum() + x.sum()
+            return y
+
+    grads = []
+    for wrap in (zgrad.compile, lambda module: module):
+        zgrad.manual_seed(0)
+        first, model = nn.Linear(2, 2), wrap(Keeper(2, 2))
+        for _ in range(4):
+            (model(first(zgrad.randn(3, 2))).sum() + model.extra).backward()
+        grads.append(zgrad.cat([first.weight.grad, model.weight.grad]))
+    assert_close(*grads)
+
+
+def test_a_compiled_language_model_gives_its_loss_and_logits():
+    model = random_decoder(DecoderConfig(23, 16, 24, 1, 2, 1, 32))
+    compiled = zgrad.compile(model, fullgraph=True)
+    for _ in range(4):
+        ids, outcomes = zgrad.randint(23, (2, 5)), []
+        for each in (compiled, model):
+            model.zero_grad()
+            output = each(ids, labels=ids)
+            logits = output.logits
+            output.loss.backward()
+            outcomes.append([output.loss, logits, model.model.norm.weight.grad])
+        for pair in zip(*outcomes, strict=True):
+            assert_close(*pair)
+        stale = compiled(ids, labels=ids)
+        stale.loss.backward()
+        model.lm_head.weight.data.mul_(0.9)
+        with pytest.raises(RuntimeError, match="weights have changed"):
+            stale.logits.sum()
 
 
 def test_a_replay_checks_its_indices():
@@ -293,7 +387,7 @@ def _keeps_state(x):
 
 
 def _sets_rate(x):
-    optim.SGD([nn.Parameter(x)], lr=1).param_groups[0]["lr"] = 2
+    optim.SGD([nn.Parameter(x)], lr=1).param_groups[0].update(lr=2)
     return x * 2
 
 
@@ -304,6 +398,8 @@ def _sets_rate(x):
         (lambda x: x[x > 0].sum(), "reads a tensor's values"),
         (lambda x: zgrad.tensor(x.numpy() * 2), "NumPy"),
         (lambda x: zgrad.rand(2, generator=zgrad.manual_seed(1)) + x, "seeds"),
+        (lambda x: zgrad.from_numpy(np.zeros(1, np.float32)).add_(x.sum()), "NumPy"),
+        (lambda x: (STATE.get("last", x).sum(), STATE.update(last=x))[0], "keeps a tensor"),
         (_keeps_state, "keeps a tensor"),
         (_sets_rate, "sets an optimizer's 'lr'"),
     ],

@@ -27,6 +27,7 @@ class Size(tuple[int, ...]):
     __slots__ = ()
 
     def numel(self) -> int:
+        """How many elements a tensor of this shape has."""
         return prod(self)
 
     def __getitem__(self, index: Any) -> Any:
@@ -117,27 +118,35 @@ class Tensor(Methods):
         return self._array.ndim
 
     def dim(self) -> int:
+        """The number of dimensions."""
         return self._array.ndim
 
     def numel(self) -> int:
+        """The number of elements."""
         return self._array.size
 
     def element_size(self) -> int:
+        """The bytes that one element takes."""
         return self._array.itemsize
 
     def is_floating_point(self) -> bool:
+        """Whether it holds real floating-point numbers."""
         return self.dtype.is_floating_point
 
     def is_complex(self) -> bool:
+        """Whether it holds complex numbers."""
         return self._array.dtype.kind == "c"
 
     def is_contiguous(self, memory_format: MemoryFormat = CONTIGUOUS) -> bool:
+        """Whether it is dense and row-major, or lies in the format given."""
         return lies_in("is_contiguous", self._array, memory_format)
 
     def storage_offset(self) -> int:
+        """How many elements into its memory it starts."""
         return byte_offset(self._array) // self._array.itemsize
 
     def data_ptr(self) -> int:
+        """The address of its first element."""
         return settle(self._array).ctypes.data
 
     @property

@@ -42,6 +42,8 @@ class Recorder(Protocol):
     def watch(self, *tables: Mapping[Any, Any], holds: Callable[[], bool] | None = None) -> None:
         """Replay only while the tables hold what they do after this step, and `holds()` is true."""
 
+    def watches(self, table: Mapping[Any, Any]) -> bool: ...
+
     def touch_grad(self, tensor: Any, reads: bool) -> None:
         """A tensor's `.grad` is about to be read, or only to be replaced."""
 

@@ -87,6 +87,7 @@ def lend(array: Array) -> Array:
 
 def borrow(array: Array, writable: bool) -> Array:
     """Adopt a user's array. They keep their own way to write to it."""
+    give_up("makes a tensor of a NumPy array; pass the tensor as an argument, or make it before")
     adopted = _native.adopt(array, writable)
     storage_of(adopted).aliases += 1
     return adopted

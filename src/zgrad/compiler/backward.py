@@ -1,13 +1,14 @@
 """A compiled call whose results need gradients is one node of the tape, whose rule replays too."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from zgrad.autograd import engine
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.node import Node
 from zgrad.autograd.ops.creation import zeros
-from zgrad.autograd.tape import Fork, Grads, Wanted
+from zgrad.autograd.tape import Fork, Grads, OpNode, Wanted
 from zgrad.autograd.tensor import Tensor, node_of, wrap
 from zgrad.backends import kernels
 from zgrad.backends.dtypes import BY_NUMPY
@@ -25,15 +26,37 @@ _Run = Callable[[list[Array]], Sequence[Array | None]]
 class Backward:
     """The sources of gradients are the arguments that require grad, and then the leaves."""
 
-    def __init__(
-        self, recorder: StepRecorder, results: Sequence[Tensor], arguments: Sequence[Tensor]
-    ) -> None:
-        self._differentiable = [i for i, result in enumerate(results) if result.requires_grad]
-        self._leaves = _leaves(recorder, results, arguments)
+    def __init__(self, leaves: list[Tensor], feeds: dict[int, list[bool]]) -> None:
+        self._leaves = leaves
+        self._feeds = feeds  # for each result that requires grad, the sources that it depends on
         self._reached: list[bool] = []  # for each source
         self._needed: list[Tensor] = []
-        if any(x.is_complex() for x in (*results, *arguments, *self._leaves) if x.requires_grad):
+
+    @classmethod
+    def if_needed(
+        cls, recorder: StepRecorder, results: Sequence[Tensor], arguments: Sequence[Tensor]
+    ) -> "Backward | None":
+        """Results whose history the function's own backward has used up need none."""
+        stops = set(map(node_of, arguments))
+        histories = {
+            place: history
+            for place, result in enumerate(results)
+            if (node := node_of(result)) is not None and node.serial not in recorder.spent_nodes
+            if not any(map(_is_freed, history := _history(node, stops, recorder.first_node)))
+        }
+        if not histories:
+            return None
+        nodes = sorted(set[Node]().union(*histories.values()) - stops, key=lambda x: x.serial)
+        leaves = _leaves([node for node in nodes if node.serial < recorder.first_node], recorder)
+        sources = [tensor for tensor in arguments if tensor.requires_grad] + leaves
+        if not sources:
+            recorder.give_up("returns a tensor whose history starts within it")
+        if recorder.spent_nodes:
+            recorder.give_up("runs backward, and returns a tensor that needs another")
+        if any(x.is_complex() for x in (*sources, *(results[place] for place in histories))):
             recorder.give_up("has complex gradients")
+        feeds = {place: [node_of(x) in seen for x in sources] for place, seen in histories.items()}
+        return cls(leaves, feeds)
 
     def recorded(
         self,
@@ -44,9 +67,6 @@ class Backward:
         conclude: Callable[[], None],
     ) -> list[Tensor]:
         """The first call's results. `inner` has those that the function gave, and its arguments."""
-        for stand_in in inner[1]:
-            if node := node_of(stand_in):
-                node.parents = ()  # the outer pass takes over there
 
         def run(grads: list[Array]) -> Sequence[Array | None]:
             found = self._record(recorder, grads, *inner)
@@ -81,9 +101,10 @@ class Backward:
         for seed, grad in zip(seeds, grads, strict=True):
             kernels.copy(seed, grad)
             recorder.add_input(seed)
-        outputs, sources = [results[i] for i in self._differentiable], self._sources(arguments)
-        with recording(recorder):
-            found = engine.grad(outputs, sources, list(map(wrap, seeds)), allow_unused=True)
+        outputs, sources = [results[i] for i in self._feeds], self._sources(arguments)
+        # The graph is retained in case the function has kept a tensor that leads into it.
+        with recording(recorder), _cut_off(arguments):
+            found = engine.grad(outputs, sources, list(map(wrap, seeds)), True, allow_unused=True)
         self._reached = [grad is not None for grad in found]
         if any(grad is not None and grad.is_sparse for grad in found):
             recorder.give_up("has a sparse gradient")
@@ -99,9 +120,9 @@ class Backward:
     def _joined(
         self, arrays: list[Array], arguments: Sequence[Tensor], run: "_Once"
     ) -> list[Tensor]:
-        outlines = {i: (arrays[i].shape, arrays[i].dtype) for i in self._differentiable}
+        outlines = {i: (arrays[i].shape, arrays[i].dtype) for i in self._feeds}
         parents = list(map(node_of, self._sources(arguments)))
-        saved = run, [outlines], *self._needed
+        saved = run, outlines, self._feeds, *self._needed
         fork = Fork("compile", parents, arrays[0], _backward, saved)
         return [fork.branch(x, i) if i in outlines else wrap(x) for i, x in enumerate(arrays)]
 
@@ -120,35 +141,57 @@ class _Once:
 
 
 def _backward(
-    grads: dict[int, Tensor], _wanted: Wanted, run: _Once, outlines: list[Any], *_needed: Tensor
+    grads: dict[int, Tensor],
+    _wanted: Wanted,
+    run: _Once,
+    outlines: dict[int, Any],
+    feeds: dict[int, list[bool]],
+    *_needed: Tensor,
 ) -> Grads:
     if grad_mode.enabled:
         raise RuntimeError("compile: a compiled call has no second derivative; call the original")
     arrays = [
         grads[i]._array if i in grads else zeros(shape, dtype=BY_NUMPY[dtype])._array
-        for i, (shape, dtype) in outlines[0].items()
+        for i, (shape, dtype) in outlines.items()
     ]
-    return [None if array is None else wrap(array) for array in run(arrays)]
+    used = map(any, zip(*(feeds[i] for i in grads), strict=True))
+    pairs = zip(run(arrays), used, strict=True)
+    return [wrap(array) if array is not None and counts else None for array, counts in pairs]
 
 
-def _leaves(
-    recorder: StepRecorder, results: Sequence[Tensor], arguments: Sequence[Tensor]
-) -> list[Tensor]:
-    """Those from outside that the results depend on, other than through the arguments."""
-    seen: set[Node | None] = {None, *map(node_of, arguments)}
-    stack, leaves = list(map(node_of, results)), []
+@contextmanager
+def _cut_off(arguments: Sequence[Tensor]) -> Iterator[None]:
+    """Make leaves of them, since the outer backward pass takes over there."""
+    parents = {node: node.parents for node in map(node_of, arguments) if node is not None}
+    for node in parents:
+        node.parents = ()
+    try:
+        yield
+    finally:
+        for node, own in parents.items():
+            node.parents = own
+
+
+def _history(start: Node, stops: Collection[Node | None], first: int) -> set[Node]:
+    """The nodes that it depends on, as far as `stops` and those from before the serial `first`."""
+    seen: set[Node] = set()
+    stack: list[Node | None] = [start]
     while stack:
-        if (node := stack.pop()) is None or node in seen:
-            continue
-        seen.add(node)
-        if node.serial > recorder.first_node:
-            stack += node.parents
-        elif node.parents:
-            recorder.give_up("uses a tensor that has a history, but is not an argument")
-        elif node.hooks:
-            recorder.give_up("uses a parameter that has a hook")
-        elif node.keeper and (leaf := node.keeper()) is not None:
-            leaves.append(leaf)
-    if not leaves and not any(tensor.requires_grad for tensor in arguments):
-        recorder.give_up("returns a tensor whose history starts within it")
-    return leaves
+        if (node := stack.pop()) is not None and node not in seen:
+            seen.add(node)
+            if node.serial > first and node not in stops:
+                stack += node.parents
+    return seen
+
+
+def _is_freed(node: Node) -> bool:
+    return isinstance(node, OpNode) and node.saved is None
+
+
+def _leaves(outside: Sequence[Node], recorder: StepRecorder) -> list[Tensor]:
+    if any(node.parents for node in outside):
+        recorder.give_up("uses a tensor that has a history, but is not an argument")
+    if any(node.hooks for node in outside):
+        recorder.give_up("uses a parameter that has a hook")
+    keepers = (node.keeper() for node in outside if node.keeper)
+    return [tensor for tensor in keepers if tensor is not None]

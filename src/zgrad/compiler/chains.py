@@ -10,7 +10,7 @@ import numpy as np
 
 from zgrad.backends import _native
 from zgrad.backends.storage import Array, Shape
-from zgrad.compiler.trace import Buffer, Route, Section, Step, View
+from zgrad.compiler.trace import Buffer, Route, Section, Step, View, count_uses
 
 _MOST_LINKS = 32  # bounds the temporaries, which should stay in the nearest caches
 
@@ -40,8 +40,7 @@ class _Link(NamedTuple):
 
 
 def fuse_chains(sections: Sequence[Section]) -> None:
-    uses = Counter(view.buffer for section in sections for view in section.outputs)
-    uses.update(view.buffer for section in sections for s in section.steps for view in s.views())
+    uses = count_uses(sections)
     for section in sections:
         steps, group = [], _Group(uses)
         for step in section.steps:

@@ -8,14 +8,13 @@ import numpy as np
 
 from zgrad.autograd.ops.activations import RULES
 from zgrad.backends import kernels
-from zgrad.compiler.trace import Buffer, Route, Section, Step, View
+from zgrad.compiler.trace import Buffer, Route, Section, Step, View, count_uses
 
 _RECTIFY_ON_REQUEST = ("batch_norm", "convolution")  # their last argument asks for it
 
 
 def fuse_epilogues(sections: Sequence[Section]) -> None:
-    uses = Counter(view.buffer for section in sections for view in section.outputs)
-    uses.update(view.buffer for section in sections for s in section.steps for view in s.views())
+    uses = count_uses(sections)
     for section in sections:
         fuser = _Fuser(uses)
         for step in section.steps:
@@ -98,10 +97,15 @@ class _Fuser:
         in_place = step.name == "add_"
         for addend, operand in (step.args,) if in_place else (step.args, step.args[::-1]):
             found = self._movable_maker(operand, "grad_matmul" if in_place else "linear")
-            if found and isinstance(addend, View) and _lie_alike(addend, operand):
-                fuse = self._accumulated if in_place else self._with_addend
-                if fused := fuse(step, *found, addend, operand):
-                    return fused
+            if not (found and isinstance(addend, View) and _lie_alike(addend, operand)):
+                continue
+            fused = (
+                self._accumulated(*found, addend, operand)
+                if in_place
+                else self._with_addend(step, *found, addend, operand)
+            )
+            if fused:
+                return fused
         return step
 
     def _with_addend(
@@ -114,7 +118,7 @@ class _Fuser:
         args = *maker.args[:2], made._replace(buffer=addend.buffer, offset=addend.offset)
         return replace(maker, args=args, results=(made._replace(buffer=total.buffer),))
 
-    def _accumulated(self, _: Step, place: int, maker: Step, total: View, x: View) -> Step | None:
+    def _accumulated(self, place: int, maker: Step, total: View, x: View) -> Step | None:
         grad, a, b, *wanted = maker.args
         which = [made and made.buffer for made in maker.results].index(x.buffer)
         made = maker.results[which]

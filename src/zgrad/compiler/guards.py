@@ -1,8 +1,10 @@
 """What must be as it was for a recording to stand in for the step's Python."""
 
+import dis
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping, ValuesView
+from types import CellType, CodeType
 from typing import Any
 
 from zgrad.backends._native import Storage
@@ -24,6 +26,22 @@ class Guards:
         if holds is not None:
             self._conditions.append(holds)
 
+    def watches(self, table: Mapping[Any, Any]) -> bool:
+        return id(table) in self._tables
+
+    def watch_variables(self, function: Any) -> None:
+        """The globals and the enclosing variables that it names must stay as they are now."""
+        if not hasattr(function, "__code__"):
+            return
+        space, cells = function.__globals__, function.__closure__ or ()
+        names = [name for name in _names_in(function.__code__) if name in space]
+
+        def variables() -> list[Any]:
+            return [*map(space.get, names), *map(_content, cells)]
+
+        recorded = variables()
+        self._conditions.append(lambda: all(map(_is_same, variables(), recorded)))
+
     def pin(self, storage: Storage) -> None:
         """The tensors over it must stay there, and stay frozen or not."""
         self._storages.append(storage)
@@ -37,9 +55,30 @@ class Guards:
         return (
             len(values) == len(self._values)
             and all(map(operator.is_, values, self._values))
-            and list(map(_rebinds_of, self._storages)) == self._rebinds
+            and not self.have_moved()
             and all(holds() for holds in self._conditions)
         )
 
+    def have_moved(self) -> bool:
+        return list(map(_rebinds_of, self._storages)) != self._rebinds
+
     def _current_values(self) -> list[Any]:
         return list(itertools.chain.from_iterable(self._tables.values()))
+
+
+def _names_in(code: CodeType) -> set[str]:
+    """The globals that it, or a function within it, reads."""
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    own = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
+    return own.union(*inner)
+
+
+def _content(cell: CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return None
+
+
+def _is_same(a: object, b: object) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float) and a == b)

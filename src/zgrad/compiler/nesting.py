@@ -18,6 +18,8 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
         return make([mapped(item, change) for item in value])
     if type(value) in _DICTS:
         return type(value)((key, mapped(item, change)) for key, item in value.items())
+    if hasattr(value, "_with_tensors"):  # one of our own classes of results
+        return value._with_tensors(change)
     return change(value)
 
 

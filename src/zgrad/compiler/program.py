@@ -11,7 +11,7 @@ from zgrad.backends.dispatch import Kernel, backends
 from zgrad.backends.storage import Array, Storage, empty, settle, storage_of
 from zgrad.compiler.arena import BYTE, Planner
 from zgrad.compiler.chains import Chain
-from zgrad.compiler.trace import Buffer, Route, Section, Step, View
+from zgrad.compiler.trace import Buffer, Route, Section, Step, View, arrays_of
 
 
 class _Launches(NamedTuple):
@@ -63,11 +63,9 @@ class _Callback:
             outcome = step.function(*self._args)
         finally:
             context.phase, context.accelerator = outer
-        if self._results:
-            arrays = outcome if isinstance(outcome, tuple) else (outcome,)
-            for planned, array in zip(self._results, arrays, strict=True):
-                if planned is not None:
-                    _deliver(planned, array)
+        for planned, array in zip(self._results, arrays_of(outcome), strict=True):
+            if planned is not None:
+                _deliver(planned, array)
 
 
 def _deliver(planned: Array, result: Array) -> None:
@@ -180,8 +178,7 @@ class _Lowering:
         outcome = (kernel.place(args, backends).run if isinstance(kernel, Kernel) else kernel)(
             *args
         )
-        arrays = outcome if isinstance(outcome, tuple) else () if outcome is None else (outcome,)
-        for view, array in zip(step.results, arrays, strict=True):
+        for view, array in zip(step.results, arrays_of(outcome), strict=True):
             if view is not None:
                 self._memory[view.buffer] = array
         if not self._keeps_calls:

@@ -24,7 +24,7 @@ from zgrad.backends.storage import (
     storage_of,
 )
 from zgrad.compiler.guards import Guards
-from zgrad.compiler.trace import Buffer, Route, Section, Step, View
+from zgrad.compiler.trace import Buffer, Route, Section, Step, View, arrays_of
 
 _READS_VALUES = "reads a tensor's values in Python, as item(), a condition or a boolean index does"
 
@@ -46,7 +46,8 @@ class StepRecorder:
         self.touched: dict[int, Touched] = {}
         self.fixed: dict[Storage, Buffer] = {}
         self.refusal: str | None = None
-        self.frees_graph = False  # whether the step has run a backward pass that does
+        self.has_run_backward = False
+        self.spent_nodes: set[int] = set()  # the serials of the ops that a backward pass has freed
         self.first_node = next_serial()
         self._first_storage = storage_of(empty((), np.dtype(np.uint8))).serial
         self._accelerator = context.accelerator
@@ -88,12 +89,20 @@ class StepRecorder:
             self.add_input(incoming._array)
 
     def walk(self, nodes: Iterable[Node], retains: bool) -> None:
-        self.frees_graph |= not retains
-        if any(node.parents and node.serial < self.first_node for node in nodes):
-            self.give_up("runs backward through ops from outside it")
+        self.has_run_backward = True
+        for node in nodes:
+            if node.parents and node.serial < self.first_node:
+                self.give_up("runs backward through ops from outside it")
+            elif node.parents and not retains:
+                self.spent_nodes.add(node.serial)
+            elif node.hooks and node.serial < self.first_node:
+                self.watch(node.hooks)
 
     def watch(self, *tables: Mapping[Any, Any], holds: Callable[[], bool] | None = None) -> None:
         self.guards.watch(tables, holds)
+
+    def watches(self, table: Mapping[Any, Any]) -> bool:
+        return self.guards.watches(table)
 
     def keep(self, array: Array) -> None:
         if (storage := storage_of(array)).serial not in self._buffers:
@@ -102,13 +111,15 @@ class StepRecorder:
 
     # For the compiled function
 
-    def add_input(self, array: Array) -> None:
-        """Each replay will bring other values in place of these."""
+    def add_input(self, array: Array, is_temporary: bool = False) -> None:
+        """Each replay will bring other values. A temporary array should not outlive the step."""
         storage = storage_of(array)
         if storage.serial in self._buffers:
             self.give_up("reads a gradient that shares its memory with another tensor")
         buffer = self._buffers[storage.serial] = Buffer(storage.nbytes)
         self.sections[-1].inputs.append(View.of(array, buffer))
+        if is_temporary:
+            self._made[buffer] = weakref.ref(array)
 
     def add_output(self, array: Array) -> View:
         self.sections[-1].outputs.append(view := self._view(array))
@@ -139,7 +150,7 @@ class StepRecorder:
             outcome = function(*args)
         finally:
             context.recorder = self
-        arrays = outcome if isinstance(outcome, tuple) else () if outcome is None else (outcome,)
+        arrays = arrays_of(outcome)
         results = tuple(None if x is None else View.of(x, self._new_buffer(x)) for x in arrays)
         offload = None if context.accelerator is self._accelerator else (context.accelerator,)
         step = Step(function, views, results, writes, route, context.phase, offload)
@@ -165,9 +176,7 @@ class StepRecorder:
         return View.of(array, buffer)
 
     def is_fixed(self, array: Array) -> bool:
-        """It is older than the step, or NumPy shares it."""
-        storage = storage_of(array)
-        return storage.serial < self._first_storage or storage.aliases > 0
+        return storage_of(array).serial < self._first_storage
 
     def _new_buffer(self, array: Array) -> Buffer:
         storage = storage_of(array)

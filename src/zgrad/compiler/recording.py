@@ -48,13 +48,21 @@ class Recording:
     Its outputs are the results, then the gradients that it leaves, then the inputs that it changes.
     """
 
-    def __init__(self, recorder: StepRecorder, template: Any, results: Sequence[Tensor]) -> None:
+    @classmethod
+    def of(
+        cls, recorder: StepRecorder, template: Any, results: Sequence[Tensor]
+    ) -> "Recording | None":
         """`template` is what the function returned, with RESULT for each tensor."""
-        self._template, self._sections, self._guards = template, recorder.sections, recorder.guards
-        self._result_count = len(results)
         for result in results:
             recorder.add_output(result._array)
-        self._effects = _grad_effects(recorder)
+        effects = _grad_effects(recorder)
+        return None if recorder.refusal else cls(recorder, template, len(results), effects)
+
+    def __init__(
+        self, recorder: StepRecorder, template: Any, results: int, effects: list[GradEffect]
+    ) -> None:
+        self._template, self._sections, self._guards = template, recorder.sections, recorder.guards
+        self._result_count, self._effects = results, effects
         first = self._sections[0]
         # Each changed input's place among the inputs, and among the outputs.
         changed = [place for place, view in enumerate(first.inputs) if view.buffer.written]
@@ -73,6 +81,11 @@ class Recording:
     def gradients_left(self) -> list[View]:
         outputs = self._sections[0].outputs
         return [outputs[e.outgoing] for e in self._effects if isinstance(e.outgoing, int)]
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether it can never apply again."""
+        return self._guards.have_moved()
 
     def applies(self, arguments: Sequence[Tensor]) -> bool:
         if not self._guards.hold():

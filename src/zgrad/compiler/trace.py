@@ -1,7 +1,8 @@
 """A recorded step: kernel calls on views of buffers, with no values and no addresses."""
 
 import enum
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -101,6 +102,11 @@ class Step:
         yield from filter(None, self.results)
 
 
+def arrays_of(outcome: Any) -> tuple[Any, ...]:
+    """What a step's function returned, as a tuple."""
+    return outcome if isinstance(outcome, tuple) else () if outcome is None else (outcome,)
+
+
 @dataclass
 class Section:
     """What one call replays: a whole step, or a module's forward or backward pass."""
@@ -108,3 +114,10 @@ class Section:
     inputs: list[View] = field(default_factory=list)  # filled before the steps
     steps: list[Step] = field(default_factory=list)
     outputs: list[View] = field(default_factory=list)  # read after them
+
+
+def count_uses(sections: Sequence[Section]) -> Counter[Buffer]:
+    """How often each buffer is an operand, a result or an output."""
+    uses = Counter(view.buffer for section in sections for view in section.outputs)
+    uses.update(view.buffer for section in sections for s in section.steps for view in s.views())
+    return uses

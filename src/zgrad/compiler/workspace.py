@@ -26,9 +26,9 @@ class Workspace:
             _native.empty_cache()  # of the blocks that recording used
             self.arena = empty((nbytes,), BYTE)
 
-    def hold_for(self, holder: object | None) -> None:
+    def hold_for(self, holder: object) -> None:
         """A forward pass's values must stay for as long as its backward may come."""
-        self._holder = (lambda: None) if holder is None else weakref.ref(holder)
+        self._holder = weakref.ref(holder)
 
     @property
     def is_held(self) -> bool:

@@ -13,7 +13,14 @@ class CompiledModule(Module):
 
     def __init__(self, module: Module, run: Callable[..., Any]) -> None:
         super().__init__()
-        self._orig_mod, self.forward, self.training = module, run, module.training
+        self.add_module("_orig_mod", module)
+        vars(self).update(forward=run, training=module.training)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._orig_mod, name, value)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -1,6 +1,9 @@
 """What decoders share: predicting the next token from the last hidden states."""
 
+import copy
 import functools
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from zgrad import nn
 from zgrad.autograd.grad_mode import is_grad_enabled, set_grad_enabled
@@ -10,6 +13,7 @@ from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.linear_loss import IGNORED, linear_cross_entropy
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.context import autocast_as, context
+from zgrad.backends.storage import Array
 from zgrad.models.causal import CausalPass, KeyValueCache
 from zgrad.models.pretrained import Pretrained
 
@@ -58,17 +62,17 @@ class LanguageModelOutput:
         self.loss = loss
         self._head, self._hidden, self._recording = model.lm_head, hidden, is_grad_enabled()
         self._autocast = context.autocast
+        self._weights: list[tuple[Tensor, Array, int]] = []
+        self._is_outdated = False
         if loss is None:
             vars(self)["logits"] = self._head(hidden)
         else:
-            self._weights = [
-                (p, p._array, p._version) for p in model.parameters() if not p.is_compressed
-            ]
+            self._remember(p for p in model.parameters() if not p.is_compressed)
 
     @functools.cached_property
     def logits(self) -> Tensor:
         """The loss does without them, so they are computed only when first read."""
-        if any(p._array is not array or p._version != seen for p, array, seen in self._weights):
+        if self._weights_have_changed():
             raise RuntimeError(
                 "logits: the model's weights have changed since this forward pass; read .logits"
                 " before the optimizer's step"
@@ -76,3 +80,22 @@ class LanguageModelOutput:
         with set_grad_enabled(self._recording), autocast_as(self._autocast):
             logits: Tensor = self._head(self._hidden)
         return logits
+
+    def _remember(self, weights: Iterable[Tensor]) -> None:
+        self._weights = [(p, p._array, p._version) for p in weights]
+
+    def _weights_have_changed(self) -> bool:
+        return self._is_outdated or any(
+            p._array is not array or p._version != seen for p, array, seen in self._weights
+        )
+
+    def _with_tensors(self, change: Callable[[Any], Any]) -> "LanguageModelOutput":
+        """For `zgrad.compile`, which takes the tensors out, and puts each replay's in."""
+        other = copy.copy(self)
+        for name in ("loss", "_hidden", "logits"):
+            if name in vars(self):
+                vars(other)[name] = change(vars(self)[name])
+        if isinstance(self._hidden, Tensor):
+            other._is_outdated = self._weights_have_changed()
+        other._remember(weight for weight, _, _ in self._weights)
+        return other

@@ -44,8 +44,10 @@ class Module:
         vars(self).update(training=True, _roles={}, _hooks=None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (recorder := context.recorder) is not None:
-            recorder.watch(vars(self), *(vars(self._hooks).values() if self._hooks else ()))
+        if (recorder := context.recorder) is not None and not recorder.watches(vars(self)):
+            for module in self.modules():  # containers among them are never called
+                hooks = vars(module._hooks).values() if module._hooks else ()
+                recorder.watch(vars(module), *hooks)
         if self._hooks is None:
             return self.forward(*args, **kwargs)
         return self._hooks.call(self, args, kwargs)

@@ -33,6 +33,14 @@ class _Group(Options):
         give_up(f"sets an optimizer's {name!r}, which only its caller or a scheduler may do")
         super().__setitem__(name, value)
 
+    def update(self, *args: Any, **options: Any) -> None:
+        for name, value in dict(*args, **options).items():
+            self[name] = value
+
+    def __ior__(self, options: Any) -> "_Group":  # type: ignore[override, misc]
+        self.update(options)
+        return self
+
 
 class Optimizer:
     """Updates parameters from their gradients. A subclass overrides `step`.

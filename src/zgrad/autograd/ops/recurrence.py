@@ -14,6 +14,7 @@ from zgrad.autograd.ops.checks import array_or_none
 from zgrad.autograd.ops.creation import fill_array, zeros_like
 from zgrad.autograd.ops.joining import cat, stack
 from zgrad.autograd.ops.linear import linear
+from zgrad.autograd.ops.weights import gradient_product
 from zgrad.autograd.tape import Fork, Grads, Wanted, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import kernels, spatial_kernels
@@ -101,15 +102,6 @@ def recur(kind: str, operands: Operands, reverse: bool) -> tuple[Tensor, Tensor]
     return fork.branch(outputs, 0), fork.branch(cell, 1)
 
 
-def _input_gradient(grad: Array, weight: Array) -> Array:
-    """For a `linear` of this weight."""
-    result, _ = kernels.grad_matmul(
-        grad, empty((len(grad), weight.shape[1]), grad.dtype), weight.T, True, False
-    )
-    assert result is not None
-    return result
-
-
 def _weight_gradient(grads: Array, inputs: Sequence[Array], weight: Array) -> Array:
     """For a `linear` of this weight at each of some steps."""
     if not inputs:
@@ -146,7 +138,7 @@ def _recur_backward(
         grad = grad_outputs[t] if carried is None else kernels.add(carried, grad_outputs[t])
         if projection is not None:
             grad_hiddens.append(grad)
-            grad = _input_gradient(grad, projection)
+            grad = gradient_product(grad, projection)
         if kind == "lstm":
             grad, grad_cell = spatial_kernels.lstm_step_backward(
                 grad, grad_cell, step.gates, step.old_cell
@@ -159,7 +151,7 @@ def _recur_backward(
             grad = rule(grad, step.gates)
         kernels.copy(grad_recurrent[t], grad)
         if number or wanted[1]:
-            carried = _input_gradient(grad, weight)
+            carried = gradient_product(grad, weight)
             carried = carried if bypass is None else kernels.add(carried, bypass)
 
     grad_weight = grad_projection = None

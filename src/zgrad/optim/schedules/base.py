@@ -49,6 +49,7 @@ class LRScheduler:
 
     def get_last_lr(self) -> list[float]:
         """The rates that the last `step` set."""
+        give_up("asks a scheduler for its rates")
         return list(self._last_lr)
 
     @_replayable
