@@ -107,9 +107,11 @@ class Module:
     # Walking the tree
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly below it, with their names."""
         return _distinct(self._own("module"))
 
     def children(self) -> Iterator[Module]:
+        """The modules directly below it, each once."""
         return (child for _, child in self.named_children())
 
     def named_modules(
@@ -126,6 +128,7 @@ class Module:
                 stack += reversed([(_join(path, n), child) for n, child in module._own("module")])
 
     def modules(self) -> Iterator[Module]:
+        """This module and all below it, each once."""
         return (module for _, module in self.named_modules())
 
     def _named(
@@ -146,14 +149,17 @@ class Module:
         return self._named(("parameter",), prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter once; without `recurse`, only its own."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer with its dotted path."""
         return self._named(("buffer", "unsaved buffer"), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Each buffer once; without `recurse`, only its own."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def get_submodule(self, target: str) -> Module:
@@ -192,6 +198,7 @@ class Module:
         return self
 
     def eval(self: M) -> M:
+        """`train(False)`"""
         return self.train(False)
 
     def requires_grad_(self: M, requires_grad: bool = True) -> M:
@@ -201,6 +208,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or else fill them with zeros."""
         clear_gradients(self.parameters(), set_to_none)
 
     def to(
@@ -228,18 +236,23 @@ class Module:
         return self
 
     def cpu(self: M) -> M:
+        """This module itself, since it is on the CPU already."""
         return self
 
     def half(self: M) -> M:
+        """`to(zgrad.float16)`"""
         return self.to(dtypes.float16)
 
     def bfloat16(self: M) -> M:
+        """`to(zgrad.bfloat16)`"""
         return self.to(dtypes.bfloat16)
 
     def float(self: M) -> M:
+        """`to(zgrad.float32)`"""
         return self.to(dtypes.float32)
 
     def double(self: M) -> M:
+        """`to(zgrad.float64)`"""
         return self.to(dtypes.float64)
 
     # State
