@@ -1,9 +1,7 @@
-"""The examples, and the Python in the manual."""
+"""The small examples. test_spatial_examples.py runs the others."""
 
 import re
 from pathlib import Path
-
-import pytest
 
 from helpers import run_python
 
@@ -21,11 +19,9 @@ def test_the_custom_op_passes_and_its_broken_twin_fails():
     assert "with respect to input 0, element [0, 0]" in mistake
 
 
-@pytest.mark.parametrize(
-    ("page", "printed"), [("README.md", "grad_matmul"), ("docs/ibm-z.md", "ops=2")]
-)
-def test_snippets_run(tmp_path, page, printed):
-    (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    done = run_python("-c", snippet, cwd=tmp_path)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert printed in done.stdout
+def test_no_example_goes_untested():
+    """One that the others import runs with them."""
+    examples = sorted(ROOT.glob("examples/*.py"))
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/test_*examples.py"))
+    imports = re.findall(r"^from (\w+) import", "".join(map(Path.read_text, examples)), re.M)
+    assert [x.name for x in examples if f'{x.name}"' not in tests and x.stem not in imports] == []
