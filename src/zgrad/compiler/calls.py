@@ -75,6 +75,8 @@ class Call:
     def _what_decides(self, item: Any) -> object:
         if self._is_input(item):
             return layout_of(item)
+        if isinstance(item, float):
+            return item.hex()  # which tells 0 from -0, and finds NaN again
         return (type(item), item) if isinstance(item, UNCHANGING) else _Identity(item)
 
 

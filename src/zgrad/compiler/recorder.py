@@ -26,7 +26,7 @@ from zgrad.backends.storage import (
 from zgrad.compiler.guards import Guards
 from zgrad.compiler.trace import Buffer, Route, Section, Step, View, arrays_of
 
-_READS_VALUES = "reads a tensor's values in Python, as item(), a condition or a boolean index does"
+_READS_VALUES = "reads a tensor's values in Python, as item(), an `if`, a boolean index or MPI does"
 
 
 class Touched(NamedTuple):

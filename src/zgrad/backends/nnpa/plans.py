@@ -189,7 +189,8 @@ def matmul(device: Device, a: Array, b: Array, bias: Array | None = None) -> Pla
 
 
 def linear(device: Device, x: Array, weight: Array, bias: Array | None) -> Plan:
-    require(bias is None or bias.ndim == 1, "the device adds one bias to every row")
+    if bias is not None and bias.ndim != 1:
+        raise Declined("the device adds one bias to every row")
     return matmul(device, x, weight.T, bias)
 
 
