@@ -62,6 +62,13 @@ inline void require_dense_target(const py::array& array) {
 
 inline float* items_or_null(const MaybeFloats& array) { return array ? array->items() : nullptr; }
 
+// The dispatcher's cache key: a byte for each argument, which for an array names its dtype. None
+// if an array's contents are still on an accelerator.
+PyObject* signature(PyObject* module, PyObject* arguments);
+
+// Raises the version of a tuple's first arrays. Returns false with a Python error set, if it must.
+bool count_writes(PyObject* arguments, int count);
+
 // An uninitialised array over a new Storage. `order` lists its dimensions from the innermost out;
 // without it, the array is row-major.
 py::array new_array(const py::dtype& dtype, Shape shape, const int* order = nullptr);

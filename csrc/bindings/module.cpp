@@ -22,6 +22,7 @@ PYBIND11_MODULE(_native, module) {
     return py::make_tuple(use.live_bytes, use.peak_bytes, use.cached_bytes);
   });
   bind_storage(module);
+  bind_dispatch(module);
   bind_program(module);
   bind_chain(module);
   bind_elementwise(module);

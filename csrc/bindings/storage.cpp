@@ -137,7 +137,7 @@ py::array lend(const py::array& array) {
   return rebased(array, loan, array.writeable());
 }
 
-// Every op calls these three, so they do without pybind11's wrapping.
+// Every op calls these two, so they do without pybind11's wrapping.
 
 PyObject* storage_or_none(PyObject*, PyObject* array) {
   Storage* const storage = find_storage(array);
@@ -149,8 +149,23 @@ PyObject* storage_or_error(PyObject*, PyObject* array) {
   return PyErr_Format(PyExc_ValueError, "expected an array that has a Storage");
 }
 
-// The dispatcher's cache key: a byte for each argument, which for an array names its dtype. None
-// if an array's contents are still on an accelerator.
+int64_t byte_offset(const py::array& array) {
+  return static_cast<const char*>(array.data()) - storage_of(array).data;
+}
+
+py::array restride(const py::array& array, const Shape& shape, const Shape& strides,
+                   int64_t offset) {
+  require(is_plain(array.dtype()), "a plain dtype");
+  const int64_t bytes = span(shape, strides, array.itemsize());
+  const int64_t before = byte_offset(array), after = storage_of(array).bytes - before;
+  require(bytes == 0 || (offset >= -before && offset <= after - bytes),
+          "a view that stays inside its storage");
+  return {array.dtype(), shape, strides,
+          static_cast<const char*>(array.data()) + (bytes ? offset : 0), array};
+}
+
+}  // namespace
+
 PyObject* signature(PyObject*, PyObject* arguments) {
   if (!PyTuple_Check(arguments)) return PyErr_Format(PyExc_TypeError, "expected a tuple");
   const Py_ssize_t count = PyTuple_GET_SIZE(arguments);
@@ -170,22 +185,15 @@ PyObject* signature(PyObject*, PyObject* arguments) {
   return key;
 }
 
-int64_t byte_offset(const py::array& array) {
-  return static_cast<const char*>(array.data()) - storage_of(array).data;
+bool count_writes(PyObject* arguments, int count) {
+  for (int i = 0; i < count && i < PyTuple_GET_SIZE(arguments); ++i) {
+    PyObject* const storage = storage_or_error(nullptr, PyTuple_GET_ITEM(arguments, i));
+    if (!storage) return false;
+    ++reinterpret_cast<Storage*>(storage)->version;
+    Py_DECREF(storage);
+  }
+  return true;
 }
-
-py::array restride(const py::array& array, const Shape& shape, const Shape& strides,
-                   int64_t offset) {
-  require(is_plain(array.dtype()), "a plain dtype");
-  const int64_t bytes = span(shape, strides, array.itemsize());
-  const int64_t before = byte_offset(array), after = storage_of(array).bytes - before;
-  require(bytes == 0 || (offset >= -before && offset <= after - bytes),
-          "a view that stays inside its storage");
-  return {array.dtype(), shape, strides,
-          static_cast<const char*>(array.data()) + (bytes ? offset : 0), array};
-}
-
-}  // namespace
 
 py::array new_array(const py::dtype& dtype, Shape shape, const int* order) {
   const int dims = static_cast<int>(shape.size());

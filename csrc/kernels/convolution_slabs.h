@@ -8,8 +8,6 @@
 namespace zgrad {
 namespace {
 
-constexpr int64_t kLineFloats = 16;
-
 // The largest piece, up to `limit`, that cuts `size` into nearly equal ones.
 constexpr int64_t even_piece(int64_t size, int64_t limit) {
   return divide_up(size, divide_up(size, max(limit, 1)));

@@ -11,11 +11,11 @@
 namespace zgrad {
 namespace {
 
-constexpr int64_t kPackedFloats = 64 * 1024;   // B's block: half of a 512 KB cache
-constexpr int64_t kMaxTaskRows = 1536;         // bounds the packed copy of A
-constexpr int64_t kMaxNarrowColumns = 1024;    // bounds the float sums of a bfloat16 result
-constexpr int64_t kTaskProducts = 128 * 1024;  // multiply-adds that make a task worth sharing
-constexpr int64_t kSkinny = 3;                 // rows or columns too few to repay packing
+constexpr int64_t kPackedFloats = 64 * 1024;  // B's block: half of a 512 KB cache
+constexpr int64_t kMaxTaskRows = 1536;        // bounds the packed copy of A
+constexpr int64_t kMaxNarrowColumns = 1024;   // bounds the float sums of a bfloat16 result
+constexpr int64_t kTaskProducts = 64 * 1024;  // multiply-adds that make a task worth sharing
+constexpr int64_t kSkinny = 3;                // rows or columns too few to repay packing
 
 // A rectangle of one product of the batch.
 struct Rectangle {
@@ -190,6 +190,22 @@ class Slivers {
   int64_t stride_;
 };
 
+// Takes one sliver across B's block. Meanwhile it fetches the `next`, a little with each tile.
+inline void sweep_block(Product tile, int64_t rows, int64_t columns, int64_t b_tile_stride,
+                        const Matrix& next) {
+  const int64_t share =
+      round_up(divide_up(tile.depth, divide_up(columns, kTileColumns)), kLineFloats);
+  for (int64_t j = 0, fetched = 0; j < columns; j += kTileColumns) {
+    const int64_t end = next.column_stride == 1 ? min(tile.depth, fetched + share) : 0;
+    for (; fetched < end; fetched += kLineFloats)
+      for (int r = 0; r < kTileRows; ++r) __builtin_prefetch(corner(next, r, fetched).data);
+    multiply_tile(tile, rows, min(kTileColumns, columns - j));
+    tile.b += b_tile_stride;
+    tile.out += kTileColumns;
+    if (tile.addend) tile.addend += kTileColumns;
+  }
+}
+
 inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
   const Staging staging{args.rounds};
   const int64_t depth_block = depth_block_of(args), block_words = staging.words(depth_block);
@@ -228,7 +244,9 @@ inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
             out.data,
             out.stride,
             staging.pairs()};
-        multiply_block(sliver, rows, columns, pack_b ? words * kTileColumns : kTileColumns);
+        const int64_t b_tile_stride = pack_b ? words * kTileColumns : kTileColumns;
+        const Matrix next = a.from(i + kTileRows < part.rows ? i + kTileRows : 0);
+        sweep_block(sliver, rows, columns, b_tile_stride, next);
         if (p + depth == part.depth) sums.finish(i, j, rows, columns);
       }
     }
@@ -246,7 +264,9 @@ inline Grid choose_grid(const GemmArgs& args) {
   const int64_t threads = max(1, min(thread_count(), products / kTaskProducts));
   const int64_t wanted = divide_up(threads, args.batch);
   // In multiply-adds for each element copied.
-  const int64_t a_cost = packs_a(args) ? 3 * kLanes : kLanes, b_cost = 3 * kLanes;
+  const int64_t b_cost = 3 * kLanes;
+  // A shallow product is bound by writing its result, which goes fastest in whole rows.
+  const int64_t a_cost = (packs_a(args) ? b_cost : kLanes) + 512 * kLanes / max(args.k, 1);
 
   Grid best{};
   int64_t least = INT64_MAX;

@@ -19,10 +19,13 @@ void pack_panels(float* panels, const Matrix& x, int64_t depth, int64_t width) {
     constexpr int64_t kRows = 8;
     for (int64_t first = 0; first < depth; first += kRows) {
       const int64_t last = min(depth, first + kRows);
-      for (int64_t j = 0; j < whole; j += Panel)
-        for (int64_t p = first; p < last; ++p)
-          __builtin_memcpy(panels + j * depth + p * Panel, x.data + p * x.row_stride + j,
-                           Panel * sizeof(float));
+      for (int64_t j = 0; j < whole; j += Panel) {
+        for (int64_t p = first; p < last; ++p) {
+          const float* const source = x.data + p * x.row_stride + j;
+          __builtin_prefetch(source + kRows * x.row_stride);  // the hardware sees only short runs
+          __builtin_memcpy(panels + j * depth + p * Panel, source, Panel * sizeof(float));
+        }
+      }
     }
     for (int64_t p = 0; whole < width && p < depth; ++p)
       copy_row(panels + whole * depth + p * Panel, x.data + p * x.row_stride + whole,

@@ -13,6 +13,7 @@ namespace zgrad {
 namespace {
 
 constexpr int kTileColumns = kTileVectors * kLanes;
+constexpr int64_t kLineFloats = 16;  // in the shortest cache line among our CPUs
 
 inline Matrix transposed(const Matrix& x) { return {x.data, x.column_stride, x.row_stride}; }
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from zgrad.autograd.anomaly import Origin, anomaly_mode
 from zgrad.autograd.grad_mode import grad_mode
-from zgrad.autograd.node import Node
+from zgrad.autograd.node import Node, next_serial
 from zgrad.autograd.tensor import Tensor, node_of, wrap
 from zgrad.backends.storage import Array, storage_of
 
@@ -73,7 +73,10 @@ class OpNode(Node):
         rule: Callable[..., Any],
         saved: Sequence[Any],
     ) -> None:
-        Node.__init__(self, op, parents, array)
+        # Node's fields, without the call that every op would pay for.
+        self.op, self.parents, self.serial = op, parents, next_serial()
+        self.shape, self.dtype = array.shape, array.dtype
+        self.hooks = self.keeper = None
         self.rule = rule
         if saving.pack is not None:
             saved = list(map(saving.pack, saved))
@@ -188,9 +191,13 @@ def recorded_parents(inputs: Sequence[object]) -> list[Node | None] | None:
     """The inputs' nodes, or None if an op on them is not to be recorded."""
     if not grad_mode.enabled:
         return None
-    parents = []
-    for input in inputs:  # every op comes here, and a comprehension would cost a call
-        parents.append(node_of(input) if isinstance(input, Tensor) else None)
+    # Every op comes here, so it spares the calls of a comprehension and, mostly, of `node_of`.
+    parents: list[Node | None] = []
+    for input in inputs:
+        if isinstance(input, Tensor):
+            parents.append(input._node if input._view is None else node_of(input))
+        else:
+            parents.append(None)
     return parents if any(parents) else None
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 
-from zgrad.backends._native import signature
+from zgrad.backends._native import Shortcut, signature
 from zgrad.backends.callers import calling_op
 from zgrad.backends.context import context, report
 from zgrad.backends.dtypes import BY_NUMPY, HALVES, DType, float32
@@ -47,9 +47,10 @@ def install_backend(backend: Backend) -> None:
     backends.insert(0, backend)
     for kernel in registry.values():
         kernel._placements.clear()
+        kernel._runs.clear()
 
 
-class Kernel(Generic[P, R]):
+class Kernel(Shortcut, Generic[P, R]):
     """A named array function, defined by its NumPy reference and run by the fastest backend.
 
     The first `arity` arguments are arrays. A kernel changes the first `writes` of them, and its
@@ -77,9 +78,15 @@ class Kernel(Generic[P, R]):
         self.converts = converts
         self.takes_complex = takes_complex
         self._placements: dict[bytes, Placement] = {}
+        self._context, self._runs = context, {}
         registry[self.name] = self
 
-    def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **keywords: P.kwargs) -> R: ...
+
+    def _dispatch(self, *args: P.args, **keywords: P.kwargs) -> R:
+        """A call that the native shortcut (csrc/bindings/dispatch.cpp) does not take."""
         if keywords:
             raise TypeError(f"{self.name}: a kernel takes its arguments by position")
         if (recorder := context.recorder) is not None:
@@ -96,6 +103,7 @@ class Kernel(Generic[P, R]):
         placement = self._placements.get(key)
         if placement is None:
             placement = self._placements[key] = self.place(args, backends)
+            self._runs[key] = placement.run
         if self.writes:
             # Counted here, so that no backend's kernel can write behind the tape's back.
             written: Any = args[: self.writes]

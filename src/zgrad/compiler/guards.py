@@ -40,7 +40,12 @@ class Guards:
             return [*map(space.get, names), *map(_content, cells)]
 
         recorded = variables()
-        self._conditions.append(lambda: all(map(_is_same, variables(), recorded)))
+
+        def are_the_same() -> bool:
+            now = variables()
+            return all(map(operator.is_, now, recorded)) or all(map(_is_same, now, recorded))
+
+        self._conditions.append(are_the_same)
 
     def pin(self, storage: Storage) -> None:
         """The tensors over it must stay there, and stay frozen or not."""
@@ -48,22 +53,19 @@ class Guards:
         self._rebinds.append(storage.rebinds)
 
     def seal(self) -> None:
-        self._values = self._current_values()
+        self._values = list(itertools.chain.from_iterable(self._tables.values()))
 
     def hold(self) -> bool:
-        values = self._current_values()
+        tables = self._tables.values()
         return (
-            len(values) == len(self._values)
-            and all(map(operator.is_, values, self._values))
+            sum(map(len, tables)) == len(self._values)
+            and all(map(operator.is_, itertools.chain.from_iterable(tables), self._values))
             and not self.have_moved()
             and all(holds() for holds in self._conditions)
         )
 
     def have_moved(self) -> bool:
         return list(map(_rebinds_of, self._storages)) != self._rebinds
-
-    def _current_values(self) -> list[Any]:
-        return list(itertools.chain.from_iterable(self._tables.values()))
 
 
 def _names_in(code: CodeType) -> set[str]:

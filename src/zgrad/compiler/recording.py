@@ -63,6 +63,7 @@ class Recording:
     ) -> None:
         self._template, self._sections, self._guards = template, recorder.sections, recorder.guards
         self._result_count, self._effects = results, effects
+        self._reads = [effect for effect in effects if effect.reads]
         first = self._sections[0]
         # Each changed input's place among the inputs, and among the outputs.
         changed = [place for place, view in enumerate(first.inputs) if view.buffer.written]
@@ -90,7 +91,7 @@ class Recording:
     def applies(self, arguments: Sequence[Tensor]) -> bool:
         if not self._guards.hold():
             return False
-        if any(e.reads and layout_of(e.owner._grad) != e.incoming for e in self._effects):
+        if any(layout_of(e.owner._grad) != e.incoming for e in self._reads):
             return False
         # Inputs are copied, so a write must not reach one through any other tensor.
         storages = [storage_of(array) for array in self._inputs(arguments)]
@@ -144,7 +145,7 @@ class Recording:
         return workspace.programs[self]
 
     def _inputs(self, arguments: Sequence[Tensor]) -> list[Array]:
-        grads = (e.owner._grad for e in self._effects if e.incoming)
+        grads = (e.owner._grad for e in self._reads if e.incoming)
         return [tensor._array for tensor in (*arguments, *grads) if tensor is not None]
 
 

@@ -175,7 +175,9 @@ def _check_range(
 ) -> None:
     indices = settle(indices)
     is_quick = lowest == 0 and indices.itemsize == 8
-    if is_quick and indices.view(np.uint64).max() < size:  # negative ones look huge
+    if (
+        is_quick and np.maximum.reduce(indices.view(np.uint64), None) < size
+    ):  # negative ones look huge
         return
     counted = indices if ignored is None else indices[indices != ignored]
     for extreme in (counted.min(), counted.max()) if counted.size else ():

@@ -8,7 +8,7 @@ import numpy as np
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_of, check_same_dtype, common_shape
 from zgrad.autograd.ops.precision import as_factor, lowered
-from zgrad.autograd.ops.promotion import reject_bool, sparse_among
+from zgrad.autograd.ops.promotion import are_floats_alike, reject_bool, sparse_among
 from zgrad.autograd.tape import Grads, Wanted, needed_by, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
@@ -48,21 +48,23 @@ def check_factors(op: str, input: Tensor, *weights: Tensor | None) -> None:
 def checked_product(op: str, a: Tensor, b: Tensor) -> Tensor:
     if context.autocast and op not in ("dot", "vdot"):
         a, b = lowered(a), as_factor(b)
-    check_factors(op, a, b)
-    reject_bool(op, a)
+    if not are_floats_alike(a, b):
+        check_factors(op, a, b)
+        reject_bool(op, a)
     left, right = a._array.shape, b._array.shape
-    if not left or not right or left[-1] != right[-min(len(right), 2)]:
-        raise _mismatch(op, a, b, "their inner sizes must agree")
-    if len(right) == 1:
-        return checked_product(op, a, b.unsqueeze(1)).squeeze(-1)
-    if len(right) == 2 and len(left) != 2:
-        return from_rows(checked_product(op, as_rows(a), b), a)
-    if len(left) == 1:
-        return checked_product(op, a.unsqueeze(0), b).squeeze(-2)
-    try:
-        common_shape(op, left[:-2], right[:-2])
-    except RuntimeError:
-        raise _mismatch(op, a, b, "their batch sizes must broadcast") from None
+    if len(left) != 2 or len(right) != 2 or left[1] != right[0]:
+        if not left or not right or left[-1] != right[-min(len(right), 2)]:
+            raise _mismatch(op, a, b, "their inner sizes must agree")
+        if len(right) == 1:
+            return checked_product(op, a, b.unsqueeze(1)).squeeze(-1)
+        if len(right) == 2:
+            return from_rows(checked_product(op, as_rows(a), b), a)
+        if len(left) == 1:
+            return checked_product(op, a.unsqueeze(0), b).squeeze(-2)
+        try:
+            common_shape(op, left[:-2], right[:-2])
+        except RuntimeError:
+            raise _mismatch(op, a, b, "their batch sizes must broadcast") from None
     saved = needed_by(b, a), needed_by(a, b), left, right
     return record_joint(op, kernels.matmul(a._array, b._array), _matmul_backward, (a, b), *saved)
 

@@ -70,6 +70,14 @@ def constant(op: str, number: float, dtype: DType) -> Tensor:
     return cast(wrap(adopt(np.array(number, exact))), dtype)
 
 
+def are_floats_alike(a: object, b: object) -> bool:
+    """Whether both are tensors of one floating-point dtype, which few ops need to check further."""
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        return False
+    dtype = a._array.dtype
+    return dtype is b._array.dtype and dtype.kind == "f"
+
+
 def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Any, Any]:
     """Two operands that broadcast, in their common dtype.
 

@@ -35,8 +35,10 @@ class ValuesAndIndices(NamedTuple):
 
 def reduced_axes(op: str, input: Tensor, dim: Dims) -> Shape:
     """As in PyTorch, an empty list of dimensions means all of them."""
-    every = isinstance(dim, tuple | list) and not dim
-    return wrap_dims(op, None if every else dim, array_of(op, input).ndim)
+    ndim = array_of(op, input).ndim
+    if dim is None or (isinstance(dim, (tuple, list)) and not dim):
+        return tuple(range(ndim))
+    return wrap_dims(op, dim, ndim)
 
 
 def reduced_count(input: Tensor, axes: Shape) -> int:

@@ -82,16 +82,33 @@ def _reshape(op: str, input: Tensor, shape: Shape) -> Tensor:
     return record_view(op, array, _reshape_backward, input, input._array.shape)
 
 
+def _plain_view(op: str, input: Tensor, sizes: tuple[Any, ...]) -> Tensor | None:
+    """The usual case, quickly: a dense tensor, and integers that fit it."""
+    array = input._array
+    for size in sizes:
+        if type(size) is not int or size < -1:
+            return None
+    if not (sizes and array.flags.c_contiguous):
+        return None
+    try:
+        reshaped = array.reshape(sizes)
+    except (ValueError, OverflowError):
+        return None
+    return as_view(record(op, reshaped, _reshape_backward, input, array.shape), input)
+
+
 def _reshape_backward(grad: Tensor, shape: Shape) -> Tensor:
     return _reshape("reshape", grad, shape)
 
 
 def reshape(input: Tensor, *sizes: Sizes, shape: Sequence[int] | None = None) -> Tensor:
     """The elements in another shape, with at most one size of -1: a view if possible."""
-    resolved = _resolved(
-        "reshape", array_of("reshape", input).shape, one_way("reshape", sizes, shape)
+    array = array_of("reshape", input)
+    if shape is None and (plain := _plain_view("reshape", input, sizes)) is not None:
+        return plain
+    return _reshape(
+        "reshape", input, _resolved("reshape", array.shape, one_way("reshape", sizes, shape))
     )
-    return _reshape("reshape", input, resolved)
 
 
 def _view(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:
@@ -112,6 +129,8 @@ def view(
     dtype: DType | None = None,
 ) -> Tensor:
     """Like `reshape`, but never copies. Given a dtype instead, it is a bit cast."""
+    if dtype is None and size is None and (plain := _plain_view("view", self, shape)) is not None:
+        return plain
     if dtype is None and not (shape and isinstance(shape[0], DType)):
         return _view("view", self, one_way("view", shape, size))
     if len(shape) != (dtype is None) or size is not None:
