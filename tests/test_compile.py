@@ -491,7 +491,7 @@ def test_a_language_model_replays_with_other_labels_and_padding(adapted):
             for each in lengths
         ]
         outcomes.append((step, [*losses, *model.parameters()]))
-    assert len(outcomes[0][0].runs) <= 2  # the first call may make the table of angles
+    assert len(outcomes[0][0].runs) == 1
     for pair in zip(outcomes[0][1], outcomes[1][1], strict=True):
         assert_close(*pair)
 

@@ -203,7 +203,9 @@ def recorded_parents(inputs: Sequence[object]) -> list[Node | None] | None:
 
 def needed_by(other: object, value: Any) -> Any:
     """`value` if `other` will get a gradient. What is not saved can be freed or changed."""
-    return value if isinstance(other, Tensor) and node_of(other) is not None else None
+    if not isinstance(other, Tensor):
+        return None
+    return None if (other._node if other._view is None else node_of(other)) is None else value
 
 
 def wrap_all(arrays: Sequence[Array | None]) -> list[Tensor | None]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
 from zgrad.backends.dtypes import DType
@@ -36,8 +37,8 @@ class Recorder(Protocol):
     def read(self, array: Any) -> None:
         """Python is about to look at these values."""
 
-    def keep(self, array: Any) -> None:
-        """This memory outlives the step, although the step made it."""
+    def pause(self) -> AbstractContextManager[None]:
+        """The block is no part of the step, and what it makes counts as older."""
 
     def watch(self, *tables: Mapping[Any, Any], holds: Callable[[], bool] | None = None) -> None:
         """Replay only while the tables hold what they do after this step, and `holds()` is true."""

@@ -4,7 +4,7 @@ Outside a recording, these cost a test of `context.recorder`.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from zgrad.backends.context import Recorder, context
@@ -29,6 +29,11 @@ def give_up(reason: str) -> None:
     """The step that is being recorded, if any, cannot be replayed. `reason` follows "it"."""
     if (recorder := context.recorder) is not None:
         recorder.give_up(reason)
+
+
+def only_once() -> AbstractContextManager[None]:
+    """For a block that makes what later steps will find ready, such as a table."""
+    return nullcontext() if context.recorder is None else context.recorder.pause()
 
 
 @contextmanager

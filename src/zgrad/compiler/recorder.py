@@ -2,7 +2,8 @@
 
 import gc
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dispatch, kernels
 from zgrad.backends.context import context
 from zgrad.backends.dispatch import AnyKernel
+from zgrad.backends.recording import recording
 from zgrad.backends.storage import (
     Array,
     Storage,
@@ -49,7 +51,8 @@ class StepRecorder:
         self.has_run_backward = False
         self.spent_nodes: set[int] = set()  # the serials of the ops that a backward pass has freed
         self.first_node = next_serial()
-        self._first_storage = storage_of(empty((), np.dtype(np.uint8))).serial
+        self._first_storage = _next_storage()
+        self._made_in_pauses: set[int] = set()
         self._accelerator = context.accelerator
         self._buffers: dict[int, Buffer] = {}  # by their Storage's serial
         self._made: dict[Buffer, weakref.ref[Array]] = {}  # by the step itself
@@ -104,10 +107,12 @@ class StepRecorder:
     def watches(self, table: Mapping[Any, Any]) -> bool:
         return self.guards.watches(table)
 
-    def keep(self, array: Array) -> None:
-        if (storage := storage_of(array)).serial not in self._buffers:
-            self.fixed[storage] = self._buffers[storage.serial] = Buffer(storage.nbytes, array)
-            self.guards.pin(storage)
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        first = _next_storage()
+        with recording(None):
+            yield
+        self._made_in_pauses.update(range(first, _next_storage()))
 
     # For the compiled function
 
@@ -164,7 +169,8 @@ class StepRecorder:
         storage = storage_of(array)
         if storage.serial not in self._buffers:
             if self.is_fixed(array):
-                self.keep(array)
+                self.fixed[storage] = self._buffers[storage.serial] = Buffer(storage.nbytes, array)
+                self.guards.pin(storage)
             elif written and overwritten and storage.lender is None:
                 self._new_buffer(array)  # from `empty`
             else:
@@ -176,7 +182,8 @@ class StepRecorder:
         return View.of(array, buffer)
 
     def is_fixed(self, array: Array) -> bool:
-        return storage_of(array).serial < self._first_storage
+        serial = storage_of(array).serial
+        return serial < self._first_storage or serial in self._made_in_pauses
 
     def _new_buffer(self, array: Array) -> Buffer:
         storage = storage_of(array)
@@ -199,3 +206,8 @@ class StepRecorder:
         buffer.fixed = None
         args = View.of(start, buffer), View.of(start, Buffer(buffer.nbytes, fixed=start))
         section.steps.insert(0, Step(kernels.copy, args, (), 1, Route.NATIVE, "forward"))
+
+
+def _next_storage() -> int:
+    """A serial between those of the Storages so far and those to come."""
+    return storage_of(empty((), np.dtype(np.uint8))).serial

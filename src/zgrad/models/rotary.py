@@ -9,6 +9,7 @@ import numpy as np
 from zgrad.autograd.ops.creation import from_values
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
+from zgrad.backends.recording import only_once
 from zgrad.backends.storage import Array
 from zgrad.models.config_fields import MOST_ROWS, Fields
 
@@ -65,4 +66,5 @@ def angle_tables(
 ) -> tuple[Tensor, Tensor]:
     """Cosines and sines, each (length, width / 2)."""
     angles = np.outer(np.arange(length), frequencies(width, theta, scaling))
-    return from_values(np.cos(angles), dtype), from_values(np.sin(angles), dtype)
+    with only_once():
+        return from_values(np.cos(angles), dtype), from_values(np.sin(angles), dtype)

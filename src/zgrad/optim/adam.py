@@ -9,7 +9,7 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import float32
-from zgrad.backends.recording import on_host, recording
+from zgrad.backends.recording import on_host, only_once
 from zgrad.backends.storage import Array, adopt
 from zgrad.optim.optimizer import Optimizer, Options, Pairs, Parameters, as_reals, count_step
 
@@ -79,14 +79,12 @@ class Adam(Optimizer):
     def _state_of(self, parameter: Tensor, grad: Tensor) -> Options:
         state, recorder = self.state[parameter], context.recorder
         if not state:
-            with recording(None):  # a replay must not make it anew
+            with only_once():
                 state["step"] = zeros((), dtype=float32)
                 state["exp_avg"], state["exp_avg_sq"] = zeros_like(parameter), zeros_like(parameter)
         self._check_operands(parameter, state["exp_avg"], state["exp_avg_sq"], grad)
         if recorder is not None:
             recorder.watch(vars(self), self.state, state)
-            for name in ("step", "exp_avg", "exp_avg_sq"):
-                recorder.keep(state[name]._array)
         return state
 
 

@@ -83,13 +83,13 @@ def promote(op: str, a: Operand, b: Operand, *, to_float: bool = False) -> tuple
 
     A number beside a floating-point tensor stays a Python float, which kernels take as it is.
     """
-    if isinstance(a, Tensor) and a._array.dtype.kind in "fV":  # the usual cases, quickly
-        if type(b) is float or type(b) is int:
-            return a, float(b)
-        if isinstance(b, Tensor) and b._array.dtype == a._array.dtype:
+    if isinstance(a, Tensor) and (own := a._array.dtype).kind in "fV":  # the usual cases, quickly
+        if isinstance(b, Tensor) and b._array.dtype is own:
             if a._array.shape != b._array.shape:
                 common_shape(op, a._array.shape, b._array.shape)
             return a, b
+        if type(b) is float or type(b) is int:
+            return a, float(b)
 
     operands = check_operands(op, a, b)
     has_tensor = any(isinstance(x, Tensor) for x in operands)
