@@ -74,8 +74,7 @@ def read(f: File, keys: Collection[str] | None = None) -> Any:
 
 def _checksum(tensor: Tensor) -> int:
     outline = f"{tensor.dtype._name} {list(tensor.shape)}"
-    return zlib.crc32(safetensors.stored_bytes(tensor), zlib.crc32(outline.encode())
-    )
+    return zlib.crc32(safetensors.stored_bytes(tensor), zlib.crc32(outline.encode()))
 
 
 class _Encoder:
