@@ -14,7 +14,7 @@ from timing import describe_host, markdown
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"
-SCRIPTS = ("kernels", "gemm", "overheads", "simulator")  # each prints the host, then its table
+SCRIPTS = ("hot_kernels", "gemm", "overheads", "simulator")  # each prints the host, then its table
 
 
 def rewrite(page: Path, section: str, text: str) -> None:

@@ -67,13 +67,15 @@ def _repeats(header: list[str], cells: list[str]) -> bool:
 def _find_header(text: StoredText, wanted: Wanted) -> _Dialect:
     """The first line that names the wanted columns, and the dialect in which it does."""
     delimiters = "\t,;|" if text.path.suffix.lower() == ".tsv" else ",;\t|"
-    lines = [line[:100_000] for line in itertools.islice(text.lines(), _MOST_HEAD_LINES)]
-    starts = enumerate(lines[: MOST_TITLE_ROWS + 1], 1)
+    head = (line[:100_000] for line in itertools.islice(text.lines(), _MOST_HEAD_LINES))
+    lines, first_lines = itertools.tee(head)  # read only as far as some candidate header reaches
+    starts = enumerate(itertools.islice(first_lines, MOST_TITLE_ROWS + 1), 1)
     above: list[tuple[_Dialect, list[str]]] = []
     doubt = ""
     for (number, line), delimiter in itertools.product(starts, delimiters):
         dialect = _Dialect(number, delimiter, is_spaced=f"{delimiter} " in line)
-        names = _names(_first_record(dialect, lines[number - 1 :]))
+        lines, own = itertools.tee(lines)
+        names = _names(_first_record(dialect, line, itertools.islice(own, number, None)))
         found = [columns for columns in wanted if columns <= set(names)]
         if found and (max(map(len, found)) > 1 or not _could_be_data(dialect, names, above)):
             return dialect
@@ -84,12 +86,13 @@ def _find_header(text: StoredText, wanted: Wanted) -> _Dialect:
     raise ValueError(f"{text.path}: {unknown_columns(wanted, widest)}{doubt}")
 
 
-def _first_record(dialect: _Dialect, lines: list[str]) -> list[str]:
+def _first_record(dialect: _Dialect, first: str, rest: Iterator[str]) -> list[str]:
     """If its quotes do not pair up, as a title's need not, it ends with its first line."""
+    lines = (f"{line}\n" for line in itertools.chain([first], rest))
     try:
-        return next(dialect.reader((f"{line}\n" for line in lines), strict=True), [])
+        return next(dialect.reader(lines, strict=True), [])
     except csv.Error:
-        return next(dialect.reader(iter(lines[:1]), strict=False), [])
+        return next(dialect.reader(iter([first]), strict=False), [])
 
 
 def _could_be_data(
