@@ -39,6 +39,7 @@ isas=$(python -c 'import zgrad; print(*zgrad.backends.simd.available_isas(), sep
 echo "== Kernels ($isas) and simulators, under ASan and UBSan"
 cmake -S . -B "$home/native" -G Ninja --log-level=ERROR -DCMAKE_CXX_COMPILER=g++ \
   -DZGRAD_SANITIZE="$isas" -DPython_EXECUTABLE="$(command -v python)" \
+  -DPython_INCLUDE_DIR="$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
   -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" >/dev/null
 cmake --build "$home/native" -- --quiet
 rm -rf "$home/site"
