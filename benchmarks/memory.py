@@ -120,6 +120,8 @@ def attention(_: Path) -> bool:
 def flat(scratch: Path) -> bool:
     print(f"`zgrad train {TINY}`\n")
     print("| Flags | MB at step 1,000 | MB at step 10,000 |\n|---|---|---|")
+    # Short, so that many epochs have ended by the first sample. The first to do so adds 1 MB, once.
+    (data := scratch / "short.txt").write_text("\n".join(topics.values())[:20_000])
     growths = []
     for flags in (
         "",
@@ -129,7 +131,7 @@ def flat(scratch: Path) -> bool:
     ):
         folder = Path(tempfile.mkdtemp(dir=scratch))
         options = f"{TINY} {flags} --steps 20000 --eval-every 20000".split()
-        command = [*ZGRAD, "train", "--out", str(folder), *options]
+        command = [*ZGRAD, "train", "--data", str(data), "--out", str(folder), *options]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
             try:
                 early, late = (resident_at(step, run, folder) for step in (1000, 10000))

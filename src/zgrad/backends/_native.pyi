@@ -5,6 +5,7 @@ from typing import Any, final, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 _Array = NDArray[Any]
 
@@ -32,6 +33,7 @@ class Program(metaclass=_Pybind11Type):
     def capture(self, allocate: Callable[[int], _Array], function: Callable[[], Any], /) -> Any: ...
     def run(self, begin: int, end: int, /) -> None: ...
 
+@disjoint_base
 class Shortcut:
     _context: Any
     _runs: dict[bytes, Callable[..., Any]]
