@@ -147,6 +147,57 @@ def test_every_kind_of_optimizer_follows_its_settings(make):
     assert len(assert_trains_alike("mlp", make).runs) == 1
 
 
+def halve_in_place(p, _step):
+    p.grad.mul_(0.5)
+
+
+def halve_anew(p, _step):
+    p.grad = p.grad * 0.5
+
+
+def drop_every_third(p, step):
+    if step % 3 == 2:  # so that only replays meet it
+        p.grad = None
+
+
+def weights_after_own_steps(wrap, change):
+    """Nothing but `change` stops the gradients from accumulating."""
+
+    class Changing(optim.Optimizer):
+        steps = 0
+
+        @zgrad.no_grad()
+        def step(self):
+            weight.sub_(weight.grad * 0.1)
+            change(weight, self.steps)
+            self.steps += 1
+
+    def step(x):
+        (weight * x).square().sum().backward()
+        optimizer.step()
+
+    weight = nn.Parameter(zgrad.tensor([1.0, 2.0]))
+    optimizer, wrapped = Changing([weight], {}), wrap(step)
+    for _ in range(6):
+        wrapped(zgrad.tensor([0.5, -1.0]))
+    return weight.tolist(), weight.grad
+
+
+@pytest.mark.parametrize("change", [halve_in_place, halve_anew, drop_every_third])
+def test_what_an_own_step_does_to_gradients_lasts(change):
+    expected, _ = weights_after_own_steps(lambda step: step, change)
+    assert weights_after_own_steps(zgrad.compile(fullgraph=True), change)[0] == expected
+
+
+def test_an_own_step_that_drops_gradients_runs_eagerly():
+    def drop(p, _step):
+        p.grad = None
+
+    with pytest.warns(UserWarning, match="whose own step drops the gradients"):
+        compiled = weights_after_own_steps(zgrad.compile, drop)
+    assert compiled == weights_after_own_steps(lambda step: step, drop)
+
+
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("name", ["mlp", "cnn"])
 def test_offload_places_and_rounds_as_it_does_eagerly(name, backward):

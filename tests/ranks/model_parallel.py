@@ -131,6 +131,8 @@ def check_mistakes_with_a_pipeline(rank, size):
         PipelineStage(nn.ReLU(), rank, 9)
     stage = PipelineStage(nn.ReLU(), rank, size)
     with pytest.raises(ValueError, match=r"cannot divide float32 \[2\] into 3"):
-        ScheduleGPipe(stage, 3).step(target=zgrad.ones(2))
+        ScheduleGPipe(stage, 3, F.mse_loss).step(target=zgrad.ones(2))
+    with pytest.raises(ValueError, match="got a target, but the schedule has no loss_fn"):
+        ScheduleGPipe(stage, 2).step(target=zgrad.ones(2))
     with pytest.raises(RuntimeError, match=r"disagree.*GPipe, 1.*GPipe, 2"):
         ScheduleGPipe(stage, rank + 1).step(*[zgrad.ones(4)][rank:])

@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> int:
     result = open_result(args.name, args.model)
     with offloading(args.nnpa):
         if isinstance(result, ByteResult):
-            columns = [f"{role}_column" for role in ROLES]
-            arguments.refuse_given(args, columns, "a byte-level model reads plain text")
+            for_rows = ["no_chat_template", *(f"{role}_column" for role in ROLES)]
+            arguments.refuse_given(args, for_rows, "a byte-level model reads plain text")
             scores = result.scores(args.data, args.encoding, args.max_length, args.batch_size)
         else:
             if isinstance(result.model, Classifier):

@@ -105,7 +105,7 @@ class Part(NamedTuple):
 def plan(sections: Sequence[Section]) -> Planner:
     """A dry run, since only a kernel's binding knows what it allocates."""
     planner = Planner()
-    _Lowering(sections, keeps_calls=False).lower(planner.allocate)
+    _DryRun(sections).lower(planner.allocate)
     return planner
 
 
@@ -116,46 +116,44 @@ def build(sections: Sequence[Section], planner: Planner, arena: Array) -> list[P
         start = next(offsets)
         return arena[start : start + nbytes]
 
-    return _Lowering(sections, keeps_calls=True).lower(allocate)
+    builder = _Builder(sections)
+    builder.lower(allocate)
+    return builder.parts
 
 
-class _Lowering:
+class _DryRun:
     """Goes through the steps as eager execution would, dropping each array after its last use."""
 
-    def __init__(self, sections: Sequence[Section], keeps_calls: bool) -> None:
-        self._sections, self._keeps_calls = sections, keeps_calls
+    def __init__(self, sections: Sequence[Section]) -> None:
+        self._sections = sections
         self._program = _native.Program()
         self._memory: dict[Buffer, Array] = {}
-        self._calls: _Calls = []
         last_users: dict[Buffer, Step | Section] = {}
-        self._seen_by_python: set[Buffer] = set()
         for section in sections:
             for step in section.steps:
                 last_users.update((view.buffer, step) for view in step.views())
-                if step.route is Route.PYTHON:
-                    self._seen_by_python.update(view.buffer for view in step.views())
             last_users.update((view.buffer, section) for view in section.outputs)
         self._last_uses = defaultdict[int, list[Buffer]](list)
         for buffer, user in last_users.items():
             self._last_uses[id(user)].append(buffer)
 
-    def lower(self, allocate: Callable[[int], Array]) -> list[Part]:
-        parts: list[Part] = self._program.capture(
-            allocate, lambda: list(map(self._lower_section, self._sections))
-        )
-        return parts
+    def lower(self, allocate: Callable[[int], Array]) -> None:
+        self._program.capture(allocate, lambda: list(map(self._lower_section, self._sections)))
 
-    def _lower_section(self, section: Section) -> Part:
-        self._calls = []
-        inputs = list(map(self._array, section.inputs))
-        if not self._keeps_calls:
-            inputs.clear()
+    def _lower_section(self, section: Section) -> None:
+        self._open(self._arrays(section.inputs))
         for step in section.steps:
-            (self._capture if step.route is Route.NATIVE else self._call_back)(step)
+            if step.route is Route.NATIVE:
+                self._capture(step, self._arrays(step.args))
+            else:
+                self._call_back(step, self._arrays(step.args), self._arrays(step.results))
             self._drop_after(step)
-        outputs = list(map(self._array, section.outputs))
+        self._close(self._arrays(section.outputs))
         self._drop_after(section)
-        return Part(inputs, self._calls, outputs if self._keeps_calls else [])
+
+    def _arrays(self, items: Sequence[Any]) -> list[Any]:
+        """Each view as an array, and anything else as it is."""
+        return [self._array(item) if isinstance(item, View) else item for item in items]
 
     def _array(self, view: View) -> Array:
         buffer = view.buffer
@@ -164,25 +162,52 @@ class _Lowering:
             self._memory[buffer] = empty((buffer.nbytes,), BYTE) if fixed is None else fixed
         return view.within(self._memory[buffer])
 
-    def _arguments(self, step: Step) -> list[Any]:
-        return [self._array(arg) if isinstance(arg, View) else arg for arg in step.args]
-
-    def _call_back(self, step: Step) -> None:
-        args, results = self._arguments(step), [view and self._array(view) for view in step.results]
-        if self._keeps_calls:
-            self._calls.append((_Callback(step, args, results), []))
-
-    def _capture(self, step: Step) -> None:
-        kernel, args, begin = step.function, self._arguments(step), len(self._program)
-        assert isinstance(kernel, Kernel | Chain)
-        outcome = (kernel.place(args, backends).run if isinstance(kernel, Kernel) else kernel)(
-            *args
-        )
-        for view, array in zip(step.results, arrays_of(outcome), strict=True):
+    def _capture(self, step: Step, args: list[Any]) -> None:
+        kernel = step.function
+        run = kernel.place(args, backends).run if isinstance(kernel, Kernel) else kernel
+        for view, array in zip(step.results, arrays_of(run(*args)), strict=True):
             if view is not None:
                 self._memory[view.buffer] = array
-        if not self._keeps_calls:
-            return
+
+    def _drop_after(self, user: Step | Section) -> None:
+        for buffer in self._last_uses[id(user)]:
+            del self._memory[buffer]
+
+    # To keep any of these arrays would keep its memory from being planned for a later one.
+
+    def _open(self, _inputs: list[Array], /) -> None: ...
+
+    def _call_back(self, _step: Step, _args: list[Any], _results: list[Any], /) -> None: ...
+
+    def _close(self, _outputs: list[Array], /) -> None: ...
+
+
+class _Builder(_DryRun):
+    """Allocates in the same order, and keeps the calls that a replay makes."""
+
+    def __init__(self, sections: Sequence[Section]) -> None:
+        super().__init__(sections)
+        self.parts: list[Part] = []
+        callbacks = (s for each in sections for s in each.steps if s.route is Route.PYTHON)
+        self._seen_by_python = {view.buffer for step in callbacks for view in step.views()}
+
+    @property
+    def _calls(self) -> _Calls:
+        return self.parts[-1].calls
+
+    def _open(self, inputs: list[Array]) -> None:
+        self.parts.append(Part(inputs, [], []))
+
+    def _call_back(self, step: Step, args: list[Any], results: list[Any]) -> None:
+        self._calls.append((_Callback(step, args, results), []))
+
+    def _close(self, outputs: list[Array]) -> None:
+        self.parts[-1].outputs.extend(outputs)
+
+    def _capture(self, step: Step, args: list[Any]) -> None:
+        kernel, begin = step.function, len(self._program)
+        assert isinstance(kernel, Kernel | Chain)
+        super()._capture(step, args)
         if not (self._calls and isinstance(stretch := self._calls[-1][0], _Stretch)):
             self._calls.append((stretch := _Stretch(self._program), []))
         launches = begin, len(self._program)
@@ -199,8 +224,7 @@ class _Lowering:
         return buffer.fixed is not None or buffer in self._seen_by_python
 
     def _drop_after(self, user: Step | Section) -> None:
-        for buffer in self._last_uses[id(user)]:
-            storage = storage_of(self._memory.pop(buffer))
-            may_have_copies = buffer in self._seen_by_python and buffer.fixed is None
-            if may_have_copies and self._keeps_calls and isinstance(user, Step):
-                self._calls[-1][1].append(storage)
+        for buffer in self._last_uses[id(user)] if isinstance(user, Step) else ():
+            if buffer in self._seen_by_python and buffer.fixed is None:
+                self._calls[-1][1].append(storage_of(self._memory[buffer]))
+        super()._drop_after(user)

@@ -163,6 +163,8 @@ class _Schedule:
             raise ValueError(f"{_NAME}: only the first stage takes positional arguments")
         if target is None and trains and self._stage.is_last:
             raise ValueError(f"{_NAME}: the last stage needs a target for its loss")
+        if target is not None and self._loss_fn is None:
+            raise ValueError(f"{_NAME}: got a target, but the schedule has no loss_fn")
         split_args, targets = [self._split(x) for x in args], self._split(target)
         split_kwargs = {name: self._split(x) for name, x in kwargs.items()}
         return [

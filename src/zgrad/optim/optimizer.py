@@ -190,6 +190,7 @@ class Optimizer:
             step()
             return
         stepped = [parameter for parameter, _ in pairs]
+        dropped: list[Tensor] = []
 
         def step_with(*arrays: Array) -> None:
             earlier, grads = [p._grad for p in everything], list(map(wrap, arrays[: len(stepped)]))
@@ -198,12 +199,21 @@ class Optimizer:
                 parameter._grad = grad.clone() if copies_grads else grad
             try:
                 step()
+                dropped[:] = [parameter for parameter in stepped if parameter._grad is None]
+                for parameter, grad in zip(stepped, grads, strict=True):
+                    if (left := parameter._grad) is None:
+                        grad.zero_()  # a replay cannot drop it, but nothing may accumulate
+                    elif left is not grad:
+                        grad.copy_(left.detach())
             finally:
                 for parameter, before in zip(everything, earlier, strict=True):
                     parameter._grad = before
 
         arrays = [grad._array for _, grad in pairs] + [p._array for p in stepped]
         on_host(step_with, *arrays, writes=len(arrays))
+        if dropped:
+            give_up("has an optimizer whose own step drops the gradients")
+            clear_gradients(dropped, set_to_none=True)
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
