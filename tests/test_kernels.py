@@ -94,6 +94,37 @@ def test_work_shared_among_threads_is_right_and_bit_identical(isa):
         check(name, *args)
 
 
+@pytest.mark.always
+@pytest.mark.parametrize("dtype", [zgrad.float32, zgrad.bfloat16])
+def test_a_small_deep_product_is_shared_along_its_depth_with_the_same_bits(isa, dtype):
+    def x(*shape):
+        return zgrad.empty(shape).uniform_(-1, 1).to(dtype)._array
+
+    a, b, start = x(20, 5001), x(19, 5001), x(20, 19)
+    columns, tile, bias = x(5001, 20).T, x(4, 60_001), x(19)
+
+    def accumulated():
+        kernels.copy(total := empty(start.shape, start.dtype), start)
+        kernels.add_matmul_(total, columns, b.T)
+        return total
+
+    outcomes = set()
+    for threads in (1, 2, 16):
+        zgrad.set_num_threads(threads)
+        results = [
+            *kernels.linear_activation(a, b, bias, "tanh"),
+            kernels.linear(a, b, start),
+            accumulated(),
+        ]
+        _native.take_largest_job()
+        results.append(kernels.matmul(tile, tile.T))
+        outcomes.add(b"".join(result.tobytes() for result in results))
+    assert _native.take_largest_job() > 1, "though the last result is only one tile"
+    assert len(outcomes) == 1
+    if dtype is zgrad.float32:
+        check("linear", a, b, start)
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("dtype", [zgrad.float32, zgrad.bfloat16])
 @pytest.mark.parametrize("causal", [False, True])

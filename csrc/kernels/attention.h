@@ -63,14 +63,6 @@ class Workspace {
   float* next_;
 };
 
-// out (rows, columns) = a (rows, depth) @ b (depth, columns), or += if `accumulate`.
-inline void multiply_into(const Staging& staging, const Rows& out, const Matrix& a, const Rows& b,
-                          int64_t rows, int64_t depth, int64_t columns, bool accumulate) {
-  multiply_block({staging.words(depth), a, b.data, b.stride, accumulate ? out.data : nullptr,
-                  out.stride, out.data, out.stride, staging.pairs()},
-                 rows, columns);
-}
-
 // The width of kKeyBlock rows in which any one block can be staged.
 inline int64_t room_width(const AttentionArgs& args) {
   static_assert(kQueryBlock <= kKeyBlock);
@@ -114,12 +106,44 @@ class QueryBlock {
     transpose_matrix(out.data, out.stride, rows.data, rows.stride, count, words);
   }
 
+  // Has the products fetch the rows of x that belong to the next block of queries.
+  void foresee_queries(const Heads& x, int64_t width) {
+    const bool is_last = first + count == args_.queries;
+    const int64_t head = batch_ * args_.heads + head_ + is_last, row = is_last ? 0 : first + count;
+    lookahead_.add(HeadRows(args_, x, head / args_.heads, head % args_.heads, row).from(),
+                   min(kQueryBlock, args_.queries - row), width);
+  }
+
+  // Likewise for the next head of keys and values. Each block that attends to this one takes a
+  // part.
+  void foresee_keys() {
+    const int64_t group = args_.heads / args_.kv_heads,
+                  blocks = divide_up(args_.queries, kQueryBlock);
+    const int64_t head = batch_ * args_.kv_heads + head_ / group + 1;
+    const int64_t each = divide_up(args_.keys, group * blocks);
+    const int64_t row = (head_ % group * blocks + first / kQueryBlock) * each;
+    const auto add = [&](const Heads& x, int64_t width) {
+      lookahead_.add(HeadRows(args_, x, head / args_.kv_heads, head % args_.kv_heads, row).from(),
+                     min(each, args_.keys - row), width);
+    };
+    add(args_.value, args_.value_width);
+    add(args_.key, args_.width);
+  }
+
+  // out (rows, columns) = a (rows, depth) @ b (depth, columns), or += if `accumulate`.
+  void multiply_into(const Rows& out, const Matrix& a, const Rows& b, int64_t rows, int64_t depth,
+                     int64_t columns, bool accumulate) {
+    const Staging staging = staging_of(args_);
+    multiply_block({staging.words(depth), a, b.data, b.stride, accumulate ? out.data : nullptr,
+                    out.stride, out.data, out.stride, staging.pairs()},
+                   rows, columns, lookahead_);
+  }
+
   // scores (keys, kQueryBlock) = the scaled and masked scores of `key_rows`, which are the keys
   // from `first_key` on. `queries` is from transpose_into.
-  void score(const Rows& scores, const Rows& queries, const Rows& key_rows, int64_t first_key,
-             int64_t keys) const {
-    multiply_into(staging_of(args_), scores, key_rows.matrix(), queries, keys, args_.width, lanes,
-                  false);
+  void score(const Rows scores, const Rows& queries, const Rows& key_rows, int64_t first_key,
+             int64_t keys) {
+    multiply_into(scores, key_rows.matrix(), queries, keys, args_.width, lanes, false);
     const float scale = args_.scale;
     for (int64_t k = 0; k < keys; ++k)
       for (int64_t q = 0; q < lanes; q += kLanes) store(scores[k] + q, load(scores[k] + q) * scale);
@@ -129,12 +153,18 @@ class QueryBlock {
 
   bool has_dropout() const { return args_.dropout.probability > 0; }
 
-  // For a vector of queries from `query` on, counted within the block.
-  ZGRAD_INLINE Vec dropout_factor(int64_t query, int64_t key) const {
-    Bits low, high;
-    __builtin_memcpy(&low, key_low_ + query, sizeof low);
-    __builtin_memcpy(&high, key_high_ + query, sizeof high);
-    return dropout_.factor(low, high, splat_bits(static_cast<uint32_t>(key)));
+  // Calls body(offset, factors) for each vector of a block of scores (keys, kQueryBlock). The hash
+  // has a loop of its own, since beside the exponential it would run out of registers.
+  template <class Body>
+  ZGRAD_INLINE void for_each_dropout_factor(int64_t first_key, int64_t keys, Body body) const {
+    const DropoutMask mask = dropout_;
+    for (int64_t q = 0; q < lanes; q += kLanes) {
+      Bits low, high, key = splat_bits(static_cast<uint32_t>(first_key));
+      __builtin_memcpy(&low, key_low_ + q, sizeof low);
+      __builtin_memcpy(&high, key_high_ + q, sizeof high);
+      for (int64_t k = 0; k < keys; ++k, key += 1)
+        body(k * kQueryBlock + q, mask.factor(low, high, key));
+    }
   }
 
  private:
@@ -169,6 +199,7 @@ class QueryBlock {
   const int64_t batch_, head_;
   const DropoutMask dropout_;
   uint32_t key_low_[kQueryBlock], key_high_[kQueryBlock];
+  Lookahead lookahead_;
 };
 
 }  // namespace

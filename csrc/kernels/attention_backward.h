@@ -69,28 +69,36 @@ struct QueryTerms {
 inline void softmax_block_backward(const QueryBlock& block, const QueryTerms& terms, float scale,
                                    const BackwardBuffers& buffers, int64_t first_key,
                                    int64_t keys) {
-  const Rows weights = buffers.weights, grad_scores = buffers.grad_scores;
-  const bool has_dropout = block.has_dropout();
-  for (int64_t q = 0; q < block.lanes; q += kLanes) {
-    const Vec shift = load(terms.shift + q), inverse_sum = load(terms.inverse_sum + q);
-    const Vec expected = load(terms.expected + q);
-    for (int64_t k = 0; k < keys; ++k) {
-      const Vec probability = exp_nonpositive(load(weights[k] + q) - shift) * inverse_sum;
-      const Vec kept = has_dropout ? block.dropout_factor(q, first_key + k) : splat(1.0f);
-      store(weights[k] + q, probability * kept);
-      store(grad_scores[k] + q,
-            probability * scale * fma(load(grad_scores[k] + q), kept, -expected));
+  float *const weights = buffers.weights.data, *const grad_scores = buffers.grad_scores.data;
+  const auto run = [&](auto kept_at) {
+    for (int64_t q = 0; q < block.lanes; q += kLanes) {
+      const Vec shift = load(terms.shift + q), inverse_sum = load(terms.inverse_sum + q);
+      const Vec expected = load(terms.expected + q);
+      for (int64_t at = q; at < keys * kQueryBlock; at += kQueryBlock) {
+        const Vec probability = exp_nonpositive(load(weights + at) - shift) * inverse_sum;
+        const Vec kept = kept_at(at);
+        store(weights + at, probability * kept);
+        store(grad_scores + at, probability * scale * fma(load(grad_scores + at), kept, -expected));
+      }
     }
-  }
+  };
+  if (!block.has_dropout()) return run([](int64_t) { return splat(1.0f); });
+  float* const factors = buffers.room.data;
+  block.for_each_dropout_factor(first_key, keys,
+                                [factors](int64_t at, Vec kept) { store(factors + at, kept); });
+  run([factors](int64_t at) { return load(factors + at); });
 }
 
 inline void attend_backward(const AttentionArgs& args, const AttentionGradients& grads,
-                            const Share& share, const QueryBlock& block,
-                            const BackwardBuffers& buffers) {
+                            const Share& share, QueryBlock& block, const BackwardBuffers& buffers) {
   const int64_t width = args.width, value_width = args.value_width, count = block.count;
   const Staging staging = staging_of(args);
   const Rows room = buffers.room;
   const HeadRows out = block.rows_of(args.out), grad_out = block.rows_of(grads.out);
+  if (share.for_keys && share.for_queries) block.foresee_keys();
+  block.foresee_queries(args.out, value_width);
+  block.foresee_queries(grads.out, value_width);
+  block.foresee_queries(args.query, width);
   if (share.for_keys) {
     staging.copy_across(buffers.query, block.rows_of(args.query).from(), count, width);
     staging.copy_across(buffers.grad_out, grad_out.from(), count, value_width);
@@ -113,13 +121,13 @@ inline void attend_backward(const AttentionArgs& args, const AttentionGradients&
   for (int64_t first_key = share.keys.first; first_key < key_end; first_key += kKeyBlock) {
     const int64_t keys = min(kKeyBlock, key_end - first_key), row = first_key - share.keys.first;
     block.score(buffers.weights, buffers.query_t, buffers.key.from(row), first_key, keys);
-    multiply_into(staging, buffers.grad_scores, buffers.value.from(row).matrix(),
-                  buffers.grad_out_t, keys, value_width, block.lanes, false);
+    block.multiply_into(buffers.grad_scores, buffers.value.from(row).matrix(), buffers.grad_out_t,
+                        keys, value_width, block.lanes, false);
     softmax_block_backward(block, terms, args.scale, buffers, first_key, keys);
 
     const auto sum_queries = [&](const Rows& sums, const Rows& by, const Rows& x, int64_t columns) {
       const Matrix factor = staging.along(room, by.stored(), keys, count).matrix();
-      multiply_into(staging, sums.from(row), factor, x, keys, count, columns, true);
+      block.multiply_into(sums.from(row), factor, x, keys, count, columns, true);
     };
     if (share.for_keys) {
       sum_queries(buffers.grad_value, buffers.weights, buffers.grad_out, value_width);
@@ -127,8 +135,8 @@ inline void attend_backward(const AttentionArgs& args, const AttentionGradients&
     }
     if (!share.for_queries) continue;
     const Rows grad_scores = staging.across(room, buffers.grad_scores.stored(), keys, block.lanes);
-    multiply_into(staging, buffers.grad_query, transposed(grad_scores.matrix()),
-                  buffers.key_across.from(staging.words(row)), count, keys, width, true);
+    block.multiply_into(buffers.grad_query, transposed(grad_scores.matrix()),
+                        buffers.key_across.from(staging.words(row)), count, keys, width, true);
   }
   if (share.for_queries) block.rows_of(grads.query).write(buffers.grad_query, count, width);
 }
@@ -151,7 +159,7 @@ inline void take_share(const AttentionArgs& args, const AttentionGradients& grad
 
   for (int64_t head = share.heads.first; head < share.heads.end; ++head) {
     for (int64_t first = share.queries.first; first < share.queries.end; first += kQueryBlock) {
-      const QueryBlock block(args, share.batch, head, first);
+      QueryBlock block(args, share.batch, head, first);
       if (share.for_queries || block.key_end > share.keys.first)
         attend_backward(args, grads, share, block, buffers);
     }

@@ -21,8 +21,7 @@ struct RunningSoftmax {
   }
 
   // Turns scores (keys, kQueryBlock) into weights that lack only the division by `sum`.
-  void absorb(const QueryBlock& block, const Rows& scores, int64_t first_key, int64_t keys) {
-    const bool has_dropout = block.has_dropout();
+  void absorb(const QueryBlock& block, const Rows scores, int64_t keys) {
     for (int64_t q = 0; q < block.lanes; q += kLanes) {
       const Vec before = load(largest + q);
       Vec now = before, added{};
@@ -31,8 +30,7 @@ struct RunningSoftmax {
       for (int64_t k = 0; k < keys; ++k) {
         const Vec weight = exp_nonpositive(load(scores[k] + q) - shift);
         added += weight;
-        store(scores[k] + q,
-              has_dropout ? weight * block.dropout_factor(q, first_key + k) : weight);
+        store(scores[k] + q, weight);
       }
       store(largest + q, now);
       store(sum + q, fma(load(sum + q), shrink, added));
@@ -42,7 +40,9 @@ struct RunningSoftmax {
 };
 
 inline void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64_t first_query) {
-  const QueryBlock block(args, batch, head, first_query);
+  QueryBlock block(args, batch, head, first_query);
+  block.foresee_keys();
+  block.foresee_queries(args.query, args.width);
   const int64_t kv_head = head / (args.heads / args.kv_heads), value_width = args.value_width;
   const HeadRows all_keys(args, args.key, batch, kv_head);
   const HeadRows all_values(args, args.value, batch, kv_head);
@@ -64,14 +64,19 @@ inline void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64
     const int64_t keys = min(kKeyBlock, block.key_end - first_key);
     const Rows key_rows = staging.along(room, all_keys.from(first_key), keys, args.width);
     block.score(scores, queries, key_rows, first_key, keys);
-    softmax.absorb(block, scores, first_key, keys);
+    softmax.absorb(block, scores, keys);
+    if (block.has_dropout()) {
+      block.for_each_dropout_factor(first_key, keys, [scores](int64_t at, Vec factors) {
+        store(scores.data + at, load(scores.data + at) * factors);
+      });
+    }
     for (int64_t q = 0; first_key > 0 && q < block.count; ++q)
       scale_row(gathered[q], gathered[q], value_width, softmax.decay[q]);
 
     const Rows weights = staging.across(room, scores.stored(), keys, block.lanes);
     const Rows values = staging.across(value_room, all_values.from(first_key), keys, value_width);
-    multiply_into(staging, gathered, transposed(weights.matrix()), values, block.count, keys,
-                  value_width, true);
+    block.multiply_into(gathered, transposed(weights.matrix()), values, block.count, keys,
+                        value_width, true);
   }
 
   const int64_t first_row = (batch * args.heads + head) * args.queries + first_query;

@@ -1,287 +1,48 @@
-// Matrix products.
+// Matrix products, and how threads share one.
 //
-// Threads take rectangles of the result and never divide the depth, so they share nothing and the
-// result does not depend on their number. Within a rectangle, a block of B is packed to stay in the
-// second-level cache, and a sliver of A, a tile high, stays in the first as it sweeps that block.
+// A task is a rectangle of the result. It takes the whole depth or, if the result is small, one
+// block of that. The blocks and the order of their sum depend on the shapes alone, so no way of
+// sharing changes a bit.
 #pragma once
 
-#include "kernels/activations.h"
-#include "kernels/gemm_pack.h"
+#include "kernels/gemm_rectangle.h"
 
 namespace zgrad {
 namespace {
 
-constexpr int64_t kPackedFloats = 64 * 1024;  // B's block: half of a 512 KB cache
 constexpr int64_t kMaxTaskRows = 1536;        // bounds the packed copy of A
 constexpr int64_t kMaxNarrowColumns = 1024;   // bounds the float sums of a bfloat16 result
 constexpr int64_t kTaskProducts = 64 * 1024;  // multiply-adds that make a task worth sharing
-constexpr int64_t kSkinny = 3;                // rows or columns too few to repay packing
 
-// A rectangle of one product of the batch.
-struct Rectangle {
-  int64_t rows, columns, depth;
-  Stored a, b;
-  const float* bias;
-  int64_t start;  // of its elements in the result
-};
-
-inline Rectangle rectangle(const GemmArgs& args, int64_t item, int64_t row, int64_t column,
-                           int64_t rows, int64_t columns) {
-  Stored a = corner(args.a, row, 0), b = corner(args.b, 0, column);
-  for (int64_t d = 0, rest = item; rest > 0; rest /= args.batch_dims[d++].size) {
-    const BatchDim& dim = args.batch_dims[d];
-    a.start += rest % dim.size * dim.a_stride;
-    b.start += rest % dim.size * dim.b_stride;
-  }
-  return {min(rows, args.m - row),
-          min(columns, args.n - column),
-          args.k,
-          a,
-          b,
-          args.bias ? args.bias + row * args.bias_stride + column : nullptr,
-          (item * args.m + row) * args.n + column};
-}
-
-inline void activate(Activation activation, float* out, const float* row, int64_t width) {
-  const auto apply = [&](auto function) {
-    for_each_vector(
-        width, [&](int64_t i, auto part) { part.store(out + i, function(part.load(row + i))); });
-  };
-  switch (activation) {
-    case Activation::kNone: return;
-    case Activation::kRelu: return apply([](Vec x) { return relu(x); });
-    case Activation::kGelu: return apply([](Vec x) { return gelu(x); });
-    case Activation::kGeluTanh: return apply([](Vec x) { return gelu_tanh(x); });
-    case Activation::kSilu: return apply([](Vec x) { return silu(x); });
-    case Activation::kSigmoid: return apply([](Vec x) { return sigmoid(x); });
-    case Activation::kTanh: return apply([](Vec x) { return tanh(x); });
-  }
-}
-
-inline bool is_narrow(const GemmArgs& args) { return args.out_format != Format::kFloat; }
-
-// Where a rectangle's sums gather: in a result of floats itself, or else in a work area.
-class Sums {
- public:
-  // With `one_pass`, each sliver is finished before the next begins, so they share their rows.
-  static int64_t floats(const GemmArgs& args, const Rectangle& part, bool one_pass) {
-    return is_narrow(args) ? (one_pass ? kTileRows : part.rows) * part.columns : 0;
-  }
-
-  Sums(const GemmArgs& args, const Rectangle& part, bool one_pass, float* room)
-      : args_(args),
-        start_(part.start),
-        shares_rows_(is_narrow(args) && one_pass),
-        rows_(is_narrow(args) ? Rows{room, part.columns}
-                              : Rows{static_cast<float*>(args.out) + part.start, args.n}) {}
-
-  Rows at(int64_t row, int64_t column) const {
-    return {rows_[shares_rows_ ? row % kTileRows : row] + column, rows_.stride};
-  }
-
-  // Before a block's first product, if that is to be added to the result.
-  void begin(int64_t row, int64_t column, int64_t rows, int64_t columns) const {
-    const Stored result{args_.out, args_.n, 1, args_.out_format, nullptr, start_};
-    for (int64_t r = row; is_narrow(args_) && r < row + rows; ++r)
-      expand_row(at(r, column).data, corner(result, r, column), columns);
-  }
-
-  // The epilogue, on a finished block while it is still in the cache.
-  void finish(int64_t row, int64_t column, int64_t rows, int64_t columns) const {
-    const bool activates = args_.activation != Activation::kNone;
-    for (int64_t r = row; (activates || is_narrow(args_)) && r < row + rows; ++r) {
-      float* const sums = at(r, column).data;
-      const int64_t start = start_ + r * args_.n + column;
-      if (!is_narrow(args_)) {
-        activate(args_.activation, static_cast<float*>(args_.activated) + start, sums, columns);
-        continue;
-      }
-      write_row(args_.out, args_.out_format, start, sums, columns);
-      if (!activates) continue;
-      expand_rounded_row(sums, {sums, 0, 1}, columns);  // the values that backward will see
-      activate(args_.activation, sums, sums, columns);
-      write_row(args_.activated, args_.out_format, start, sums, columns);
-    }
-  }
-
- private:
-  const GemmArgs& args_;
-  const int64_t start_;
-  const bool shares_rows_;
-  const Rows rows_;
-};
-
-// For operands that are both consecutive along the depth, and of which one is skinny.
-inline void multiply_by_dots(const GemmArgs& args, const Rectangle& part) {
-  const Staging staging{args.rounds};
-  const int64_t depth = part.depth;
-  float* const room = thread_scratch((kSkinny + 1) * depth + Sums::floats(args, part, false));
-  const Sums sums(args, part, false, room + (kSkinny + 1) * depth);
-  const auto row_of = [&](const Stored& x, int64_t row, int64_t place) -> const float* {
-    if (staging.is_plain(x)) return floats_of(corner(x, row, 0));
-    staging.expand(room + place * depth, corner(x, row, 0), depth);
-    return room + place * depth;
-  };
-
-  const bool few_rows = part.rows <= part.columns;
-  const Stored few = few_rows ? part.a : transposed(part.b);
-  const Stored many = few_rows ? transposed(part.b) : part.a;
-  const int64_t few_count = min(part.rows, part.columns);
-  const float* kept[kSkinny] = {};
-  for (int64_t f = 0; depth > 0 && f < few_count; ++f) kept[f] = row_of(few, f, f);
-
-  if (args.accumulate) sums.begin(0, 0, part.rows, part.columns);
-  for (int64_t each = 0; each < max(part.rows, part.columns); ++each) {
-    const float* const passing = row_of(many, each, kSkinny);
-    for (int64_t f = 0; f < few_count; ++f) {
-      const int64_t i = few_rows ? f : each, j = few_rows ? each : f;
-      const float dot = depth > 0 ? dot_rows(kept[f], passing, depth) : 0;
-      float& out = *sums.at(i, j).data;
-      out = args.accumulate ? out + dot
-                            : (part.bias ? dot + part.bias[i * args.bias_stride + j] : dot);
-    }
-  }
-  sums.finish(0, 0, part.rows, part.columns);
-}
-
-// The largest block, up to `limit`, that cuts `size` into nearly equal multiples of `unit`.
-inline int64_t even_block(int64_t size, int64_t limit, int64_t unit) {
-  return round_up(divide_up(size, divide_up(size, limit / unit * unit)), unit);
-}
-
-// In elements, not words.
-inline int64_t depth_block_of(const GemmArgs& args) {
-  const int64_t each = Staging{args.rounds}.pairs() ? 2 : 1;
-  return even_block(max(args.k, 1), kDepthBlock * each, 16 * each);
-}
-
-inline int64_t column_block_of(const GemmArgs& args, int64_t columns) {
-  const int64_t words = Staging{args.rounds}.words(depth_block_of(args));
-  return even_block(columns, kPackedFloats / words, kTileColumns);
-}
-
-// A is read where it lies if its rows are consecutive words.
-inline bool packs_a(const GemmArgs& args) {
-  return !Staging{args.rounds}.lies_along(args.a, args.k);
-}
-
-// One block of A's depth, (rows, depth), as slivers that tiles can read.
-class Slivers {
- public:
-  Slivers(float* room, const Staging& staging, const Stored& a, int64_t rows, int64_t depth) {
-    const int64_t words = staging.words(depth);
-    if (a.column_stride == 1) {
-      first_ = staging.along({room, words}, a, rows, depth).matrix();
-      stride_ = first_.row_stride;
-    } else {
-      pack<kTileRows>(room, staging, transposed(a), depth, rows);
-      first_ = {room, 1, kTileRows};
-      stride_ = words;
-    }
-  }
-
-  // `row` is a multiple of kTileRows.
-  Matrix from(int64_t row) const {
-    return {first_.data + row * stride_, first_.row_stride, first_.column_stride};
-  }
-
- private:
-  Matrix first_;
-  int64_t stride_;
-};
-
-// Takes one sliver across B's block. Meanwhile it fetches the `next`, a little with each tile.
-inline void sweep_block(Product tile, int64_t rows, int64_t columns, int64_t b_tile_stride,
-                        const Matrix& next) {
-  const int64_t share =
-      round_up(divide_up(tile.depth, divide_up(columns, kTileColumns)), kLineFloats);
-  for (int64_t j = 0, fetched = 0; j < columns; j += kTileColumns) {
-    const int64_t end = next.column_stride == 1 ? min(tile.depth, fetched + share) : 0;
-    for (; fetched < end; fetched += kLineFloats)
-      for (int r = 0; r < kTileRows; ++r) __builtin_prefetch(corner(next, r, fetched).data);
-    multiply_tile(tile, rows, min(kTileColumns, columns - j));
-    tile.b += b_tile_stride;
-    tile.out += kTileColumns;
-    if (tile.addend) tile.addend += kTileColumns;
-  }
-}
-
-inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
-  const Staging staging{args.rounds};
-  const int64_t depth_block = depth_block_of(args), block_words = staging.words(depth_block);
-  const int64_t column_block = column_block_of(args, part.columns);
-  const bool one_pass = part.depth <= depth_block;
-  // B is read where it lies only if it would be read just once.
-  const bool pack_b = !staging.is_plain(part.b) || part.b.column_stride != 1 ||
-                      part.rows > kTileRows || part.columns % kLanes;
-  const int64_t b_floats = column_block * block_words;
-  const int64_t a_floats =
-      staging.lies_along(part.a, part.depth) ? 0 : round_up(part.rows, kTileRows) * block_words;
-  float* const packed_b = thread_scratch(b_floats + a_floats + Sums::floats(args, part, one_pass));
-  const Sums sums(args, part, one_pass, packed_b + b_floats + a_floats);
-
-  for (int64_t p = 0; p < part.depth; p += depth_block) {
-    const int64_t depth = min(depth_block, part.depth - p), words = staging.words(depth);
-    const bool adds = p > 0 || args.accumulate;
-    const Slivers a(packed_b + b_floats, staging, corner(part.a, 0, p), part.rows, depth);
-
-    for (int64_t j = 0; j < part.columns; j += column_block) {
-      const int64_t columns = min(column_block, part.columns - j);
-      const Stored b = corner(part.b, p, j);
-      if (pack_b) pack<kTileColumns>(packed_b, staging, b, depth, columns);
-
-      for (int64_t i = 0; i < part.rows; i += kTileRows) {
-        const int64_t rows = min(kTileRows, part.rows - i);
-        if (args.accumulate && p == 0) sums.begin(i, j, rows, columns);
-        const Rows out = sums.at(i, j);
-        const Product sliver{
-            words,
-            a.from(i),
-            pack_b ? packed_b : floats_of(b),
-            pack_b ? kTileColumns : b.row_stride,
-            adds ? out.data : (part.bias ? part.bias + i * args.bias_stride + j : nullptr),
-            adds ? out.stride : args.bias_stride,
-            out.data,
-            out.stride,
-            staging.pairs()};
-        const int64_t b_tile_stride = pack_b ? words * kTileColumns : kTileColumns;
-        const Matrix next = a.from(i + kTileRows < part.rows ? i + kTileRows : 0);
-        sweep_block(sliver, rows, columns, b_tile_stride, next);
-        if (p + depth == part.depth) sums.finish(i, j, rows, columns);
-      }
-    }
-  }
-}
+// What moving an element costs, in multiply-adds.
+constexpr int64_t kReadCost = kLanes, kPackCost = 3 * kLanes, kGatherCost = 4 * kLanes;
 
 struct Grid {
   int64_t rows, columns;  // of a task's rectangle
+  int64_t cost;           // of the busiest thread, for each step of the depth
 };
+
+inline int64_t threads_for(const GemmArgs& args) {
+  const int64_t products = args.batch * args.m * args.n * max(args.k, 1);
+  return max(1, min(thread_count(), products / kTaskProducts));
+}
 
 // Each rectangle reads, and may pack, all of its rows of A and its columns of B. So of the grids
 // that give every thread a task, take the one whose busiest thread has least to multiply and copy.
 inline Grid choose_grid(const GemmArgs& args) {
-  const int64_t products = args.batch * args.m * args.n * max(args.k, 1);
-  const int64_t threads = max(1, min(thread_count(), products / kTaskProducts));
-  const int64_t wanted = divide_up(threads, args.batch);
-  // In multiply-adds for each element copied.
-  const int64_t b_cost = 3 * kLanes;
+  const int64_t threads = threads_for(args), wanted = divide_up(threads, args.batch);
   // A shallow product is bound by writing its result, which goes fastest in whole rows.
-  const int64_t a_cost = (packs_a(args) ? b_cost : kLanes) + 512 * kLanes / max(args.k, 1);
+  const int64_t a_cost = (packs_a(args) ? kPackCost : kReadCost) + 512 * kLanes / max(args.k, 1);
 
-  Grid best{};
-  int64_t least = INT64_MAX;
+  Grid best{0, 0, INT64_MAX};
   const int64_t fewest_down = divide_up(args.m, kMaxTaskRows);
   for (int64_t down = fewest_down; down < fewest_down + wanted; ++down) {
-    const Grid grid{round_up(divide_up(args.m, down), kTileRows),
-                    round_up(divide_up(args.n, divide_up(wanted, down)), kTileColumns)};
+    Grid grid{round_up(divide_up(args.m, down), kTileRows),
+              round_up(divide_up(args.n, divide_up(wanted, down)), kTileColumns), 0};
     const int64_t rows = min(grid.rows, args.m), columns = min(grid.columns, args.n);
     const int64_t tasks = args.batch * divide_up(args.m, rows) * divide_up(args.n, columns);
-    const int64_t cost =
-        divide_up(tasks, threads) * (rows * columns + rows * a_cost + columns * b_cost);
-    if (cost < least) {
-      least = cost;
-      best = grid;
-    }
+    grid.cost = divide_up(tasks, threads) * (rows * columns + rows * a_cost + columns * kPackCost);
+    if (grid.cost < best.cost) best = grid;
   }
   // Unless A is packed, a task for each block of B costs nothing, and lets a fast core take more.
   if (!packs_a(args)) best.columns = column_block_of(args, best.columns);
@@ -289,22 +50,75 @@ inline Grid choose_grid(const GemmArgs& args) {
   return best;
 }
 
+// Calls body(item of the batch, rectangle) across the grid.
+template <class Body>
+void for_each_rectangle(const GemmArgs& args, const Grid& grid, const Body& body) {
+  const int64_t down = divide_up(args.m, grid.rows), across = divide_up(args.n, grid.columns);
+  const int64_t products_each = min(grid.rows, args.m) * min(grid.columns, args.n) * args.k;
+  parallel_for(args.batch * down * across, products_each / kLanes, [&](int64_t task) {
+    const int64_t item = task / across / down;
+    body(item, rectangle(args, item, task / across % down * grid.rows, task % across * grid.columns,
+                         grid.rows, grid.columns));
+  });
+}
+
+// One product as a batch of plain ones, an item for each block of its depth. The last may be short.
+inline GemmArgs blocks_of(const GemmArgs& args) {
+  const int64_t depth = depth_block_of(args), count = divide_up(args.k, depth);
+  GemmArgs blocks{count, args.m, args.n, depth, args.a, args.b, nullptr, nullptr};
+  blocks.rounds = args.rounds;
+  blocks.batch_dims[0] = {count, depth * args.a.column_stride, depth * args.b.row_stride};
+  return blocks;
+}
+
+// Sums `products` (count, m, n) into the result, as a rectangle would have.
+inline void gather_blocks(const GemmArgs& args, const float* products, int64_t count) {
+  parallel_for(args.m, count * args.n, [&](int64_t row) {
+    const Rectangle whole_row = rectangle(args, 0, row, 0, 1, args.n);
+    const Sums sums(args, whole_row, false, thread_scratch(Sums::floats(args, whole_row, false)));
+    if (args.accumulate) sums.begin(0, 0, 1, args.n);
+    float* const out = sums.at(0, 0).data;
+    const float* const addend = args.accumulate ? out : whole_row.bias;
+    const int64_t area = args.m * args.n;
+    for_each_vector(args.n, [&](int64_t j, auto part) {
+      const float* const first = products + row * args.n + j;
+      Vec sum = addend ? part.load(first) + part.load(addend + j) : part.load(first);
+      for (int64_t block = 1; block < count; ++block) sum += part.load(first + block * area);
+      part.store(out + j, sum);
+    });
+    sums.finish(0, 0, 1, args.n);
+  });
+}
+
+// A small, deep product, such as a weight's gradient, would make small rectangles that each pack
+// much. Returns false, having done nothing, unless it costs less to share out the depth too.
+inline bool multiply_by_blocks(const GemmArgs& args, const Grid& whole_grid) {
+  if (args.batch > 1 || args.k <= depth_block_of(args)) return false;
+  GemmArgs blocks = blocks_of(args);
+  const int64_t floats = blocks.batch * args.m * args.n;
+  if (floats > (args.m + args.n) * args.k) return false;  // more memory than the factors have
+  const Grid grid = choose_grid(blocks);
+  if (grid.cost * blocks.k + floats * kGatherCost / threads_for(args) >= whole_grid.cost * args.k)
+    return false;
+
+  const Buffer products(floats);
+  blocks.out = products.data();
+  for_each_rectangle(blocks, grid, [&](int64_t block, Rectangle part) {
+    part.depth = min(blocks.k, args.k - block * blocks.k);
+    multiply_by_tiles(blocks, part);
+  });
+  gather_blocks(args, products.data(), blocks.batch);
+  return true;
+}
+
 // Needs a result that is not empty; the depth may be zero.
 void gemm(const GemmArgs& args) {
   const bool along_depth = args.a.column_stride == 1 && args.b.row_stride == 1;
   const bool by_dots = args.k == 0 || (along_depth && min(args.m, args.n) <= kSkinny);
   const Grid grid = choose_grid(args);
-  const int64_t down = divide_up(args.m, grid.rows), across = divide_up(args.n, grid.columns);
-  const int64_t products_each = min(grid.rows, args.m) * min(grid.columns, args.n) * args.k;
-
-  parallel_for(args.batch * down * across, products_each / kLanes, [&](int64_t task) {
-    const Rectangle part = rectangle(args, task / across / down, task / across % down * grid.rows,
-                                     task % across * grid.columns, grid.rows, grid.columns);
-    if (by_dots) {
-      multiply_by_dots(args, part);
-    } else {
-      multiply_by_tiles(args, part);
-    }
+  if (!by_dots && multiply_by_blocks(args, grid)) return;
+  for_each_rectangle(args, grid, [&](int64_t, const Rectangle& part) {
+    by_dots ? multiply_by_dots(args, part) : multiply_by_tiles(args, part);
   });
 }
 

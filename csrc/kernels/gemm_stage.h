@@ -39,7 +39,8 @@ struct Staging {
   }
 
   // out (count) = x's first row as floats, whatever the words are.
-  void expand(float* out, const Stored& x, int64_t count) const {
+  ZGRAD_INLINE void expand(float* out, const Stored& x, int64_t count) const {
+    if (is_plain(x) && x.column_stride == 1) return copy_row(out, floats_of(x), count);
     rounds ? expand_rounded_row(out, x, count) : expand_row(out, x, count);
   }
 

@@ -7,13 +7,13 @@
 #pragma once
 
 #include "kernels/api.h"
+#include "kernels/lookahead.h"
 #include "kernels/parallel.h"
 
 namespace zgrad {
 namespace {
 
 constexpr int kTileColumns = kTileVectors * kLanes;
-constexpr int64_t kLineFloats = 16;  // in the shortest cache line among our CPUs
 
 inline Matrix transposed(const Matrix& x) { return {x.data, x.column_stride, x.row_stride}; }
 
@@ -109,17 +109,18 @@ ZGRAD_INLINE void multiply_tile(const Product& product, int rows, int columns) {
   multiply_tile_of<false, Rows, Vectors>(product, columns);
 }
 
-// A (rows, columns) product on this thread, for operands that are already in the cache. B's tiles
-// begin `b_tile_stride` apart: side by side in a plain matrix, one after another in a packed one.
+// A (rows, columns) product on this thread, for operands that are already in the cache.
 inline void multiply_block(const Product& product, int64_t rows, int64_t columns,
-                           int64_t b_tile_stride = kTileColumns) {
+                           Lookahead& lookahead) {
+  constexpr int64_t kDepthPerLine = 8;  // slow enough that the tiles' own loads need not queue
   Product tile = product;
   for (int64_t i = 0; i < rows; i += kTileRows) {
     tile.a = corner(product.a, i, 0);
-    tile.b = product.b;
-    for (int64_t j = 0; j < columns; j += kTileColumns, tile.b += b_tile_stride) {
+    for (int64_t j = 0; j < columns; j += kTileColumns) {
+      tile.b = product.b + j;
       if (product.addend) tile.addend = product.addend + i * product.addend_stride + j;
       tile.out = product.out + i * product.out_stride + j;
+      lookahead.fetch(product.depth / kDepthPerLine);
       multiply_tile(tile, min(kTileRows, rows - i), min(kTileColumns, columns - j));
     }
   }

@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kTaskElements = 8192;
 // Several tasks a thread even out cores that run at different speeds.
 constexpr int64_t kTasksPerThread = 8;
+// The shortest cache line among our CPUs.
+constexpr int64_t kLineBytes = 64, kLineFloats = kLineBytes / sizeof(float);
 
 constexpr int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 constexpr int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -3,10 +3,12 @@
 #include <pthread.h>
 #include <signal.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -51,11 +53,11 @@ class Pool {
     task_ = task;
     context_ = context;
     unfinished_.store(count, std::memory_order_relaxed);
-    unclaimed_.store(static_cast<uint64_t>(count));
+    deal(count);
+    ++jobs_;
     if (sleepers_.load() > 0) wake_all();
 
-    while (run_one(End::kFront)) {
-    }
+    run_shares(0);
     while (!poll([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
     }
 
@@ -64,19 +66,39 @@ class Pool {
   }
 
  private:
-  // The caller takes tasks from the front and workers from the back, so that from one kernel to
-  // the next a thread tends to get the data that its cache already holds.
+  // Each thread starts on consecutive tasks of its own. So it tends to get the data that its cache
+  // holds from the last kernel, it can tell what it will read next, and claims seldom collide.
+  struct alignas(kCacheLine) Share {
+    std::atomic<uint64_t> unclaimed{0};  // a range of tasks, as first << 32 | last
+  };
   enum class End { kFront, kBack };
 
   static uint64_t first(uint64_t range) { return range >> 32; }
   static uint64_t last(uint64_t range) { return range & UINT32_MAX; }
 
-  bool run_one(End end) {
-    uint64_t range = unclaimed_.load(std::memory_order_relaxed), rest;
+  void deal(uint64_t tasks) {
+    const uint64_t takers = std::min<uint64_t>(tasks, threads_);
+    for (uint64_t i = 0; i < takers; ++i) {
+      const uint64_t range = (tasks * i / takers) << 32 | (tasks * (i + 1) / takers);
+      shares_[i].unclaimed.store(range, std::memory_order_release);
+    }
+  }
+
+  // A thread's own share, and then the ends of those that slower threads have not reached.
+  void run_shares(int own) {
+    for (int i = 0; i < threads_; ++i) {
+      int64_t done = 0;
+      while (run_one(shares_[(own + i) % threads_], i == 0 ? End::kFront : End::kBack)) ++done;
+      if (done > 0) unfinished_.fetch_sub(done, std::memory_order_release);
+    }
+  }
+
+  bool run_one(Share& share, End end) {
+    uint64_t range = share.unclaimed.load(std::memory_order_relaxed), rest;
     do {
       if (first(range) == last(range)) return false;
       rest = end == End::kFront ? range + (uint64_t{1} << 32) : range - 1;
-    } while (!unclaimed_.compare_exchange_weak(range, rest, std::memory_order_acquire));
+    } while (!share.unclaimed.compare_exchange_weak(range, rest, std::memory_order_acquire));
 
     // The claim keeps the job alive, so only now may its fields be read.
     try {
@@ -85,36 +107,31 @@ class Pool {
       const std::lock_guard lock(mutex_);
       failure_ = std::current_exception();
     }
-    unfinished_.fetch_sub(1, std::memory_order_release);
     return true;
   }
 
-  void work() {
+  void work(int own) {
     sigset_t signals;  // leave signals to the interpreter's threads
     sigemptyset(&signals);
     for (int signal : {SIGINT, SIGTERM, SIGALRM}) sigaddset(&signals, signal);
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
     while (!stopping_.load()) {
-      while (run_one(End::kBack)) {
-      }
-      wait_for_work();
+      const uint64_t seen = jobs_.load();
+      run_shares(own);
+      wait_for_job(seen);
     }
   }
 
-  void wait_for_work() {
-    const auto wanted = [&] {
-      const uint64_t range = unclaimed_.load();
-      return first(range) != last(range) || stopping_.load();
-    };
+  void wait_for_job(uint64_t seen) {
+    const auto wanted = [&] { return jobs_.load() != seen || stopping_.load(); };
     const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
     while (std::chrono::steady_clock::now() < deadline)
       if (poll(wanted)) return;
 
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    // Any call ends the sleep, even if its tasks are gone by now: more are likely to follow.
-    if (!wanted()) awake_.wait(lock);
+    awake_.wait(lock, wanted);
     --sleepers_;
   }
 
@@ -126,22 +143,26 @@ class Pool {
   }
 
   void restart(int threads) {
+    auto shares = std::make_unique<Share[]>(threads);
     stopping_ = true;
     wake_all();
     for (std::thread& worker : workers_) worker.join();
     workers_.clear();
     stopping_ = false;
+    shares_ = std::move(shares);
     threads_ = threads;
     try {
-      for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { work(); });
+      for (int i = 1; i < threads; ++i) workers_.emplace_back([this, i] { work(i); });
     } catch (const std::system_error&) {
       // The system has no more threads to give. Fewer workers compute the same results.
     }
   }
 
-  alignas(kCacheLine) std::atomic<uint64_t> unclaimed_{0};  // task range, as first << 32 | last
+  alignas(kCacheLine) std::atomic<uint64_t> jobs_{0};  // begun so far
   Task task_ = nullptr;
   const void* context_ = nullptr;
+  std::unique_ptr<Share[]> shares_;
+  int threads_ = 1;
   alignas(kCacheLine) std::atomic<int64_t> unfinished_{0};
   alignas(kCacheLine) std::atomic<int> sleepers_{0};
   std::atomic<bool> stopping_{false};
@@ -150,7 +171,6 @@ class Pool {
   std::condition_variable awake_;
   std::exception_ptr failure_;
   std::vector<std::thread> workers_;
-  int threads_ = 1;
 };
 
 std::atomic<int> wanted_threads{1};
