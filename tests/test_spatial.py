@@ -27,6 +27,8 @@ def large_cases():
 
     for batch, groups, inputs, outputs, window in [
         (5, 1, 75, 70, (Axis(9, 9, 3, 1, 1, 1), Axis(13, 13, 3, 1, 1, 1))),
+        (25, 1, 150, 17, (Axis(6, 4, 3, 1, 1, 0), Axis(2, 4, 3, 1, 1, 2))),
+        (1, 1, 16, 16, (Axis(9, 31, 3, 1, 1, 20), Axis(70, 75, 3, 1, 1, -3))),
         (1, 2, 20, 20, (Axis(45, 23, 3, 2, 1, 1), Axis(40, 14, 4, 3, 2, 3))),
         (2, 37, 1, 1, (Axis(30, 30, 3, 1, 1, 1),) * 2),
         (1, 1, 6, 9, (Axis(3000, 2900, 5, 1, 25, 0),)),
@@ -81,6 +83,45 @@ def test_a_convolution_forms_no_matrix_of_patches():
     before = simd.memory_use().live
     F.conv2d(x, weight, padding=2).sum().backward()
     assert simd.memory_use().peak - before < 6 * x.numel() * 4  # the patches are 25 times x
+
+
+def three_by_three(x, weight, bias, grad, parts=1):
+    """The result and two gradients. In parts, the batch is too small for Winograd's method."""
+    x, weight = x.clone().requires_grad_(), weight.clone().requires_grad_()
+    y = zgrad.cat([F.conv2d(part, weight, bias, padding=1) for part in x.chunk(parts)])
+    return [each.detach().numpy() for each in (y, *zgrad.autograd.grad(y, (x, weight), grad))]
+
+
+def three_by_three_operands():
+    shapes = (8, 17, 8, 7), (19, 17, 3, 3), (19,), (8, 19, 8, 7)
+    return [zgrad.empty(shape).uniform_(-1, 1) for shape in shapes]
+
+
+@pytest.mark.always
+def test_winograd_s_method_differs_from_the_direct_one_only_by_rounding(isa):
+    operands = three_by_three_operands()
+    results = three_by_three(*operands), three_by_three(*operands, parts=2)
+    for short, direct in zip(*results, strict=True):
+        assert 0 < np.abs(short - direct).max() < 3e-6 * np.abs(direct).max()
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])
+@pytest.mark.parametrize("spoiled", [0, 1, 3])
+def test_winograd_s_method_makes_no_result_infinite_or_nan(isa, spoiled, value):
+    operands = [each * 0.01 for each in three_by_three_operands()]
+    operands[spoiled][1, 2, 1, 1:3] = value  # two neighbours, whose sum overflows
+    results = three_by_three(*operands), three_by_three(*operands, parts=2)
+    for short, direct in zip(*results, strict=True):
+        scale = np.abs(direct[np.isfinite(direct)]).max()
+        np.testing.assert_allclose(short, direct, atol=1e-5 * scale)
+
+
+def test_a_pixel_changes_no_result_outside_its_windows(isa):
+    x, *others = three_by_three_operands()
+    before = three_by_three(x, *others)[0]
+    x[5, 3, 4, 2] = 1e20
+    changed = (three_by_three(x, *others)[0] != before).any(axis=1)
+    assert np.argwhere(changed).tolist() == [[5, i, j] for i in (3, 4, 5) for j in (1, 2, 3)]
 
 
 def test_an_input_that_needs_no_gradient_gets_none():

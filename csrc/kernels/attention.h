@@ -136,7 +136,7 @@ class QueryBlock {
     const Staging staging = staging_of(args_);
     multiply_block({staging.words(depth), a, b.data, b.stride, accumulate ? out.data : nullptr,
                     out.stride, out.data, out.stride, staging.pairs()},
-                   rows, columns, lookahead_);
+                   rows, columns, &lookahead_);
   }
 
   // scores (keys, kQueryBlock) = the scaled and masked scores of `key_rows`, which are the keys

@@ -4,13 +4,14 @@
 // along the channels, so no stride, dilation or image width wastes a lane. The weights are packed
 // once. A task copies one slab's input, and sweeps it with one panel of weights at a time, which
 // stays in the first-level cache. The depth is cut by its length alone, so no way of sharing
-// changes a bit.
+// changes a bit. Large 3 x 3 convolutions take the shorter way of winograd.h.
 #pragma once
 
 #include "kernels/activations.h"
 #include "kernels/convolution_slabs.h"
 #include "kernels/convolution_tile.h"
 #include "kernels/gemm_pack.h"
+#include "kernels/winograd_sweep.h"
 
 namespace zgrad {
 namespace {
@@ -18,19 +19,6 @@ namespace {
 constexpr int64_t kTapBlock = 320;          // rows of a panel that are in use at once
 constexpr int64_t kSlabFloats = 48 * 1024;  // of input, which stays in the second-level cache
 constexpr int64_t kFewestPositions = 16 * kTileRows, kMostPositions = 64 * kTileRows;
-
-// Fewer than kTasksPerThread each, since cutting a product finer repeats some copying.
-inline int64_t tasks_wanted() { return thread_count() == 1 ? 1 : 4 * thread_count(); }
-
-// One pass of a window over x (batch, channels, input...). Its results need not be neighbours.
-struct Sweep {
-  int64_t batch;
-  const Axis* axes;
-  const float *x, *bias;
-  bool relu;
-  float* out;
-  int64_t out_area, out_steps[kAxes];  // between channels, and between results along each axis
-};
 
 // Adds the bias to a panel's sums (positions, kTileColumns), and writes them to their channels.
 inline void write_panel(const Sweep& sweep, const Slab& slab, float* sums, int64_t all_channels,
@@ -70,6 +58,10 @@ inline void write_panel(const Sweep& sweep, const Slab& slab, float* sums, int64
 // pack(panel, group, column, columns) fills a panel (planes * taps, kTileColumns) of the weights.
 template <bool Lanewise, class Pack>
 void run_sweep(const Sweep& sweep, const Groups<Lanewise>& groups, const Pack& pack) {
+  const bool suits = groups.count == 1 && sweep.out_area == volume(sweep.axes, &Axis::output) &&
+                     suits_winograd(sweep.batch, sweep.axes, groups.planes, groups.outputs);
+  if (suits && run_winograd_sweep(sweep, groups.inputs, groups.outputs, pack)) return;
+
   const int64_t depth = groups.planes * volume(sweep.axes, &Axis::taps);
   const int64_t panels = divide_up(groups.outputs, kTileColumns);
   const int64_t panel_floats = depth * kTileColumns;

@@ -21,6 +21,32 @@ inline int64_t volume(const Axis* axes, int64_t Axis::* length) {
 inline int64_t* as_offsets(float* memory) { return reinterpret_cast<int64_t*>(memory); }
 constexpr int64_t offset_floats(int64_t count) { return round_up(2 * count, kLineFloats); }
 
+// An odd number of cache lines spreads arrays of one size over all of the cache's sets.
+constexpr int64_t odd_lines(int64_t floats) {
+  return (divide_up(floats, kLineFloats) | 1) * kLineFloats;
+}
+
+// How many chunks sum a weight's gradient apart, into `floats` each, from `pieces` of the batch.
+inline int64_t chunks_for(int64_t pieces, int64_t floats) {
+  constexpr int64_t kMostChunks = 64, kMostFloats = 600 * 1024;
+  int64_t chunks = 1;
+  while (2 * chunks <= min(min(pieces, kMostChunks), kMostFloats / floats)) chunks *= 2;
+  return chunks;
+}
+
+// Fewer than kTasksPerThread each, since cutting a product finer repeats some copying.
+inline int64_t tasks_wanted() { return thread_count() == 1 ? 1 : 4 * thread_count(); }
+
+// One pass of a window over x (batch, channels, input...). Its results need not be neighbours.
+struct Sweep {
+  int64_t batch;
+  const Axis* axes;
+  const float *x, *bias;
+  bool relu;
+  float* out;
+  int64_t out_area, out_steps[kAxes];  // between channels, and between results along each axis
+};
+
 // The channels that are multiplied together. A depthwise convolution has one of each to a group,
 // which would leave vectors empty. It runs `Lanewise`: kLanes groups make one, a lane each.
 template <bool Lanewise>
@@ -62,8 +88,7 @@ class Slabs {
       pitch_[d] = pitch;
       pitch *= d ? span(axes[d - 1], extent_[d]) : extent_[d];
     }
-    // An odd number of cache lines spreads the planes over all of the cache's sets.
-    plane_floats_ = (divide_up(pitch, kLineFloats) | 1) * kLineFloats;
+    plane_floats_ = odd_lines(pitch);
   }
 
   int64_t count() const { return count_; }

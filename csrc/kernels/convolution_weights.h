@@ -6,11 +6,11 @@
 
 #include "kernels/convolution.h"
 #include "kernels/reduce.h"
+#include "kernels/winograd_weights.h"
 
 namespace zgrad {
 namespace {
 
-constexpr int64_t kMostChunks = 64, kChunkedFloats = 512 * 1024;  // all the chunks' sums together
 constexpr int64_t kBlockRows = 640, kBlockColumns = 64;  // a task's sums, which stay in the cache
 
 // The slab's gradient for `columns` channels from `channel` on, as (positions, kTileColumns).
@@ -30,8 +30,7 @@ void sum_weight_gradient(const ConvolutionArgs& args, const Groups<Lanewise>& gr
   const int64_t taps = volume(args.axes, &Axis::taps), rows = groups.planes * taps;
   const int64_t panels = divide_up(groups.outputs, kTileColumns);
   const int64_t panel_floats = rows * kTileColumns, floats = groups.count * panels * panel_floats;
-  int64_t chunks = 1;
-  while (2 * chunks <= min(min(slabs.count(), kMostChunks), kChunkedFloats / floats)) chunks *= 2;
+  const int64_t chunks = chunks_for(slabs.count(), floats);
 
   // A task takes some planes and some panels of one chunk: fewer of each, if threads would idle.
   int64_t planes_each = even_piece(groups.planes, kBlockRows / taps);
@@ -97,6 +96,9 @@ void sum_weight_gradient(const ConvolutionArgs& args, const Groups<Lanewise>& gr
 
 // Writes args.weight, from the input args.x and the output's gradient args.y.
 void convolution_weight_gradient(const ConvolutionArgs& args) {
+  const bool suits =
+      args.groups == 1 && suits_winograd(args.batch, args.axes, args.inputs, args.outputs);
+  if (suits && winograd_weight_gradient(args)) return;
   with_groups(args.groups, args.inputs, args.outputs,
               [&](const auto& groups) { sum_weight_gradient(args, groups); });
 }

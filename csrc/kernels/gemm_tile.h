@@ -111,7 +111,7 @@ ZGRAD_INLINE void multiply_tile(const Product& product, int rows, int columns) {
 
 // A (rows, columns) product on this thread, for operands that are already in the cache.
 inline void multiply_block(const Product& product, int64_t rows, int64_t columns,
-                           Lookahead& lookahead) {
+                           Lookahead* lookahead = nullptr) {
   constexpr int64_t kDepthPerLine = 8;  // slow enough that the tiles' own loads need not queue
   Product tile = product;
   for (int64_t i = 0; i < rows; i += kTileRows) {
@@ -120,7 +120,7 @@ inline void multiply_block(const Product& product, int64_t rows, int64_t columns
       tile.b = product.b + j;
       if (product.addend) tile.addend = product.addend + i * product.addend_stride + j;
       tile.out = product.out + i * product.out_stride + j;
-      lookahead.fetch(product.depth / kDepthPerLine);
+      if (lookahead) lookahead->fetch(product.depth / kDepthPerLine);
       multiply_tile(tile, min(kTileRows, rows - i), min(kTileColumns, columns - j));
     }
   }

@@ -36,11 +36,20 @@ def _window(draw: Draws, plain: bool, crops: bool) -> Window:
     return tuple(window)
 
 
+def _three_by_three(draw: Draws) -> Window:
+    """Over images of which four are enough for Winograd's method."""
+    sizes = [(draw.integer(9, most), draw.integer(-1, 3), draw.integer(-1, 3)) for most in (14, 40)]
+    return tuple(Axis(n + 2 - before - after, n, 3, 1, 1, before) for n, before, after in sizes)
+
+
 def _convolution_operands(draw: Draws) -> tuple[Array, Array, Array, Window, int]:
     """Arrays like the input, the weight and the result: ungrouped, grouped or depthwise."""
-    kind = draw.integer(0, 3)
+    kind = draw.integer(0, 4)
     window, batch = _window(draw, kind == 0, crops=True), draw.size(3)
-    if kind < 2:
+    if kind == 4:
+        window, batch = _three_by_three(draw), 4
+        groups, inputs, outputs = 1, draw.size(25, 16), draw.size(35, 16)
+    elif kind < 2:
         groups, inputs, outputs = 1, draw.size(draw.choice([8, 8, 70])), draw.size(70)
     elif kind == 2:
         groups, inputs, outputs = draw.size(3, 1), draw.size(5, 1), draw.size(20, 1)
