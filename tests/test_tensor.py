@@ -86,6 +86,7 @@ def test_views_agree_with_numpy(data, shape):
         (lambda: zgrad.arange(0, 5, -1), RuntimeError, "arange"),
         (lambda: zgrad.randn(2, dtype=zgrad.int64), RuntimeError, "randn"),
         (lambda: zgrad.randint(3, 3, (1,)), RuntimeError, "randint"),
+        (lambda: zgrad.randint(3, (1,), dtype=zgrad.bool), RuntimeError, "does not fit in"),
         (lambda: zgrad.tensor([0.0, 1.0]).multinomial(2), RuntimeError, "2 positive weights"),
         (lambda: zgrad.ones(2).item(), RuntimeError, r"float32 \[2\]"),
         (lambda: bool(zgrad.ones(2)), RuntimeError, "ambiguous"),

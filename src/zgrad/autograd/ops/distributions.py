@@ -19,7 +19,7 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.creation import Device, chosen_dtype
 from zgrad.autograd.ops.inplace import overwrite
 from zgrad.autograd.ops.promotion import Operand, checked_operand, common_dtype
-from zgrad.autograd.ops.random import last_exact_integer, sampled
+from zgrad.autograd.ops.random import integer_limits, last_exact_integer, sampled
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
@@ -71,12 +71,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
 def _whole_numbers(
     op: str, like: Tensor, dtype: DType, low: int | None, high: int | None, generator: Any
 ) -> Tensor:
-    if dtype is dtypes.bool_:
-        least, most = 0, 1
-    elif dtype.is_floating_point:
-        least, most = -(2**63), 2**63 - 1
-    else:
-        least, most = dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
+    least, most = integer_limits(dtypes.int64 if dtype.is_floating_point else dtype)
     low, high = integers(op, (low or 0, last_exact_integer(dtype) + 1 if high is None else high))
     _require(op, least <= low < high <= most + 1, f"a range within {dtype}, got [{low}, {high})")
     shape, words = like.shape, np.int64 if least else np.uint64

@@ -38,6 +38,11 @@ def sampled(
     return from_values((generator or default_generator)._sample(draw), dtype, requires_grad)
 
 
+def integer_limits(dtype: DType) -> tuple[int, int]:
+    """The least and the greatest of an integer dtype, or of bool."""
+    return (0, 1) if dtype is dtypes.bool_ else (dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max)
+
+
 def last_exact_integer(dtype: DType) -> int:
     """How far `dtype` can count without skipping a number."""
     if dtype._has_gradients:
@@ -121,10 +126,10 @@ def randint(
     dtype = chosen_dtype("randint", dtype, device, dtypes.int64)
     if low >= high:
         raise RuntimeError(f"randint: low must be below high, got {low} and {high}")
-    if dtype._numpy.kind in "ui" and (
-        low < dtypes.iinfo(dtype).min or high > dtypes.iinfo(dtype).max + 1
-    ):
-        raise RuntimeError(f"randint: the range from {low} to {high} does not fit in {dtype}")
+    if not dtype._has_gradients:
+        least, most = integer_limits(dtype)
+        if low < least or high > most + 1:
+            raise RuntimeError(f"randint: the range from {low} to {high} does not fit in {dtype}")
     words = np.uint64 if high > 2**63 else np.int64
     shape = new_shape("randint", given[-1:])
     return sampled(
