@@ -11,8 +11,8 @@ namespace {
 // The base class of dispatch.Kernel, whose `_dispatch` does all that this does, and the rest.
 struct Shortcut {
   PyObject ob_base;
-  PyObject* context;  // backends/context.py's
-  PyObject* runs;     // from a signature to the function that the kernel was placed on
+  PyObject* context;     // backends/context.py's
+  PyObject* placements;  // from a signature to a dispatch.Placement
   int writes;
 };
 
@@ -27,12 +27,14 @@ py::object placed_run(const Shortcut& kernel, PyObject* args) {
   static PyObject* const kWatchers[] = {PyUnicode_InternFromString("recorder"),
                                         PyUnicode_InternFromString("accelerator"),
                                         PyUnicode_InternFromString("observers")};
-  if (!kernel.context || !kernel.runs || !PyDict_Check(kernel.runs)) return {};
+  if (!kernel.context || !kernel.placements || !PyDict_Check(kernel.placements)) return {};
   for (PyObject* name : kWatchers)
     if (PyObject_IsTrue(attribute(kernel.context, name).ptr())) return {};
   const auto key = py::reinterpret_steal<py::object>(signature(nullptr, args));
   if (!key) throw py::error_already_set();
-  return py::reinterpret_borrow<py::object>(PyDict_GetItem(kernel.runs, key.ptr()));
+  PyObject* const placement = PyDict_GetItem(kernel.placements, key.ptr());
+  if (!placement || !PyTuple_Check(placement) || PyTuple_GET_SIZE(placement) == 0) return {};
+  return py::reinterpret_borrow<py::object>(PyTuple_GET_ITEM(placement, 0));
 }
 
 PyObject* call_kernel(PyObject* self, PyObject* args, PyObject* keywords) {
@@ -52,7 +54,7 @@ PyObject* call_kernel(PyObject* self, PyObject* args, PyObject* keywords) {
 void destroy_shortcut(PyObject* self) {
   PyTypeObject* const type = Py_TYPE(self);
   Py_XDECREF(reinterpret_cast<Shortcut*>(self)->context);
-  Py_XDECREF(reinterpret_cast<Shortcut*>(self)->runs);
+  Py_XDECREF(reinterpret_cast<Shortcut*>(self)->placements);
   type->tp_free(self);
   Py_DECREF(type);
 }
@@ -60,10 +62,11 @@ void destroy_shortcut(PyObject* self) {
 }  // namespace
 
 void bind_dispatch(py::module_& module) {
-  static PyMemberDef members[] = {{"_context", T_OBJECT, offsetof(Shortcut, context), 0, nullptr},
-                                  {"_runs", T_OBJECT, offsetof(Shortcut, runs), 0, nullptr},
-                                  {"writes", T_INT, offsetof(Shortcut, writes), 0, nullptr},
-                                  {}};
+  static PyMemberDef members[] = {
+      {"_context", T_OBJECT, offsetof(Shortcut, context), 0, nullptr},
+      {"_placements", T_OBJECT, offsetof(Shortcut, placements), 0, nullptr},
+      {"writes", T_INT, offsetof(Shortcut, writes), 0, nullptr},
+      {}};
   static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_kernel)},
                                 {Py_tp_dealloc, reinterpret_cast<void*>(destroy_shortcut)},
                                 {Py_tp_members, members},

@@ -36,7 +36,7 @@ class Program(metaclass=_Pybind11Type):
 @disjoint_base
 class Shortcut:
     _context: Any
-    _runs: dict[bytes, Callable[..., Any]]
+    _placements: dict[bytes, Any]
     writes: int
     def __call__(self, *args: Any, **keywords: Any) -> Any: ...
 

@@ -33,7 +33,7 @@ class Backend(Protocol):
 
 
 class Placement(NamedTuple):
-    run: Callable[..., Any]
+    run: Callable[..., Any]  # first, where the native shortcut reads it
     backend: str
     reason: str  # why the faster backends declined
 
@@ -47,7 +47,6 @@ def install_backend(backend: Backend) -> None:
     backends.insert(0, backend)
     for kernel in registry.values():
         kernel._placements.clear()
-        kernel._runs.clear()
 
 
 class Kernel(Shortcut, Generic[P, R]):
@@ -78,7 +77,7 @@ class Kernel(Shortcut, Generic[P, R]):
         self.converts = converts
         self.takes_complex = takes_complex
         self._placements: dict[bytes, Placement] = {}
-        self._context, self._runs = context, {}
+        self._context = context
         registry[self.name] = self
 
     if TYPE_CHECKING:
@@ -103,7 +102,6 @@ class Kernel(Shortcut, Generic[P, R]):
         placement = self._placements.get(key)
         if placement is None:
             placement = self._placements[key] = self.place(args, backends)
-            self._runs[key] = placement.run
         if self.writes:
             # Counted here, so that no backend's kernel can write behind the tape's back.
             written: Any = args[: self.writes]
