@@ -212,6 +212,7 @@ try:
         hoard.append(x.exp())
 except MemoryError:
     hoard.clear()
+bytearray(20 << 20)  # zgrad's cache must not have kept it all
 print((x @ x)[0, 0].item())
 raise SystemExit(zgrad.cli.main("train --steps 1 --batch-size 100 --out {tmp_path}".split()))
 """

@@ -63,6 +63,7 @@ class Cache {
  public:
   std::mutex mutex;
   MemoryUse use{};
+  int64_t owed_bytes = 0;  // to the system, since it last refused
 
   void* take(int64_t size) {
     Shelf& shelf = shelves_[size];
@@ -74,7 +75,10 @@ class Cache {
 
   void put(void* block, int64_t size) noexcept {
     use.live_bytes -= size;
-    if (kExact) return system_release(block, size);
+    if (kExact || owed_bytes > 0) {
+      owed_bytes -= std::min(owed_bytes, size);
+      return system_release(block, size);
+    }
     Shelf& shelf = shelves_.find(size)->second;
     auto* idle = new (block) Idle{shelf.newest, nullptr, ++clock_};
     (shelf.newest ? shelf.newest->newer : shelf.oldest) = idle;
@@ -118,6 +122,8 @@ class Cache {
     if (void* block = system_allocate(size)) return block;
     trim_to(0);
     if (void* block = system_allocate(size)) return block;
+    // If the blocks that are freed next were all cached, the rest of the process would stay short.
+    owed_bytes = use.live_bytes / 2;
     throw std::bad_alloc();
   }
 
@@ -175,6 +181,7 @@ void empty_cache() {
   const std::lock_guard lock(cache.mutex);
   cache.trim_to(0);
   cache.use.peak_bytes = cache.use.live_bytes;
+  cache.owed_bytes = 0;
 }
 
 }  // namespace zgrad
