@@ -5,11 +5,12 @@ import pytest
 
 import helpers
 import zgrad
-from zgrad.backends import _native, dispatch, kernels
+from zgrad.backends import _native, dispatch, kernels, spatial_kernels
 from zgrad.backends.compressed import FORMATS
-from zgrad.backends.dtypes import bfloat16
+from zgrad.backends.dtypes import BY_NUMPY, bfloat16
 from zgrad.backends.simd import narrow
 from zgrad.backends.storage import adopt, empty
+from zgrad.backends.windows import Axis
 from zgrad.testing.compressed_samples import compressed
 from zgrad.testing.conformance import check_kernel, listed, precise_copy
 from zgrad.testing.draws import Draws
@@ -35,6 +36,10 @@ def laid_out(draw, array):
 
 def rounded(array):
     return precise_copy(narrowed(array))
+
+
+def widened(array):
+    return adopt(precise_copy(array).astype(np.float32))
 
 
 def assert_rounded_once(actual, exact):
@@ -114,10 +119,6 @@ def test_attention_on_bfloat16(isa):
 )
 def test_elementwise_kernels_round_what_they_give_in_float32(isa, name):
     kernel = dispatch.registry[name]
-
-    def widened(array):
-        return adopt(precise_copy(array).astype(np.float32))
-
     cases = [(draw, SAMPLERS[name](draw)) for draw in draws(name, 15)]
     if name != "rope":  # longer than a piece
         cases.append((cases[0][0], [uniform(3, 2500 + i)[:, :2500] for i in range(kernel.arity)]))
@@ -135,6 +136,62 @@ def test_elementwise_kernels_round_what_they_give_in_float32(isa, name):
         for actual, expected in pairs:
             assert actual.dtype == BF16
             np.testing.assert_array_equal(precise_copy(actual), rounded(expected))
+
+
+WITH_SIZABLE_OPERANDS = [
+    *("sum", "amax", "amin", "dropout"),
+    *("cross_entropy", "cross_entropy_backward", "cross_entropy_gradient_"),
+    *("convolution", "convolution_transposed", "convolution_backward"),
+    *("max_pool", "max_pool_indices", "max_pool_backward", "avg_pool", "avg_pool_backward"),
+    *("interpolate", "interpolate_backward"),
+    *("batch_norm", "batch_norm_backward", "group_norm", "group_norm_backward"),
+]
+
+
+def assert_as_if_widened(kernel, args):
+    """Bit for bit: results and written operands are float32's, rounded if they are bfloat16."""
+    dtypes = [BY_NUMPY[x.dtype] if isinstance(x, np.ndarray) else None for x in args]
+    assert narrow.implementation(kernel.name, dtypes, print)
+    wide = [widened(x) if dtype is bfloat16 else x for x, dtype in zip(args, dtypes, strict=True)]
+    outcomes = [[*listed(kernel(*each)), *each[: kernel.writes]] for each in (args, wide)]
+    for actual, expected in zip(*outcomes, strict=True):
+        if actual is not None and actual.dtype == BF16:
+            actual, expected = precise_copy(actual), rounded(expected)
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    return outcomes[0][0]
+
+
+@pytest.mark.always
+@pytest.mark.parametrize("name", WITH_SIZABLE_OPERANDS)
+def test_other_kernels_read_and_write_bfloat16_as_it_is(isa, name):
+    kernel = dispatch.registry[name]
+    for draw in draws(name, 15):
+        args = [
+            laid_out(draw, x) if getattr(x, "dtype", None) == np.float32 else x
+            for x in SAMPLERS[name](draw)
+        ]
+        first = assert_as_if_widened(kernel, args)
+        if first is not None and name != "max_pool_indices":
+            assert (first.dtype == np.float32) == kernel.stays_wide
+            assert first.dtype in (BF16, np.float32)
+
+
+@pytest.mark.heavy
+def test_winograd_reads_and_writes_bfloat16_as_it_is(isa):
+    x, grad = narrowed(uniform(3, 19, 11, 20)), narrowed(uniform(3, 21, 11, 20))
+    weight, window = uniform(21, 19, 3, 3), (Axis(11, 11, 3, 1, 1, 1), Axis(20, 20, 3, 1, 1, 1))
+    assert_as_if_widened(spatial_kernels.convolution, (x, weight, uniform(21), window, 1, True))
+    assert_as_if_widened(spatial_kernels.convolution_backward, (grad, x, weight, window, 1))
+
+
+def test_bindings_refuse_arrays_of_two_formats():
+    x, window = uniform(2, 3, 4), [(4, 4, 1, 1, 1, 0)]
+    with pytest.raises(TypeError, match="arrays of one dtype"):
+        _native.convolution_weight_gradient(narrowed(x), x, window, 1)
+    with pytest.raises(TypeError, match="arrays of one dtype"):
+        _native.channel_norm_backward(
+            narrowed(x), x, None, uniform(3, 2), None, 0, 1e-5, True, True, False, False
+        )
 
 
 def test_hot_kernels_make_no_wide_copies():

@@ -125,6 +125,36 @@ def test_a_training_step_is_recorded_once_and_gives_eagers_results(name):
     assert len(assert_trains_alike(name, optim.SGD).runs) == 1
 
 
+class Mixed(nn.Module):
+    """A model whose forward pass is autocast."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    @zgrad.autocast("cpu", dtype=zgrad.bfloat16)
+    def forward(self, x):
+        return self.model(x)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_autocast_step_rounds_just_where_eager_does(name, isa, monkeypatch):
+    make_model, shape = MODELS[name]
+    monkeypatch.setitem(MODELS, name, (lambda: Mixed(make_model()), shape))
+    assert len(assert_trains_alike(name, optim.SGD, tolerance=1e-6).runs) == 1
+
+
+def test_a_chain_rounds_its_temporaries_to_their_dtype():
+    def gated(x, y):
+        return ((F.silu(x) * x - 0.3).float() * y).bfloat16().exp() / 7
+
+    x, y = zgrad.randn(3, 2500).bfloat16(), zgrad.randn(2500)
+    compiled = counted(gated)
+    compiled(x, y)
+    assert kernels_run(compiled, x, y) <= {"elementwise_chain", "copy"}
+    assert zgrad.equal(compiled(x, y), gated(x, y))
+
+
 class Signs(optim.Optimizer):
     """Keeps the last gradient without copying it."""
 

@@ -31,7 +31,6 @@ class ArrayOf : public py::array {
 
   T* items() const { return static_cast<T*>(const_cast<void*>(data())); }
   int64_t step(int dim) const { return strides()[dim] / static_cast<int64_t>(sizeof(T)); }
-  int64_t last_size() const { return ndim() ? shape()[ndim() - 1] : 1; }
 
  private:
   static bool is_aligned(const py::array& array) {
@@ -56,6 +55,10 @@ inline Shape shape_of(const py::array& array) {
   return {array.shape(), array.shape() + array.ndim()};
 }
 
+inline int64_t last_size(const py::array& array) {
+  return array.ndim() ? array.shape()[array.ndim() - 1] : 1;
+}
+
 inline void require_dense_target(const py::array& array) {
   require(array.writeable() && (array.flags() & py::array::c_style), "a dense, writable target");
 }
@@ -74,13 +77,14 @@ bool count_writes(PyObject* arguments, int count);
 py::array new_array(const py::dtype& dtype, Shape shape, const int* order = nullptr);
 Floats new_floats(Shape shape, const int* order = nullptr);
 
-inline void fill_with_zeros(const Floats& dense) {
-  launch(dense.size(),
-         [items = dense.items(), size = dense.size()] { std::fill_n(items, size, 0.0f); });
+inline void fill_with_zeros(py::array dense) {
+  launch(dense.size(), [data = static_cast<char*>(dense.mutable_data()), bytes = dense.nbytes()] {
+    std::fill_n(data, bytes, 0);
+  });
 }
 
-inline Floats new_zeros(Shape shape) {
-  const Floats zeros = new_floats(std::move(shape));
+inline py::array new_zeros(const py::dtype& dtype, Shape shape) {
+  const py::array zeros = new_array(dtype, std::move(shape));
   fill_with_zeros(zeros);
   return zeros;
 }

@@ -2,12 +2,13 @@
 //
 // A thread takes a tile of elements through every link of the chain before it starts on the next
 // tile. What only later links read lives in the thread's scratch area, and never leaves its cache.
+// It has its own dtype even there, so bfloat16 is rounded just as it would be without the chain.
 #include <algorithm>
 #include <string>
 #include <tuple>
 
-#include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/formats.h"
 #include "runtime/memory.h"
 #include "runtime/threads.h"
 
@@ -20,7 +21,8 @@ constexpr int64_t kTilesPerTask = 8;
 
 // An operand below the walk's count of them is the walk's. Any other is a temporary.
 struct Link {
-  void (*run)(const Walk&);
+  HalfMapArgs map;
+  void (*half_map)(const Walk&, const HalfMapArgs&);  // null if all operands are floats
   std::vector<int> operands;
 };
 
@@ -71,15 +73,15 @@ class Tiling {
       for (size_t i = 0; i < link.operands.size(); ++i) {
         const int operand = link.operands[i], temporary = operand - chain_.walked;
         const bool is_walked = temporary < 0;
-        float* start = is_walked ? static_cast<float*>(walk_.data[operand])
-                                 : scratch + temporary * kTileFloats;
+        int64_t offset = 0;
         for (int d = 0; is_walked && d < walk_.dims; ++d)
-          start += first[d] * walk_.strides[d][operand];
-        part.data[i] = start;
+          offset += first[d] * walk_.strides[d][operand];
+        void* const start = is_walked ? walk_.data[operand] : scratch + temporary * kTileFloats;
+        part.data[i] = static_cast<char*>(start) + offset * (link.map.is_half[i] ? 2 : 4);
         part.strides[0][i] = is_walked ? walk_.strides[0][operand] : 1;
         part.strides[1][i] = is_walked ? walk_.strides[1][operand] : length;
       }
-      link.run(part);
+      link.half_map ? link.half_map(part, link.map) : link.map.kernel.run(part);
     }
   }
 
@@ -93,11 +95,22 @@ class Tiling {
 // Each link is a map's name and its operands, which count through the inputs, the outputs and then
 // the temporaries.
 void run_chain(const std::vector<std::pair<std::string, std::vector<int>>>& links,
-               const py::list& inputs, const std::vector<Floats>& outputs, int temporaries) {
+               const py::list& inputs, const std::vector<py::array>& outputs,
+               const std::vector<py::dtype>& temporaries) {
   const int read_only = static_cast<int>(inputs.size());
-  Chain chain{{}, read_only + static_cast<int>(outputs.size()), temporaries};
-  require(!outputs.empty() && chain.walked <= kMaxOperands && temporaries >= 0,
+  Chain chain{
+      {}, read_only + static_cast<int>(outputs.size()), static_cast<int>(temporaries.size())};
+  require(!outputs.empty() && chain.walked <= kMaxOperands,
           "an output, and no more operands than a walk takes");
+  WalkBuilder walk;
+  std::vector<bool> is_half;
+  for (const py::handle input : inputs) is_half.push_back(add_number_or_items(walk, input));
+  for (const py::array& output : outputs) {
+    is_half.push_back(format_of(output) == Format::kBFloat16);
+    walk.add_output(output);
+  }
+  for (const py::dtype& dtype : temporaries) is_half.push_back(dtype.itemsize() == 2);
+
   const MapKernel *const maps = kernels().maps, *const end = maps + kernels().map_count;
   for (const auto& link : links) {
     const auto& operands = link.second;
@@ -105,16 +118,15 @@ void run_chain(const std::vector<std::pair<std::string, std::vector<int>>>& link
         std::find_if(maps, end, [&](const MapKernel& each) { return link.first == each.name; });
     require(map != end && static_cast<int>(operands.size()) == map->inputs + map->outputs,
             "a known map with all its operands");
-    for (int i = 0; i < map->inputs + map->outputs; ++i)
+    Link& added = chain.links.emplace_back(Link{{*map, {}}, nullptr, operands});
+    for (int i = 0; i < map->inputs + map->outputs; ++i) {
       require(operands[i] >= (i < map->inputs ? 0 : read_only) &&
-                  operands[i] - chain.walked < temporaries,
+                  operands[i] - chain.walked < chain.temporaries,
               "operands that exist, and outputs that may be written");
-    chain.links.push_back({map->run, operands});
+      added.map.is_half[i] = is_half[operands[i]];
+      if (is_half[operands[i]]) added.half_map = kernels().half_map;
+    }
   }
-
-  WalkBuilder walk;
-  for (const py::handle input : inputs) walk.add_operand(input);
-  for (const Floats& output : outputs) walk.add_output(output);
   walk.run([chain](const Walk& planned) { Tiling(planned, chain).run(); });
 }
 

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/formats.h"
 
 namespace zgrad {
 namespace {
@@ -56,7 +56,7 @@ void cast(const py::array& target, const py::array& source, bool bfloat16) {
 }
 
 // Keeps the axes, with size 1. Each run of neighbouring axes takes one pass.
-Floats reduce(const Floats& input, const std::vector<int>& axes, const std::string& name) {
+Floats reduce_wide(const py::array& input, const std::vector<int>& axes, const std::string& name) {
   static const std::map<std::string, Reduction> kReductions = {
       {"sum", Reduction::kSum},
       {"sum_of_squares", Reduction::kSumOfSquares},
@@ -71,7 +71,7 @@ Floats reduce(const Floats& input, const std::vector<int>& axes, const std::stri
     require(axis >= 0 && axis < dims, "axes that exist");
     pending[axis] = true;
   }
-  Floats x = dense(input);
+  py::array x = dense_array(input);
   do {  // at least once, since the result must be fresh
     Shape shape = shape_of(x);
     int64_t inner = 1, length = 1, outer = 1;
@@ -84,11 +84,15 @@ Floats reduce(const Floats& input, const std::vector<int>& axes, const std::stri
     for (; d >= 0; --d) outer *= shape[d];
     const Floats out = new_floats(shape);
     launch(x.size(), kernels().reduce,
-           ReduceArgs{reduction, outer, length, inner, x.items(), out.items()});
+           ReduceArgs{reduction, outer, length, inner, items_of(x), out.items()});
     x = out;
     if (reduction == Reduction::kSumOfSquares) reduction = Reduction::kSum;
   } while (std::find(pending.begin(), pending.end(), true) != pending.end());
   return x;
+}
+
+py::array reduce(const py::array& x, const std::vector<int>& axes, const std::string& name) {
+  return in_format_of(x, reduce_wide(x, axes, name));
 }
 
 // `settings` holds AdamWArgs's fields after the step, in order.
@@ -114,7 +118,7 @@ Floats joint_norm(const py::args& arrays) {
     const Floats array(py::reinterpret_borrow<py::object>(each));
     std::vector<int> axes(array.ndim());
     std::iota(axes.begin(), axes.end(), 0);
-    places.push_back(squares.emplace_back(reduce(array, axes, "sum_of_squares")).items());
+    places.push_back(squares.emplace_back(reduce_wide(array, axes, "sum_of_squares")).items());
   }
   const Floats norm = new_floats({});
   launch(1, [places, out = norm.items()] {

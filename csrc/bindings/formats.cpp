@@ -18,13 +18,7 @@ py::object run_half_map(int index, const py::dtype& dtype, const py::args& opera
     args.is_half[position] = format_of(array) == Format::kBFloat16;
     return array;
   };
-  for (int i = 0; i < inputs; ++i) {
-    if (py::isinstance<py::array>(operands[i])) {
-      walk.add_input(noted(i, operands[i]));
-    } else {
-      walk.add_operand(operands[i]);
-    }
-  }
+  for (int i = 0; i < inputs; ++i) args.is_half[i] = add_number_or_items(walk, operands[i]);
   py::tuple results(outputs);
   for (int i = inputs; i < inputs + outputs; ++i) {
     if (given == inputs) {

@@ -23,6 +23,35 @@ inline Format format_of(const py::array& array) {
   return Format::kBFloat16;
 }
 
+// For a dense array.
+inline Items items_of(const py::array& array) {
+  return {const_cast<void*>(array.data()), format_of(array)};
+}
+
+inline void require_same_format(const py::array& a, const py::array& b) {
+  if (format_of(a) != format_of(b))
+    throw py::type_error("a native kernel needs arrays of one dtype");
+}
+
+// Adds an input to the walk, and returns whether it is bfloat16.
+inline bool add_number_or_items(WalkBuilder& walk, py::handle operand) {
+  if (!py::isinstance<py::array>(operand)) return walk.add_operand(operand), false;
+  const auto array = py::reinterpret_borrow<py::array>(operand);
+  const Format format = format_of(array);
+  walk.add_input(array);
+  return format == Format::kBFloat16;
+}
+
+// `wide` itself, or a rounded copy if `model` is bfloat16.
+inline py::array in_format_of(const py::array& model, const Floats& wide) {
+  if (format_of(model) == Format::kFloat) return wide;
+  WalkBuilder walk;
+  walk.add_input(wide);
+  const py::array narrow = walk.add_new_output(model.dtype());
+  walk.run(kernels().cast, Cast::kFloatToBFloat16);
+  return narrow;
+}
+
 // A compressed (rows, width) matrix. Holds the copies that it may point into.
 struct Compressed {
   const py::array codes;

@@ -1,11 +1,11 @@
 // Kernels that work on dense rows: an array's last dimension is the row, and the others count rows.
-#include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/formats.h"
 
 namespace zgrad {
 namespace {
 
-int64_t row_count(const Floats& x) {
+int64_t row_count(const py::array& x) {
   int64_t rows = 1;
   for (int d = 0; d < x.ndim() - 1; ++d) rows *= x.shape()[d];
   return rows;
@@ -22,7 +22,7 @@ Shape with_width(const Floats& x, int64_t width) {
 Floats softmax(const Floats& input, bool log) {
   const Floats x = dense(input), out = new_floats(shape_of(x));
   launch(x.size(), kernels().softmax,
-         SoftmaxArgs{row_count(x), x.last_size(), log, x.items(), nullptr, out.items()});
+         SoftmaxArgs{row_count(x), last_size(x), log, x.items(), nullptr, out.items()});
   return out;
 }
 
@@ -30,7 +30,7 @@ Floats softmax_backward(const Floats& grad_out, const Floats& result, bool log) 
   require(shape_of(grad_out) == shape_of(result), "a gradient of the result's shape");
   const Floats grad = dense(grad_out), y = dense(result), out = new_floats(shape_of(y));
   launch(y.size(), kernels().softmax_backward,
-         SoftmaxArgs{row_count(y), y.last_size(), log, y.items(), grad.items(), out.items()});
+         SoftmaxArgs{row_count(y), last_size(y), log, y.items(), grad.items(), out.items()});
   return out;
 }
 
@@ -41,7 +41,7 @@ struct Norm {
   const Floats stats;
 
   NormArgs args(bool centered, float eps, float* out) const {
-    const int64_t width = x.last_size();
+    const int64_t width = last_size(x);
     require(stats.size() == 2 * row_count(x), "statistics for each row");
     require((!weight || weight->size() == width) && (!bias || bias->size() == width),
             "a weight and a bias for each column");
@@ -84,8 +84,8 @@ py::tuple normalize_backward(const Floats& grad_out, const Floats& x, const Mayb
   const Floats grad = dense(grad_out);
   MaybeFloats grad_x, grad_weight, grad_bias;
   if (want_x) grad_x = new_floats(shape_of(x));
-  if (want_weight) grad_weight = new_floats({x.last_size()});
-  if (want_bias) grad_bias = new_floats({x.last_size()});
+  if (want_weight) grad_weight = new_floats({last_size(x)});
+  if (want_bias) grad_bias = new_floats({last_size(x)});
   launch(x.size(), kernels().normalize_backward, norm.args(centered, 0, nullptr),
          NormGradients{grad.items(), items_or_null(grad_x), items_or_null(grad_weight),
                        items_or_null(grad_bias)});
@@ -105,7 +105,7 @@ Indices checked_ids(const Indices& indices, int64_t limit, std::optional<int64_t
 
 Floats embedding(const Floats& weight, const Indices& indices) {
   require(weight.ndim() == 2, "a matrix of embeddings");
-  const int64_t vocabulary = weight.shape()[0], width = weight.last_size();
+  const int64_t vocabulary = weight.shape()[0], width = last_size(weight);
   const Indices ids = checked_ids(indices, vocabulary);
   Shape shape = shape_of(indices);
   shape.push_back(width);
@@ -118,7 +118,7 @@ Floats embedding(const Floats& weight, const Indices& indices) {
 
 Floats embedding_backward(const Floats& grad_out, const Indices& indices, int64_t vocabulary,
                           int64_t padding_id) {
-  const int64_t width = grad_out.last_size();
+  const int64_t width = last_size(grad_out);
   require(grad_out.size() == indices.size() * width, "a row of gradient for each index");
   const Indices ids = checked_ids(indices, vocabulary);
   const Floats grad = dense(grad_out), out = new_floats({vocabulary, width});
@@ -128,42 +128,42 @@ Floats embedding_backward(const Floats& grad_out, const Indices& indices, int64_
   return out;
 }
 
-Floats dropout(const Floats& input, double probability, const py::object& seed) {
+py::array dropout(const py::array& input, double probability, const py::object& seed) {
   require(probability >= 0 && probability <= 1, "a probability");
-  const Floats x = dense(input), out = new_floats(shape_of(x));
+  const py::array x = dense_array(input), out = new_array(x.dtype(), shape_of(x));
   const auto seeded = [kernel = kernels().dropout, drawn = Seed(seed)](DropoutArgs args) {
     args.dropout.seed = drawn.value();
     kernel(args);
   };
   launch(x.size(), seeded,
-         DropoutArgs{row_count(x), x.last_size(), {0, probability}, x.items(), out.items()});
+         DropoutArgs{row_count(x), last_size(x), {0, probability}, items_of(x), items_of(out)});
   return out;
 }
 
 struct CrossEntropy {
-  const Floats logits;
+  const py::array logits;
   const MaybeFloats weight;
   const int64_t ignored;
   const Indices targets;
   const int64_t rows = targets.size();
 
-  CrossEntropy(const Floats& scores, const Indices& indices, const MaybeFloats& class_weight,
+  CrossEntropy(const py::array& scores, const Indices& indices, const MaybeFloats& class_weight,
                int64_t ignored_target)
-      : logits(dense(scores)),
+      : logits(dense_array(scores)),
         weight(dense(class_weight)),
         ignored(ignored_target),
-        targets(checked_ids(indices, logits.last_size(), ignored)) {
+        targets(checked_ids(indices, last_size(logits), ignored)) {
     require(logits.ndim() == 2 && logits.shape()[0] == rows, "a target for each row");
-    require(!weight || weight->size() == logits.last_size(), "a weight for each class");
+    require(!weight || weight->size() == last_size(logits), "a weight for each class");
   }
 
   CrossEntropyArgs args(const Floats& stats) const {
-    return {rows,    logits.last_size(),    logits.items(), targets.items(),
+    return {rows,    last_size(logits),     items_of(logits), targets.items(),
             ignored, items_or_null(weight), stats.items()};
   }
 };
 
-py::tuple cross_entropy(const Floats& logits, const Indices& targets, const MaybeFloats& weight,
+py::tuple cross_entropy(const py::array& logits, const Indices& targets, const MaybeFloats& weight,
                         int64_t ignored) {
   const CrossEntropy loss(logits, targets, weight, ignored);
   const Floats losses = new_floats({loss.rows}), shares = new_floats({loss.rows});
@@ -172,26 +172,27 @@ py::tuple cross_entropy(const Floats& logits, const Indices& targets, const Mayb
   return py::make_tuple(losses, shares, stats);
 }
 
-Floats cross_entropy_backward(const Floats& grad_losses, const Floats& logits,
-                              const Indices& targets, const MaybeFloats& weight,
-                              const Floats& saved_stats, int64_t ignored) {
+py::array cross_entropy_backward(const Floats& grad_losses, const py::array& logits,
+                                 const Indices& targets, const MaybeFloats& weight,
+                                 const Floats& saved_stats, int64_t ignored) {
   const CrossEntropy loss(logits, targets, weight, ignored);
   const Floats grad = dense(grad_losses), stats = dense(saved_stats);
   require(grad.size() == loss.rows && stats.size() == 2 * loss.rows,
           "a gradient and statistics for each row");
-  const Floats out = new_floats(shape_of(logits));
-  launch(out.size(), kernels().cross_entropy_backward, loss.args(stats), grad.items(), out.items());
+  const py::array out = new_array(logits.dtype(), shape_of(logits));
+  launch(out.size(), kernels().cross_entropy_backward, loss.args(stats), grad.items(),
+         items_of(out));
   return out;
 }
 
-Floats cross_entropy_to_gradient(const Floats& logits, const Indices& indices, float factor,
+Floats cross_entropy_to_gradient(const py::array& logits, const Indices& indices, float factor,
                                  int64_t ignored) {
   require(logits.ndim() == 2 && logits.shape()[0] == indices.size(), "a target for each row");
   require_dense_target(logits);
-  const Indices targets = checked_ids(indices, logits.last_size(), ignored);
+  const Indices targets = checked_ids(indices, last_size(logits), ignored);
   const Floats losses = new_floats({indices.size()});
   launch(logits.size(), kernels().cross_entropy_to_gradient,
-         LossGradientArgs{indices.size(), logits.last_size(), logits.items(), targets.items(),
+         LossGradientArgs{indices.size(), last_size(logits), items_of(logits), targets.items(),
                           ignored, factor, losses.items()});
   return losses;
 }

@@ -1,8 +1,8 @@
 #include <limits>
 #include <tuple>
 
-#include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/formats.h"
 
 namespace zgrad {
 namespace {
@@ -21,7 +21,8 @@ std::vector<To> private_copy(const ArrayOf<From>& array) {
 // Checked copies of the tables, which no other thread can change between the check and the use.
 class Sampling {
  public:
-  Sampling(const Floats& input, const Tables& tables) : x(dense(input)), output(shape_of(x)) {
+  Sampling(const py::array& input, const Tables& tables)
+      : x(dense_array(input)), output(shape_of(x)) {
     const int axes = static_cast<int>(tables.size()), leading = static_cast<int>(x.ndim()) - axes;
     require(axes >= 1 && axes <= kAxes && leading >= 0, "a table for each of 1 to 3 axes");
     for (int d = 0; d < leading; ++d) args_.planes *= output[d];
@@ -45,11 +46,11 @@ class Sampling {
 
   template <class Kernel, class... Rest>
   void run(Kernel kernel, py::array out, const Rest&... rest) {
-    args_.x = x.items(), args_.out = static_cast<float*>(out.mutable_data());
+    args_.out = {out.mutable_data(), out.itemsize() == 2 ? Format::kBFloat16 : Format::kFloat};
     launch(x.size() + out.size(), kernel, args_, rest...);
   }
 
-  const Floats x;
+  const py::array x;
   Shape output;
 
  private:
@@ -73,34 +74,34 @@ class Sampling {
   };
 
   Table tables_[kAxes];
-  SamplingArgs args_{1, {}, nullptr, nullptr};
+  SamplingArgs args_{1, {}, items_of(x), {}};
 };
 
-Floats resample(const Floats& x, const Tables& tables) {
+py::array resample(const py::array& x, const Tables& tables) {
   Sampling sampling(x, tables);
-  if (!x.size()) return new_zeros(sampling.output);
-  const Floats out = new_floats(sampling.output);
+  if (!x.size()) return new_zeros(x.dtype(), sampling.output);
+  const py::array out = new_array(x.dtype(), sampling.output);
   if (out.size()) sampling.run(kernels().resample, out);
   return out;
 }
 
-py::array max_pool(const Floats& x, const Tables& tables, bool indices) {
+py::array max_pool(const py::array& x, const Tables& tables, bool indices) {
   Sampling sampling(x, tables);
   if (indices) sampling.require_int32_positions();
-  const py::array out =
-      new_array(indices ? py::dtype::of<int32_t>() : py::dtype::of<float>(), sampling.output);
+  const py::array out = new_array(indices ? py::dtype::of<int32_t>() : x.dtype(), sampling.output);
   require(x.size() || !out.size(), "something to take the largest of");
   if (out.size()) sampling.run(kernels().max_pool, out, indices);
   return out;
 }
 
-Floats max_pool_backward(const Floats& grad_out, const Floats& x, const Tables& tables) {
+py::array max_pool_backward(const py::array& grad_out, const py::array& x, const Tables& tables) {
   Sampling sampling(x, tables);
   sampling.require_int32_positions();
+  require_same_format(grad_out, x);
   require(shape_of(grad_out) == sampling.output, "a gradient of the result's shape");
-  if (!x.size() || !grad_out.size()) return new_zeros(shape_of(x));
-  const Floats grad = dense(grad_out), out = new_floats(shape_of(x));
-  sampling.run(kernels().max_pool_backward, out, grad.items());
+  if (!x.size() || !grad_out.size()) return new_zeros(x.dtype(), shape_of(x));
+  const py::array grad = dense_array(grad_out), out = new_array(x.dtype(), shape_of(x));
+  sampling.run(kernels().max_pool_backward, out, items_of(grad));
   return out;
 }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kernels/spatial_api.h"
+#include "kernels/stored_api.h"
 
 namespace zgrad {
 
@@ -34,28 +35,13 @@ enum class Reduction { kSum, kSumOfSquares, kMax, kMin };
 struct ReduceArgs {
   Reduction reduction;
   int64_t outer, length, inner;
-  const float* x;  // (outer, length, inner)
-  float* out;      // (outer, inner)
+  Items x;     // (outer, length, inner)
+  float* out;  // (outer, inner)
 };
 
 struct Matrix {
   const float* data;
   int64_t row_stride, column_stride;
-};
-
-// How elements are stored. kInt8 and kInt4 are codes, in blocks of kCodeBlock along a row that
-// share a scale. A block of kInt4 holds code + 8: its first half in the low four bits of each byte,
-// and its second half in the high four.
-enum class Format { kFloat, kBFloat16, kInt8, kInt4 };
-constexpr int kCodeBlock = 32;
-
-// A matrix of any format. Its first element is element `start` of `data`.
-struct Stored {
-  const void* data;
-  int64_t row_stride, column_stride;
-  Format format = Format::kFloat;
-  const float* scales = nullptr;  // one for each block of `data`, if that holds codes
-  int64_t start = 0;
 };
 
 struct HalfMapArgs {
@@ -132,13 +118,12 @@ struct Dropout {
 struct DropoutArgs {
   int64_t rows, width;
   Dropout dropout;
-  const float* x;  // (rows, width)
-  float* out;      // (rows, width)
+  Items x, out;  // (rows, width)
 };
 
 struct CrossEntropyArgs {
   int64_t rows, classes;
-  const float* logits;     // (rows, classes)
+  Items logits;            // (rows, classes)
   const int64_t* targets;  // (rows), each a class or `ignored`
   int64_t ignored;
   const float* weight;  // (classes), or null
@@ -147,7 +132,7 @@ struct CrossEntropyArgs {
 
 struct LossGradientArgs {
   int64_t rows, classes;
-  float* logits;           // (rows, classes), which become `factor` times the losses' gradient
+  Items logits;            // (rows, classes), which become `factor` times the losses' gradient
   const int64_t* targets;  // (rows), each a class or `ignored`
   int64_t ignored;
   float factor;
@@ -211,7 +196,7 @@ struct Kernels {
   void (*expand_rows)(const ExpandArgs&);
   void (*dropout)(const DropoutArgs&);
   void (*cross_entropy)(const CrossEntropyArgs&, float* losses, float* shares);
-  void (*cross_entropy_backward)(const CrossEntropyArgs&, const float* grad_losses, float* grad);
+  void (*cross_entropy_backward)(const CrossEntropyArgs&, const float* grad_losses, Items grad);
   void (*cross_entropy_to_gradient)(const LossGradientArgs&);
   void (*attention)(const AttentionArgs&);
   void (*attention_backward)(const AttentionArgs&, const AttentionGradients&);
@@ -221,10 +206,9 @@ struct Kernels {
   void (*convolution_weight_gradient)(const ConvolutionArgs&);
   void (*resample)(const SamplingArgs&);
   void (*max_pool)(const SamplingArgs&, bool indices);
-  void (*max_pool_backward)(const SamplingArgs&, const float* grad);
-  void (*channel_norm)(const ChannelNormArgs&, const float* bias, bool relu, float* out);
-  void (*channel_norm_backward)(const ChannelNormArgs&, const NormGradients&,
-                                const float* rectified);
+  void (*max_pool_backward)(const SamplingArgs&, Items grad);
+  void (*channel_norm)(const ChannelNormArgs&, const float* bias, bool relu, Items out);
+  void (*channel_norm_backward)(const ChannelNormArgs&, const ChannelNormGradients&);
   void (*l2_norm)(const L2NormArgs&);
   void (*lstm_step)(const StepArgs&);
   void (*lstm_step_backward)(const StepArgs&);

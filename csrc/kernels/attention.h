@@ -37,7 +37,7 @@ class HeadRows {
 
   void write(const Rows& values, int64_t rows, int64_t width) const {
     for (int64_t r = 0; r < rows; ++r)
-      write_row(data_, rows_.format, from(r).start, values[r], width);
+      write_row(Items{data_, rows_.format} + from(r).start, values[r], width);
   }
 
  private:
@@ -135,8 +135,8 @@ class QueryBlock {
                      int64_t columns, bool accumulate) {
     const Staging staging = staging_of(args_);
     multiply_block({staging.words(depth), a, b.data, b.stride, accumulate ? out.data : nullptr,
-                    out.stride, out.data, out.stride, staging.pairs()},
-                   rows, columns, &lookahead_);
+                    out.stride, out.data, out.stride, staging.pairs(), &lookahead_},
+                   rows, columns);
   }
 
   // scores (keys, kQueryBlock) = the scaled and masked scores of `key_rows`, which are the keys

@@ -61,9 +61,10 @@ class ChannelRows {
   const Buffer sums_;
 };
 
-inline void measure_sets(const ChannelNormArgs& args, const ChannelRows& rows) {
+template <class Item>
+void measure_sets(const ChannelNormArgs& args, const ChannelRows& rows, const Item* input) {
   rows.for_each_piece([&](int64_t, int64_t offset, int64_t length, float* sums) {
-    const float* x = args.x + offset;
+    const Item* x = input + offset;
     const float mean = sums[0] = reduce_row<Sum>(x, length) / length;
     sums[1] = sum_row(length, [&](int64_t i, auto part) {
       const Vec centered = part.load(x + i) - mean;
@@ -84,27 +85,36 @@ inline void measure_sets(const ChannelNormArgs& args, const ChannelRows& rows) {
   });
 }
 
-void channel_norm(const ChannelNormArgs& args, const float* bias, bool rectify, float* out) {
+template <class Item>
+void normalize_sets(const ChannelNormArgs& args, const float* bias, bool rectify, const Item* input,
+                    Item* out) {
   const ChannelRows rows(args);
-  if (args.measured) measure_sets(args, rows);
+  if (args.measured) measure_sets(args, rows, input);
   rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float*) {
     const int64_t set = rows.set_of(row);
     const Vec mean = splat(rows.mean(set)), scale = splat(rows.scale(set) * rows.weight(row));
     const Vec shift = splat(bias ? bias[row % args.channels] : 0);
     const Vec floor = splat(rectify ? 0 : -kInfinity);
-    for_each_vector(length, [=, x = args.x + offset, y = out + offset](int64_t i, auto part) {
+    for_each_vector(length, [=, x = input + offset, y = out + offset](int64_t i, auto part) {
       part.store(y + i, at_least(fma(part.load(x + i) - mean, scale, shift), floor));
     });
   });
 }
 
+void channel_norm(const ChannelNormArgs& args, const float* bias, bool rectify, Items out) {
+  with_items([&](const auto* x, auto* y) { normalize_sets(args, bias, rectify, x, y); }, args.x,
+             out);
+}
+
 // grad(offset, part) loads the gradient of the norm's result.
-template <class Grad>
-void differentiate_sets(const ChannelNormArgs& args, const NormGradients& grads, const Grad& grad) {
+template <class Item, class Grad>
+void differentiate_sets(const ChannelNormArgs& args, const ChannelNormGradients& grads,
+                        const Item* input, Item* grad_x, const Grad& grad) {
   const ChannelRows rows(args);
   if (args.measured || grads.weight || grads.bias) {
     rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float* sums) {
-      const float *x = args.x + offset, mean = rows.mean(rows.set_of(row));
+      const Item* x = input + offset;
+      const float mean = rows.mean(rows.set_of(row));
       Vec plain{};
       sums[1] = sum_row(length, [&](int64_t i, auto part) {
         const Vec g = grad(offset + i, part);
@@ -128,7 +138,7 @@ void differentiate_sets(const ChannelNormArgs& args, const NormGradients& grads,
     if (grads.weight) grads.weight[channel] = weight;
     if (grads.bias) grads.bias[channel] = bias;
   });
-  if (!grads.x) return;
+  if (!grad_x) return;
 
   // Normalising hides a set's mean and its spread, so the gradient loses those two parts.
   const Buffer hidden(2 * rows.sets);
@@ -148,7 +158,7 @@ void differentiate_sets(const ChannelNormArgs& args, const NormGradients& grads,
   rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float*) {
     const int64_t set = rows.set_of(row);
     const Vec weight = splat(rows.weight(row)), scale = splat(rows.scale(set));
-    float* const out = grads.x + offset;
+    Item* const out = grad_x + offset;
     if (!args.measured) {
       return for_each_vector(length, [=](int64_t i, auto part) {
         part.store(out + i, grad(offset + i, part) * (weight * scale));
@@ -156,23 +166,23 @@ void differentiate_sets(const ChannelNormArgs& args, const NormGradients& grads,
     }
     const Vec mean = splat(rows.mean(set));
     const Vec shift = splat(hidden.data()[2 * set]), stretch = splat(hidden.data()[2 * set + 1]);
-    for_each_vector(length, [=, x = args.x + offset](int64_t i, auto part) {
+    for_each_vector(length, [=, x = input + offset](int64_t i, auto part) {
       const Vec lost = fma(part.load(x + i) - mean, stretch, shift);
       part.store(out + i, fma(grad(offset + i, part), weight, lost) * scale);
     });
   });
 }
 
-// `rectified` is the forward result if that went through a ReLU, and otherwise null.
-void channel_norm_backward(const ChannelNormArgs& args, const NormGradients& grads,
-                           const float* rectified) {
-  const float* grad = grads.out;
-  if (!rectified)
-    return differentiate_sets(args, grads,
-                              [=](int64_t i, auto part) { return part.load(grad + i); });
-  differentiate_sets(args, grads, [=](int64_t i, auto part) {
-    return relu_backward(part.load(grad + i), part.load(rectified + i));
-  });
+void channel_norm_backward(const ChannelNormArgs& args, const ChannelNormGradients& grads) {
+  const auto run = [&](const auto* x, auto* grad_x, const auto* grad, const auto* rectified) {
+    if (!rectified)
+      return differentiate_sets(args, grads, x, grad_x,
+                                [=](int64_t i, auto part) { return part.load(grad + i); });
+    differentiate_sets(args, grads, x, grad_x, [=](int64_t i, auto part) {
+      return relu_backward(part.load(grad + i), part.load(rectified + i));
+    });
+  };
+  with_items(run, args.x, grads.x, grads.out, grads.rectified);
 }
 
 }  // namespace

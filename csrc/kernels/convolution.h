@@ -35,7 +35,7 @@ inline void write_panel(const Sweep& sweep, const Slab& slab, float* sums, int64
   const int64_t area = sweep.out_area, *steps = sweep.out_steps;
   for (int64_t item = 0; item < slab.count[0]; ++item) {
     const float* from = sums + item * slab.length * kTileColumns;
-    float* out = sweep.out + ((slab.first[0] + item) * all_channels + channel) * area;
+    const Items out = sweep.out + ((slab.first[0] + item) * all_channels + channel) * area;
     if (area == volume(sweep.axes, &Axis::output)) {
       // A vector of channels at a time, since more rows than that could evict each other.
       for (int64_t j = 0; j < columns; j += kLanes)
@@ -45,10 +45,12 @@ inline void write_panel(const Sweep& sweep, const Slab& slab, float* sums, int64
     }
     for (int64_t z = slab.first[1]; z < slab.first[1] + slab.count[1]; ++z) {
       for (int64_t y = slab.first[2]; y < slab.first[2] + slab.count[2]; ++y) {
-        float* row = out + z * steps[0] + y * steps[1] + slab.first[3] * steps[2];
-        for (int64_t j = 0; j < columns; ++j)
-          for (int64_t x = 0; x < slab.count[3]; ++x)
-            row[j * area + x * steps[2]] = from[x * kTileColumns + j];
+        const auto scatter = [&](auto* row) {
+          for (int64_t j = 0; j < columns; ++j)
+            for (int64_t x = 0; x < slab.count[3]; ++x)
+              assign(row[j * area + x * steps[2]], from[x * kTileColumns + j]);
+        };
+        with_items(scatter, out + z * steps[0] + y * steps[1] + slab.first[3] * steps[2]);
         from += slab.count[3] * kTileColumns;
       }
     }
@@ -187,7 +189,7 @@ void convolution_transposed(const ConvolutionArgs& args, const float* bias) {
     for (int64_t d = kAxes - 1, rest = number; d >= 0; rest /= remainders[d--]) {
       phases[d] = phase_of(args.axes[d], rest % remainders[d]);
       axes[d] = phases[d].axis;
-      sweep.out += rest % remainders[d] * sweep.out_area;
+      sweep.out = sweep.out + rest % remainders[d] * sweep.out_area;
       sweep.out_steps[d] = remainders[d] * sweep.out_area;
       sweep.out_area *= args.axes[d].input;
     }

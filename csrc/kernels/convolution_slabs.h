@@ -41,9 +41,10 @@ inline int64_t tasks_wanted() { return thread_count() == 1 ? 1 : 4 * thread_coun
 struct Sweep {
   int64_t batch;
   const Axis* axes;
-  const float *x, *bias;
+  Items x;
+  const float* bias;
   bool relu;
-  float* out;
+  Items out;
   int64_t out_area, out_steps[kAxes];  // between channels, and between results along each axis
 };
 
@@ -120,7 +121,7 @@ class Slabs {
   }
 
   // Copies `channels` of x (batch, all_channels, input...), from `channel` on.
-  void copy_input(float* copy, const Slab& slab, const float* x, int64_t all_channels,
+  void copy_input(float* copy, const Slab& slab, const Items& x, int64_t all_channels,
                   int64_t channel, int64_t channels) const {
     const int64_t planes = Lanewise ? 1 : channels, area = volume(axes_, &Axis::input);
     int64_t inside[kAxes], source = 0, target = 0;
@@ -141,16 +142,17 @@ class Slabs {
     for (int64_t item = 0; item < slab.count[0]; ++item) {
       for (int64_t plane = 0; plane < planes; ++plane) {
         for (int64_t z = 0; z < inside[0]; ++z) {
-          const float* from = x + ((slab.first[0] + item) * all_channels + channel + plane) * area +
-                              source + z * height * width;
-          float* to = copy + plane * plane_floats_ + item * pitch_[0] + target + z * pitch_[1];
-          for (int64_t y = 0; y < inside[1]; ++y, from += width, to += pitch) {
-            if (Lanewise) {
-              spread_lanes(to, from, area, channels, inside[2]);
-            } else {
-              copy_short_row(to, from, inside[2]);
-            }
-          }
+          const Items from = x + ((slab.first[0] + item) * all_channels + channel + plane) * area +
+                             source + z * height * width;
+          float* const to =
+              copy + plane * plane_floats_ + item * pitch_[0] + target + z * pitch_[1];
+          const auto copy_rows = [&](const auto* rows) {
+            for (int64_t y = 0; y < inside[1]; ++y)
+              copy_short_row(to + y * pitch, rows + y * width, inside[2]);
+          };
+          if (!Lanewise) with_items(copy_rows, from);
+          for (int64_t y = 0; Lanewise && y < inside[1]; ++y)
+            spread_lanes(to + y * pitch, from + y * width, area, channels, inside[2]);
         }
       }
     }
@@ -165,15 +167,16 @@ class Slabs {
   }
 
   // Avoids masked stores, which some CPUs take longer over than over the rest of such a row.
-  static ZGRAD_INLINE void copy_short_row(float* to, const float* from, int64_t width) {
+  template <class Item>
+  static ZGRAD_INLINE void copy_short_row(float* to, const Item* from, int64_t width) {
     if (width < kLanes) {
       ZGRAD_UNROLL
       for (int i = 0; i < kLanes - 1; ++i)
-        if (i < width) to[i] = from[i];
+        if (i < width) to[i] = value_of(from[i]);
       return;
     }
-    for (int64_t i = 0; i < width - kLanes; i += kLanes) store(to + i, load(from + i));
-    store(to + width - kLanes, load(from + width - kLanes));
+    for (int64_t i = 0; i < width - kLanes; i += kLanes) store(to + i, Whole{}.load(from + i));
+    store(to + width - kLanes, Whole{}.load(from + width - kLanes));
   }
 
   void list_offsets(int64_t* offsets, const int64_t* counts, int64_t outer_step,

@@ -3,7 +3,6 @@
 
 #include "kernels/transpose.h"
 #include "kernels/walk.h"
-#include "simd/half.h"
 
 namespace zgrad {
 namespace {
@@ -49,25 +48,20 @@ void copy(const Walk& walk, int item_bytes) {
   }
 }
 
-template <class Source, class Target, class In, class Out, Out (*Convert)(In)>
-void cast_items(const Walk& walk) {
+// convert(source, target) takes a whole vector of consecutive items.
+template <class Source, class Target, class Convert>
+void cast_items(const Walk& walk, Convert convert) {
   const int64_t from = walk.strides[0][0], to = walk.strides[0][1];
-  const auto run = [&](const Source* source, Target* target, int64_t length) {
+  const auto run = [=](const Source* source, Target* target, int64_t length) {
     int64_t i = 0;
-    In in;
-    for (; from == 1 && to == 1 && i + kLanes <= length; i += kLanes) {
-      __builtin_memcpy(&in, source + i, sizeof in);
-      const Out out = Convert(in);
-      __builtin_memcpy(target + i, &out, sizeof out);
-    }
+    if (from == 1 && to == 1)
+      for (; i + kLanes <= length; i += kLanes) convert(source + i, target + i);
     for (; i < length; i += kLanes) {
       const int64_t count = min(kLanes, length - i);
       Source sources[kLanes] = {};
       Target targets[kLanes];
       for (int j = 0; j < count; ++j) sources[j] = source[(i + j) * from];
-      __builtin_memcpy(&in, sources, sizeof in);
-      const Out out = Convert(in);
-      __builtin_memcpy(targets, &out, sizeof out);
+      convert(sources, targets);
       for (int j = 0; j < count; ++j) target[(i + j) * to] = targets[j];
     }
   };
@@ -76,9 +70,18 @@ void cast_items(const Walk& walk) {
 }
 
 template <class Half>
-constexpr auto narrow_to = cast_items<float, uint16_t, Vec, HalfBits, Half::narrow>;
+void narrow_to(const Walk& walk) {
+  cast_items<float, uint16_t>(walk, [](const float* source, uint16_t* target) {
+    store_shorts(target, Half::narrow(load(source)), kLanes);
+  });
+}
+
 template <class Half>
-constexpr auto widen_from = cast_items<uint16_t, float, HalfBits, Vec, Half::widen>;
+void widen_from(const Walk& walk) {
+  cast_items<uint16_t, float>(walk, [](const uint16_t* source, float* target) {
+    store(target, Half::widen(load_shorts(source, kLanes)));
+  });
+}
 
 void cast(const Walk& walk, Cast kind) {
   switch (kind) {

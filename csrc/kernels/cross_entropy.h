@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/api.h"
+#include "kernels/items.h"
 #include "kernels/parallel.h"
 #include "kernels/rows.h"
 
@@ -13,10 +14,17 @@ inline float class_weight(const CrossEntropyArgs& args, int64_t target) {
   return args.weight ? args.weight[target] : 1.0f;
 }
 
+// Calls body(row, that row of each array), in parallel. The arrays are (rows, classes).
+template <class Body, class... Arrays>
+void for_each_class_row(int64_t rows, int64_t classes, Body body, const Arrays&... arrays) {
+  parallel_for(rows, 4 * classes, [&](int64_t row) {
+    with_items([&](auto*... items) { body(row, items...); }, arrays + row * classes...);
+  });
+}
+
 // losses and shares are (rows); a share is the row's weight in the mean. Ignored rows are all zero.
 void cross_entropy(const CrossEntropyArgs& args, float* losses, float* shares) {
-  parallel_for(args.rows, 4 * args.classes, [&](int64_t row) {
-    const float* logits = args.logits + row * args.classes;
+  const auto measure = [&](int64_t row, const auto* logits) {
     const int64_t target = args.targets[row];
     float &largest = args.stats[2 * row], &log_sum = args.stats[2 * row + 1];
     if (target == args.ignored) {
@@ -26,46 +34,56 @@ void cross_entropy(const CrossEntropyArgs& args, float* losses, float* shares) {
     largest = largest_in_row(logits, args.classes);
     log_sum = log_sum_exp(logits, args.classes, largest);
     shares[row] = class_weight(args, target);
-    losses[row] = shares[row] * (log_sum - (logits[target] - largest));
-  });
+    losses[row] = shares[row] * (log_sum - (value_of(logits[target]) - largest));
+  };
+  for_each_class_row(args.rows, args.classes, measure, args.logits);
 }
 
 // grad_losses is (rows); grad is (rows, classes).
-void cross_entropy_backward(const CrossEntropyArgs& args, const float* grad_losses, float* grad) {
-  parallel_for(args.rows, 4 * args.classes, [&](int64_t row) {
-    const float* logits = args.logits + row * args.classes;
+void cross_entropy_backward(const CrossEntropyArgs& args, const float* grad_losses, Items grad) {
+  const auto differentiate = [&](int64_t row, const auto* logits, auto* out) {
     const int64_t target = args.targets[row];
-    float* out = grad + row * args.classes;
     if (target == args.ignored) return fill_row(out, args.classes, 0);
 
     const float largest = args.stats[2 * row], log_sum = args.stats[2 * row + 1];
     const float factor = grad_losses[row] * class_weight(args, target);
-    for_each_vector(args.classes, [&](int64_t i, auto part) {
-      part.store(out + i, factor * exp_nonpositive(part.load(logits + i) - largest - log_sum));
+    const auto share = [=](Vec logit) {
+      return factor * exp_nonpositive(logit - largest - log_sum);
+    };
+    for_each_vector(args.classes, [=](int64_t i, auto part) {
+      part.store(out + i, share(part.load(logits + i)));
     });
-    out[target] -= factor;
-  });
+    assign(out[target], first_lane(share(splat(value_of(logits[target])))) - factor);
+  };
+  for_each_class_row(args.rows, args.classes, differentiate, args.logits, grad);
 }
+
+// Where a row's exponentials wait, unrounded, for their sum.
+inline float* room_for_powers(float* row, int64_t) { return row; }
+inline float* room_for_powers(Short*, int64_t classes) { return thread_scratch(classes); }
 
 // Forward and backward at once, in place, with one exponential for each logit.
 void cross_entropy_to_gradient(const LossGradientArgs& args) {
-  parallel_for(args.rows, 4 * args.classes, [&](int64_t row) {
-    float* x = args.logits + row * args.classes;
+  const auto turn = [&](int64_t row, auto* x) {
     const int64_t target = args.targets[row];
     if (target == args.ignored) {
       args.losses[row] = 0;
       return fill_row(x, args.classes, 0);
     }
-    const float largest = largest_in_row(x, args.classes), shortfall = largest - x[target];
-    const float sum = sum_row(args.classes, [&](int64_t i, auto part) {
+    const float largest = largest_in_row(x, args.classes),
+                shortfall = largest - value_of(x[target]);
+    float* const powers = room_for_powers(x, args.classes);
+    const float sum = sum_row(args.classes, [=](int64_t i, auto part) {
       const Vec power = exp_nonpositive(part.load(x + i) - largest);
-      part.store(x + i, power);
+      part.store(powers + i, power);
       return power;
     });
     args.losses[row] = first_lane(log(splat(sum))) + shortfall;
-    scale_row(x, x, args.classes, args.factor / sum);
-    x[target] -= args.factor;
-  });
+    const float scale = args.factor / sum, own = powers[target] * scale - args.factor;
+    scale_row(x, powers, args.classes, scale);
+    assign(x[target], own);
+  };
+  for_each_class_row(args.rows, args.classes, turn, args.logits);
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/api.h"
+#include "kernels/items.h"
 #include "kernels/parallel.h"
 
 namespace zgrad {
@@ -51,12 +52,14 @@ void dropout(const DropoutArgs& args) {
     const int64_t row = item / pieces, start = item % pieces * kTaskElements;
     const uint64_t key = mask.row_key(row);
     const Bits key_low = splat_bits(static_cast<uint32_t>(key)), key_high = splat_bits(key >> 32);
-    const float* x = args.x + row * args.width + start;
-    float* out = args.out + row * args.width + start;
-    for_each_vector(min(kTaskElements, args.width - start), [&](int64_t i, auto part) {
-      const Bits column = bit_cast<Bits>(lane_numbers()) + static_cast<uint32_t>(start + i);
-      part.store(out + i, part.load(x + i) * mask.factor(key_low, key_high, column));
-    });
+    const auto drop = [=, count = min(kTaskElements, args.width - start)](const auto* x,
+                                                                          auto* out) {
+      for_each_vector(count, [=](int64_t i, auto part) {
+        const Bits column = bit_cast<Bits>(lane_numbers()) + static_cast<uint32_t>(start + i);
+        part.store(out + i, part.load(x + i) * mask.factor(key_low, key_high, column));
+      });
+    };
+    with_items(drop, args.x + row * args.width + start, args.out + row * args.width + start);
   });
 }
 

@@ -19,7 +19,7 @@ void expand_rows(const ExpandArgs& args) {
     float* const out = args.out + i * args.width;
     const int64_t id = args.ids[i];
     if (id < 0 || id >= args.vocabulary) return fill_row(out, args.width, kNaN);
-    expand_row(out, corner(args.table, id, 0), args.width);
+    read_rows(out, 0, corner(args.table, id, 0), 1, args.width);
   });
 }
 

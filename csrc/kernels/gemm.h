@@ -50,16 +50,19 @@ inline Grid choose_grid(const GemmArgs& args) {
   return best;
 }
 
-// Calls body(item of the batch, rectangle) across the grid.
+// Calls body(item of the batch, rectangle, the next one) across the grid.
 template <class Body>
 void for_each_rectangle(const GemmArgs& args, const Grid& grid, const Body& body) {
   const int64_t down = divide_up(args.m, grid.rows), across = divide_up(args.n, grid.columns);
+  const int64_t tasks = args.batch * down * across;
+  const auto part = [&](int64_t task) {
+    if (task == tasks) return Rectangle{};
+    return rectangle(args, task / across / down, task / across % down * grid.rows,
+                     task % across * grid.columns, grid.rows, grid.columns);
+  };
   const int64_t products_each = min(grid.rows, args.m) * min(grid.columns, args.n) * args.k;
-  parallel_for(args.batch * down * across, products_each / kLanes, [&](int64_t task) {
-    const int64_t item = task / across / down;
-    body(item, rectangle(args, item, task / across % down * grid.rows, task % across * grid.columns,
-                         grid.rows, grid.columns));
-  });
+  parallel_for(tasks, products_each / kLanes,
+               [&](int64_t task) { body(task / across / down, part(task), part(task + 1)); });
 }
 
 // One product as a batch of plain ones, an item for each block of its depth. The last may be short.
@@ -103,9 +106,9 @@ inline bool multiply_by_blocks(const GemmArgs& args, const Grid& whole_grid) {
 
   const Buffer products(floats);
   blocks.out = products.data();
-  for_each_rectangle(blocks, grid, [&](int64_t block, Rectangle part) {
+  for_each_rectangle(blocks, grid, [&](int64_t block, Rectangle part, const Rectangle& next) {
     part.depth = min(blocks.k, args.k - block * blocks.k);
-    multiply_by_tiles(blocks, part);
+    multiply_by_tiles(blocks, part, next);
   });
   gather_blocks(args, products.data(), blocks.batch);
   return true;
@@ -117,8 +120,8 @@ void gemm(const GemmArgs& args) {
   const bool by_dots = args.k == 0 || (along_depth && min(args.m, args.n) <= kSkinny);
   const Grid grid = choose_grid(args);
   if (!by_dots && multiply_by_blocks(args, grid)) return;
-  for_each_rectangle(args, grid, [&](int64_t, const Rectangle& part) {
-    by_dots ? multiply_by_dots(args, part) : multiply_by_tiles(args, part);
+  for_each_rectangle(args, grid, [&](int64_t, const Rectangle& part, const Rectangle& next) {
+    by_dots ? multiply_by_dots(args, part) : multiply_by_tiles(args, part, next);
   });
 }
 

@@ -67,7 +67,23 @@ void stage_columns(float* panels, const Staging& staging, const Stored& x, int64
   }
 }
 
-// For any other: a strip of a few rows at a time.
+// For any other, if a panel is whole vectors wide: a few rows at a time.
+template <int Panel>
+void stage_rows(float* panels, const Staging& staging, const Stored& x, int64_t depth,
+                int64_t width) {
+  constexpr int64_t kRows = 4;
+  const int64_t words = staging.words(depth);
+  staging.with_words(x, depth, [=](auto get) {
+    for (int64_t first = 0; first < words; first += kRows)
+      for (int64_t j = 0; j < width; j += Panel)
+        for (int64_t p = first; p < min(words, first + kRows); ++p)
+          for_each_vector(min(Panel, width - j), [=](int64_t c, auto part) {
+            store(panels + j * words + p * Panel + c, get(p, j + c, part));
+          });
+  });
+}
+
+// And if it is not: likewise, by way of a strip.
 template <int Panel>
 void stage_strips(float* panels, const Staging& staging, const Stored& x, int64_t depth,
                   int64_t width) {
@@ -99,7 +115,13 @@ void pack(float* panels, const Staging& staging, const Stored& x, int64_t depth,
   const int64_t words = staging.words(depth), whole = width / Panel * Panel;
   if (whole < width) fill_row(panels + whole * words, words * Panel, 0);
   const bool along_depth = x.row_stride == 1 && x.column_stride != 1;
-  (along_depth ? stage_columns<Panel> : stage_strips<Panel>)(panels, staging, x, depth, width);
+  if (along_depth) {
+    stage_columns<Panel>(panels, staging, x, depth, width);
+  } else if constexpr (Panel % kLanes == 0) {
+    stage_rows<Panel>(panels, staging, x, depth, width);
+  } else {
+    stage_strips<Panel>(panels, staging, x, depth, width);
+  }
 }
 
 }  // namespace

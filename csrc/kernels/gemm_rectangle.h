@@ -1,7 +1,9 @@
 // One task of a matrix product: a rectangle of its result.
 //
 // A block of B is packed to stay in the second-level cache, and a sliver of A, a tile high, sweeps
-// it. Each block of the depth is summed from zero, and then added to those before it.
+// it. Each block of the depth is summed from zero, and then added to those before it. Meanwhile
+// each sliver fetches the next. If tiles are wide, it also fetches the place of that one's results,
+// and a part of what is to be packed next.
 #pragma once
 
 #include "kernels/activations.h"
@@ -12,6 +14,7 @@ namespace {
 
 constexpr int64_t kPackedFloats = 64 * 1024;  // B's block: half of a 512 KB cache
 constexpr int64_t kSkinny = 3;                // rows or columns too few to repay packing
+constexpr int64_t kFewestForeseeing = 16;     // slivers, among which a block's fetching is shared
 
 // A rectangle of one product of the batch.
 struct Rectangle {
@@ -19,6 +22,20 @@ struct Rectangle {
   Stored a, b;
   const float* bias;
   int64_t start;  // of its elements in the result
+
+  // The factors that are left once the block that ends at these has been multiplied.
+  Rectangle after(int64_t first_depth, int64_t depth_end, int64_t column_end) const {
+    if (column_end == columns)
+      return {rows,    columns, depth - depth_end, corner(a, 0, depth_end), corner(b, depth_end, 0),
+              nullptr, 0};
+    return {0,
+            columns - column_end,
+            depth - first_depth,
+            a,
+            corner(b, first_depth, column_end),
+            nullptr,
+            0};
+  }
 };
 
 inline Rectangle rectangle(const GemmArgs& args, int64_t item, int64_t row, int64_t column,
@@ -75,11 +92,20 @@ class Sums {
     return {rows_[shares_rows_ ? row % kTileRows : row] + column, rows_.stride};
   }
 
+  // Has `lookahead` fetch a sliver's sums and, if it `meets_result`, its part of that.
+  void foresee(Lookahead& lookahead, int64_t row, int64_t column, int64_t rows, int64_t columns,
+               bool meets_result) const {
+    if (!shares_rows_) lookahead.add(at(row, column).stored(), rows, columns);
+    if (is_narrow(args_) && meets_result)
+      lookahead.add(result(args_.out, row, column), rows, columns);
+    if (args_.activated && meets_result)
+      lookahead.add(result(args_.activated, row, column), rows, columns);
+  }
+
   // Before a block's first product, if that is to be added to the result.
   void begin(int64_t row, int64_t column, int64_t rows, int64_t columns) const {
-    const Stored result{args_.out, args_.n, 1, args_.out_format, nullptr, start_};
-    for (int64_t r = row; is_narrow(args_) && r < row + rows; ++r)
-      expand_row(at(r, column).data, corner(result, r, column), columns);
+    if (is_narrow(args_))
+      read_rows(at(row, column).data, rows_.stride, result(args_.out, row, column), rows, columns);
   }
 
   // The epilogue, on a finished block while it is still in the cache.
@@ -92,15 +118,19 @@ class Sums {
         activate(args_.activation, static_cast<float*>(args_.activated) + start, sums, columns);
         continue;
       }
-      write_row(args_.out, args_.out_format, start, sums, columns);
+      copy_row(static_cast<Short*>(args_.out) + start, sums, columns);
       if (!activates) continue;
-      expand_rounded_row(sums, {sums, 0, 1}, columns);  // the values that backward will see
+      copy_row(sums, static_cast<Short*>(args_.out) + start, columns);  // as backward will see them
       activate(args_.activation, sums, sums, columns);
-      write_row(args_.activated, args_.out_format, start, sums, columns);
+      copy_row(static_cast<Short*>(args_.activated) + start, sums, columns);
     }
   }
 
  private:
+  Stored result(const void* array, int64_t row, int64_t column) const {
+    return {array, args_.n, 1, args_.out_format, nullptr, start_ + row * args_.n + column};
+  }
+
   const GemmArgs& args_;
   const int64_t start_;
   const bool shares_rows_;
@@ -115,7 +145,7 @@ inline void multiply_by_dots(const GemmArgs& args, const Rectangle& part) {
   const Sums sums(args, part, false, room + (kSkinny + 1) * depth);
   const auto row_of = [&](const Stored& x, int64_t row, int64_t place) -> const float* {
     if (staging.is_plain(x)) return floats_of(corner(x, row, 0));
-    staging.expand(room + place * depth, corner(x, row, 0), depth);
+    staging.expand({room + place * depth, 0}, corner(x, row, 0), 1, depth);
     return room + place * depth;
   };
 
@@ -181,19 +211,27 @@ class Slivers {
     return {first_.data + row * stride_, first_.row_stride, first_.column_stride};
   }
 
+  void foresee(Lookahead& lookahead, int64_t row, int64_t rows, int64_t words) const {
+    const bool is_packed = first_.column_stride != 1;
+    lookahead.add({from(row).data, stride_, 1}, is_packed ? 1 : rows,
+                  is_packed ? kTileRows * words : words);
+  }
+
  private:
   Matrix first_;
   int64_t stride_;
 };
 
-// Takes one sliver across B's block. Meanwhile it fetches the `next`, a little with each tile.
+// Takes one sliver across B's block. Without a lookahead it fetches just the `next`, a little with
+// each tile.
 inline void sweep_block(Product tile, int64_t rows, int64_t columns, int64_t b_tile_stride,
                         const Matrix& next) {
-  const int64_t share =
-      round_up(divide_up(tile.depth, divide_up(columns, kTileColumns)), kLineFloats);
+  const int64_t tiles = divide_up(columns, kTileColumns);
+  const int64_t share = round_up(divide_up(tile.depth, tiles), kLineFloats);
+  if (tile.lookahead) tile.lookahead->spread_over(tiles * tile.depth);
+  const int64_t to_fetch = !tile.lookahead && next.column_stride == 1 ? tile.depth : 0;
   for (int64_t j = 0, fetched = 0; j < columns; j += kTileColumns) {
-    const int64_t end = next.column_stride == 1 ? min(tile.depth, fetched + share) : 0;
-    for (; fetched < end; fetched += kLineFloats)
+    for (const int64_t end = min(to_fetch, fetched + share); fetched < end; fetched += kLineFloats)
       for (int r = 0; r < kTileRows; ++r) __builtin_prefetch(corner(next, r, fetched).data);
     multiply_tile(tile, rows, min(kTileColumns, columns - j));
     tile.b += b_tile_stride;
@@ -202,23 +240,28 @@ inline void sweep_block(Product tile, int64_t rows, int64_t columns, int64_t b_t
   }
 }
 
-inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
+// `following` is what this thread will probably take next.
+inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part,
+                              const Rectangle& following) {
   const Staging staging{args.rounds};
   const int64_t depth_block = depth_block_of(args), block_words = staging.words(depth_block);
   const int64_t column_block = column_block_of(args, part.columns);
+  const int64_t slivers = divide_up(part.rows, kTileRows);
+  const bool foresees =
+      min(kTileColumns, part.columns) >= kWideTile && slivers >= kFewestForeseeing;
   const bool one_pass = part.depth <= depth_block;
   // B is read where it lies only if it would be read just once.
   const bool pack_b = !staging.is_plain(part.b) || part.b.column_stride != 1 ||
                       part.rows > kTileRows || part.columns % kLanes;
   const int64_t b_floats = column_block * block_words;
   const int64_t a_floats =
-      staging.lies_along(part.a, part.depth) ? 0 : round_up(part.rows, kTileRows) * block_words;
+      staging.lies_along(part.a, part.depth) ? 0 : slivers * kTileRows * block_words;
   float* const packed_b = thread_scratch(b_floats + a_floats + Sums::floats(args, part, one_pass));
   const Sums sums(args, part, one_pass, packed_b + b_floats + a_floats);
 
   for (int64_t p = 0; p < part.depth; p += depth_block) {
     const int64_t depth = min(depth_block, part.depth - p), words = staging.words(depth);
-    const bool adds = p > 0 || args.accumulate;
+    const bool adds = p > 0 || args.accumulate, is_last = p + depth == part.depth;
     const Slivers a(packed_b + b_floats, staging, corner(part.a, 0, p), part.rows, depth);
 
     for (int64_t j = 0; j < part.columns; j += column_block) {
@@ -226,10 +269,24 @@ inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
       const Stored b = corner(part.b, p, j);
       if (pack_b) pack<kTileColumns>(packed_b, staging, b, depth, columns);
 
+      const Rectangle rest = part.after(p, p + depth, j + columns);
+      const Rectangle& ahead = rest.depth > 0 ? rest : following;
+      const int64_t ahead_depth = min(depth_block, ahead.depth);
       for (int64_t i = 0; i < part.rows; i += kTileRows) {
         const int64_t rows = min(kTileRows, part.rows - i);
         if (args.accumulate && p == 0) sums.begin(i, j, rows, columns);
         const Rows out = sums.at(i, j);
+        const int64_t next = i + rows < part.rows ? i + rows : 0,
+                      next_rows = min(kTileRows, part.rows - next);
+        Lookahead lookahead;
+        if (foresees) {
+          lookahead.add_part(ahead.b, ahead_depth, min(column_block, ahead.columns), i / kTileRows,
+                             slivers);
+          if (a_floats)
+            lookahead.add_part(ahead.a, ahead.rows, ahead_depth, i / kTileRows, slivers);
+          sums.foresee(lookahead, next, j, next_rows, columns, is_last || args.accumulate);
+          a.foresee(lookahead, next, next_rows, words);
+        }
         const Product sliver{
             words,
             a.from(i),
@@ -239,11 +296,11 @@ inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part) {
             adds ? out.stride : args.bias_stride,
             out.data,
             out.stride,
-            staging.pairs()};
+            staging.pairs(),
+            foresees ? &lookahead : nullptr};
         const int64_t b_tile_stride = pack_b ? words * kTileColumns : kTileColumns;
-        const Matrix next = a.from(i + kTileRows < part.rows ? i + kTileRows : 0);
-        sweep_block(sliver, rows, columns, b_tile_stride, next);
-        if (p + depth == part.depth) sums.finish(i, j, rows, columns);
+        sweep_block(sliver, rows, columns, b_tile_stride, a.from(next));
+        if (is_last) sums.finish(i, j, rows, columns);
       }
     }
   }

@@ -38,35 +38,42 @@ struct Staging {
            reinterpret_cast<uintptr_t>(shorts_of(x)) % sizeof(float) == 0;
   }
 
-  // out (count) = x's first row as floats, whatever the words are.
-  ZGRAD_INLINE void expand(float* out, const Stored& x, int64_t count) const {
-    if (is_plain(x) && x.column_stride == 1) return copy_row(out, floats_of(x), count);
-    rounds ? expand_rounded_row(out, x, count) : expand_row(out, x, count);
+  // out (count, depth) = x (count, depth) as floats, whatever the words are.
+  void expand(const Rows& out, const Stored& x, int64_t count, int64_t depth) const {
+    (rounds ? read_rows<true, float> : read_rows<false, float>)(out.data, out.stride, x, count,
+                                                                depth);
   }
 
   // out (count, words(depth)) = x (count, depth)
   void copy_along(const Rows& out, const Stored& x, int64_t count, int64_t depth) const {
-    for (int64_t r = 0; r < count; ++r) {
-      if (pairs()) {
-        Short* const row = reinterpret_cast<Short*>(out[r]);
-        narrow_row(row, corner(x, r, 0), depth);
-        if (depth % 2) row[depth] = 0;
+    if (!pairs()) return expand(out, x, count, depth);
+    read_rows(reinterpret_cast<Short*>(out.data), 2 * out.stride, x, count, depth);
+    for (int64_t r = 0; depth % 2 && r < count; ++r) reinterpret_cast<Short*>(out[r])[depth] = {};
+  }
+
+  // Calls body(get), where get(p, column, part) reads on along row `p` of the words of x (depth,
+  // ...).
+  template <class Body>
+  ZGRAD_INLINE void with_words(const Stored& x, int64_t depth, Body body) const {
+    if (!rounds) return with_reader(x, body);
+    with_reader<true>(x, [=](auto get) {
+      if constexpr (!kHasPairs) {
+        body(get);
       } else {
-        expand(out[r], corner(x, r, 0), depth);
+        body([=](int64_t p, int64_t column, auto part) {
+          return BFloat16::paired(get(2 * p, column, part),
+                                  2 * p + 1 < depth ? get(2 * p + 1, column, part) : Vec{});
+        });
       }
-    }
+    });
   }
 
   // out (words(depth), width) = x (depth, width), with zeros up to a whole vector.
-  void copy_across(const Rows& out, const Stored& x, int64_t depth, int64_t width) const {
-    for (int64_t p = 0; p < words(depth); ++p) {
-      if (width % kLanes) store(out[p] + width / kLanes * kLanes, Vec{});
-      if (pairs()) {
-        interleave_rows(out[p], corner(x, 2 * p, 0), 2 * p + 1 < depth, width);
-      } else {
-        expand(out[p], corner(x, p, 0), width);
-      }
-    }
+  void copy_across(Rows out, const Stored& x, int64_t depth, int64_t width) const {
+    with_words(x, depth, [=, height = words(depth)](auto get) {
+      for (int64_t p = 0; p < height; ++p)
+        for_each_vector(width, [=](int64_t j, auto part) { store(out[p] + j, get(p, j, part)); });
+    });
   }
 
   // These two give `x` itself if it will do, and otherwise copy it to `room`.
@@ -86,24 +93,6 @@ struct Staging {
   Rows in_place(const Stored& x) const {
     const void* first = pairs() ? static_cast<const void*>(shorts_of(x)) : floats_of(x);
     return {static_cast<float*>(const_cast<void*>(first)), x.row_stride / (pairs() ? 2 : 1)};
-  }
-
- private:
-  // out (width) = pairs of x's first row and, if it `has_second`, the next.
-  static void interleave_rows(float* out, const Stored& x, bool has_second, int64_t width) {
-    constexpr int64_t kPiece = 256;
-    uint16_t first[kPiece], second[kPiece];
-    if (!has_second) __builtin_memset(second, 0, sizeof second);
-    for (int64_t j = 0; j < width; j += kPiece) {
-      const int64_t count = min(kPiece, width - j);
-      narrow_row(first, corner(x, 0, j), count);
-      if (has_second) narrow_row(second, corner(x, 1, j), count);
-      Short* const pairs = reinterpret_cast<Short*>(out + j);
-      for (int64_t i = 0; i < count; ++i) {
-        pairs[2 * i] = first[i];
-        pairs[2 * i + 1] = second[i];
-      }
-    }
   }
 };
 

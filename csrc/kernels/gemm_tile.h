@@ -14,6 +14,8 @@ namespace zgrad {
 namespace {
 
 constexpr int kTileColumns = kTileVectors * kLanes;
+// A tile of so many columns has cycles to spare, in which it can fetch. A narrower one has none.
+constexpr int kWideTile = 48;
 
 inline Matrix transposed(const Matrix& x) { return {x.data, x.column_stride, x.row_stride}; }
 
@@ -34,6 +36,7 @@ struct Product {
   float* out;
   int64_t out_stride;
   bool pairs = false;  // whether the words of `a` and `b` are pairs; see gemm_stage.h
+  Lookahead* lookahead = nullptr;
 };
 
 // sum + a * b, for the word of A at `a` and a vector of B's.
@@ -63,18 +66,31 @@ void multiply_tile_of(const Product& product, int columns) {
   const float *a = product.a.data, *b = product.b;
   const int64_t a_row = product.a.row_stride, a_step = product.a.column_stride;
   const int64_t b_step = product.b_stride;
+  const auto take_steps = [&](int64_t steps) __attribute__((always_inline)) {
 #pragma GCC unroll 4
-  for (int64_t left = product.depth; left > 0; --left, a += a_step, b += b_step) {
-    Vec b_row[Vectors];
-    ZGRAD_UNROLL
-    for (int v = 0; v < Vectors; ++v) b_row[v] = load(b + v * kLanes);
-    ZGRAD_UNROLL
-    for (int r = 0; r < Rows; ++r) {
+    for (; steps > 0; --steps, a += a_step, b += b_step) {
+      Vec b_row[Vectors];
       ZGRAD_UNROLL
-      for (int v = 0; v < Vectors; ++v)
-        sums[r][v] = multiply_add<Pairs>(a + r * a_row, b_row[v], sums[r][v]);
+      for (int v = 0; v < Vectors; ++v) b_row[v] = load(b + v * kLanes);
+      ZGRAD_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        ZGRAD_UNROLL
+        for (int v = 0; v < Vectors; ++v)
+          sums[r][v] = multiply_add<Pairs>(a + r * a_row, b_row[v], sums[r][v]);
+      }
     }
+  };
+  constexpr int kStride = 8;
+  constexpr bool kIsWide = Rows == kTileRows && Vectors * kLanes >= kWideTile;
+  int64_t left = product.depth;
+  if (Lookahead* const lookahead = product.lookahead) {
+    for (; kIsWide && left > kStride; left -= kStride) {
+      lookahead->fetch(kStride);
+      take_steps(kStride);
+    }
+    lookahead->fetch(left);
   }
+  take_steps(left);
 
   const auto finish = [&](int v, auto part) __attribute__((always_inline)) {
     ZGRAD_UNROLL
@@ -110,9 +126,7 @@ ZGRAD_INLINE void multiply_tile(const Product& product, int rows, int columns) {
 }
 
 // A (rows, columns) product on this thread, for operands that are already in the cache.
-inline void multiply_block(const Product& product, int64_t rows, int64_t columns,
-                           Lookahead* lookahead = nullptr) {
-  constexpr int64_t kDepthPerLine = 8;  // slow enough that the tiles' own loads need not queue
+inline void multiply_block(const Product& product, int64_t rows, int64_t columns) {
   Product tile = product;
   for (int64_t i = 0; i < rows; i += kTileRows) {
     tile.a = corner(product.a, i, 0);
@@ -120,7 +134,6 @@ inline void multiply_block(const Product& product, int64_t rows, int64_t columns
       tile.b = product.b + j;
       if (product.addend) tile.addend = product.addend + i * product.addend_stride + j;
       tile.out = product.out + i * product.out_stride + j;
-      if (lookahead) lookahead->fetch(product.depth / kDepthPerLine);
       multiply_tile(tile, min(kTileRows, rows - i), min(kTileColumns, columns - j));
     }
   }

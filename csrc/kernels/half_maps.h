@@ -31,8 +31,7 @@ class HalfMap {
       piece.strides[0][i] = is_half ? 1 : step;
       piece.strides[1][i] = is_half ? length : row_step;
       const Stored source{walk_.data[i], row_step, step, Format::kBFloat16, nullptr, starts[i]};
-      for (int64_t r = 0; is_half && i < kernel_.inputs && r < rows; ++r)
-        expand_row(wide_[i] + r * length, corner(source, r, 0), length);
+      if (is_half && i < kernel_.inputs) read_rows(wide_[i], length, source, rows, length);
     }
     kernel_.run(piece);
     for (int i = kernel_.inputs; i < operands; ++i)
@@ -44,9 +43,9 @@ class HalfMap {
   void write_run(int operand, int64_t start, const float* values, int64_t length) const {
     Short* const target = static_cast<Short*>(walk_.data[operand]) + start;
     const int64_t step = walk_.strides[0][operand];
-    if (step == 1) return narrow_row(target, {values, 0, 1}, length);
+    if (step == 1) return copy_row(target, values, length);
     Short narrow[kPiece];
-    narrow_row(narrow, {values, 0, 1}, length);
+    copy_row(narrow, values, length);
     for (int64_t i = 0; i < length; ++i) target[i * step] = narrow[i];
   }
 

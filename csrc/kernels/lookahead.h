@@ -1,11 +1,11 @@
 // Fetching what a thread will read next, while it multiplies.
 //
-// The hardware does not foresee short rows that lie far apart, such as those of an attention head.
-// To ask for them all at once would stall as long as reading them does, so each tile asks for a
-// few.
+// The hardware does not foresee short rows that lie far apart, such as those of an attention head,
+// nor the jump to a product's next block. To ask for them all at once would stall as long as
+// reading them does, so a tile asks for a few lines at intervals of its depth.
 #pragma once
 
-#include "kernels/api.h"
+#include "kernels/formats.h"
 #include "kernels/parallel.h"
 
 namespace zgrad {
@@ -14,28 +14,57 @@ namespace {
 // Nothing is dereferenced, so a wrong guess, even one outside any array, costs only time.
 class Lookahead {
  public:
-  // x (rows, width) has consecutive rows of floats or bfloat16. The last added is fetched first.
-  void add(const Stored& x, int64_t rows, int64_t width) {
-    if (rows <= 0 || count_ == kMostMatrices) return;
-    const uintptr_t size = x.format == Format::kFloat ? 4 : 2;
-    matrices_[count_++] = {reinterpret_cast<uintptr_t>(x.data) + x.start * size,
-                           x.row_stride * size, width * size, rows};
+  // For x (rows, columns), if it is consecutive either way. The last added is fetched first.
+  void add(const Stored& x, int64_t rows, int64_t columns) {
+    const bool by_rows = x.column_stride == 1;
+    if (rows <= 0 || columns <= 0 || count_ == kMostMatrices || !(by_rows || x.row_stride == 1))
+      return;
+    const auto bytes = [bits = bits_of(x.format)](uintptr_t elements) {
+      return elements * bits / 8;
+    };
+    const Unfetched& added =
+        matrices_[count_++] = {reinterpret_cast<uintptr_t>(x.data) + bytes(x.start),
+                               bytes(by_rows ? x.row_stride : x.column_stride),
+                               bytes(by_rows ? columns : rows), by_rows ? rows : columns};
+    lines_ += added.rows * (added.width / kLineBytes + 1);
   }
 
-  ZGRAD_INLINE void fetch(int64_t lines) {
-    for (; lines > 0 && (line_ < row_end_ || begin_row()); --lines, line_ += kLineBytes)
+  // Part `number` of `parts` that cover x (rows, columns).
+  void add_part(const Stored& x, int64_t rows, int64_t columns, int64_t number, int64_t parts) {
+    if (x.column_stride != 1 && x.row_stride == 1)
+      return add_part(transposed(x), columns, rows, number, parts);
+    const int64_t first = rows * number / parts;
+    add(corner(x, first, 0), rows * (number + 1) / parts - first, columns);
+  }
+
+  // Sets the pace at which this many steps of tiles' depth fetch all that was added.
+  void spread_over(int64_t steps) { pace_ = divide_up(lines_ * kPaceSteps, steps); }
+
+  // What is due for so many steps.
+  ZGRAD_INLINE void fetch(int64_t steps) {
+    for (int64_t due = steps * pace_; due > 0 && (line_ < row_end_ || begin_row());
+         due -= kPaceSteps) {
       __builtin_prefetch(reinterpret_cast<const void*>(line_));
+      line_ += kLineBytes;
+    }
   }
 
  private:
-  static constexpr int kMostMatrices = 5;
+  static constexpr int kMostMatrices = 6, kPaceSteps = 64;
 
   struct Unfetched {
     uintptr_t row, stride, width;  // in bytes
     int64_t rows;
   };
 
-  bool begin_row() {
+  static constexpr int bits_of(Format format) {
+    return format == Format::kFloat      ? 32
+           : format == Format::kBFloat16 ? 16
+           : format == Format::kInt8     ? 8
+                                         : 4;
+  }
+
+  ZGRAD_INLINE bool begin_row() {
     if (count_ == 0) return false;
     Unfetched& x = matrices_[count_ - 1];
     line_ = x.row / kLineBytes * kLineBytes;
@@ -47,6 +76,9 @@ class Lookahead {
 
   Unfetched matrices_[kMostMatrices];
   int count_ = 0;
+  int64_t lines_ = 0;
+  int64_t pace_ =
+      8;  // lines in kPaceSteps: at first so few that the tiles' own loads need not queue
   uintptr_t line_ = 0, row_end_ = 0;
 };
 

@@ -6,7 +6,7 @@
 
 #include "runtime/memory.h"
 #include "runtime/threads.h"
-#include "simd/vector.h"
+#include "simd/parts.h"
 
 namespace zgrad {
 namespace {

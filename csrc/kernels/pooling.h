@@ -36,14 +36,14 @@ struct Band {
   int64_t input_area() const { return axes[0].input * input_slice; }
   int64_t output_area() const { return axes[0].output * output_slice; }
 
-  void read_input(float* vectors, const float* x) const {
+  void read_input(float* vectors, const Items& x) const {
     spread_lanes(vectors, x + plane * input_area() + input_start, input_area(), planes, inputs);
   }
-  void read_output(float* vectors, const float* y) const {
+  void read_output(float* vectors, const Items& y) const {
     spread_lanes(vectors, y + plane * output_area() + first * output_slice, output_area(), planes,
                  outputs);
   }
-  void write_output(float* y, const float* vectors) const {
+  void write_output(const Items& y, const float* vectors) const {
     transpose_matrix(y + plane * output_area() + first * output_slice, output_area(), vectors,
                      kLanes, outputs, planes);
   }
@@ -154,7 +154,7 @@ void find_largest(const Band& band, const float* x, float* values, float* places
   });
 }
 
-// With `indices`, args.out gets the positions in place of the values.
+// With `indices`, args.out gets the positions in place of the values, and its format is kFloat.
 void max_pool(const SamplingArgs& args, bool indices) {
   for_each_band(args, args.axes[0].output, [&](int64_t plane, int64_t begin, int64_t end) {
     const Band band(args, plane, begin, end);
@@ -168,7 +168,7 @@ void max_pool(const SamplingArgs& args, bool indices) {
 
 // Finds the largest values again, so that forward saves nothing. A task owns a band of the input,
 // and takes every window that touches it.
-void max_pool_backward(const SamplingArgs& args, const float* grad) {
+void max_pool_backward(const SamplingArgs& args, Items grad) {
   const Taps& outer = args.axes[0];
   const int64_t* const positions = args.axes[2].positions;
   for_each_band(args, outer.input, [&](int64_t plane, int64_t begin, int64_t end) {

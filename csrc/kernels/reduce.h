@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/api.h"
+#include "kernels/items.h"
 #include "kernels/parallel.h"
 #include "kernels/rows.h"
 
@@ -32,8 +33,8 @@ struct Min : Sum {
   static ZGRAD_INLINE Vec combine(Vec a, Vec b) { return minimum(a, b); }
 };
 
-template <class Op>
-float reduce_row(const float* row, int64_t length) {
+template <class Op, class Item>
+float reduce_row(const Item* row, int64_t length) {
   const Vec lanes = fold_row(
       length, Op::kIdentity, [&](int64_t i, auto part) { return Op::term(part.load(row + i)); },
       [](Vec a, Vec b) { return Op::combine(a, b); });
@@ -42,10 +43,10 @@ float reduce_row(const float* row, int64_t length) {
 }
 
 // x is (rows, width) with rows `stride` apart; out is (width).
-template <class Op>
-void reduce_columns(float* out, const float* x, int64_t rows, int64_t width, int64_t stride) {
+template <class Op, class Item>
+void reduce_columns(float* out, const Item* x, int64_t rows, int64_t width, int64_t stride) {
   fill_row(out, width, Op::kIdentity);
-  for (const float* row = x; row < x + rows * stride; row += stride) {
+  for (const Item* row = x; row < x + rows * stride; row += stride) {
     for_each_vector(width, [&](int64_t i, auto part) {
       part.store(out + i, Op::combine(part.load(out + i), Op::term(part.load(row + i))));
     });
@@ -53,8 +54,8 @@ void reduce_columns(float* out, const float* x, int64_t rows, int64_t width, int
 }
 
 // x is (outer, length, inner); out is (outer, inner).
-template <class Op>
-void reduce_middle(float* out, const float* x, int64_t outer, int64_t length, int64_t inner) {
+template <class Op, class Item>
+void reduce_middle(float* out, const Item* x, int64_t outer, int64_t length, int64_t inner) {
   constexpr int64_t kStrip = 1024;  // columns whose running values stay in the nearest cache
   // Either way a running value takes 128 terms, so every ISA is as accurate.
   const int64_t chunk = inner == 1 ? 128 * 4 * kLanes : 128;
@@ -66,7 +67,7 @@ void reduce_middle(float* out, const float* x, int64_t outer, int64_t length, in
   parallel_for(outer * chunks * strips, elements_each, [&](int64_t item) {
     const int64_t piece = item / strips, column = item % strips * kStrip;
     const int64_t start = piece % chunks * chunk, rows = min(chunk, length - start);
-    const float* source = x + (piece / chunks * length + start) * inner + column;
+    const Item* source = x + (piece / chunks * length + start) * inner + column;
     float* target = results + piece * inner + column;
     if (inner == 1) {
       *target = reduce_row<Op>(source, rows);
@@ -79,7 +80,11 @@ void reduce_middle(float* out, const float* x, int64_t outer, int64_t length, in
 
 void reduce(const ReduceArgs& args) {
   const auto run = [&](auto op) {
-    reduce_middle<decltype(op)>(args.out, args.x, args.outer, args.length, args.inner);
+    with_items(
+        [&](const auto* x) {
+          reduce_middle<decltype(op)>(args.out, x, args.outer, args.length, args.inner);
+        },
+        args.x);
   };
   switch (args.reduction) {
     case Reduction::kSum: return run(Sum{});

@@ -1,20 +1,24 @@
-// Small operations on one dense row of floats.
+// Small operations on one dense row. A row of `Item`s may be of floats or of bfloat16.
 #pragma once
 
 #include "simd/math.h"
+#include "simd/parts.h"
 
 namespace zgrad {
 namespace {
 
-ZGRAD_INLINE void fill_row(float* row, int64_t width, float value) {
+template <class Item>
+ZGRAD_INLINE void fill_row(Item* row, int64_t width, float value) {
   for_each_vector(width, [&](int64_t i, auto part) { part.store(row + i, splat(value)); });
 }
 
-ZGRAD_INLINE void copy_row(float* out, const float* row, int64_t width) {
+template <class OutItem, class Item>
+ZGRAD_INLINE void copy_row(OutItem* out, const Item* row, int64_t width) {
   for_each_vector(width, [&](int64_t i, auto part) { part.store(out + i, part.load(row + i)); });
 }
 
-ZGRAD_INLINE void scale_row(float* out, const float* row, int64_t width, float factor) {
+template <class Item>
+ZGRAD_INLINE void scale_row(Item* out, const float* row, int64_t width, float factor) {
   for_each_vector(width,
                   [&](int64_t i, auto part) { part.store(out + i, part.load(row + i) * factor); });
 }
@@ -46,7 +50,8 @@ ZGRAD_INLINE float dot_rows(const float* a, const float* b, int64_t width) {
 }
 
 // Skips NaNs. Softmax and its kin meet them again when they exponentiate.
-ZGRAD_INLINE float largest_in_row(const float* row, int64_t width) {
+template <class Item>
+ZGRAD_INLINE float largest_in_row(const Item* row, int64_t width) {
   const Vec largest = fold_row(
       width, -kInfinity, [&](int64_t i, auto part) { return part.load(row + i); },
       [](Vec a, Vec b) { return at_least(a, b); });
@@ -54,7 +59,8 @@ ZGRAD_INLINE float largest_in_row(const float* row, int64_t width) {
 }
 
 // log(sum(exp(row - largest)))
-ZGRAD_INLINE float log_sum_exp(const float* row, int64_t width, float largest) {
+template <class Item>
+ZGRAD_INLINE float log_sum_exp(const Item* row, int64_t width, float largest) {
   const float sum = sum_row(
       width, [&](int64_t i, auto part) { return exp_nonpositive(part.load(row + i) - largest); });
   return first_lane(log(splat(sum)));

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "kernels/stored_api.h"
+
 namespace zgrad {
 
 constexpr int kAxes = 3;  // of an image; one that has fewer gets axes of length 1
@@ -17,9 +19,9 @@ struct Axis {
 struct ConvolutionArgs {
   int64_t batch, groups, inputs, outputs;  // the last two count one group's channels
   Axis axes[kAxes];
-  float* x;       // (batch, groups * inputs, input...)
+  Items x;        // (batch, groups * inputs, input...)
   float* weight;  // (groups * outputs, inputs, taps...)
-  float* y;       // (batch, groups * outputs, output...)
+  Items y;        // (batch, groups * outputs, output...)
 };
 
 // A sparse matrix along one axis: output o has the entries from starts[o] up to starts[o + 1].
@@ -32,8 +34,8 @@ struct Taps {
 struct SamplingArgs {
   int64_t planes;
   Taps axes[kAxes];
-  const float* x;  // (planes, input...), not empty
-  float* out;      // (planes, output...), not empty; going backward, the shape of x
+  Items x;    // (planes, input...), not empty
+  Items out;  // (planes, output...), not empty; going backward, the shape of x
 };
 
 // A set is what shares a mean: a channel across the batch, or a group of one item's channels.
@@ -42,9 +44,16 @@ struct ChannelNormArgs {
   int64_t groups;                   // zero for batch norm
   bool measured;                    // whether the statistics are those of x, or were given
   float eps;
-  const float* x;       // (batch, channels, length)
+  Items x;              // (batch, channels, length)
   const float* weight;  // (channels), or null
   float* stats;         // (sets, 2): mean and variance, which forward writes if they are measured
+};
+
+struct ChannelNormGradients {
+  Items out;             // (batch, channels, length)
+  Items rectified;       // likewise: the forward result if that went through a ReLU, or else null
+  Items x;               // likewise, or null if unwanted
+  float *weight, *bias;  // (channels), or null if unwanted
 };
 
 struct L2NormArgs {

@@ -71,15 +71,15 @@ struct Extent {
 
 // Some channels of images (batch, all_channels, height, width), as a square's window sees them.
 struct Windows {
-  const float* images;
+  Items images;
   int64_t all_channels, height, width;
   int64_t side, above, before;  // a window's size, and how far it starts from its square
   int64_t first = 0, count = all_channels;
 
-  static Windows of_input(const float* images, int64_t channels, const Axis* axes) {
+  static Windows of_input(const Items& images, int64_t channels, const Axis* axes) {
     return {images, channels, axes[1].input, axes[2].input, 4, axes[1].before, axes[2].before};
   }
-  static Windows of_output(const float* images, int64_t channels, const Axis* axes) {
+  static Windows of_output(const Items& images, int64_t channels, const Axis* axes) {
     return {images, channels, axes[1].output, axes[2].output, 2, 0, 0};
   }
 

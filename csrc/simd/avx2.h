@@ -15,7 +15,6 @@ constexpr int kTileVectors = 2;
 using Vec = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
 using Bits = uint32_t __attribute__((vector_size(32)));
-using HalfBits = uint16_t __attribute__((vector_size(16)));
 
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 inline Vec sqrt(Vec x) { return _mm256_sqrt_ps(x); }
@@ -26,6 +25,17 @@ inline Vec load_first(const float* source, int count) {
 }
 inline void store_first(float* target, Vec x, int count) {
   _mm256_maskstore_ps(target, first_lanes(count), x);
+}
+
+inline Bits load_shorts(const void* source, int count) {
+  __m128i shorts{};
+  __builtin_memcpy(&shorts, source, 2 * count);
+  return (Bits)_mm256_cvtepu16_epi32(shorts);
+}
+inline void store_shorts(void* target, Bits x, int count) {
+  const __m128i shorts =
+      _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+  __builtin_memcpy(target, &shorts, 2 * count);
 }
 
 // AVX2 shuffles stay within a register's halves: transpose the 4x4 quarters, then swap two of them.

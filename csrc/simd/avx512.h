@@ -17,10 +17,9 @@ constexpr int kTileVectors = 4;
 using Vec = float __attribute__((vector_size(64)));
 using Ints = int32_t __attribute__((vector_size(64)));
 using Bits = uint32_t __attribute__((vector_size(64)));
-using HalfBits = uint16_t __attribute__((vector_size(32)));
 
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
-// The unmasked intrinsic sets off a false "uninitialized" warning in GCC 12.
+// Here and below, the unmasked intrinsic sets off a false "uninitialized" warning in GCC 12.
 inline Vec sqrt(Vec x) { return _mm512_mask_sqrt_ps(x, 0xffff, x); }
 
 inline __mmask16 first_lanes(int count) { return static_cast<__mmask16>((1u << count) - 1); }
@@ -29,6 +28,15 @@ inline Vec load_first(const float* source, int count) {
 }
 inline void store_first(float* target, Vec x, int count) {
   _mm512_mask_storeu_ps(target, first_lanes(count), x);
+}
+
+inline Bits load_shorts(const void* source, int count) {
+  return (Bits)_mm512_maskz_cvtepu16_epi32(0xffff,
+                                           _mm256_maskz_loadu_epi16(first_lanes(count), source));
+}
+inline void store_shorts(void* target, Bits x, int count) {
+  _mm256_mask_storeu_epi16(target, first_lanes(count),
+                           _mm512_maskz_cvtepi32_epi16(0xffff, (__m512i)x));
 }
 
 inline void transpose(Vec (&rows)[kLanes]) {

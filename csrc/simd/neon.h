@@ -17,7 +17,6 @@ constexpr int kTileVectors = 4;
 using Vec = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
 using Bits = uint32_t __attribute__((vector_size(16)));
-using HalfBits = uint16_t __attribute__((vector_size(8)));
 
 inline Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 inline Vec sqrt(Vec x) { return vsqrtq_f32(x); }
@@ -31,6 +30,16 @@ inline Vec load_first(const float* source, int count) {
 inline void store_first(float* target, Vec x, int count) {
   for (int i = 0; i < kLanes; ++i)
     if (i < count) target[i] = x[i];
+}
+
+inline Bits load_shorts(const void* source, int count) {
+  uint16x4_t shorts{};
+  __builtin_memcpy(&shorts, source, 2 * count);
+  return (Bits)vmovl_u16(shorts);
+}
+inline void store_shorts(void* target, Bits x, int count) {
+  const uint16x4_t shorts = vmovn_u32((uint32x4_t)x);
+  __builtin_memcpy(target, &shorts, 2 * count);
 }
 
 inline void transpose(Vec (&rows)[kLanes]) {

@@ -15,13 +15,21 @@ constexpr int kTileVectors = 4;
 using Vec = float;
 using Ints = int32_t;
 using Bits = uint32_t;
-using HalfBits = uint16_t;
 
 // Two roundings: a true FMA is a slow library call on CPUs that lack the instruction.
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 inline Vec sqrt(Vec x) { return __builtin_sqrtf(x); }
 inline Vec load_first(const float* source, int) { return *source; }
 inline void store_first(float* target, Vec x, int) { *target = x; }
+inline Bits load_shorts(const void* source, int) {
+  uint16_t bits;
+  __builtin_memcpy(&bits, source, sizeof bits);
+  return bits;
+}
+inline void store_shorts(void* target, Bits x, int) {
+  const auto bits = static_cast<uint16_t>(x);
+  __builtin_memcpy(target, &bits, sizeof bits);
+}
 inline void transpose(Vec (&)[kLanes]) {}
 
 // As AVX-512's vdpbf16ps is documented, so that any CPU can test the kernels that use it: the

@@ -5,9 +5,10 @@
 //
 //   kLanes                      floats in a vector
 //   kTileRows, kTileVectors     the GEMM tile, which must fit in the registers with its operands
-//   Vec, Ints, Bits, HalfBits   kLanes of float, int32_t, uint32_t and uint16_t
+//   Vec, Ints, Bits             kLanes of float, int32_t and uint32_t
 //   fma, sqrt
 //   load_first, store_first     touch only the first `count` floats (1 or more); others load as 0
+//   load_shorts, store_shorts   likewise for `count` of uint16_t, each the value of a lane of Bits
 //   transpose                   kLanes vectors, in place
 //
 // It may also define ZGRAD_HAS_PAIRS and dot_pairs(a, b, c). Each lane of `a` and `b` holds two
@@ -116,47 +117,6 @@ ZGRAD_INLINE float fold_lanes(Vec x, Combine combine) {
 
 ZGRAD_INLINE float sum_lanes(Vec x) {
   return fold_lanes(x, [](float a, float b) { return a + b; });
-}
-
-// A loop body is written once, over a `part` that is a Whole vector or the Tail of a row, so a
-// row's last elements get the very same arithmetic as the others.
-struct Whole {
-  static constexpr int count = kLanes;
-  ZGRAD_INLINE Vec load(const float* source) const { return zgrad::load(source); }
-  ZGRAD_INLINE void store(float* target, Vec x) const { zgrad::store(target, x); }
-  ZGRAD_INLINE Vec pad(Vec x, float) const { return x; }
-};
-
-// AddressSanitizer does not see masked loads and stores, so it is shown their ends.
-ZGRAD_INLINE void show_ends([[maybe_unused]] const volatile float* row,
-                            [[maybe_unused]] int count) {
-#ifdef __SANITIZE_ADDRESS__
-  [[maybe_unused]] const float first = row[0], last = row[count - 1];
-#endif
-}
-
-struct Tail {
-  int count;
-  ZGRAD_INLINE Vec load(const float* source) const {
-    show_ends(source, count);
-    return load_first(source, count);
-  }
-  ZGRAD_INLINE void store(float* target, Vec x) const {
-    show_ends(target, count);
-    store_first(target, x, count);
-  }
-  // Replaces the lanes past the row's end.
-  ZGRAD_INLINE Vec pad(Vec x, float filler) const {
-    return lane_numbers() < count ? x : splat(filler);
-  }
-};
-
-// Calls body(offset, part) across `length` elements.
-template <class Body>
-ZGRAD_INLINE __attribute__((flatten)) void for_each_vector(int64_t length, Body body) {
-  int64_t i = 0;
-  for (; i + kLanes <= length; i += kLanes) body(i, Whole{});
-  if (kLanes > 1 && i < length) body(i, Tail{static_cast<int>(length - i)});
 }
 
 }  // namespace

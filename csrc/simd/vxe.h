@@ -18,7 +18,6 @@ constexpr int kTileVectors = 4;
 using Vec = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
 using Bits = uint32_t __attribute__((vector_size(16)));
-using HalfBits = uint16_t __attribute__((vector_size(8)));
 
 inline Vec fma(Vec a, Vec b, Vec c) { return vec_madd(a, b, c); }
 inline Vec sqrt(Vec x) { return vec_sqrt(x); }
@@ -29,6 +28,17 @@ inline Vec load_first(const float* source, int count) {
 }
 inline void store_first(float* target, Vec x, int count) {
   vec_store_len(x, target, count * sizeof(float) - 1);
+}
+
+inline Bits load_shorts(const void* source, int count) {
+  using Shorts = uint16_t __attribute__((vector_size(16)));
+  unsigned long long shorts = 0;
+  __builtin_memcpy(&shorts, source, 2 * count);
+  return vec_unpackh((Shorts)vec_splats(shorts));
+}
+inline void store_shorts(void* target, Bits x, int count) {
+  const auto shorts = vec_pack(x, x);
+  __builtin_memcpy(target, &shorts, 2 * count);
 }
 
 inline void transpose(Vec (&rows)[kLanes]) {

@@ -74,7 +74,7 @@ def chain(
     links: Sequence[tuple[str, Sequence[int]]],
     inputs: list[_Array | float],
     outputs: Sequence[_Array],
-    temporaries: int,
+    temporaries: Sequence[np.dtype[Any]],
     /,
 ) -> None: ...
 def joint_norm(*arrays: _Array) -> _Array: ...

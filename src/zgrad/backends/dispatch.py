@@ -54,7 +54,8 @@ class Kernel(Shortcut, Generic[P, R]):
 
     The first `arity` arguments are arrays. A kernel changes the first `writes` of them, and its
     results are fresh arrays. Half-precision operands are computed in float32, unless the kernel
-    `converts` dtypes itself. Complex operands are an error, unless it `takes_complex`.
+    `converts` dtypes itself, and its first result is rounded back, unless that `stays_wide`.
+    Complex operands are an error, unless it `takes_complex`.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Kernel(Shortcut, Generic[P, R]):
         *,
         writes: int = 0,
         converts: bool = False,
+        stays_wide: bool = False,
         takes_complex: bool = False,
     ) -> None:
         self.name = reference.__name__
@@ -75,6 +77,7 @@ class Kernel(Shortcut, Generic[P, R]):
         self.flops = flops
         self.writes = writes
         self.converts = converts
+        self.stays_wide = stays_wide
         self.takes_complex = takes_complex
         self._placements: dict[bytes, Placement] = {}
         self._context = context
@@ -132,7 +135,7 @@ class Kernel(Shortcut, Generic[P, R]):
             run = backend.implementation(self)
             if widen:
                 narrow = backend.narrow_implementation(self, dtypes)
-                run = narrow or _in_float32(run, self.writes, candidates)
+                run = narrow or _in_float32(self, run, candidates)
             return Placement(run, backend.name, "; ".join(reasons))
         raise NotImplementedError(f"{self.name}: no backend can run it ({'; '.join(reasons)})")
 
@@ -144,7 +147,7 @@ AnyKernel = Kernel[..., Any]
 
 
 def _in_float32(
-    run: Callable[..., Any], writes: int, candidates: Sequence[Backend]
+    kernel: AnyKernel, run: Callable[..., Any], candidates: Sequence[Backend]
 ) -> Callable[..., Any]:
     """Widen half-precision operands, and round back what is written and the first result.
 
@@ -162,8 +165,10 @@ def _in_float32(
             for arg, dtype in zip(args, dtypes, strict=True)
         ]
         results = run(*wide)
-        for target, source in zip(args[:writes], wide, strict=False):
+        for target, source in zip(args[: kernel.writes], wide, strict=False):
             store(target, source)
+        if kernel.stays_wide:
+            return results
 
         first, *rest = results if isinstance(results, tuple) else (results,)
         narrow = next(dtype for dtype in dtypes if dtype and dtype.is_floating_point)

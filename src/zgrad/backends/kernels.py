@@ -171,10 +171,10 @@ rope_backward = Kernel(attn.rope_backward, "attention", 3, per_element(3))
 attention = Kernel(attn.attention, "attention", 4, flops.attention)
 attention_backward = Kernel(attn.attention_backward, "attention", 7, flops.attention_backward)
 
-cross_entropy = Kernel(layers.cross_entropy, "loss", 3, per_element(4))
+cross_entropy = Kernel(layers.cross_entropy, "loss", 3, per_element(4), stays_wide=True)
 cross_entropy_backward = Kernel(layers.cross_entropy_backward, "loss", 5, per_element(4))
 cross_entropy_gradient_ = Kernel(
-    layers.cross_entropy_gradient_, "loss", 2, per_element(5), writes=1
+    layers.cross_entropy_gradient_, "loss", 2, per_element(5), writes=1, stays_wide=True
 )
 
 grad_norm = Kernel(optimizers.grad_norm, "optimizer", 1, flops.grad_norm)

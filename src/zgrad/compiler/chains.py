@@ -10,7 +10,7 @@ import numpy as np
 
 from zgrad.backends import _native
 from zgrad.backends.storage import Array, Shape
-from zgrad.compiler.trace import Buffer, Route, Section, Step, View, count_uses
+from zgrad.compiler.trace import NATIVE_FLOATS, Buffer, Route, Section, Step, View, count_uses
 
 _MOST_LINKS = 32  # bounds the temporaries, which should stay in the nearest caches
 
@@ -21,7 +21,7 @@ class Chain:
 
     links: list[tuple[str, list[int]]]  # as csrc/bindings/chain.cpp takes them
     outputs: int
-    temporaries: int
+    temporaries: list[np.dtype[Any]]
     name: str = "elementwise_chain"
 
     def __call__(self, *args: Any) -> None:
@@ -57,9 +57,10 @@ def fuse_chains(sections: Sequence[Section]) -> None:
 
 def _as_link(step: Step) -> _Link | None:
     name, args = step.name, step.args
-    if not all(view.dtype == np.float32 and prod(view.shape) for view in step.views()):
+    if not all(view.dtype in NATIVE_FLOATS and prod(view.shape) for view in step.views()):
         return None
-    if name == "copy":
+    # By way of float32, a plain copy of bfloat16 would not keep a NaN's bits.
+    if name == "copy" and any(view.dtype == np.float32 for view in args):
         return _Link(step, "same", args[1:], args[:1])
     if step.writes and name.removesuffix("_") in _native.maps:
         return _Link(step, name.removesuffix("_"), args, args[:1])
@@ -99,7 +100,7 @@ class _Group:
             (link.map, [places[_told_apart(x)] for x in (*link.inputs, *link.outputs)])
             for link in self.links
         ]
-        chain = Chain(links, len(outputs), len(temporaries))
+        chain = Chain(links, len(outputs), [view.dtype for view in temporaries])
         args = *outputs, *(x if isinstance(x, View) else float.fromhex(x) for x in inputs)
         return [Step(chain, args, (), len(outputs), Route.NATIVE, self.links[0].step.phase)]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from zgrad.autograd.ops.activations import RULES
 from zgrad.backends import kernels
-from zgrad.compiler.trace import Buffer, Route, Section, Step, View, count_uses
+from zgrad.compiler.trace import NATIVE_FLOATS, Buffer, Route, Section, Step, View, count_uses
 
 _RECTIFY_ON_REQUEST = ("batch_norm", "convolution")  # their last argument asks for it
 
@@ -26,17 +26,18 @@ class _Fuser:
     def __init__(self, uses: Counter[Buffer]) -> None:
         self.steps: list[Step | None] = []
         self._uses = uses
-        self._makers: dict[Buffer, int] = {}  # of the native float32 kernels' results
+        self._makers: dict[Buffer, int] = {}  # of the native kernels' float results
         self._last_writes: dict[Buffer, int] = {}
 
     def add(self, step: Step) -> None:
         """Append it, or what is left of it after fusing."""
-        is_plain = bool(step.name) and all(view.dtype == np.float32 for view in step.views())
+        dtypes = {view.dtype for view in step.views()}
+        is_plain = bool(step.name) and dtypes <= NATIVE_FLOATS
         rest: Step | None = step
         if is_plain and step.name in RULES:
             rest = self._activate_early(step)
-        elif is_plain and step.name in ("add", "add_"):
-            rest = self._add_in_product(step)
+        elif step.name in ("add", "add_") and dtypes == {np.dtype(np.float32)}:
+            rest = self._add_in_product(step)  # in bfloat16, this would skip a rounding
         elif is_plain and step.name == "batch_norm_backward":
             rest = self._mask_late(step)
         self._last_writes.update((x.buffer, len(self.steps)) for x in step.args[: step.writes])

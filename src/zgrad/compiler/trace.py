@@ -10,7 +10,10 @@ import numpy as np
 
 from zgrad.backends.context import Accelerator, Phase
 from zgrad.backends.dispatch import Kernel
+from zgrad.backends.dtypes import bfloat16, float32
 from zgrad.backends.storage import Array, Shape, byte_offset, retyped
+
+NATIVE_FLOATS = {float32._numpy, bfloat16._numpy}  # what fused kernels take
 
 
 @dataclass(eq=False, slots=True)

@@ -14,7 +14,6 @@ from zgrad.autograd.ops.embedding import embedding
 from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.ops.losses import cross_entropy
 from zgrad.autograd.ops.precision import autocast_like, lowered
-from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.ops.weights import (
     Weight,
     as_tensor,
@@ -32,7 +31,7 @@ from zgrad.backends.storage import Array, adopt, empty
 
 IGNORED = -100
 # Each chunk packs the whole weight again, so chunks of fewer rows than this allows cost speed.
-CHUNK_LOGITS = 1 << 24
+CHUNK_LOGITS = 1 << 24  # of float32; twice as many of bfloat16
 
 _OP = "linear_cross_entropy"
 
@@ -82,14 +81,16 @@ def _loss_and_gradients(
     total = zeros((), dtype=dtypes.promote_types(rows.dtype, dtypes.float32))
     grad_x = empty(x.shape, x.dtype) if wanted[0] else None
     grad_weight = zeros_like(weight)._array if wanted[1] and not len(x) else None
-    chunks = -(-len(x) // max(1, CHUNK_LOGITS // len(matrix)))
+    most_logits = CHUNK_LOGITS * (2 if rows.dtype is dtypes.bfloat16 else 1)
+    chunks = -(-len(x) // max(1, most_logits // len(matrix)))
+    factor = 1 / (divisor or 1)
     for chunk in range(chunks):
         part = slice(len(x) * chunk // chunks, len(x) * (chunk + 1) // chunks)
         logits = linear_product(x[part], matrix)
         if any(wanted):
-            losses = _to_gradient_(logits, classes[part], 1 / (divisor or 1))
+            losses = kernels.cross_entropy_gradient_(logits, classes[part], factor, IGNORED)
         else:
-            losses = _losses(logits, classes[part])
+            losses = kernels.cross_entropy(logits, classes[part], None, IGNORED)[0]
         total += wrap(losses).sum()
         with in_phase("backward"):
             if grad_x is not None:
@@ -100,19 +101,6 @@ def _loss_and_gradients(
                 grad_weight = gradient_product(logits.T, x[part], weight.dtype)
         del logits  # or two chunks would be alive at once
     return (total / divisor)._array, [grad_x, grad_weight]
-
-
-def _losses(logits: Array, classes: Array) -> Array:
-    return kernels.cross_entropy(widened(wrap(logits))._array, classes, None, IGNORED)[0]
-
-
-def _to_gradient_(logits: Array, classes: Array, factor: float) -> Array:
-    """`cross_entropy_gradient_`, with losses in float32 even from logits in bfloat16."""
-    wide = widened(wrap(logits))._array
-    losses = kernels.cross_entropy_gradient_(wide, classes, factor, IGNORED)
-    if wide is not logits:
-        kernels.copy(logits, wide)
-    return losses
 
 
 def _composed(rows: Tensor, weight: Tensor, classes: Array, divisor: float) -> Tensor:

@@ -168,7 +168,9 @@ def cross_entropy(
     (classes) weights the classes. Positions whose number is `ignore_index` count for nothing.
     """
     op = "cross_entropy"
-    if context.autocast:
+    # Alone, the kernel reads half precision as it is, which spares a wide copy of the logits.
+    is_plain = weight is None and not label_smoothing and array_of(op, target).dtype.kind in "iu"
+    if context.autocast and not is_plain:
         input, target, weight = in_float32((input, target, weight))
     check_reduction(op, reduction)
     check_probability(op, label_smoothing)
@@ -186,6 +188,8 @@ def cross_entropy(
     values, shares, stats = kernels.cross_entropy(*operands, ignore_index)
     saved = rows, numbers, weight, stats, ignore_index
     losses = record(op, values, _cross_entropy_backward, rows, *saved)
+    if not context.autocast and rows.dtype in dtypes.HALVES:
+        losses = losses.to(rows.dtype)
     if label_smoothing:
         uniform = _expected_surprise(rows, 1 / max(classes, 1), weight)
         uniform = uniform.where(numbers != ignore_index, 0)
@@ -200,7 +204,7 @@ def _expected_surprise(rows: Tensor, chances: Tensor | float, weight: Tensor | N
 def _cross_entropy_composed(
     rows: Tensor, target: Tensor, weight: Tensor | None, ignored: int
 ) -> Tensor:
-    return _picked(rows.log_softmax(1), target, weight, ignored)[0]
+    return _picked(widened(rows).log_softmax(1), target, weight, ignored)[0]
 
 
 def _cross_entropy_backward(

@@ -14,10 +14,13 @@ from zgrad.autograd.ops.checks import array_or_none
 from zgrad.autograd.ops.creation import fill_array, zeros_like
 from zgrad.autograd.ops.joining import cat, stack
 from zgrad.autograd.ops.linear import linear
+from zgrad.autograd.ops.precision import lowered
 from zgrad.autograd.ops.weights import gradient_product
 from zgrad.autograd.tape import Fork, Grads, Wanted, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import kernels, spatial_kernels
+from zgrad.backends.context import context
+from zgrad.backends.dtypes import bfloat16
 from zgrad.backends.storage import Array, Shape, broadcast_view, empty
 
 GATES = {"rnn_tanh": 1, "rnn_relu": 1, "gru": 3, "lstm": 4}
@@ -47,8 +50,8 @@ def _zeros(shape: Shape, like: Array) -> Array:
     return broadcast_view(row, shape)
 
 
-def _stacked(arrays: Sequence[Array]) -> Array:
-    result = empty((len(arrays), *arrays[0].shape), arrays[0].dtype)
+def _stacked(arrays: Sequence[Array], like: Array) -> Array:
+    result = empty((len(arrays), *arrays[0].shape), like.dtype)
     for target, array in zip(result, arrays, strict=True):
         kernels.copy(target, array)
     return result
@@ -74,12 +77,14 @@ def recur(kind: str, operands: Operands, reverse: bool) -> tuple[Tensor, Tensor]
         )
     )
     parents = recorded_parents(operands)
+    # A factor in bfloat16 makes a product round the other too, but not its result.
+    factor = lowered(wrap(weight))._array if context.autocast is bfloat16 else weight
     outputs = empty((steps, *hidden.shape), weight.dtype)
     trail: list[_Step] = []
     for number, t in enumerate(_order(steps, reverse)):
         old = hidden, cell
         if number or operands.hidden is not None:
-            recurrent = kernels.linear(hidden, weight, bias)
+            recurrent = kernels.linear(hidden, factor, bias)
         else:
             blank = _zeros((columns,), weight) if bias is None else bias
             recurrent = broadcast_view(blank, (batch, columns))
@@ -98,15 +103,17 @@ def recur(kind: str, operands: Operands, reverse: bool) -> tuple[Tensor, Tensor]
 
     if not parents:
         return wrap(outputs), wrap(cell)
-    fork = Fork(kind, parents, outputs, _recur_backward, (kind, reverse, tuple(trail), *operands))
+    saved = kind, reverse, tuple(trail), factor, *operands
+    fork = Fork(kind, parents, outputs, _recur_backward, saved)
     return fork.branch(outputs, 0), fork.branch(cell, 1)
 
 
-def _weight_gradient(grads: Array, inputs: Sequence[Array], weight: Array) -> Array:
-    """For a `linear` of this weight at each of some steps."""
+def _weight_gradient(grads: Array, inputs: Sequence[Array], weight: Array, factor: Array) -> Array:
+    """For a `linear` of this weight, which was multiplied as `factor`, at each of some steps."""
     if not inputs:
         return zeros_like(wrap(weight))._array
-    _, result = kernels.grad_matmul(_rows(grads), _rows(_stacked(inputs)), weight.T, False, True)
+    rows = _rows(_stacked(inputs, factor))
+    _, result = kernels.grad_matmul(_rows(grads), rows, weight.T, False, True)
     assert result is not None
     return result.T
 
@@ -117,6 +124,7 @@ def _recur_backward(
     kind: str,
     reverse: bool,
     trail: Sequence[_Step],
+    factor: Array,
     *tensors: Tensor,
 ) -> Grads:
     operands = Operands(*tensors)
@@ -151,7 +159,7 @@ def _recur_backward(
             grad = rule(grad, step.gates)
         kernels.copy(grad_recurrent[t], grad)
         if number or wanted[1]:
-            carried = gradient_product(grad, weight)
+            carried = gradient_product(grad, factor)
             carried = carried if bypass is None else kernels.add(carried, bypass)
 
     grad_weight = grad_projection = None
@@ -159,10 +167,12 @@ def _recur_backward(
         skipped = int(operands.hidden is None)  # a first state of zeros adds nothing
         states = [step.old_hidden for step in trail[skipped:]]
         used = grad_recurrent[: steps - skipped] if reverse else grad_recurrent[skipped:]
-        grad_weight = _weight_gradient(used, states[::-1] if reverse else states, weight)
+        grad_weight = _weight_gradient(used, states[::-1] if reverse else states, weight, factor)
     if wanted[5] and projection is not None:
         states = [step.unprojected for step in reversed(trail)]
-        grad_projection = _weight_gradient(_stacked(grad_hiddens), states, projection)
+        grad_projection = _weight_gradient(
+            _stacked(grad_hiddens, weight), states, projection, projection
+        )
     # The engine sums the bias's gradient over the rows.
     results = (
         grad_projected,

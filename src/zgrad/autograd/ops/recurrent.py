@@ -68,7 +68,7 @@ def _sweep(
     if kind != "gru" and late_bias is not None:  # only a GRU keeps its two products apart
         bias, late_bias = late_bias if bias is None else bias + late_bias, None
     projected = linear(x, w.weight_ih, bias)
-    if context.autocast:  # only this product is lowered, so that the states are never rounded
+    if context.autocast:  # the states stay float32, so that rounding does not pile up
         projected = in_float32(projected)
     pieces = projected.split([steps * size for steps, size in runs]) if runs[1:] else [projected]
     order = slice(None, None, -1 if reverse else 1)
