@@ -5,6 +5,8 @@ import os
 # Both make OpenBLAS choose a slower kernel, and it reads them when it loads.
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
+# Its idle threads then spin for 2^22 cycles, about as long as zgrad's, so turns can be short.
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"
 
 import argparse
 import statistics
@@ -41,7 +43,7 @@ def compare(a: zgrad.Tensor, b: zgrad.Tensor, rounds: int) -> str:
     np.testing.assert_allclose(out.numpy(), expected, rtol=1e-4)
     contenders = partial(zgrad.matmul, a, b), partial(np.matmul, a.numpy(), b.numpy(), out.numpy())
     # The machine's speed drifts, so each ratio compares neighbours in time.
-    pairs = [[median_seconds(run, 0.05) for run in contenders] for _ in range(rounds)]
+    pairs = [[median_seconds(run, 0.01, pause=0.005) for run in contenders] for _ in range(rounds)]
     ratio = statistics.median(theirs / ours for ours, theirs in pairs)
     rate = 2e-9 * a.numel() * b.size(1) / statistics.median(ours for ours, _ in pairs)
     return f"{ratio:.2f}x ({rate:.0f})"
@@ -49,7 +51,7 @@ def compare(a: zgrad.Tensor, b: zgrad.Tensor, rounds: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=31)
     rounds = parser.parse_args().rounds
 
     threadpoolctl.threadpool_limits(zgrad.get_num_threads())

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 
-def median_seconds(run: Callable[[], object], seconds: float) -> float:
+def median_seconds(run: Callable[[], object], seconds: float, pause: float = 0.15) -> float:
     """The median time of the calls that fit in about `seconds`, after one to warm up."""
-    time.sleep(0.15)  # let the last contender's threads stop spinning
+    time.sleep(pause)  # let the last contender's threads stop spinning
     run()
     times, end = [], time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:

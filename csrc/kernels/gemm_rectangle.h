@@ -12,9 +12,10 @@
 namespace zgrad {
 namespace {
 
-constexpr int64_t kPackedFloats = 64 * 1024;  // B's block: half of a 512 KB cache
-constexpr int64_t kSkinny = 3;                // rows or columns too few to repay packing
-constexpr int64_t kFewestForeseeing = 16;     // slivers, among which a block's fetching is shared
+constexpr int64_t kPackedFloats = 64 * 1024;   // B's block: half of a 512 KB cache
+constexpr int64_t kSkinny = 3;                 // rows or columns too few to repay packing
+constexpr int64_t kFewestForeseeing = 16;      // slivers, among which a block's fetching is shared
+constexpr int64_t kShallowestForeseeing = 32;  // any less, and fetching outweighs multiplying
 
 // A rectangle of one product of the batch.
 struct Rectangle {
@@ -247,8 +248,8 @@ inline void multiply_by_tiles(const GemmArgs& args, const Rectangle& part,
   const int64_t depth_block = depth_block_of(args), block_words = staging.words(depth_block);
   const int64_t column_block = column_block_of(args, part.columns);
   const int64_t slivers = divide_up(part.rows, kTileRows);
-  const bool foresees =
-      min(kTileColumns, part.columns) >= kWideTile && slivers >= kFewestForeseeing;
+  const bool foresees = min(kTileColumns, part.columns) >= kWideTile &&
+                        slivers >= kFewestForeseeing && part.depth >= kShallowestForeseeing;
   const bool one_pass = part.depth <= depth_block;
   // B is read where it lies only if it would be read just once.
   const bool pack_b = !staging.is_plain(part.b) || part.b.column_stride != 1 ||
