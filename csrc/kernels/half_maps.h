@@ -33,6 +33,7 @@ class HalfMap {
       const Stored source{walk_.data[i], row_step, step, Format::kBFloat16, nullptr, starts[i]};
       if (is_half && i < kernel_.inputs) read_rows(wide_[i], length, source, rows, length);
     }
+    for (int i = 0; rows == 1 && i < operands; ++i) fetch_run(i, starts[i] + length, length);
     kernel_.run(piece);
     for (int i = kernel_.inputs; i < operands; ++i)
       for (int64_t r = 0; args_.is_half[i] && r < rows; ++r)
@@ -40,6 +41,15 @@ class HalfMap {
   }
 
  private:
+  // A piece is too short for the hardware to get ahead of it.
+  ZGRAD_INLINE void fetch_run(int operand, int64_t start, int64_t length) const {
+    if (walk_.strides[0][operand] != 1) return;
+    const int64_t size = args_.is_half[operand] ? sizeof(Short) : sizeof(float);
+    const uintptr_t first = reinterpret_cast<uintptr_t>(walk_.data[operand]) + start * size;
+    for (int64_t byte = 0; byte < length * size; byte += kLineBytes)
+      __builtin_prefetch(reinterpret_cast<const void*>(first + byte));
+  }
+
   void write_run(int operand, int64_t start, const float* values, int64_t length) const {
     Short* const target = static_cast<Short*>(walk_.data[operand]) + start;
     const int64_t step = walk_.strides[0][operand];

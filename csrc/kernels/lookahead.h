@@ -50,7 +50,7 @@ class Lookahead {
   }
 
  private:
-  static constexpr int kMostMatrices = 6, kPaceSteps = 64;
+  static constexpr int kMostMatrices = 48, kPaceSteps = 64;
 
   struct Unfetched {
     uintptr_t row, stride, width;  // in bytes

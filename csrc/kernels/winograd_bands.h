@@ -102,6 +102,17 @@ struct Windows {
     return (patch.item * all_channels + first) * area() + y * width + columns(patch).first;
   }
 
+  // Has `lookahead` fetch a band's pixels, if there is such a band.
+  void foresee(Lookahead& lookahead, const Bands& bands, int64_t band) const {
+    bands.for_each_patch(band, [&](const Patch& patch) {
+      const Extent down = rows(patch), across = columns(patch);
+      const int64_t adjoining = across.size() == width ? down.size() : 1;  // rows
+      for (int64_t y = down.first; y < down.end; y += adjoining)
+        lookahead.add({images.data, area(), 1, images.format, nullptr, offset(patch, y)}, count,
+                      adjoining * across.size());
+    });
+  }
+
  private:
   Extent extent(int64_t start, int64_t squares, int64_t length) const {
     return {max(start, 0), min(start + 2 * squares + side - 2, length), max(-start, 0)};

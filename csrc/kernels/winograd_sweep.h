@@ -72,9 +72,13 @@ bool run_winograd_sweep(const Sweep& sweep, int64_t inputs, int64_t outputs, con
 
     for (int64_t panel = first_panel; panel < min(panels, first_panel + share); ++panel) {
       const Windows out = y.from(panel * kTileColumns, kTileColumns);
+      Lookahead lookahead;
+      if (panel == first_panel) x.foresee(lookahead, bands, band + 1);
+      out.foresee(lookahead, bands, band);
+      lookahead.spread_over(kPoints * divide_up(squares, kTileRows) * inputs);
       for (int point = 0; point < kPoints; ++point)
         multiply_block({inputs, input[point].matrix(), weights(panel)[point].data, kTileColumns,
-                        nullptr, 0, sums[point].data, kTileColumns},
+                        nullptr, 0, sums[point].data, kTileColumns, false, &lookahead},
                        squares, round_up(out.count, kLanes));
       for (int64_t j = 0; j < out.count; j += kLanes)
         finite.note(write_band(sweep, bands, band, sums, j, out.from(j, kLanes), room));

@@ -55,11 +55,16 @@ inline bool winograd_weight_gradient(const ConvolutionArgs& args) {
         const Windows y = outputs_of(panel);
         transform_band<square_to_points>(grad, bands, band, y, room);
         const Points own(sums.data() + chunk * floats + panel * panel_floats, inputs, kTileColumns);
+        const bool is_last = panel + 1 == end_panel;
+        Lookahead lookahead;
+        outputs_of(is_last ? first_panel : panel + 1).foresee(lookahead, bands, band + is_last);
+        if (is_last) x.foresee(lookahead, bands, band + 1);
+        lookahead.spread_over(kPoints * divide_up(rows, kTileRows) * squares);
         for (int point = 0; point < kPoints; ++point) {
           float* const out = own[point][x.first];
           multiply_block(
               {squares, transposed(input[point].matrix()), grad[point].data, kTileColumns,
-               band > first ? out : nullptr, kTileColumns, out, kTileColumns},
+               band > first ? out : nullptr, kTileColumns, out, kTileColumns, false, &lookahead},
               rows, round_up(y.count, kLanes));
         }
       }
