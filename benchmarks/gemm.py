@@ -5,6 +5,8 @@ import os
 # Both make OpenBLAS choose a slower kernel, and it reads them when it loads.
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
+if os.environ.get("ZGRAD_ISA") == "avx2":
+    os.environ["OPENBLAS_CORETYPE"] = "Haswell"  # its kernel for the same instructions
 # Its idle threads then spin for 2^22 cycles, about as long as zgrad's, so turns can be short.
 os.environ["OPENBLAS_THREAD_TIMEOUT"] = "22"
 

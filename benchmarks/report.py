@@ -10,11 +10,12 @@ import pygal
 import steps
 from jobs import JOBS
 from pygal.style import Style
-from timing import describe_host, markdown
+from timing import describe_host, markdown, multiplies_bfloat16
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "performance.md"
 SCRIPTS = ("hot_kernels", "gemm", "overheads", "simulator")  # each prints the host, then its table
+SECTIONS = ("steps", "steps_bf16", *SCRIPTS)
 
 
 def rewrite(page: Path, section: str, text: str) -> None:
@@ -54,21 +55,33 @@ def report_steps(rounds: int) -> None:
     rewrite(ROOT / "README.md", "speed", f"{markdown(['', *results], rows)}\n\n{host}.")
 
 
+def report_bfloat16_steps(rounds: int) -> None:
+    if not multiplies_bfloat16():
+        print("This CPU lacks AVX-512 BF16, so the bfloat16 table stays as it is.\n")
+        return
+    results = steps.run(list(JOBS), rounds, bf16=True)
+    rewrite(PAGE, "steps_bf16", f"{describe_host()}.\n\n{steps.table(results)}")
+
+
+def report_script(name: str) -> None:
+    """In a process of its own, since each sets its peer up in its own way."""
+    script = Path(__file__).with_name(f"{name}.py")
+    printed = subprocess.check_output([sys.executable, script], text=True)
+    rewrite(PAGE, name, printed.partition("\n\n")[2].strip())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--only", nargs="+", choices=("steps", *SCRIPTS), default=("steps", *SCRIPTS)
-    )
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--rounds", type=int, default=2, help="of each training job")
     args = parser.parse_args()
     for section in args.only:
         if section == "steps":
             report_steps(args.rounds)
-            continue
-        # In a process of its own, since each sets its peer up in its own way.
-        script = Path(__file__).with_name(f"{section}.py")
-        printed = subprocess.check_output([sys.executable, script], text=True)
-        rewrite(PAGE, section, printed.partition("\n\n")[2].strip())
+        elif section == "steps_bf16":
+            report_bfloat16_steps(args.rounds)
+        else:
+            report_script(section)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Whole training steps (forward, backward, AdamW) beside PyTorch, eager and compiled."""
 
 import argparse
+import contextlib
 import importlib
 import json
 import resource
@@ -19,7 +20,7 @@ CONTENDERS = ("zgrad", "zgrad compiled", "PyTorch", "PyTorch compiled")
 Results = dict[str, dict[str, dict[str, Any]]]  # by job, then by contender
 
 
-def stepper(fw: Any, job: Job, compiled: bool = False) -> Callable[[], float]:
+def stepper(fw: Any, job: Job, compiled: bool = False, bf16: bool = False) -> Callable[[], float]:
     trained = [parameter for parameter in job.model.parameters() if parameter.requires_grad]
     optimizer = fw.optim.AdamW(trained, lr=1e-4, fused=True)
     # PyTorch's compiler takes the loss, and zgrad's the whole step.
@@ -28,7 +29,8 @@ def stepper(fw: Any, job: Job, compiled: bool = False) -> Callable[[], float]:
 
     def train() -> Any:
         optimizer.zero_grad()
-        loss = loss_of_batch()
+        with fw.autocast("cpu", dtype=fw.bfloat16) if bf16 else contextlib.nullcontext():
+            loss = loss_of_batch()
         loss.backward()
         optimizer.step()
         return loss
@@ -37,10 +39,10 @@ def stepper(fw: Any, job: Job, compiled: bool = False) -> Callable[[], float]:
     return lambda: float(step().item())
 
 
-def measure(contender: str, name: str) -> dict[str, Any]:
+def measure(contender: str, name: str, bf16: bool) -> dict[str, Any]:
     fw = importlib.import_module("zgrad" if contender.startswith("zgrad") else "torch")
     job = JOBS[name](fw, np.random.default_rng(0))
-    step, losses, seconds = stepper(fw, job, contender.endswith("compiled")), [], []
+    step, losses, seconds = stepper(fw, job, contender.endswith("compiled"), bf16), [], []
     while len(seconds) < 5 or sum(seconds[2:]) < 1:
         start = time.perf_counter()
         losses.append(step())
@@ -54,19 +56,26 @@ def measure(contender: str, name: str) -> dict[str, Any]:
     }
 
 
-def in_own_process(contender: str, job: str, environment: Any = None) -> dict[str, Any]:
-    command = [sys.executable, __file__, "--measure", contender, job]
+def in_own_process(
+    contender: str, job: str, environment: Any = None, bf16: bool = False
+) -> dict[str, Any]:
+    command = [sys.executable, __file__, "--measure", contender, job, *["--bf16"] * bf16]
     return dict(json.loads(subprocess.check_output(command, env=environment).splitlines()[-1]))
 
 
-def run(jobs: Sequence[str], rounds: int, contenders: Sequence[str] = CONTENDERS) -> Results:
+def run(
+    jobs: Sequence[str], rounds: int, contenders: Sequence[str] = CONTENDERS, bf16: bool = False
+) -> Results:
     """Each contender's best round. Their first losses must agree."""
     results: Results = {}
+    tolerance = 1e-2 if bf16 else 1e-4
     for job in jobs:
-        runs = [[in_own_process(each, job) for each in contenders] for _ in range(rounds)]
+        runs = [
+            [in_own_process(each, job, bf16=bf16) for each in contenders] for _ in range(rounds)
+        ]
         best = [min(each, key=lambda run: run["ms"]) for each in zip(*runs, strict=True)]
         for other in best[1:]:
-            np.testing.assert_allclose(other["losses"], best[0]["losses"], rtol=1e-4, err_msg=job)
+            np.testing.assert_allclose(other["losses"], best[0]["losses"], tolerance, err_msg=job)
         results[job] = dict(zip(contenders, best, strict=True))
     return results
 
@@ -97,12 +106,14 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--bf16", action="store_true", help="both sides under bfloat16 autocast")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
-        print(json.dumps(measure(*args.measure)))
+        print(json.dumps(measure(*args.measure, bf16=args.bf16)))
         return
-    print(describe_host(), table(run(args.jobs, args.rounds, args.contenders)), sep="\n\n")
+    results = run(args.jobs, args.rounds, args.contenders, args.bf16)
+    print(describe_host(), table(results), sep="\n\n")
 
 
 if __name__ == "__main__":

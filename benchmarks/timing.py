@@ -20,12 +20,19 @@ def median_seconds(run: Callable[[], object], seconds: float, pause: float = 0.1
     return statistics.median(times)
 
 
+def _cpuinfo() -> str:
+    path = Path("/proc/cpuinfo")
+    return path.read_text() if path.exists() else ""
+
+
+def multiplies_bfloat16() -> bool:
+    return "avx512_bf16" in _cpuinfo()
+
+
 def describe_host() -> str:
     import zgrad  # only here, so that a peer's process does not carry it
 
-    cpuinfo = Path("/proc/cpuinfo")
-    text = cpuinfo.read_text() if cpuinfo.exists() else ""
-    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", text, re.M))
+    fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", _cpuinfo(), re.M))
     name = fields.get("model name", platform.machine())
     if "cpu family" in fields:  # a virtual machine's name may say little
         name += f" (family {fields['cpu family']}, model {fields['model']})"

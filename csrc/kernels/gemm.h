@@ -16,6 +16,7 @@ constexpr int64_t kTaskProducts = 64 * 1024;  // multiply-adds that make a task 
 
 // What moving an element costs, in multiply-adds.
 constexpr int64_t kReadCost = kLanes, kPackCost = 3 * kLanes, kGatherCost = 4 * kLanes;
+constexpr int64_t kSliverCost = 2 * kPackCost;  // packing A, whose slivers are narrow
 
 struct Grid {
   int64_t rows, columns;  // of a task's rectangle
@@ -32,7 +33,7 @@ inline int64_t threads_for(const GemmArgs& args) {
 inline Grid choose_grid(const GemmArgs& args) {
   const int64_t threads = threads_for(args), wanted = divide_up(threads, args.batch);
   // A shallow product is bound by writing its result, which goes fastest in whole rows.
-  const int64_t a_cost = (packs_a(args) ? kPackCost : kReadCost) + 512 * kLanes / max(args.k, 1);
+  const int64_t a_cost = (packs_a(args) ? kSliverCost : kReadCost) + 512 * kLanes / max(args.k, 1);
 
   Grid best{0, 0, INT64_MAX};
   const int64_t fewest_down = divide_up(args.m, kMaxTaskRows);
