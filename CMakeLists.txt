@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18...4.0)
 project(zgrad LANGUAGES CXX)
 
 option(ZGRAD_WERROR "Treat compiler warnings as errors" OFF)
-set(ZGRAD_SANITIZE "" CACHE STRING "Build under ASan and UBSan, with the kernels of these ISAs")
+set(ZGRAD_SANITIZE "" CACHE STRING "Build under ASan and UBSan, with these builds of the kernels")
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -36,9 +36,12 @@ expect_report "data race" "${fixed[@]}" "$home/stress" race
 
 isas=$(python -c 'import zgrad; print(*zgrad.backends.simd.available_isas(), sep=";")')
 [ "$every" = 1 ] || isas=${isas%%;*}
-echo "== Kernels ($isas) and simulators, under ASan and UBSan"
+# Where the CPU has the extension, another build answers to avx512.
+builds=$isas
+! grep -qw avx512_bf16 /proc/cpuinfo || builds=${isas/avx512/avx512_bf16}
+echo "== Kernels ($builds) and simulators, under ASan and UBSan"
 cmake -S . -B "$home/native" -G Ninja --log-level=ERROR -DCMAKE_CXX_COMPILER=g++ \
-  -DZGRAD_SANITIZE="$isas" -DPython_EXECUTABLE="$(command -v python)" \
+  -DZGRAD_SANITIZE="$builds" -DPython_EXECUTABLE="$(command -v python)" \
   -DPython_INCLUDE_DIR="$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
   -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" >/dev/null
 cmake --build "$home/native" -- --quiet
