@@ -17,7 +17,8 @@ from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
 from zgrad.models.pretrained import Pretrained
 from zgrad.training import finetune, team
-from zgrad.training.finetune import Base, Data, DataChoices, FinetuneRun, Lora
+from zgrad.training.finetune import Base, FinetuneRun, Lora
+from zgrad.training.prepare import Data, DataChoices, prepare
 from zgrad.training.results import DEFAULT_MAX_LENGTH
 from zgrad.training.run_folder import RunFolder
 from zgrad.training.settings import TrainingSettings
@@ -165,7 +166,7 @@ def _started(args: argparse.Namespace) -> Prepared:
         args.class_weights,
         team.ask_leader(lambda: datetime.now().isoformat(timespec="seconds")),
     )
-    data = finetune.prepare(outline, choices, settings)
+    data = prepare(outline, choices, settings)
     if data.has_validation_file:
         arguments.refuse_given(args, ["validation_share"], "the data has a validation file")
     epochs = None if args.steps else args.epochs or _EPOCHS
@@ -205,7 +206,7 @@ def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
         choices, files=args.data or choices.files, encoding=args.encoding or choices.encoding
     )
     outline = stored.outline(folder)
-    data = finetune.prepare(outline, moved, settings)
+    data = prepare(outline, moved, settings)
     if data.sha256() != stored.sha256:
         raise ValueError(f"the data differs from what the run in {folder.path} was started on")
     asked = runs.lasting(settings, args.epochs, data.batches(settings))

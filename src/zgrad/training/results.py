@@ -23,9 +23,10 @@ from zgrad.models.tokenizer import Tokenizer
 from zgrad.training import byte_model
 from zgrad.training.batches import consecutive_windows
 from zgrad.training.examples import Examples
-from zgrad.training.finetune import FinetuneRun, encoder_for, layouts_for
+from zgrad.training.finetune import FinetuneRun
 from zgrad.training.loop import load_newest_parameters
 from zgrad.training.objectives import Classification, NextToken, Scores, evaluate
+from zgrad.training.prepare import encoder_for, layouts_for
 from zgrad.training.run_folder import BYTE_DECODER, RunFolder
 
 DEFAULT_MAX_LENGTH = 512
