@@ -9,7 +9,8 @@ from zgrad.cli import arguments
 from zgrad.cli.arguments import natural, non_negative_float, positive_int
 from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import printable
-from zgrad.models.generation import Sampling
+from zgrad.models.generation import Sampling, generate_bytes, generate_text
+from zgrad.models.language_model import LanguageModel
 from zgrad.training.results import ByteResult, open_result
 
 DEFAULT_TOKENS, DEFAULT_TEMPERATURE = 300, 0.7
@@ -55,9 +56,21 @@ def run(args: argparse.Namespace) -> int:
     if not chat:
         arguments.refuse_given(args, ["system"], "no chat template is in use")
     if isinstance(result, ByteResult):
-        pieces = result.generate(args.prompt, args.max_tokens, sampling)
+        pieces = generate_bytes(result.model, args.prompt, args.max_tokens, sampling)
+    elif isinstance(result.model, LanguageModel):
+        pieces = generate_text(
+            result.model,
+            result.tokenizer,
+            args.prompt,
+            args.max_tokens,
+            sampling,
+            chat,
+            args.system,
+        )
     else:
-        pieces = result.generate(args.prompt, args.max_tokens, sampling, chat, args.system)
+        raise ValueError(
+            "this model classifies text, and does not generate it; use `zgrad predict`"
+        )
     with offloading(args.nnpa):
         print_stream("" if chat else args.prompt, pieces)
     return 0

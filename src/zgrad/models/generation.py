@@ -13,6 +13,7 @@ from zgrad.autograd.ops.creation import tensor
 from zgrad.autograd.tensor import Tensor
 from zgrad.models.causal import KeyValueCache
 from zgrad.models.language_model import LanguageModel
+from zgrad.models.tokenizer import Tokenizer
 
 
 class Sampling(NamedTuple):
@@ -63,3 +64,27 @@ def generate_bytes(
     start = prompt.encode(errors="surrogateescape") or b"\n"
     tokens = generate_tokens(model, start, count, sampling)
     return codecs.iterdecode((bytes([token]) for token in tokens), "utf-8", "replace")
+
+
+def generate_text(
+    model: LanguageModel,
+    tokenizer: Tokenizer,
+    prompt: str,
+    count: int,
+    sampling: Sampling,
+    chat: bool,
+    system: str | None,
+) -> Iterator[str]:
+    prompt = prompt.encode(errors="replace").decode()
+    if chat:
+        messages = [{"role": "system", "content": system}] if system is not None else []
+        messages.append({"role": "user", "content": prompt})
+        ids = tokenizer.encode(tokenizer.template.render(messages, True))
+    else:
+        ids = tokenizer.opened(tokenizer.encode(prompt)) or tokenizer.stop_ids[:1] or [0]
+    room = model._context_length - len(ids)
+    if room < 1 or max(ids) >= model._vocabulary:
+        cause = f"is {len(ids)} tokens long" if room < 1 else "has a token that the model lacks"
+        raise ValueError(f"the prompt {cause}; its context holds {model._context_length} tokens")
+    stop_ids = tokenizer.reply_ending_ids if chat else tokenizer.stop_ids
+    return tokenizer.stream(generate_tokens(model, ids, min(count, room), sampling, stop_ids))

@@ -1,7 +1,7 @@
 """Using a model that is already trained: a run's, a pretrained one, or an adapter on its base."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,6 @@ from zgrad.data.text import read_joined
 from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
 from zgrad.models.encoder_config import SINGLE_LABEL
-from zgrad.models.generation import Sampling, generate_bytes, generate_tokens
-from zgrad.models.language_model import LanguageModel
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training import byte_model
@@ -37,9 +35,6 @@ class ByteResult:
 
     def __init__(self, folder: RunFolder) -> None:
         self.model = byte_model.load_model(folder)
-
-    def generate(self, prompt: str, count: int, sampling: Sampling) -> Iterator[str]:
-        return generate_bytes(self.model, prompt, count, sampling)
 
     def scores(
         self, files: Sequence[str], encoding: str | None, max_length: int | None, batch_size: int
@@ -84,30 +79,6 @@ class Result:
         if len(model._config.labels) < 2 or model._config.problem_type not in (None, SINGLE_LABEL):
             raise ValueError(f"{name} gives scores, and does not choose one class for each text")
         return model._config.labels
-
-    def generate(
-        self, prompt: str, count: int, sampling: Sampling, chat: bool, system: str | None
-    ) -> Iterator[str]:
-        model, tokenizer = self.model, self.tokenizer
-        if not isinstance(model, LanguageModel):
-            raise ValueError(
-                "this model classifies text, and does not generate it; use `zgrad predict`"
-            )
-        prompt = prompt.encode(errors="replace").decode()
-        if chat:
-            messages = [{"role": "system", "content": system}] if system is not None else []
-            messages.append({"role": "user", "content": prompt})
-            ids = tokenizer.encode(tokenizer.template.render(messages, True))
-        else:
-            ids = tokenizer.opened(tokenizer.encode(prompt)) or tokenizer.stop_ids[:1] or [0]
-        room = model._context_length - len(ids)
-        if room < 1 or max(ids) >= model._vocabulary:
-            cause = f"is {len(ids)} tokens long" if room < 1 else "has a token that the model lacks"
-            raise ValueError(
-                f"the prompt {cause}; its context holds {model._context_length} tokens"
-            )
-        stop_ids = tokenizer.reply_ending_ids if chat else tokenizer.stop_ids
-        return tokenizer.stream(generate_tokens(model, ids, min(count, room), sampling, stop_ids))
 
     def read(
         self, files: Sequence[str], encoding: str | None, columns: Mapping[str, str], labelled: bool
