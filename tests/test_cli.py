@@ -140,7 +140,7 @@ def test_a_mistake_is_one_line_and_status_2(command, line, cause):
         ("run.json", lambda data: data[:20], "run.json is damaged"),
         (
             "run.json",
-            lambda data: data.replace(b'"format_version": 2', b'"format_version": 9'),
+            lambda data: data.replace(b'"format_version": 3', b'"format_version": 9'),
             "upgrade",
         ),
         ("run.json", lambda data: data.replace(b"fp32", b"fp8"), "precision must be one of"),

@@ -4,7 +4,9 @@ import errno
 import hashlib
 import mmap
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +15,13 @@ import numpy as np
 from zgrad.autograd.ops.creation import empty
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.simd.settings import get_num_threads
 from zgrad.backends.storage import Array, adopt
 from zgrad.formats import safetensors
 
 _PIECE_BYTES = 16 << 20  # of a file that are resident at once
 _SLICE_ELEMENTS = 1 << 18
+_HASHED_BYTES = 2 << 20  # by each thread at once
 _SAMPLE_BYTES = 64 << 10
 
 
@@ -53,6 +57,15 @@ class StoredTensor(NamedTuple):
             part = empty((min(step, rows - first), width), dtype=dtypes.float32)
             self._convert(part._array.reshape(-1), first * width)
             yield first, part
+
+    def crc32(self) -> int:
+        """Of the stored bytes, whose pages are given back."""
+        checksum, end = 0, self.offset + self.bytes
+        for start in range(self.offset, end, _HASHED_BYTES):
+            stop, page = min(start + _HASHED_BYTES, end), start - start % mmap.PAGESIZE
+            checksum = zlib.crc32(memoryview(self.memory)[start:stop], checksum)
+            self.memory.madvise(mmap.MADV_DONTNEED, page, stop - page)
+        return checksum
 
     def _convert(self, flat: Array, skipped: int) -> None:
         dtype = self.entry.dtype
@@ -90,7 +103,17 @@ def map_file(path: Path) -> tuple[dict[str, StoredTensor], dict[str, str]]:
 
 
 def fingerprint(tensors: Iterable[StoredTensor]) -> str:
-    """Tells models apart by each tensor's name, shape and first bytes, however they are sharded."""
+    """Tells models apart by every byte of every tensor, however they are sharded."""
+    ordered, digest = sorted(tensors, key=lambda tensor: tensor.entry.name), hashlib.sha256()
+    with ThreadPoolExecutor(get_num_threads()) as pool:
+        for tensor, checksum in zip(ordered, pool.map(StoredTensor.crc32, ordered), strict=True):
+            line = f"{tensor.entry.name} {tensor.entry.dtype._name} {list(tensor.shape)} {checksum}"
+            digest.update(f"{line}\n".encode(errors="replace"))
+    return digest.hexdigest()
+
+
+def sampled_fingerprint(tensors: Iterable[StoredTensor]) -> str:
+    """As runs of versions 1 and 2 have it: of each tensor's name, shape and first bytes."""
     digest = hashlib.sha256()
     for tensor in sorted(tensors, key=lambda tensor: tensor.entry.name):
         digest.update(f"{tensor.entry.name} {list(tensor.shape)}".encode(errors="replace"))

@@ -7,6 +7,7 @@ from pathlib import Path
 from zgrad.autograd.generator import manual_seed
 from zgrad.formats.fields import check_among, check_number_fields
 from zgrad.formats.json_files import JsonObject, read_object, read_object_if_any, write_object
+from zgrad.formats.mapped import sampled_fingerprint
 from zgrad.models import hub, loading
 from zgrad.models.config_fields import MOST_WIDTH
 from zgrad.models.encoder import Classifier
@@ -104,7 +105,9 @@ class FinetuneRun:
             ) from None
         model = starting_model(source, self.labels, self.lora, self.training.seed, self.base.dtype)
         same_config = current_config(model) == read_object(folder.model_folder / hub.CONFIG)
-        if model._origin.fingerprint != self.base.fingerprint or not same_config:
+        is_sampled = folder.description()["format_version"] < 3
+        found = sampled_fingerprint(source.weights().values()) if is_sampled else None
+        if (found or model._origin.fingerprint) != self.base.fingerprint or not same_config:
             raise ValueError(
                 f"{source.name} is not the model that {folder.path} started from: its"
                 f" {'weights differ' if same_config else 'config.json differs'}"

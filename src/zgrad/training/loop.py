@@ -3,6 +3,7 @@
 import itertools
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
@@ -64,10 +65,18 @@ class _ReadOnce(dict[int, Any]):
 
 
 def load_newest_parameters(model: nn.Module, folder: RunFolder) -> None:
-    if not (newest := folder.newest_checkpoint(["model"])):
-        raise ValueError(f"{folder.path} has no checkpoint yet")
+    """Says so if those are not yet the run's result."""
+    steps = folder.description()["training"]["steps"]
+    if not (newest := folder.newest_checkpoint(["model", "step"])):
+        raise ValueError(f"{folder.path} has no checkpoint yet, and stands at step 0 of {steps}")
     with blaming(newest[0]):
         _restore_parameters(model, newest[1])
+        if (step := newest[1]["step"]) < steps:
+            warnings.warn(
+                f"{folder.path} is unfinished: this is its model at step {step} of {steps};"
+                " --resume continues it",
+                stacklevel=2,
+            )
 
 
 def _adamw(parameters: Sequence[Tensor], weight_decay: float, sharded: bool) -> optim.Optimizer:

@@ -16,7 +16,7 @@ from zgrad.formats import files, state
 from zgrad.formats.fields import check_field_types
 from zgrad.formats.json_files import parse_json, write_object
 
-FORMAT_VERSION = 2  # adds the precision, the base's dtype, and checksums in the checkpoints
+FORMAT_VERSION = 3  # docs/formats.md says what each version added
 KEPT_CHECKPOINTS = 2
 LOCK_PATIENCE = 3.0  # seconds: a killed run holds its lock until the system has freed its memory
 BYTE_DECODER, FINETUNE = "byte-decoder", "finetune"
