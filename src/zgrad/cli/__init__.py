@@ -1,7 +1,6 @@
 """The `zgrad` command. Results go to standard output, and progress to standard error."""
 
 import errno
-import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from zgrad.backends.nnpa.problems import Unavailable
 from zgrad.cli import evaluate, export, finetune, generate, info, launch, ops, predict, train
 from zgrad.cli.arguments import Parser
+from zgrad.cli.progress import discard_output
 from zgrad.environment import check_environment
 from zgrad.training.memory import WouldNotFit
 from zgrad.version import __version__
@@ -27,6 +27,7 @@ _COMMANDS = {
     "info": info,
 }
 _SHARED_BY_RANKS = ("train", "finetune")
+_ABOUT_THE_HOST = ("ops", "info")  # which each rank may run for itself
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,11 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with launch.joined() if is_shared else nullcontext(), _plain_warnings():
             check_environment()
             args = parser.parse_args(words)
+            if not is_shared and args.command not in _ABOUT_THE_HOST:
+                launch.check_alone(args.command)
             status: int = args.run(args)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # the reader has seen enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output(sys.stdout)
         status, cause = 141, None
     except KeyboardInterrupt:
         status, cause = 130, None

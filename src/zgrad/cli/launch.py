@@ -7,7 +7,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from zgrad import distributed
 from zgrad.distributed import world
-from zgrad.distributed.launcher import abort, launched_on_host, launched_size
+from zgrad.distributed.launcher import abort, launched, launched_on_host, may_have_peers
 from zgrad.training import team
 
 _PATIENCE = 3.0  # seconds, for the other ranks to meet the same error
@@ -18,7 +18,7 @@ _MOST_HEAD_STARTS = 10
 @contextmanager
 def joined() -> Iterator[None]:
     """Join the other ranks, if there are any. In the block, only the leader is heard."""
-    if launched_size() > 1 and not distributed.is_initialized():
+    if may_have_peers() and not distributed.is_initialized():
         try:
             distributed.init_process_group()
         except RuntimeError as error:  # a mismatch of launcher, byte orders or versions
@@ -30,9 +30,18 @@ def joined() -> Iterator[None]:
         yield
 
 
+def check_alone(command: str) -> None:
+    """For a command that ranks do not share, and would each do in full."""
+    if (launch := launched()).ranks > 1:
+        raise ValueError(
+            f"{command} runs in one process, but {launch.evidence} says that a launcher started"
+            " several; run it without the launcher, or unset that variable"
+        )
+
+
 def fail(status: int, explain: Callable[[str], None]) -> None:
     """End the job, with `explain(where)` called once: by the leader, if every rank has failed."""
-    if launched_size() == 1:
+    if team.size() == 1 and launched().ranks == 1:
         explain("")
     elif not distributed.is_initialized():
         _fail_unjoined(status, explain)
@@ -52,5 +61,5 @@ def _fail_unjoined(status: int, explain: Callable[[str], None]) -> None:
         time.sleep(1)  # or the launcher may end that one before it has spoken
         return
     explain("")
-    if 0 < count < launched_size():
+    if 0 < count < launched().ranks:
         abort(status)  # another host may have MPI, and would wait for ever

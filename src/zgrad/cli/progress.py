@@ -1,14 +1,15 @@
 """Runs a trainer in the terminal."""
 
+import os
 import signal
 import sys
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager, redirect_stderr, suppress
+from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
+from zgrad.formats.signals import fatal_signals, handling
 from zgrad.training import team
 from zgrad.training.loop import Trainer
 from zgrad.training.plot import write_loss_plot
@@ -18,14 +19,14 @@ from zgrad.training.run_folder import RunFolder
 def follow(trainer: Trainer[Any], unit: str) -> int:
     """Train behind a progress bar, report the outcome, and return the exit status."""
     folder, steps = trainer.folder, trainer.settings.steps
-    with _plotted(folder, unit), _deferred_signals() as received:
-        stopped_by = _train(trainer, received)
-        if trainer.step < steps:
-            trainer.save()
-    status = 128 + stopped_by if trainer.step < steps else 0
-    if team.leads():
-        _report(trainer, unit)
-    return status
+    with _deferred_signals() as received:
+        with _plotted(folder, unit):
+            stopped_by = _train(trainer, received)
+            if trainer.step < steps:
+                trainer.save()
+        if team.leads():
+            _report(trainer, unit)
+    return 128 + stopped_by if trainer.step < steps else 0
 
 
 def _report(trainer: Trainer[Any], unit: str) -> None:
@@ -63,7 +64,7 @@ def _train(trainer: Trainer[Any], received: list[int]) -> int:
                 shown["val_loss"] = f"{metrics['val_loss']:.3f}"
             bar.set_postfix(shown, refresh=False)
             bar.update()
-            if number := team.highest(max(received, default=0)):
+            if number := team.highest(received[0] if received else 0):
                 return number
     return 0
 
@@ -84,20 +85,44 @@ def _plotted(folder: RunFolder, unit: str) -> Iterator[None]:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM, so that the step can finish. A second one acts at once."""
+    """Collects the signals that would end the run, so that the step can finish and be saved."""
     received: list[int] = []
 
-    def note(number: int, _frame: object) -> None:
-        # A rank may get one SIGTERM twice: from whoever ends the job, and through the launcher.
-        if received and (number == signal.SIGINT or team.size() == 1):
+    def note(number: int) -> None:
+        # Only a second Ctrl-C acts at once. Shells, launchers and the kernel repeat the others.
+        if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
 
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    previous = {number: signal.signal(number, note) for number in numbers}
-    try:
+    ctrl_c = [signal.SIGINT] * (signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+    with (
+        handling([*fatal_signals(), *ctrl_c], note),
+        redirect_stderr(cast(TextIO, _Dispensable(sys.stderr, received))),
+    ):
         yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+
+
+class _Dispensable:
+    """A stream whose terminal or reader may go away. A broken pipe counts as its signal."""
+
+    def __init__(self, stream: TextIO, received: list[int]) -> None:
+        self._stream, self._received = stream, received
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError as error:
+            discard_output(self._stream)
+            if isinstance(error, BrokenPipeError):
+                self._received.append(signal.SIGPIPE)
+        return len(text)
+
+
+def discard_output(stream: TextIO) -> None:
+    """From now on, so that Python's last flush does not fail too."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

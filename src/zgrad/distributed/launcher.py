@@ -1,4 +1,4 @@
-"""What `mpiexec` tells a rank before MPI has started, and how a rank makes it end the job."""
+"""What a launcher tells a rank before MPI has started, and how a rank makes it end the job."""
 
 import functools
 import os
@@ -6,14 +6,44 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from zgrad.distributed.channel import mpi
 
+# The variables of MPICH's mpiexec and its kin, Open MPI's and MVAPICH's, and then of PMIx and PALS.
+_MPI_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"
+_MPI_RANKS = (
+    *("PMI_RANK", "PMI_ID", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK"),
+    *("PMIX_RANK", "PALS_RANKID"),
+)
 
-def launched_size() -> int:
-    """How many ranks the launcher says that it started."""
-    return _first_set("PMI_SIZE", "OMPI_COMM_WORLD_SIZE") or 1  # MPICH's, Open MPI's
+
+class Launch(NamedTuple):
+    ranks: int  # at least
+    evidence: str  # the variable that says so, with its value
+
+
+def launched() -> Launch:
+    """How many ranks the environment shows that a launcher has started."""
+    sizes, places = [*_MPI_SIZES, "MPI_LOCALNRANKS"], list(_MPI_RANKS)
+    if not _first_set(*sizes):  # or srun may have started only mpiexec's helpers
+        # Not SLURM_NTASKS, which the lone process of a batch script has too.
+        sizes.append("SLURM_STEP_NUM_TASKS")
+        places.append("SLURM_PROCID")
+    counts = {name: _first_set(name) for name in (*sizes, "WORLD_SIZE")}  # the last is torchrun's
+    counts |= {name: _first_set(name) + 1 for name in places}
+    name = max(counts, key=counts.__getitem__)
+    return Launch(counts[name], f"{name}={os.environ.get(name)}")
+
+
+def may_have_peers() -> bool:
+    """Some launchers give a rank only its number, and leave the count to MPI."""
+    is_counted = _first_set(*_MPI_SIZES, "SLURM_STEP_NUM_TASKS")
+    return launched().ranks > 1 or (_has_mpi_rank() and not is_counted)
+
+
+def _has_mpi_rank() -> bool:
+    return any(name in os.environ for name in _MPI_RANKS)
 
 
 def launched_on_host() -> tuple[int, int]:
@@ -61,5 +91,5 @@ def _first_set(*variables: str) -> int:
     return next((int(value) for value in values if value.isdecimal()), 0)
 
 
-if launched_size() > 1:
-    abort_on_errors(_first_set("PMI_RANK", "OMPI_COMM_WORLD_RANK"))
+if _has_mpi_rank() and may_have_peers():
+    abort_on_errors(_first_set(*_MPI_RANKS))

@@ -17,7 +17,7 @@ import numpy as np
 from zgrad.autograd.ops.checks import check_choice, whole_number
 from zgrad.distributed.channel import Channel, mpi
 from zgrad.distributed.cores import share_cores
-from zgrad.distributed.launcher import abort_on_errors, launched_size
+from zgrad.distributed.launcher import abort_on_errors, launched
 from zgrad.distributed.transfer import Traffic, Transfer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -85,10 +85,11 @@ def init_process_group(
         raise RuntimeError(f"{op}: it has been called already")
     comm = mpi().COMM_WORLD
     size = comm.Get_size()
-    if size == 1 and launched_size() > 1:
+    if size < (launch := launched()).ranks:
         raise RuntimeError(
-            f"{op}: mpiexec started {launched_size()} ranks, but MPI sees one; use the mpiexec of"
-            f" the MPI that mpi4py loads, which is {mpi().get_vendor()[0]}"
+            f"{op}: {launch.evidence} says that a launcher started at least {launch.ranks} ranks,"
+            f" but MPI sees {size}; use the mpiexec of the MPI that mpi4py loads, which is"
+            f" {mpi().get_vendor()[0]}, or unset that variable to run alone"
         )
     if size > 1:
         abort_on_errors(comm.Get_rank())

@@ -6,6 +6,7 @@ it is there to stop runs that cannot fit, never one that can.
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 from zgrad import nn
 from zgrad.autograd.ops.linear_loss import CHUNK_LOGITS
-from zgrad.backends.cgroups import cgroup_limits, text_of
+from zgrad.backends.cgroups import cgroup_folders, limit_in, text_of
 from zgrad.models import lora
 from zgrad.models.language_model import LanguageModel
 from zgrad.models.pretrained import Pretrained
@@ -79,8 +80,15 @@ def gigabytes(count: float) -> str:
 def memory_limit(root: Path = Path("/")) -> Limit:
     """The machine's memory, or the tightest cgroup's if that is less. Swap does not count."""
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    groups = cgroup_limits("memory", ("memory.limit_in_bytes",), ("memory.max",), root)
-    return min([Limit(machine, "this machine"), *(Limit(n[0], "its cgroup") for n in groups)])
+    limits = [Limit(machine, "this machine")]
+    for folder in cgroup_folders("memory", root):
+        # Past memory.high a run is not killed, but is slowed until it all but stops.
+        files = "memory.max", "memory.high", "memory.limit_in_bytes"
+        sizes = [size for file in files for size in limit_in(folder / file)]
+        # Version 1 also tells of the groups above those that a container can see.
+        above = re.findall(r"hierarchical_memory_limit (\d+)", text_of(folder / "memory.stat"))
+        limits += [Limit(size, "its cgroup") for size in (*sizes, *map(int, above))]
+    return min(limits)
 
 
 def _resident_now() -> int:

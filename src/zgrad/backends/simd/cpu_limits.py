@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from zgrad.backends.cgroups import cgroup_limits
+from zgrad.backends.cgroups import cgroup_folders, limit_in
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -15,5 +15,7 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 
 def cpu_quotas(root: Path = Path("/")) -> Iterator[int]:
-    limits = cgroup_limits("cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), ("cpu.max",), root)
-    return (numbers[0] // numbers[1] for numbers in limits if len(numbers) == 2)
+    for folder in cgroup_folders("cpu", root):
+        version_1 = folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"
+        if len(numbers := limit_in(folder / "cpu.max") or limit_in(*version_1)) == 2:
+            yield numbers[0] // numbers[1]
