@@ -3,9 +3,12 @@
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 from zgrad.models import hub
+
+EXACT = ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
 
 
 def hub_folder(name):
@@ -29,3 +32,12 @@ def llama_cpp(program, model, *args):
     )
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-2000:]
     return done.stdout.decode(errors="replace")
+
+
+def llama_cpp_logits(path, prompt):
+    """Of the token after the prompt."""
+    folder = path.parent / "logits"
+    llama_cpp(
+        "llama-debug", path, "-p", prompt, "--save-logits", "--logits-output-dir", folder, *EXACT
+    )
+    return np.fromfile(folder / f"llamacpp-{path.stem}.bin", np.float32)

@@ -2,32 +2,21 @@
 
 import json
 
-import numpy as np
 import pytest
 import tokenizers
 
 import zgrad
 from helpers import assert_close
-from oracles import hub_folder, llama_cpp
+from oracles import EXACT, hub_folder, llama_cpp, llama_cpp_logits
 from tiny_models import DECODERS, SPECIALS, trained_adapters, write_model
 from zgrad.models.gguf_export import export_gguf
 from zgrad.models.tokenizer import Tokenizer
 
 TEXT = "The 2025 report:  it's 12,345.60 € over\tbudget, isn't it?\n\n  Größe 東京 🙂 x=f(y);"
-EXACT = ["--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off"]
 
 
 def their_tokens(path, text):
     return json.loads(llama_cpp("llama-tokenize", path, "--prompt", text, "--ids", "--log-disable"))
-
-
-def their_logits(path, prompt):
-    """Of the token after the prompt."""
-    folder = path.parent / "logits"
-    llama_cpp(
-        "llama-debug", path, "-p", prompt, "--save-logits", "--logits-output-dir", folder, *EXACT
-    )
-    return np.fromfile(folder / f"llamacpp-{path.stem}.bin", np.float32)
 
 
 def exported(tmp_path, family, dtype="f32", **changes):
@@ -46,14 +35,14 @@ def test_every_family_gives_our_logits(tmp_path, family):
     prompt = "hi, the quick brown fox"
     ids = tokenizer.encode(prompt).ids
     assert their_tokens(path, prompt) == ids
-    assert_close(their_logits(path, prompt), model(zgrad.tensor([ids])).logits[0, -1], 1e-4)
+    assert_close(llama_cpp_logits(path, prompt), model(zgrad.tensor([ids])).logits[0, -1], 1e-4)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f16", 0.01), ("q8_0", 0.15)])
 def test_narrower_files_come_close(tmp_path, dtype, tolerance):
     model, tokenizer, path = exported(tmp_path, "granite-4", dtype)
     expected = model(zgrad.tensor([tokenizer.encode("the fox").ids])).logits[0, -1]
-    assert_close(their_logits(path, "the fox"), expected, tolerance)
+    assert_close(llama_cpp_logits(path, "the fox"), expected, tolerance)
 
 
 def test_a_sentencepiece_tokenizer_splits_alike(tmp_path):

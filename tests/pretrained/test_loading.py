@@ -29,7 +29,7 @@ def logits(folder, **options):
     [{"rope_theta": 500000}, {"rope_parameters": {"rope_type": "default", "rope_theta": 500000}}],
 )
 def test_the_rope_base_is_found_at_the_top_or_nested(config):
-    assert_close(frequencies(4, *read_rope(Fields(config))), [1, 0.00141421], 1e-8)
+    assert_close(frequencies(4, *read_rope(Fields(config), 64)), [1, 0.00141421], 1e-8)
 
 
 def test_a_model_comes_in_eval_mode_in_float32_and_tied(tmp_path):
@@ -111,8 +111,9 @@ def test_a_classifier_keeps_its_head_unless_the_labels_change(tmp_path):
         ("llama", {"num_hidden_layers": 10**9}, "num_hidden_layers is 1000000000"),
         ("llama", {"num_key_value_heads": 3}, "3 key-value heads"),
         ("llama", {"hidden_act": "relu2"}, "hidden_act"),
-        ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 4}}, "rope_scaling.rope_type"),
-        ("llama", {"rope_scaling": {"type": "dynamic", "factor": 4}}, "rope_scaling.type"),
+        ("llama", {"rope_scaling": {"rope_type": "longrope"}}, "rope_scaling.rope_type"),
+        ("llama", {"rope_scaling": {"type": "dynamic", "alpha": 4}}, "rope_scaling.factor"),
+        ("llama", {"rope_scaling": {"type": "yarn", "beta_fast": "9"}}, "rope_scaling.beta_fast"),
         ("llama", {"rope_parameters": {"mrope_section": [1]}}, "rope_parameters.mrope_section"),
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),

@@ -31,9 +31,17 @@ class KeyValueCache:
 class CausalPass:
     """One forward pass, over the positions from `start` to `end`."""
 
-    def __init__(self, length: int, padding: Tensor | None, cache: KeyValueCache | None) -> None:
+    def __init__(
+        self,
+        length: int,
+        padding: Tensor | None,
+        cache: KeyValueCache | None,
+        lengths: tuple[int, ...] = (),
+    ) -> None:
+        """`lengths` has each row's whole text's, if those are not `end`."""
         self.start = cache.length if cache else 0
         self.end = self.start + length
+        self.lengths = lengths or (self.end,)
         self._padding, self._cache = padding, cache
         self._masks: dict[int | None, Tensor | None] = {}
 

@@ -10,7 +10,7 @@ from zgrad.models.pretrained import Checkpointable
 from zgrad.models.rotary import angle_tables
 from zgrad.nn import functional as F
 
-Angles = tuple[Tensor, Tensor] | None  # cosines and sines, each (length, head width / 2)
+Angles = tuple[Tensor, Tensor] | None  # cosines and sines
 
 
 def _times(x: Tensor, factor: float) -> Tensor:
@@ -103,15 +103,14 @@ class Backbone(nn.Module):
         config, angles = self._config, None
         x = _times(self.embed_tokens(input_ids), config.embedding_multiplier)
         if config.rotary:
-            start, end = positions.start, positions.end
-            cos, sin = angle_tables(
+            angles = angle_tables(
                 config.head_width,
                 config.rope_theta,
                 config.rope_scaling,
-                1 << end.bit_length(),
+                range(positions.start, positions.end),
+                positions.lengths,
                 x.dtype,
             )
-            angles = cos[start:end], sin[start:end]
         for layer in self.layers:
             x = layer(x, positions, angles)
         # Scaling the head's input scales the logits, of which there are far more.
@@ -127,7 +126,7 @@ class Decoder(LanguageModel):
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__()
         self._config = config
-        self._context_length, self._vocabulary = config.max_position_embeddings, config.vocab_size
+        self._context_length, self._vocabulary = config.context, config.vocab_size
         self.model = Backbone(config)
         self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
         if config.tie_word_embeddings:

@@ -81,6 +81,11 @@ class DecoderConfig:
         check_size(self.num_hidden_layers, self.hidden_size, layer_widths, rows)
 
     @property
+    def context(self) -> int:
+        stated = self.max_position_embeddings
+        return self.rope_scaling.extended(stated) if self.rope_scaling else stated
+
+    @property
     def head_width(self) -> int:
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
@@ -94,7 +99,8 @@ def read_decoder_config(family: str, fields: Fields) -> DecoderConfig:
     # pretraining_tp only splits each product into slices.
     fields.skip("pretraining_tp is_llama_config")
     fields.absent_or("is_causal", True)
-    theta, scaling = read_rope(fields)
+    context = fields.count("max_position_embeddings", FAMILIES[family], MOST_ROWS)
+    theta, scaling = read_rope(fields, context)
     head_dim = fields.get("head_dim", 128 if family == "qwen3" else None)
     kv_heads = 8 if family == "mistral" and "num_key_value_heads" not in fields else heads
     return DecoderConfig(
@@ -103,9 +109,7 @@ def read_decoder_config(family: str, fields: Fields) -> DecoderConfig:
         num_hidden_layers=layers,
         num_attention_heads=heads,
         num_key_value_heads=fields.count("num_key_value_heads", kv_heads),
-        max_position_embeddings=fields.count(
-            "max_position_embeddings", FAMILIES[family], MOST_ROWS
-        ),
+        max_position_embeddings=context,
         rms_norm_eps=fields.number("rms_norm_eps", 1e-6),
         rope_theta=theta,
         rope_scaling=scaling,

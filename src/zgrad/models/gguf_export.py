@@ -16,7 +16,7 @@ from zgrad.models.decoder_config import DecoderConfig
 from zgrad.models.gguf_vocabulary import vocabulary_metadata
 from zgrad.models.lora import MergedWeights
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.rotary import frequencies
+from zgrad.models.rotary import YARN_TURNS, yarn_gain
 from zgrad.models.tokenizer import Tokenizer
 
 _ARCHITECTURES = {"mistral": "llama", "granitemoehybrid": "granite"}  # the rest keep their names
@@ -42,7 +42,8 @@ _NAMES = {
 
 def export_gguf(
     model: Pretrained, tokenizer: Tokenizer, path: Path, dtype: str, byte_order: str
-) -> None:
+) -> list[str]:
+    """Returns a remark on each way in which llama.cpp can do less with the file than zgrad."""
     family: str = model._origin.config["model_type"]
     if not isinstance(model, Decoder):
         raise ValueError(f"GGUF export is for the Llama family and Granite, not {family}")
@@ -51,20 +52,63 @@ def export_gguf(
         raise ValueError(f"llama.cpp's {architecture} has only SiLU, but hidden_act is another")
     if family == "qwen3" and config.qkv_bias:
         raise ValueError("llama.cpp's qwen3 has no biases, but attention_bias is true")
+    context, remarks = _context(config)
+    rope, rope_tensors = _rope_scaling(config, architecture)
+    settings = {"context_length": context, **_hyperparameters(config, architecture), **rope}
     metadata = {
         "general.name": Path(model._origin.source.name).name,
-        **{f"{architecture}.{key}": x for key, x in _hyperparameters(config, architecture).items()},
+        **{f"{architecture}.{key}": value for key, value in settings.items()},
         **vocabulary_metadata(tokenizer, config.vocab_size),
     }
-    gguf.write(path, architecture, metadata, _tensors(model, architecture), dtype, byte_order)
+    tensors = _tensors(model, architecture) | rope_tensors
+    gguf.write(path, architecture, metadata, tensors, dtype, byte_order)
+    return remarks
+
+
+def _context(config: DecoderConfig) -> tuple[int, list[str]]:
+    """As far as llama.cpp gives the model's own results."""
+    limits = {
+        window: "slides no window in this family" for window in config.windows or () if window
+    }
+    if config.rope_scaling and config.rope_scaling.kind == "dynamic":
+        limits[config.max_position_embeddings] = "has no dynamic RoPE"
+    if (context := min([config.context, *limits])) == config.context:
+        return context, []
+    return context, [
+        f"llama.cpp {limits[context]}, so the file's context is {context:,} tokens, and not"
+        f" {config.context:,}"
+    ]
+
+
+def _rope_scaling(
+    config: DecoderConfig, architecture: str
+) -> tuple[dict[str, Any], dict[str, LazyTensor]]:
+    """By llama.cpp's own formula where it has this one, or else by a factor for each pair."""
+    scaling = config.rope_scaling
+    if scaling is None or scaling.kind == "dynamic":
+        return {}, {}
+    named = {"rope.scaling.type": scaling.kind, "rope.scaling.factor": scaling.factor}
+    if scaling.kind == "linear":
+        return named, {}
+    is_usual = scaling.turns == YARN_TURNS and scaling.truncate and scaling.factor >= 1
+    if scaling.kind == "yarn" and is_usual:
+        return named | {
+            "rope.scaling.original_context_length": scaling.original_context,
+            "rope.scaling.attn_factor": scaling.gain / yarn_gain(scaling.factor),
+        }, {}
+    if architecture.startswith("qwen"):
+        unusual = " with this beta_fast, beta_slow, truncate or factor" * (scaling.kind == "yarn")
+        raise ValueError(
+            f"llama.cpp's {architecture} has no rope scaling of type {scaling.kind}{unusual}"
+        )
+    slowdowns = scaling.slowdowns(config.head_width, config.rope_theta).astype("f4")
+    tensor = LazyTensor(slowdowns.shape, lambda: slowdowns)
+    return {"rope.scaling.attn_factor": scaling.gain}, {"rope_freqs.weight": tensor}
 
 
 def _hyperparameters(config: DecoderConfig, architecture: str) -> dict[str, Any]:
-    # llama.cpp slides no window in these models, so it is right only until a window would bite.
-    context = min([config.max_position_embeddings, *filter(None, config.windows or ())])
     values: dict[str, Any] = {
         "vocab_size": config.vocab_size,
-        "context_length": context,
         "block_count": config.num_hidden_layers,
         "embedding_length": config.hidden_size,
         "feed_forward_length": config.intermediate_size,
@@ -76,8 +120,6 @@ def _hyperparameters(config: DecoderConfig, architecture: str) -> dict[str, Any]
         "rope.dimension_count": config.head_width,
         "rope.freq_base": config.rope_theta,
     }
-    if config.rope_scaling and config.rope_scaling.turns is None:
-        values |= {"rope.scaling.type": "linear", "rope.scaling.factor": config.rope_scaling.factor}
     if architecture == "granite":
         values |= {
             "embedding_scale": config.embedding_multiplier,
@@ -111,9 +153,4 @@ def _tensors(model: Decoder, architecture: str) -> dict[str, LazyTensor]:
             tensors[f"{block}{new_name}.{kind}"] = LazyTensor(
                 shape, partial(values, name, part, parts)
             )
-    if (scaling := config.rope_scaling) and scaling.turns:
-        if architecture.startswith("qwen"):
-            raise ValueError(f"llama.cpp's {architecture} has no rope scaling of type llama3")
-        slowdowns = scaling.slowdowns(frequencies(config.head_width, config.rope_theta))
-        tensors["rope_freqs.weight"] = LazyTensor(slowdowns.shape, lambda: slowdowns.astype("f4"))
     return tensors

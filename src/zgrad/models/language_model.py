@@ -42,10 +42,11 @@ class LanguageModel(Pretrained):
         input_ids: Tensor,
         attention_mask: Tensor | None = None,
         cache: KeyValueCache | None = None,
+        lengths: tuple[int, ...] = (),
     ) -> Tensor:
         """What `lm_head` takes: (batch, length, width). The tokens follow those in `cache`."""
         padding = self._padding_mask(input_ids, attention_mask)
-        positions = CausalPass(input_ids.size(1), padding, cache)
+        positions = CausalPass(input_ids.size(1), padding, cache, lengths)
         hidden: Tensor = getattr(self, self._base_name)(input_ids, positions)
         if cache:
             cache.length = positions.end

@@ -13,58 +13,131 @@ from zgrad.backends.recording import only_once
 from zgrad.backends.storage import Array
 from zgrad.models.config_fields import MOST_ROWS, Fields
 
+YARN_TURNS = 1.0, 32.0
+
 
 @dataclass(frozen=True)
 class RopeScaling:
-    """Slows the rotation `factor` times: all of it, or as Llama 3 does only its slow pairs."""
+    """Slows the rotation by up to `factor`, so that a longer context fits the trained angles."""
 
+    kind: str  # "linear", "llama3", "yarn" or "dynamic"
     factor: float
+    original_context: int
     # Pairs that make fewer turns than the first over the original context are slowed in full, and
     # those that make more than the second not at all.
-    turns: tuple[float, float] | None = None
-    original_context: int = 0
+    turns: tuple[float, float] = YARN_TURNS
+    truncate: bool = True  # YaRN's ramp between those starts and ends at whole pairs
+    gain: float = 1.0  # of the queries and of the keys
 
-    def slowdowns(self, frequencies: Array) -> Array:
-        if self.turns is None:
-            return np.full(frequencies.shape, self.factor)
-        kept = np.interp(self.original_context * frequencies / (2 * math.pi), self.turns, (0, 1))
+    def slowdowns(self, width: int, theta: float, length: int = 0) -> Array:
+        """Of each pair. Only the dynamic kind depends on the sequence's `length`."""
+        pairs, context = np.arange(width // 2), self.original_context
+        if self.kind == "dynamic":
+            stretch = 1 + self.factor * max(length / context - 1, 0)
+            return np.asarray(stretch ** (2 * pairs / max(width - 2, 1)))
+        kept = np.zeros(len(pairs))
+        if self.kind == "llama3":
+            turns = context * frequencies(width, theta) / (2 * math.pi)
+            kept = np.interp(turns, self.turns, (0, 1))
+        elif self.kind == "yarn":
+            last, first = (
+                width / 2 * math.log(context / (2 * math.pi * turns), theta) for turns in self.turns
+            )
+            if self.truncate:
+                first, last = math.floor(first), math.ceil(last)
+            first, last = max(first, 0), min(last, width - 1)
+            kept = 1 - np.clip((pairs - first) / (last - first or 0.001), 0, 1)
         return np.asarray(1 / (kept + (1 - kept) / self.factor))
 
+    def extended(self, context: int) -> int:
+        """Configs with YaRN or dynamic scaling often give the context from before it."""
+        reach = self.factor * self.original_context if self.kind in ("yarn", "dynamic") else 0
+        return max(context, min(int(reach), MOST_ROWS))
 
-def read_rope(fields: Fields) -> tuple[float, RopeScaling | None]:
+
+def read_rope(fields: Fields, context: int) -> tuple[float, RopeScaling | None]:
     """The base and the scaling, whether given as transformers 4 or as transformers 5 does."""
     theta, old, new = fields.number("rope_theta", 1e4), "rope_scaling", "rope_parameters"
-    fields.skip(new)
+    original = "original_max_position_embeddings"
+    fields.skip(f"{new} {original}")
     rope = fields.nested(old if fields.get(old) else new)
     theta = rope.number("rope_theta", theta)
     rope.absent_or("partial_rotary_factor", 1)
-    rope.skip("type")
+    rope.skip(f"type finetuned {original}")
     name = "rope_type" if "rope_type" in rope else "type"
-    kind, scaling = rope.choice(name, ("default", "linear", "llama3"), "default"), None
-    if kind == "linear":
-        scaling = RopeScaling(rope.number("factor"))
-    elif kind == "llama3":
+    kind = rope.choice(name, ("default", "linear", "llama3", "yarn", "dynamic"), "default")
+    # As in transformers, one beside the rope's own parameters overrules one among them.
+    trained = (fields if fields.get(original) else rope).count(original, context, MOST_ROWS)
+    scaling = None
+    if kind == "llama3":
         turns = rope.number("low_freq_factor"), rope.number("high_freq_factor")
         if turns[0] >= turns[1]:
             raise rope.refusal("high_freq_factor", "but must be above low_freq_factor")
-        context = rope.count("original_max_position_embeddings", most=MOST_ROWS)
-        scaling = RopeScaling(rope.number("factor"), turns, context)
+        scaling = RopeScaling(kind, rope.number("factor"), trained, turns)
+    elif kind == "yarn":
+        if theta == 1:
+            raise ValueError("rope_theta is 1, from which YaRN can tell no pair from another")
+        scaling = _read_yarn(rope, trained, context)
+    elif kind != "default":
+        scaling = RopeScaling(kind, rope.number("factor"), context)
     for name in rope.unread():
         rope.absent_or(name)
     return theta, scaling
 
 
-def frequencies(width: int, theta: float, scaling: RopeScaling | None = None) -> Array:
+def yarn_gain(factor: float, weight: float = 1) -> float:
+    return 1 + 0.1 * weight * math.log(max(factor, 1))
+
+
+def _read_yarn(rope: Fields, trained: int, context: int) -> RopeScaling:
+    def unless_zero(name: str, default: float) -> float:
+        return rope.number(name) if rope.get(name) else default
+
+    factor = rope.number("factor", context / trained)
+    above, below = unless_zero("mscale", 0), unless_zero("mscale_all_dim", 0)
+    ratio = yarn_gain(factor, above) / yarn_gain(factor, below)
+    gain = rope.number("attention_factor", ratio if above and below else yarn_gain(factor))
+    turns = unless_zero("beta_slow", YARN_TURNS[0]), unless_zero("beta_fast", YARN_TURNS[1])
+    truncate = rope.flag("truncate", "truncate" not in rope)
+    return RopeScaling("yarn", factor, trained, turns, truncate, gain)
+
+
+def frequencies(
+    width: int, theta: float, scaling: RopeScaling | None = None, length: int = 0
+) -> Array:
     """The radians a position by which each of a head's `width / 2` pairs turns."""
     plain: Array = theta ** (-np.arange(0, width, 2) / width)
-    return plain if scaling is None else plain / scaling.slowdowns(plain)
+    return plain if scaling is None else plain / scaling.slowdowns(width, theta, length)
+
+
+def angle_tables(
+    width: int,
+    theta: float,
+    scaling: RopeScaling | None,
+    positions: range,
+    lengths: tuple[int, ...],
+    dtype: DType,
+) -> tuple[Tensor, Tensor]:
+    """Cosines and sines, each (1 or rows, 1, positions, width / 2), for rows of these `lengths`."""
+    if scaling and scaling.kind == "dynamic" and max(lengths) > scaling.original_context:
+        return _tables(width, theta, scaling, positions, lengths, dtype)
+    ample = range(1 << positions.stop.bit_length())  # so that one table serves many passes
+    cos, sin = _tables(width, theta, scaling, ample, (0,), dtype)
+    part = slice(positions.start, positions.stop)
+    return cos[:, :, part], sin[:, :, part]
 
 
 @functools.lru_cache(maxsize=8)
-def angle_tables(
-    width: int, theta: float, scaling: RopeScaling | None, length: int, dtype: DType
+def _tables(
+    width: int,
+    theta: float,
+    scaling: RopeScaling | None,
+    positions: range,
+    lengths: tuple[int, ...],
+    dtype: DType,
 ) -> tuple[Tensor, Tensor]:
-    """Cosines and sines, each (length, width / 2)."""
-    angles = np.outer(np.arange(length), frequencies(width, theta, scaling))
+    rates = np.stack([frequencies(width, theta, scaling, length) for length in lengths])
+    angles = np.arange(positions.start, positions.stop)[:, None] * rates[:, None, None]
+    gain = scaling.gain if scaling else 1
     with only_once():
-        return from_values(np.cos(angles), dtype), from_values(np.sin(angles), dtype)
+        return from_values(gain * np.cos(angles), dtype), from_values(gain * np.sin(angles), dtype)

@@ -50,7 +50,11 @@ class NextToken:
 
     def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
         # Padding is on the right, where no earlier token sees it, so there is no mask.
-        loss: Tensor = model._loss(model._hidden_states(batch.inputs), batch.targets, divisor)
+        # Dynamic RoPE stretches a row by its own length, through its last target.
+        learned = values_of(batch.targets) != IGNORED
+        lengths = learned.shape[1] + 1 - learned[:, ::-1].argmax(1)
+        hidden = model._hidden_states(batch.inputs, lengths=tuple(lengths.tolist()))
+        loss: Tensor = model._loss(hidden, batch.targets, divisor)
         return loss
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
