@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from zgrad import cli
-from zgrad.training import finetune
+from zgrad.training import finetune, prepare
 from zgrad.training.loop import learning_rate
 from zgrad.training.run_folder import RunFolder
 
@@ -31,7 +31,7 @@ def pytorch_accuracy(folder: RunFolder) -> float:
     """With the run's own batches, schedule and optimizer settings."""
     run = finetune.FinetuneRun.read(folder)
     settings = run.training
-    data = finetune.prepare(run.outline(folder), run.data, settings)
+    data = prepare.prepare(run.outline(folder), run.data, settings)
     torch.manual_seed(settings.seed)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         MODEL, num_labels=len(CATEGORIES)

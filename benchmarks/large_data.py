@@ -58,7 +58,7 @@ def write_model(folder: Path, model_type: str) -> None:
 
 def prepare(command: str, path: Path) -> None:
     from zgrad.models import hub, loading
-    from zgrad.training import finetune
+    from zgrad.training import prepare
     from zgrad.training.byte_model import Corpus
     from zgrad.training.settings import TrainingSettings
 
@@ -67,8 +67,10 @@ def prepare(command: str, path: Path) -> None:
         batches = Corpus([str(path)], None).batches(settings)
     else:
         write_model(path.parent, "llama" if path.suffix == ".txt" else "bert")
-        choices = finetune.DataChoices([str(path)], None, {}, 0.1, False, None, "2000-01-01")
-        data = finetune.prepare(loading.build(hub.locate(path.parent)), choices, settings)
+        choices = prepare.DataChoices(
+            [str(path)], None, {}, 0.1, False, None, "2000-01-01", strict=True
+        )
+        data = prepare.prepare(loading.build(hub.locate(path.parent)), choices, settings)
         data.sha256()
         batches = data.batches(settings)
     next(batches.epoch(0, 0))

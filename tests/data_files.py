@@ -3,6 +3,7 @@
 import json
 import random
 
+from zgrad.data.layouts import RowReader
 from zgrad.data.records import LABELLED, read_records
 
 _WORDS = ["the", "ox", "hides", "12", "345", "of", "his", "Größe", "東京", "🙂", ",", ".\n"]
@@ -10,7 +11,7 @@ _WORDS = ["the", "ox", "hides", "12", "345", "of", "his", "Größe", "東京", "
 
 def read(folder, name, content, layouts=(LABELLED,), encoding=None, **columns):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_records([folder / name], encoding, layouts, columns)
+    return read_records([folder / name], encoding, RowReader(layouts, columns))
 
 
 def synthetic_text(words, seed=0):

@@ -95,7 +95,11 @@ def test_ebcdic_unquoted_tabs_and_other_columns(tmp_path):
         ("a.json", '{"data": [{"text": "x", "label": 1},\n{"text"', "line 2: not valid JSON"),
         ("a.json", '[{"text": "x", "label": 1}\n', "line 2: not valid JSON"),
         ("a.jsonl", '{"text": "x"\n' + JSONL, "line 1: not valid JSON"),
-        pytest.param("a.json", "[" * 100_000, "nested too deep", id="nested"),
+        pytest.param("a.json", '[{"a":' * 100_000, "nested too deep", id="nested"),
+        ("a.json", '{"train": [{"text": "x", "label": 1}], "test": [{}]}', "'train' and 'test'"),
+        ("a.csv", 'text,label\nx,a\n"y,a\n6 ft 2",b\n', "line 3: a quote opens a cell"),
+        ("a.csv", 'text,label\n"x,a\ny,b\n6 ft 2",c\n', "line 2: a quote opens a cell"),
+        ("a.tsv", 'text\tlabel\n"x\ty"\ta\n"y\ta\n2"\tc\n', "line 3: a quote opens a cell"),
         ("a.json", '[{"text": "x", "label": 1},\n{}]', "line 2, row 2: the row has no"),
         ("a.json", '{"text": {"0": "x"}, "label": {"0": 1}}', 'must be text.*orient="records"'),
         ("a.txt", "words", "has no columns"),
@@ -118,19 +122,56 @@ def test_a_value_is_not_taken_for_a_header_nor_a_stray_quote_for_quoting(tmp_pat
     tabbed = 'text\tlabel\n"Unclosed\ta\nfine\tb\n6 ft 2"\tc\n'
     assert [record.label for record in read(tmp_path, "a.tsv", tabbed)] == ["a", "b", "c"]
     rows = read(tmp_path, "a.csv", 'Title\ntext\nfirst\n""\n\ntext\n', [TEXT])
-    assert [record.text for record in rows] == ["first", "", "text"]
-    with pytest.raises(ValueError, match="looks like JSON Lines"):
-        read(tmp_path, "a.jsonlines", JSONL, [TEXT])
-    with pytest.warns(UserWarning, match="line 1 looks like a header"):
-        read(tmp_path, "a.txt", "Text\tLabel\nx\ty\n".encode("utf-16"), [TEXT])
+    assert [(row.number, row.text) for row in rows] == [(1, "first"), (2, ""), (4, "text")]
 
 
-def test_a_folder_gives_its_train_and_valid_files(tmp_path):
+def test_stray_quotes_swallow_no_rows_and_real_ones_keep_their_lines(tmp_path):
+    ragged = 'n\ttext\tnote\n1\t"Tall\t-\n2\tshort\n3\t6 ft 2"\t-\n'
+    assert [x.text for x in read(tmp_path, "a.tsv", ragged, [TEXT])] == [
+        '"Tall',
+        "short",
+        '6 ft 2"',
+    ]
+    with pytest.raises(ValueError, match="line 2: a quote opens a cell"):
+        read(tmp_path, "a.tsv", 'text\n"Tall\nshort\n6 ft 2"\n', [TEXT])
+    with pytest.warns(UserWarning, match="line 2: a quote .* read as one row"):
+        assert len(read(tmp_path, "a.csv", 'text\n"Tall\nshort"\n', [TEXT])) == 1
+    letters = 'text,label\n"Dear Sir,\nI write, again\nJo",a\n"Yes, no",b\n"Hi, you\nthere",a\n'
+    assert [row.label for row in read(tmp_path, "a.csv", letters)] == ["a", "b", "a"]
+
+
+@pytest.mark.parametrize(
+    "content", [JSONL, json.dumps({"data": OBJECTS}, indent=1), CSV.encode("utf-16")]
+)
+def test_a_table_is_read_as_one_under_any_name(tmp_path, content):
+    assert [(row.text, row.label) for row in read(tmp_path, "a.txt", content)] == ROWS
+
+
+@pytest.mark.parametrize("prose", ["Text, images and sound\nare all media", '{"a": 1} is JSON'])
+def test_prose_is_not_taken_for_a_table(tmp_path, prose):
+    assert "".join(read(tmp_path, "a.txt", prose, [TEXT])[0].document.pieces()) == prose
+
+
+def test_each_file_of_a_folder_is_used_or_named(tmp_path):
+    def touched(*names):
+        for name in names:
+            (tmp_path / name).touch()
+        return [tmp_path / name for name in names]
+
     with pytest.raises(ValueError, match="no file called train"):
         split_files([tmp_path])
-    for name in ("Train.csv", "validation.jsonl", "test.csv", "train.bak"):
-        (tmp_path / name).touch()
-    assert split_files([tmp_path]) == ([tmp_path / "Train.csv"], [tmp_path / "validation.jsonl"])
+    shards = touched("Train-00000-of-00002.csv", "Train-00001-of-00002.csv")
+    validation, test = touched("eval.jsonl", "test.csv", "README.md")[:2]
+    assert split_files([tmp_path]) == split_files([*shards, validation]) == (shards, [validation])
+    assert split_files([validation]) == ([validation], [])
+    with pytest.raises(ValueError, match=r"test\.csv would be trained on"):
+        split_files([*shards, test])
+    touched("extra.csv", "dev.parquet")
+    with pytest.warns(UserWarning, match=r"not read: extra\.csv, dev\.parquet"):
+        split_files([tmp_path])
+    touched("more_train.csv")
+    with pytest.raises(ValueError, match=r"would not be read .*more_train\.csv"):
+        split_files([tmp_path])
 
 
 @pytest.mark.heavy
@@ -139,7 +180,7 @@ def test_a_folder_gives_its_train_and_valid_files(tmp_path):
     [
         ("a.txt", "a\nb\n", "{}", "\n"),
         ("a.csv", "text\nb\n", "{}", "\n"),
-        ("a.csv", "text\nb\n", '"a\n{}"', "\n"),
+        ("a.csv", 'text\n"b,"\n', '"a\n{}"', "\n"),
         ("a.jsonl", '{"text": "a"}\n\n', '{{"text": "{}"}}', "\n"),
         ("a.json", '{"rows": [\n{"text": "a"},\n', '{{"text": "{}"}}', "]}"),
     ],

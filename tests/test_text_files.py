@@ -82,11 +82,11 @@ def test_the_derived_code_pages_agree_with_iconv(text_of, name):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a\r\nb\rcaf\xe9\n", "line 3: byte 0xe9 is not valid utf-8"),
-        ("a\nb\né".encode()[:-1], "line 3: byte 0xc3"),
-        ("\ufeffa\nb".encode("utf-16-le")[:-1], "line 2: byte 0x62 is not valid utf-16-le"),
-        ("ab".encode("utf-16-le"), "line 1: a NUL"),
-        (b"first\nsecond\0\n", "line 2: a NUL"),
+        (b"a\r\nb\rcaf\xe9\n", "line 3: this is not utf-8 text .byte 0xe9"),
+        ("a\nb\né".encode()[:-1], "line 3: .*byte 0xc3"),
+        ("\ufeffa\nb".encode("utf-16-le")[:-1], "line .: this is not utf-16 text .truncated"),
+        ("ab".encode("utf-16-le"), "line 1: .*byte 0x00.*utf-16-le"),
+        (b"first\nsecond\0\n", "line 2: .*byte 0x00"),
     ],
 )
 def test_undecodable_text_is_located(text_of, piece_size, content, message):
@@ -97,12 +97,12 @@ def test_undecodable_text_is_located(text_of, piece_size, content, message):
 @pytest.mark.parametrize(
     ("content", "encoding", "hint"),
     [
-        (JOB.replace("\n", "\x85").encode("cp037"), None, "looks like EBCDIC.*IBM-1047"),
-        (JOB.encode("cp500"), "latin-1", "looks like EBCDIC"),
-        (JOB.encode(), "IBM-1047", "not EBCDIC"),
+        (JOB.replace("\n", "\x85").encode("cp037"), None, "not utf-8 text.*IBM-1047 .EBCDIC"),
+        (JOB.encode("cp500"), "latin-1", "not iso8859-1 text.*EBCDIC"),
+        (JOB.encode(), "IBM-1047", "not cp1047 text"),
         ("Привет, мир\n".encode("cp1251"), None, "byte 0xcf"),
         ("東京都の天気".encode("shift_jis"), None, "byte 0x93"),
-        (b"PK\x03\x04\x14\0", None, "save the sheet as CSV"),
+        (b"PK\x03\x04\x14\0", None, "save a workbook as CSV"),
         (gzip.compress(JOB.encode()), None, "gzip"),
         (b"a", "IBM-9999", "no text encoding called 'IBM-9999'"),
         (b"a", "rot13", "no text encoding"),

@@ -105,7 +105,9 @@ def test_plain_text_folders_and_other_columns(command):
 
     Path("set").mkdir()
     for name, count in (("train", 5), ("valid", 2)):
-        Path(f"set/{name}.tsv").write_text("Q\tA\n" + "why\tbecause\n" * count + f"{'x' * 40}\ty\n")
+        Path(f"set/{name}.tsv").write_text(
+            "Q\tA\n" + f"wh{count}\tbecause\n" * count + f"{name * 8}\ty\n"
+        )
     line = "finetune --model llama --data set --prompt-column q --completion-column a --out run"
     err = command(f"{line} --steps 1 --max-length 16").err
     assert "Truncated 7 rows to --max-length 16 (first: set/train.tsv, line 2)" in err

@@ -212,7 +212,7 @@ def test_labels_their_split_and_their_weights():
         "10",
     ]
     assert labels_of([Record("", LABELLED, "x", n) for n in "10"], ["no", "yes"]) == ["no", "yes"]
-    training, validation = held_out(Records.spooled(records), 0.1, seed=0)
+    training, validation = held_out(Records.spooled(records), np.arange(39), 0.1, seed=0)
     assert sorted(training + validation) == sorted(records)
     assert sorted(plain_name(record.label) for record in validation) == ["fraud", "ok", "ok", "ok"]
     assert class_weights("balanced", "ab", [0, 0, 0, 1]) == [2 / 3, 2]

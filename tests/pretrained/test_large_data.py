@@ -6,6 +6,7 @@ import signal
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers, trainers
@@ -13,13 +14,14 @@ from tokenizers import models, normalizers, pre_tokenizers, trainers
 from data_files import read, synthetic_rows, synthetic_text
 from helpers import run_python
 from tiny_models import write_tokenizer
+from zgrad.data.layouts import RowReader
 from zgrad.data.records import LABELLED, TEXT, read_records
 from zgrad.models.long_text import encode_in_pieces
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.byte_model import Corpus
 from zgrad.training.encoding import ClassEncoder, LanguageEncoder
 from zgrad.training.examples import Examples, GroupedByLength
-from zgrad.training.finetune import Data
+from zgrad.training.prepare import Data
 from zgrad.training.validation_split import held_out
 
 
@@ -36,13 +38,15 @@ def small_pieces(monkeypatch):
 
 
 def prepared(tokenizer, paths, classified):
-    records = read_records(paths, None, [LABELLED if classified else TEXT], {})
+    records = read_records(paths, None, RowReader([LABELLED if classified else TEXT], {}))
     encoder = (
         ClassEncoder(tokenizer, 16, 999, "ab")
         if classified
         else LanguageEncoder(tokenizer, 16, 999, False)
     )
-    return [encoder.encode(part) for part in held_out(records, 0.1, seed=3)]
+    return [
+        encoder.encode(part) for part in held_out(records, np.arange(len(records)), 0.1, seed=3)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +142,7 @@ def test_the_digest_reads_the_tokens_a_piece_at_a_time(small_pieces):
 def test_documents_share_one_open_file(tmp_path, small_pieces):
     read(tmp_path, "a.txt", synthetic_text(2000), [TEXT])
     before = len(os.listdir("/dev/fd"))
-    records = read_records([tmp_path / "a.txt"] * 50, None, [TEXT], {})
+    records = read_records([tmp_path / "a.txt"] * 50, None, RowReader([TEXT], {}))
     assert len(os.listdir("/dev/fd")) <= before + 1
     assert "".join(records[49].document.pieces()) == synthetic_text(2000)
 

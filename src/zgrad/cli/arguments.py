@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from zgrad.backends.nnpa.modes import MODES
-from zgrad.data.records import ROLES
+from zgrad.data.layouts import ROLES
 
 
 class Parser(argparse.ArgumentParser):
@@ -69,7 +69,10 @@ def add_no_chat_template(parser: argparse.ArgumentParser) -> None:
 def add_columns(parser: argparse.ArgumentParser, roles: Sequence[str] = ROLES) -> None:
     group = parser.add_argument_group("columns with other names")
     for role in roles:
-        group.add_argument(f"--{role}-column", metavar="NAME", help=f"in place of {role!r}")
+        group.add_argument(flag(f"{role}_column"), metavar="NAME", help=f"in place of {role!r}")
+    group.add_argument(
+        "--ignore", nargs="+", action="extend", metavar="COLUMN", help="columns to leave out"
+    )
 
 
 def columns_of(args: argparse.Namespace) -> dict[str, str]:
@@ -90,7 +93,12 @@ def add_test_data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", nargs="+", action="extend", required=True, metavar="FILE", help="or a folder")
     add_encoding(parser)
-    add("--max-length", type=positive_int, metavar="N", help="default: the run's, or 512")
+    add(
+        "--max-length",
+        type=positive_int,
+        metavar="N",
+        help="default: the run's, or the model's context",
+    )
     add("--batch-size", type=positive_int, default=8, metavar="N", help="default %(default)s")
     add_nnpa(parser)
 

@@ -8,7 +8,7 @@ import sys
 from zgrad.cli import arguments
 from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import printable
-from zgrad.data.records import ROLES
+from zgrad.data.layouts import ROLES
 from zgrad.models.encoder import Classifier
 from zgrad.training.objectives import Scores
 from zgrad.training.results import ByteResult, open_result
@@ -26,13 +26,14 @@ def run(args: argparse.Namespace) -> int:
     result = open_result(args.name, args.model)
     with offloading(args.nnpa):
         if isinstance(result, ByteResult):
-            for_rows = ["no_chat_template", *(f"{role}_column" for role in ROLES)]
+            for_rows = ["no_chat_template", "ignore", *(f"{role}_column" for role in ROLES)]
             arguments.refuse_given(args, for_rows, "a byte-level model reads plain text")
             scores = result.scores(args.data, args.encoding, args.max_length, args.batch_size)
         else:
             if isinstance(result.model, Classifier):
                 arguments.refuse_given(args, ["no_chat_template"], "the model is a classifier")
-            rows = result.read(args.data, args.encoding, arguments.columns_of(args), labelled=True)
+            columns = arguments.columns_of(args)
+            rows = result.read(args.data, args.encoding, columns, args.ignore or [], labelled=True)
             chat = result.allows_chat and not args.no_chat_template
             examples, remarks = result.encode(rows, args.max_length, chat)
             for remark in remarks:

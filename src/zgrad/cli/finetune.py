@@ -3,7 +3,9 @@
 import argparse
 import dataclasses
 import functools
+import itertools
 import sys
+import warnings
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,14 +14,15 @@ import numpy as np
 
 from zgrad.cli import arguments, folders, nnpa, runs, savings
 from zgrad.cli.arguments import fraction, positive_float, positive_int, probability
-from zgrad.data.records import ROLES
+from zgrad.data.folders import split_files
+from zgrad.data.layouts import ROLES
 from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
 from zgrad.models.pretrained import Pretrained
 from zgrad.training import finetune, team
+from zgrad.training.batches import rows_at_once
 from zgrad.training.finetune import Base, FinetuneRun, Lora
-from zgrad.training.prepare import Data, DataChoices, prepare
-from zgrad.training.results import DEFAULT_MAX_LENGTH
+from zgrad.training.prepare import DEFAULT_WINDOW, Data, DataChoices, prepare
 from zgrad.training.run_folder import RunFolder
 from zgrad.training.settings import TrainingSettings
 
@@ -45,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--class-weights", metavar="W", help="'balanced', or a list such as fraud=20,other=1")
     explained = {
         "steps": f"{_EPOCHS} epochs",
-        "max_length": DEFAULT_MAX_LENGTH,
+        "max_length": f"whole rows, up to the model's context; windows of {DEFAULT_WINDOW}",
         "lr": f"{_LORA_LR} with LoRA, or else {_FULL_LR}",
     }
     runs.add_arguments(parser, dataclasses.asdict(_DEFAULTS) | explained)
@@ -125,7 +128,8 @@ def _check_fits(
     data: Data,
     settings: TrainingSettings,
 ) -> int:
-    shape = min(settings.batch_size, len(data.training)), int(data.training.lengths().max())
+    longest = int(data.training.lengths().max())
+    shape = rows_at_once(min(settings.batch_size, len(data.training)), longest), longest
     adapters: dict[str, Any] = (
         {"lora_rank": lora.rank, "lora_targets": lora.targets} if lora else {}
     )
@@ -153,7 +157,7 @@ def _started(args: argparse.Namespace) -> Prepared:
         )
     defaults = dataclasses.replace(
         _DEFAULTS,
-        max_length=min(DEFAULT_MAX_LENGTH, outline._context_length),
+        max_length=outline._context_length,
         lr=_LORA_LR if lora else _FULL_LR,
     )
     settings = runs.given_settings(args, defaults)
@@ -165,6 +169,9 @@ def _started(args: argparse.Namespace) -> Prepared:
         not args.no_chat_template,
         args.class_weights,
         team.ask_leader(lambda: datetime.now().isoformat(timespec="seconds")),
+        args.ignore or [],
+        None if args.max_length else min(DEFAULT_WINDOW, outline._context_length),
+        strict=True,
     )
     data = prepare(outline, choices, settings)
     if data.has_validation_file:
@@ -172,10 +179,16 @@ def _started(args: argparse.Namespace) -> Prepared:
     epochs = None if args.steps else args.epochs or _EPOCHS
     memory = _check_fits(args, outline, lora, base_dtype, data, settings)
     model = finetune.starting_model(source, data.labels, lora, settings.seed, base_dtype)
+    choices = dataclasses.replace(
+        choices,
+        files=[str(Path(file).resolve()) for file in args.data],
+        columns=({"text_pair": "text_pair"} if data.has_pairs else {}) | choices.columns,
+        has_class_numbers=data.has_class_numbers,
+    )
     description = FinetuneRun(
         Base(source.name, source.revision, model._origin.fingerprint, base_dtype),
         lora,
-        dataclasses.replace(choices, files=[str(Path(file).resolve()) for file in args.data]),
+        choices,
         data.sha256(),
         data.labels,
         data.is_chat,
@@ -183,6 +196,22 @@ def _started(args: argparse.Namespace) -> Prepared:
         offload,
     )
     return description, model, data, memory
+
+
+def _check_only_read_otherwise(
+    folder: RunFolder, choices: DataChoices, originals: list[str]
+) -> None:
+    """Versions 1 and 2 made wrong tokens of some rows, and kept no digest of the files."""
+    files = itertools.chain(*split_files(choices.files, strict=False))
+    started = folder.description_file.stat().st_mtime
+    are_same = [Path(file).resolve() for file in choices.files] == list(map(Path, originals))
+    if choices.strict or not are_same or any(file.stat().st_mtime > started for file in files):
+        raise ValueError(f"the data differs from what the run in {folder.path} was started on")
+    warnings.warn(
+        f"the data's files are older than {folder.path}, but give other tokens than an earlier"
+        " zgrad made of them; the run continues on these",
+        stacklevel=2,
+    )
 
 
 def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
@@ -194,6 +223,7 @@ def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
         "base_dtype": (args.base_dtype, stored.base.dtype),
         "validation_share": (args.validation_share, choices.validation_share),
         "no_chat_template": (args.no_chat_template or None, not choices.chat_template),
+        "ignore": (args.ignore, choices.ignored or None),
         "class_weights": (args.class_weights, choices.class_weights),
     }
     for name in _LORA_FLAGS:
@@ -208,7 +238,7 @@ def _resumed(args: argparse.Namespace, folder: RunFolder) -> Prepared:
     outline = stored.outline(folder)
     data = prepare(outline, moved, settings)
     if data.sha256() != stored.sha256:
-        raise ValueError(f"the data differs from what the run in {folder.path} was started on")
+        _check_only_read_otherwise(folder, moved, choices.files)
     asked = runs.lasting(settings, args.epochs, data.batches(settings))
     runs.check_unchanged(folder, runs.setting_pairs(asked, stored.training))
     offload = nnpa.offload_of(args, stored.offload)

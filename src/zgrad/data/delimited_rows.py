@@ -2,7 +2,7 @@
 
 import csv
 import itertools
-from collections import Counter
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from zgrad.data.text import MOST_ROW_CHARACTERS, ROW_TOO_LONG, StoredText
 
 MOST_TITLE_ROWS = 20  # above a header
 _MOST_HEAD_LINES = 200  # with those of the header, whose names may have line breaks
+_SAMPLED_ROWS = 1000  # that show which values a column usually has
 
 
 class _Dialect(NamedTuple):
@@ -33,23 +34,22 @@ def delimited_rows(text: StoredText, wanted: Wanted) -> Iterator[Row]:
     """The rows under the first line that names some of the `wanted` columns."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CHARACTERS + 1))
     dialect = _find_header(text, wanted)
-    if dialect.delimiter == "\t" and not _has_quoting(text, dialect):
-        dialect = dialect._replace(has_quoting=False)
-    records = _records(text, dialect)
+    records = _records(text, dialect._replace(has_quoting=_has_quoting(text, dialect)))
     header = _names(next(records)[1])
     for name in sorted(set().union(*wanted)):
         if header.count(name) > 1:
             raise ValueError(
                 f"{text.path}, line {dialect.header_line}: two columns are called {name!r}"
             )
-    for line, cells in records:
+    for number, (line, cells) in enumerate(records, 1):
         if any(map(str.strip, cells[len(header) :])):
             raise ValueError(
                 f"{text.path}, line {line}: {len(cells)} cells under a header of {len(header)}; put"
                 f" quotes around text that has a {dialect.delimiter!r} in it"
             )
-        if not _repeats(header, cells):
-            yield Row(f"{text.path}, line {line}", dict(zip(header, cells, strict=False)))
+        is_filled = any(map(str.strip, cells)) or cells == [""]  # the latter was written as ""
+        if is_filled and not _repeats(header, cells):
+            yield Row(f"{text.path}, line {line}", number, dict(zip(header, cells, strict=False)))
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -66,7 +66,7 @@ def _repeats(header: list[str], cells: list[str]) -> bool:
 
 def _find_header(text: StoredText, wanted: Wanted) -> _Dialect:
     """The first line that names the wanted columns, and the dialect in which it does."""
-    delimiters = "\t,;|" if text.path.suffix.lower() == ".tsv" else ",;\t|"
+    delimiters = ",;\t|" if text.path.suffix.lower() == ".csv" else "\t,;|"
     head = (line[:100_000] for line in itertools.islice(text.lines(), _MOST_HEAD_LINES))
     lines, first_lines = itertools.tee(head)  # read only as far as some candidate header reaches
     starts = enumerate(itertools.islice(first_lines, MOST_TITLE_ROWS + 1), 1)
@@ -113,19 +113,48 @@ def _could_be_data(
 def _has_quoting(text: StoredText, dialect: _Dialect) -> bool:
     """Many programs write tabs with no quoting at all, and then a quote is only a character."""
     if not any('"' in piece for piece in text.pieces()):
-        return False
+        return True
+    is_tabbed, width = dialect.delimiter == "\t", len(next(_records(text, dialect))[1])
     try:
-        quoted_rows = sum(1 for _ in _records(text, dialect))
-    except ValueError:
+        line, needs_quoting = _swallowed_rows(text, dialect, width)
+    except ValueError:  # its quotes do not pair up, as reading with them will report
+        return not is_tabbed
+    if line and is_tabbed and width > 1 and not needs_quoting:
         return False
-    plain = _records(text, dialect._replace(has_quoting=False))
-    widths = Counter(len(cells) for _, cells in plain)
-    swallows_rows = quoted_rows < widths.total() and len(widths) == 1 and 1 not in widths
-    return not swallows_rows
+    doubt = f"{text.path}, line {line}: a quote opens a cell whose lines look like rows"
+    if line and (width > 1 or is_tabbed):
+        raise ValueError(f"{doubt}; mend the quote or, if it is one cell, save as JSON Lines")
+    if line:  # with one column, any cell of several lines does
+        warnings.warn(f"{doubt}; they are read as one row, as CSV defines", stacklevel=2)
+    return True
+
+
+def _swallowed_rows(text: StoredText, dialect: _Dialect, width: int) -> tuple[int, bool]:
+    """Two stray quotes make one cell of all the rows between them.
+
+    Returns the line of the first cell that looks so, or 0; and whether other cells need quotes.
+    """
+    mark, likely, possible, needs_quoting = dialect.delimiter, 0, 0, False
+    sample = itertools.islice(_records(text, dialect), 1, _SAMPLED_ROWS)
+    usual = {(n, x) for _, cells in sample for n, x in enumerate(cells) if 0 < len(x) < 50}
+    for line, cells in itertools.islice(_records(text, dialect), 1, None):
+        rows = [row.split(mark) for row in mark.join(cells).split("\n") if row]
+        column = next((n for n, cell in enumerate(cells) if "\n" in cell), 0)
+        fewest = column + 1 if mark == "\t" else width  # empty last cells may be left off
+        fit = len(rows) > 1 and all(fewest <= len(row) <= width for row in rows)
+        if not (fit and (width == 1 or mark in cells[column])):
+            needs_quoting |= sum(map(len, rows)) > len(cells)
+            continue
+        inner = [*enumerate(rows[0])][column + 1 :] + [*enumerate(rows[1])][:column]
+        if inner and usual.issuperset(inner):
+            likely = likely or line
+        elif len(rows) > 2 or mark == "\t" or all(cell.isdigit() for _, cell in inner):
+            possible = possible or line
+    return likely or (0 if needs_quoting else possible), needs_quoting
 
 
 def _records(text: StoredText, dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
-    """From the header on, each record that is not blank, with its first line."""
+    """From the header on, each record with its first line."""
     first_line = next_line = dialect.header_line
     length = 0  # of the record so far
 
@@ -141,8 +170,7 @@ def _records(text: StoredText, dialect: _Dialect) -> Iterator[tuple[int, list[st
 
     try:
         for cells in dialect.reader(lines(), strict=True):
-            if any(map(str.strip, cells)) or cells == [""]:  # the latter was written as ""
-                yield first_line, cells
+            yield first_line, cells
             first_line, length = next_line, 0
     except csv.Error as error:
         raise ValueError(

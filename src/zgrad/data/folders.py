@@ -1,43 +1,80 @@
-"""Which files of a folder are to train on, and which to validate or test on."""
+"""Which files are to train on, and which to validate or test on."""
 
+import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from zgrad.data import tables
 
-_VALIDATION_NAMES = ("valid", "validation", "val", "dev")
+TRAINING, VALIDATION, TEST = "train", "valid", "test"
+SPLITS = {
+    **dict.fromkeys(("train", "training"), TRAINING),
+    **dict.fromkeys(("valid", "validation", "val", "dev", "eval"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+_SHARD = r"-\d+-of-\d+$"  # as in train-00000-of-00002
 
 
-def _file_called(folder: Path, names: Sequence[str]) -> list[Path]:
-    """The one such file, or none."""
-    files = [
+def _split_of(file: Path) -> str | None:
+    return SPLITS.get(re.sub(_SHARD, "", file.stem.lower()))
+
+
+def _data_files(folder: Path) -> list[Path]:
+    return [
         file
         for file in sorted(folder.iterdir())
-        if file.stem.lower() in names and file.suffix.lower() in (*tables.SUFFIXES, ".txt")
+        if file.suffix.lower() in (*tables.READERS, ".txt") and not file.name.startswith(".")
     ]
-    if len(files) > 1:
-        raise ValueError(f"{folder} has both {files[0].name} and {files[1].name}; keep one")
+
+
+def _files_of(folder: Path, split: str) -> list[Path]:
+    """The one such file, or its shards, or none."""
+    files = [file for file in _data_files(folder) if _split_of(file) == split]
+    if len({(re.sub(_SHARD, "", file.stem), file.suffix) for file in files}) > 1:
+        raise ValueError(f"{folder} has both {files[0].name} and {files[-1].name}; keep one")
     return files
 
 
-def split_files(paths: Sequence[str]) -> tuple[list[Path], list[Path]]:
-    """The files to train on and, from any folders, those to validate on."""
+def _check_unread(folder: Path, strict: bool) -> None:
+    """A file such as train2.jsonl may hold more rows, or newer ones."""
+    readable = _data_files(folder)
+    unnamed = [file for file in readable if not _split_of(file)]
+    unreadable = sorted(set(filter(_split_of, folder.iterdir())).difference(readable))
+    names = ", ".join(file.name for file in [*unnamed, *unreadable][:10])
+    words = (word for file in unnamed for word in re.findall("[a-z]+", file.stem.lower()))
+    if strict and any(SPLITS.get(word) in (TRAINING, VALIDATION) for word in words):
+        raise ValueError(
+            f"{folder} has files that would not be read ({names}); move them, or give each file"
+            " to --data"
+        )
+    if names:
+        warnings.warn(f"{folder} has files that are not read: {names}", stacklevel=2)
+
+
+def split_files(paths: Sequence[str], strict: bool = True) -> tuple[list[Path], list[Path]]:
+    """The files to train on, and those to validate on. Unless `strict`, only folders have any."""
     training, validation = [], []
+    has_training = any(_split_of(Path(path)) in (None, TRAINING) for path in paths)
     for path in map(Path, paths):
-        if not path.is_dir():
-            training.append(path)
-            continue
-        if not (found := _file_called(path, ["train"])):
-            raise ValueError(f"{path} has no file called train, such as train.jsonl")
-        training += found
-        validation += _file_called(path, _VALIDATION_NAMES)
+        split = _split_of(path) if strict and has_training else None
+        if path.is_dir():
+            if not (found := _files_of(path, TRAINING)):
+                raise ValueError(f"{path} has no file called train, such as train.jsonl")
+            _check_unread(path, strict)
+            training += found
+            validation += _files_of(path, VALIDATION)
+        elif split == TEST:
+            raise ValueError(f"{path} would be trained on; leave it out, or give it another name")
+        else:
+            (validation if split == VALIDATION else training).append(path)
     return training, validation
 
 
-def file_to_test(path: Path) -> Path:
+def files_to_test(path: Path) -> list[Path]:
     """A file itself; of a folder, its validation file or else its test file."""
     if not path.is_dir():
-        return path
-    for found in _file_called(path, _VALIDATION_NAMES) or _file_called(path, ["test"]):
+        return [path]
+    if found := _files_of(path, VALIDATION) or _files_of(path, TEST):
         return found
     raise ValueError(f"{path} has no file called valid or test; name the file to read")

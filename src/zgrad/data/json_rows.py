@@ -3,156 +3,91 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from zgrad.data.rows import Row, Wanted, plain_name
 from zgrad.data.text import MOST_ROW_CHARACTERS, ROW_TOO_LONG, StoredText, at_least
 from zgrad.formats.json_files import parse_json_at
 
-_FILLED = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
+# What lies between rows. Files that were joined keep their byte-order marks.
+_GAP, _WRAPPERS_GAP = re.compile(r"[\s\ufeff,\[\]]*"), re.compile(r"[\s\ufeff,\[\]:}]*")
+_COLON = re.compile(r"\s*:")
 _LONGEST_WORD = 16  # such as -Infinity or an escaped character, which a piece's end may split
 
-
-class _Scanner:
-    """Goes through JSON text, and holds little more of it than the value that it is at."""
-
-    def __init__(self, text: StoredText) -> None:
-        self.line, self.has_a_row_a_line = 1, text.path.suffix.lower() != ".json"
-        self._path, self._pieces = text.path, text.pieces()
-        self._held, self._at = "", 0
-
-    def place(self) -> str:
-        """Of what comes next."""
-        self.peek()
-        return f"{self._path}, line {self.line}"
-
-    def peek(self) -> str:
-        """The next character that is not a space; at the end, none."""
-        while not (found := _FILLED.search(self._held, self._at)):
-            self._advance(len(self._held))
-            if not self._read_more():
-                return ""
-        self._advance(found.start())
-        return found[0]
-
-    def value(self) -> Any:
-        """The next value, which must be within the limit on a row."""
-        opening = self.peek()
-        while True:
-            try:
-                value, end = parse_json_at(self._held, self._at)
-            except json.JSONDecodeError as error:
-                end = len(self._held) if error.msg.startswith("Unterminated") else error.pos
-                if self._may_go_on(end):
-                    continue
-                # A row that is cut short is noticed only on the next line.
-                if not (self.has_a_row_a_line and opening == "{"):
-                    self._advance(error.pos)
-                raise self._invalid(error.msg.removesuffix(" at")) from None
-            except ValueError as error:
-                raise self._invalid(str(error)) from None
-            if not self._may_go_on(end):
-                self._advance(end)
-                return value
-
-    def elements(self) -> Iterator[tuple[str, Any]]:
-        """The values of the list that comes next, each with its place."""
-        for number in self._items("[", "]"):
-            yield f"{self.place()}, row {number}", self.value()
-
-    def names(self) -> Iterator[str]:
-        """The names in the object that comes next. After each, the caller takes its value."""
-        for _ in self._items("{", "}"):
-            if self.peek() != '"':
-                raise self._invalid("Expecting a name in double quotes")
-            name = self.value()
-            self._take(":")
-            yield name
-
-    def _items(self, opening: str, closing: str) -> Iterator[int]:
-        self._take(opening)
-        number, mark = 0, self._take(closing) if self.peek() == closing else ","
-        while mark == ",":
-            yield (number := number + 1)
-            mark = self._take(",", closing)
-
-    def _take(self, *marks: str) -> str:
-        if (mark := self.peek()) not in marks:
-            raise self._invalid(f"Expecting {' or '.join(map(repr, marks))}")
-        self._at += 1
-        return mark
-
-    def _may_go_on(self, end: int) -> bool:
-        """If parsing stopped where the text that is held does, reads more for another try."""
-        if end - self._at > MOST_ROW_CHARACTERS:
-            raise ValueError(f"{self._path}, line {self.line}: {ROW_TOO_LONG}")
-        return end > len(self._held) - _LONGEST_WORD and self._read_more()
-
-    def _read_more(self) -> bool:
-        if more := at_least(self._pieces, len(self._held) - self._at):
-            self._held, self._at = self._held[self._at :] + more, 0
-        return bool(more)
-
-    def _advance(self, position: int) -> None:
-        self.line += self._held.count("\n", self._at, position)
-        self._at = position
-
-    def _invalid(self, cause: str) -> ValueError:
-        return ValueError(f"{self._path}, line {self.line}: not valid JSON ({cause})")
+Value = tuple[int, bool, Any]  # its line, whether it is in a list, and itself
 
 
 def json_rows(text: StoredText, wanted: Wanted) -> Iterator[Row]:
     """`wanted` tells a row that holds a list, as a chat does, from an object around the rows."""
-    for place, value in _values(text, wanted):
+    values = _wrapped(text) if _is_wrapper(text, wanted) else _values(text)
+    by_line, number = text.path.suffix.lower() != ".json", 0
+    for line, is_listed, value in values:
+        number = max(number + 1, line if by_line and not is_listed else 0)
+        place = f"{text.path}, line {line}" + f", row {number}" * is_listed
         if not isinstance(value, dict):
             raise ValueError(f"{place}: a row must be a JSON object, not {json.dumps(value)[:30]}")
         cells = {plain_name(name): cell for name, cell in value.items()}
         if len(cells) < len(value):
             raise ValueError(f"{place}: two of its names differ only in case or spacing")
-        yield Row(place, cells)
+        yield Row(place, number, cells)
 
 
-def _values(text: StoredText, wanted: Wanted) -> Iterator[tuple[str, Any]]:
-    scanner = _Scanner(text)
-    if (wrapped := _name_of_rows(_Scanner(text), wanted)) is not None:
-        for name in scanner.names():
-            if name == wrapped and scanner.peek() == "[":
-                yield from scanner.elements()
-            else:
-                _pass_value(scanner)
-    while opening := scanner.peek():
-        if opening == "[":
-            yield from scanner.elements()
+def _values(text: StoredText, unwrap: bool = False) -> Iterator[Value]:
+    """Those outside any object, or with `unwrap` the outermost objects' names and lists' items."""
+    pieces, gaps, is_outside = text.pieces(), _WRAPPERS_GAP if unwrap else _GAP, unwrap
+    held, at, line, depth = "", 0, 1, 0
+    while True:
+        gap = next(gaps.finditer(held, at))[0]
+        at, line = at + len(gap), line + gap.count("\n")
+        depth += gap.count("[") - gap.count("]")
+        if (is_outside := is_outside or "}" in gap) and not depth and held.startswith("{", at):
+            at, is_outside = at + 1, False
+            continue
+        try:
+            (value, end), fault = parse_json_at(held, at), None
+        except json.JSONDecodeError as error:
+            end = len(held) if error.msg.startswith("Unterminated") else error.pos
+            fault = error.msg.removesuffix(" at")
+        except ValueError as error:
+            end, fault = at, str(error)
+        if end - at > MOST_ROW_CHARACTERS:
+            raise ValueError(f"{text.path}, line {line}: {ROW_TOO_LONG}")
+        if end > len(held) - _LONGEST_WORD and (more := at_least(pieces, len(held) - at)):
+            held, at = held[at:] + more, 0
+        elif at == len(held) and not depth:
+            return
+        elif fault:
+            cause = fault if held[at:] else "its brackets do not pair up"
+            raise ValueError(f"{text.path}, line {line}: not valid JSON ({cause})")
         else:
-            yield scanner.place(), scanner.value()
+            if depth or not unwrap or (isinstance(value, str) and _COLON.match(held, end)):
+                yield line, depth > 0, value
+            at, line = end, line + held.count("\n", at, end)
 
 
-def _name_of_rows(scanner: _Scanner, wanted: Wanted) -> str | None:
-    """Where the rows are, if the file is one object around them, as in {"data": [...]}."""
-    if scanner.peek() != "{":
-        return None
-    seen, lists = set(), []
-    try:
-        for name in scanner.names():
-            seen.add(plain_name(name))
-            if any(names <= seen for names in wanted):
-                return None
-            if _pass_value(scanner):
-                lists.append(name)
-    except ValueError:
-        if scanner.has_a_row_a_line:  # read as a row, it will be blamed on the right line
-            return None
-        raise
-    return lists[0] if len(lists) == 1 and not scanner.peek() else None
+def _is_wrapper(text: StoredText, wanted: Wanted) -> bool:
+    """Whether the file is an object around the rows, as in {"data": [...]}."""
+    names, has_objects = set(), False
+    with suppress(ValueError):  # which reading the rows will raise
+        for _, is_listed, value in _values(text, unwrap=True):
+            has_objects |= is_listed and isinstance(value, dict)
+            names |= set() if is_listed else {plain_name(value)}
+            if any(columns <= names for columns in wanted) or not names:
+                return False
+    return has_objects
 
 
-def _pass_value(scanner: _Scanner) -> bool:
-    """Whether it was a list of objects, which may be of any length."""
-    if scanner.peek() != "[":
-        scanner.value()
-        return False
-    elements = scanner.elements()
-    _, first = next(elements, ("", None))
-    for _ in elements:
-        pass
-    return isinstance(first, dict)
+def _wrapped(text: StoredText) -> Iterator[Value]:
+    name, rows_name = "", None
+    for line, is_listed, value in _values(text, unwrap=True):
+        if not is_listed:
+            name = value
+        elif isinstance(value, dict) or name == rows_name:
+            if rows_name not in (None, name):
+                raise ValueError(
+                    f"{text.path}, line {line}: both {rows_name!r} and {name!r} hold a list of"
+                    " objects; save each list of rows as a file of its own"
+                )
+            rows_name = name
+            yield line, is_listed, value

@@ -1,22 +1,19 @@
-"""What a row of training data means: a text, a prompt and its completion, a chat, or a label."""
+"""The records of users' files, kept on disk."""
 
 import marshal
-import re
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from zgrad.backends.storage import Array
 from zgrad.data import tables
-from zgrad.data.cells import read_cell
-from zgrad.data.rows import Row, plain_name
+from zgrad.data.layouts import CHAT, LABELLED, PAIR, TEXT, Layout, RowReader
 from zgrad.data.spool import Spool, SpooledNumbers
 from zgrad.data.text import StoredText, read_text
 
-Layout = tuple[str, ...]  # the roles of the columns that a row needs
-CHAT, PAIR, TEXT, LABELLED = ("messages",), ("prompt", "completion"), ("text",), ("text", "label")
-ROLES = ("text", "label", "prompt", "completion", "messages")
-_JSON_ROW = r'\s*\[?\{[^\n]*"(text|prompt|messages)"\s*:'
+__all__ = ["CHAT", "LABELLED", "PAIR", "TEXT", "Record", "Records", "by_line", "read_records"]
+
+_USUAL_COLUMNS = RowReader([CHAT, PAIR, TEXT], {}).wanted
 
 
 class Record(NamedTuple):
@@ -29,6 +26,11 @@ class Record(NamedTuple):
     messages: Sequence[dict[str, Any]] = ()
     system: str = ""
     tools: list[Any] | None = None
+    text_pair: str = ""
+    template_options: dict[str, Any] | None = None
+    split: str = ""  # that the row names for itself
+    file: str = ""
+    number: int = 0  # of the row in its file
     document: StoredText | None = None  # a whole file of plain text: cut up, and not cut short
 
 
@@ -66,6 +68,9 @@ class Records:
     def __iter__(self) -> Iterator[Record]:
         return map(self._fetch, range(self._count))
 
+    def chosen(self, numbers: Array) -> "Records":
+        return Records(len(numbers), lambda n: self._fetch(numbers.item(n)))
+
     def __add__(self, other: "Records") -> "Records":
         count = self._count
         return Records(
@@ -73,46 +78,30 @@ class Records:
         )
 
 
-def read_records(
-    files: Sequence[Path],
-    encoding: str | None,
-    layouts: Sequence[Layout],
-    columns: Mapping[str, str],
-) -> Records:
-    """Each file takes the first of `layouts` that fits it. `columns` renames some of the roles."""
-    usable = [layout for layout in layouts if columns.keys() <= set(layout)]
-    if not usable:
-        flags = " with ".join(f"--{role}-column" for role in columns)
-        kinds = ", or ".join(" and ".join(layout) for layout in layouts)
-        raise ValueError(f"{flags} does not apply; the data for this model must have {kinds}")
+def read_records(files: Sequence[Path], encoding: str | None, reader: RowReader) -> Records:
     documents = Spool()  # one for all, since there may be more files than can be open at once
 
-    def read(path: Path) -> Iterable[Record]:
-        if path.suffix.lower() in tables.SUFFIXES:
-            return _table_records(path, encoding, usable, columns)
-        document = read_text(path, encoding, documents)
-        if columns or TEXT not in usable:
-            raise ValueError(
-                f"{path} has no columns; a table's name ends in {', '.join(tables.SUFFIXES)}"
-            )
-        _check_plain(document)
-        return [Record(str(path), TEXT, document=document)]
+    def read(path: Path) -> Iterator[Record]:
+        table_reader = tables.READERS.get(path.suffix.lower())
+        spool = Spool() if table_reader else documents
+        text = read_text(path, encoding, spool, has_rows=table_reader is not None)
+        known = [*reader.wanted, *_USUAL_COLUMNS]
+        if not table_reader and (table_reader := tables.reader_by_content(text, known)):
+            text = read_text(path, encoding, Spool(), has_rows=True) if path.is_file() else text
+        if table_reader:
+            for number, row in enumerate(tables.read_rows(text, table_reader, reader.wanted)):
+                try:
+                    fields = reader.fields(row, is_first=not number)
+                except ValueError as error:
+                    raise ValueError(f"{row.place}: {error}") from None
+                yield Record(row.place, **fields, file=str(path), number=row.number)
+        elif reader.takes_plain_text:
+            yield Record(str(path), TEXT, document=text)
+        else:
+            endings = ", ".join(tables.READERS)
+            raise ValueError(f"{path} has no columns; a table's name ends in {endings}")
 
     return Records.spooled(record for path in files for record in read(path))
-
-
-def _check_plain(document: StoredText) -> None:
-    """A table may have been saved under another name, as a spreadsheet's "Unicode text" is."""
-    path, head = document.path, next(document.pieces(), "")[:10_000]
-    if re.match(_JSON_ROW, head):
-        raise ValueError(f"{path} looks like JSON Lines; give it a name that ends in .jsonl")
-    names = {plain_name(cell.strip('"')) for cell in re.split("[\t,;]", head.partition("\n")[0])}
-    if len(names) > 1 and names & set(ROLES):
-        warnings.warn(
-            f"{path} is read as plain text, though line 1 looks like a header; a table's name ends"
-            " in .csv or .tsv",
-            stacklevel=2,
-        )
 
 
 def by_line(records: Iterable[Record]) -> Records:
@@ -129,32 +118,6 @@ def _lines(document: StoredText) -> Iterator[Record]:
     if not last:
         raise ValueError(f"{document.path} is empty")
     for number, line in zip(range(1, last + 1), document.lines(), strict=False):
-        yield Record(f"{document.path}, line {number}", TEXT, line)
-
-
-def _table_records(
-    path: Path, encoding: str | None, layouts: Sequence[Layout], columns: Mapping[str, str]
-) -> Iterator[Record]:
-    names = [tuple(columns.get(role, role) for role in layout) for layout in layouts]
-    choice, rows = tables.read_table(path, encoding, names)
-    layout = layouts[choice]
-    for number, row in enumerate(rows):
-        if not number and layout == TEXT and len(layouts) > 1 and "label" in row.cells:
-            raise ValueError(
-                f"{path} has labels, but the model generates text; choose an encoder such as BERT,"
-                " or give --prompt-column text --completion-column label, or --text-column text"
-            )
-        yield _record(row, layout, names[choice])
-
-
-def _record(row: Row, layout: Layout, names: Sequence[str]) -> Record:
-    columns = dict(zip(layout, names, strict=True))
-    if layout in (CHAT, PAIR):
-        columns |= {name: name for name in ("system", "tools") if row.cells.get(name)}
-    values: dict[str, Any] = {}
-    for role, name in columns.items():
-        try:
-            values[role] = read_cell(role, row.cells[plain_name(name)])
-        except ValueError as error:
-            raise ValueError(f"{row.place}: {name!r} {error}") from None
-    return Record(row.place, layout, **values)
+        yield Record(
+            f"{document.path}, line {number}", TEXT, line, file=str(document.path), number=number
+        )

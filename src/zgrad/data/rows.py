@@ -1,6 +1,5 @@
 """What the readers of tables have in common."""
 
-import functools
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,10 +9,10 @@ Wanted = Sequence[set[str]]  # sets of columns' plain names, any one of which wi
 
 class Row(NamedTuple):
     place: str  # the file and the line, for messages
+    number: int  # from 1 under the header, where blank rows count too
     cells: dict[str, Any]  # by `plain_name`
 
 
-@functools.lru_cache(maxsize=1024)
 def plain_name(name: str) -> str:
     """A column's or a label's name, without regard to case, spacing or how a letter is encoded."""
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
@@ -21,7 +20,8 @@ def plain_name(name: str) -> str:
 
 def unknown_columns(wanted: Wanted, found: Sequence[str]) -> str:
     """The message for a table that has none of the `wanted` columns."""
-    expected = ", or ".join(" and ".join(map(repr, sorted(names))) for names in wanted)
+    choices = (" and ".join(map(repr, sorted(names))) for names in wanted)
+    expected = ", or ".join(dict.fromkeys(choices))
     shown = ", ".join(repr(name[:30]) for name in found[:12]) or "none"
     return (
         f"expected the columns {expected}, but found {shown}; name others with flags such"

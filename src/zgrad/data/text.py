@@ -1,20 +1,27 @@
 """Reading text files as people save them, a piece at a time."""
 
 import codecs
-import functools
-import itertools
-from collections.abc import Iterable, Iterator
+import io
+import json
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from zgrad.data.charsets import Charset, charset_of
+import ebcdic  # noqa: F401 (registers the code pages that Python lacks)
+
 from zgrad.data.spool import PIECE_BYTES, Spool
 
 MOST_ROW_CHARACTERS = 1 << 24
 ROW_TOO_LONG = f"the row is longer than the limit of {MOST_ROW_CHARACTERS:,} characters"
-_NEXT_LINE = "\x85"  # how EBCDIC ends a line
 _END_OF_FILE = b"\x1a"  # Ctrl-Z, which Windows' `copy` and some transfer programs append
-_NUL = "a NUL character; this is not text, or it needs an --encoding such as utf-16-le"
+# A NUL, or a byte that did not decode. A code page decodes any bytes at all, so there the sign is
+# what EBCDIC's "a" and line end become in Latin-1, and ASCII's line end in EBCDIC.
+_NOT_UNICODE, _NOT_CODE_PAGE = "[\0\ud800-\udfff]", "[\0\x15\x81\x8e\ud800-\udfff]"
+_ADVICE = (
+    "name its encoding with --encoding, such as utf-8, utf-16-le, cp1252 (Windows) or IBM-1047"
+    " (EBCDIC); save a workbook as CSV, and unpack a zip or gzip archive"
+)
 
 
 class StoredText(NamedTuple):
@@ -71,64 +78,47 @@ def at_least(pieces: Iterator[str], length: int) -> str:
 def read_text(
     path: Path, encoding: str | None, spool: Spool, *, has_rows: bool = False
 ) -> StoredText:
-    """Add a file's text to `spool`, with Unix line ends. `charset_of` says how it is decoded.
+    """Add a file's text to `spool`, with Unix line ends. A byte-order mark overrides `encoding`.
 
-    If it `has_rows` that end in line feeds, a NEL in it is a cell's text, and stays.
+    NEL, EBCDIC's line end, is one too, unless the file `has_rows` that end in line feeds.
     """
-    start = len(spool)
-    with path.open("rb") as file:
-        head = file.read(PIECE_BYTES)
-        try:
-            charset = charset_of(head, encoding)
-        except ValueError as error:
-            raise ValueError(f"{path}: {error}") from None
-        data = itertools.chain([head], iter(functools.partial(file.read, PIECE_BYTES), b""))
-        line = 1
-        try:
-            for piece in _unix_lines(_decoded(data, charset), has_rows and not charset.is_ebcdic):
-                text, nul, _ = piece.partition("\0")
-                line += text.count("\n")
-                if nul:
-                    raise ValueError(_NUL)
-                spool.append(text.encode())
-        except ValueError as error:
-            raise ValueError(f"{path}, line {line}: {error}") from None
+    start, line, codec = len(spool), 1, _codec(encoding or "utf-8")
+    with path.open("rb") as raw:
+        marked = json.detect_encoding(raw.peek(4)[:4])
+        if marked in ("utf-8-sig", "utf-16", "utf-32") or marked.startswith(codec):
+            codec = marked
+        wrong = re.compile(_NOT_UNICODE if codec.startswith("utf") else _NOT_CODE_PAGE)
+        may_keep_nel, line_end = has_rows and "A".encode(codec) != b"\xc1", ""
+        with io.TextIOWrapper(raw, codec, "surrogateescape", newline="") as file:
+            try:
+                while piece := file.read(PIECE_BYTES):
+                    while piece.endswith("\r") and (more := file.read(len(piece))):
+                        piece += more
+                    if not line_end:
+                        piece = piece.removeprefix("\ufeff")
+                        keeps_nel = may_keep_nel and ("\n" in piece or "\x85" not in piece)
+                        line_end = "\r\n?" if keeps_nel else "\r[\n\x85]?|\x85"
+                    piece = re.sub(line_end, "\n", piece)
+                    if fault := wrong.search(piece):
+                        line += piece.count("\n", 0, fault.start())
+                        raise UnicodeError(f"byte 0x{ord(fault[0]) % 256:02x}")
+                    line += piece.count("\n")
+                    spool.append(piece.encode())
+            except UnicodeError as error:
+                cause = f"this is not {codec} text ({getattr(error, 'reason', error)})"
+                raise ValueError(f"{path}, line {line}: {cause}; {_ADVICE}") from None
     stop = len(spool)
     if has_rows and spool.read(max(start, stop - 1), stop) == _END_OF_FILE:
         stop -= 1
     return StoredText(path, spool, start, stop)
 
 
-def read_joined(files: Iterable[str], encoding: str | None) -> Spool:
-    """The files' text as UTF-8, with a line end between each and the next."""
-    spool = Spool()
-    for number, file in enumerate(files):
-        if number:
-            spool.append(b"\n")
-        read_text(Path(file), encoding, spool)
-    return spool
-
-
-def _unix_lines(pieces: Iterator[str], may_keep_nel: bool) -> Iterator[str]:
-    first = next(pieces).removeprefix("\ufeff")
-    keeps_nel = may_keep_nel and ("\n" in first or _NEXT_LINE not in first)
-    after_return = False
-    for piece in filter(None, itertools.chain([first], pieces)):
-        text = piece.removeprefix("\n") if after_return else piece
-        after_return = piece.endswith("\r")
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-        yield text if keeps_nel else text.replace(_NEXT_LINE, "\n")
-
-
-def _decoded(pieces: Iterable[bytes], charset: Charset) -> Iterator[str]:
-    """Before a fault comes the text that leads up to it, so that its line can be counted."""
+def _codec(encoding: str) -> str:
+    """Python's name for it. A code page goes by many, such as IBM-1047, ibm1047 and 1047."""
+    name = re.sub(r"^(?:ibm|cp|ccsid|ebcdic)?[-_ ]?0*(\d+)$", r"cp\1", encoding.strip().lower())
+    name = "cp037" if name == "cp37" else name
     try:
-        for piece in pieces:
-            yield charset.decode(piece, False)
-        yield charset.decode(b"", True)
-    except UnicodeDecodeError as error:
-        yield error.object[: error.start].decode(charset.name, "replace")
-        raise ValueError(
-            f"byte 0x{error.object[error.start]:02x} is not valid {charset.name}; name the file's"
-            " encoding with --encoding, such as cp1252 for a file from Windows"
-        ) from None
+        "A".encode(name)  # which codecs that are not for text refuse
+    except (LookupError, ValueError):
+        raise ValueError(f"there is no text encoding called {encoding!r}; {_ADVICE}") from None
+    return codecs.lookup(name).name

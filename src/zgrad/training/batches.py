@@ -1,22 +1,54 @@
 """Batches for the training loop."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from zgrad.autograd.generator import Generator
-from zgrad.autograd.interop import from_numpy
+from zgrad.autograd.interop import from_numpy, values_of
 from zgrad.autograd.ops.linear_loss import IGNORED
 from zgrad.autograd.ops.random import randint, randperm
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.storage import Array
+
+_USUAL_LENGTH = 512
 
 
 class Batch(NamedTuple):
     inputs: Tensor  # (rows, length)
     targets: Tensor  # each input's successor, or IGNORED; for a classifier, each row's class
     mask: Tensor | None = None  # false for padding, where the model could otherwise see that
+    token_types: Tensor | None = None  # 1 for the second text of a pair
+
+    def rows(self, chosen: slice | Tensor, length: int | None = None) -> "Batch":
+        """Those rows, cut to `length`."""
+        parts = (x if x is None else x[chosen] for x in self)
+        cut = (x[:, :length] if x is not None and x.ndim > 1 else x for x in parts)
+        return self._make(x if x is None else x.contiguous() for x in cut)
+
+
+def rows_at_once(rows: int, length: int) -> int:
+    """Long rows go through the model a few at a time, in the memory that usual ones take."""
+    return min(rows, max(1, rows * _USUAL_LENGTH // length))
+
+
+def in_parts(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The same rows, so that a long one neither pads the others nor multiplies the memory."""
+    for batch in batches:
+        count, width = batch.inputs.shape
+        if width <= _USUAL_LENGTH:
+            yield batch
+            continue
+        real = values_of(batch.targets != IGNORED if batch.mask is None else batch.mask)
+        lengths = width - real[:, ::-1].argmax(1)
+        left = np.argsort(-lengths, kind="stable")
+        while len(left):
+            length = int(lengths[left[0]])
+            alike = left[2 * lengths[left] > length] if length > _USUAL_LENGTH else left
+            part = alike[: rows_at_once(count, length)]
+            yield batch.rows(from_numpy(part), length)
+            left = left[len(part) :]
 
 
 class Batches(Protocol):

@@ -1,15 +1,16 @@
 """Runs of `zgrad train`: a decoder that predicts the next byte of UTF-8 text."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from zgrad.autograd.generator import manual_seed
+from zgrad.backends.storage import Array
 from zgrad.data.spool import Spool
-from zgrad.data.text import read_joined
+from zgrad.data.text import StoredText, read_text
 from zgrad.formats.json_files import JsonObject
 from zgrad.models.decoder import Decoder, random_decoder
 from zgrad.models.decoder_config import DecoderConfig
@@ -27,30 +28,65 @@ _MODEL_FIELDS = (
 _FEWEST_BYTES = 20  # whose last tenth still holds a byte and its successor
 
 
-def _pythons_manual() -> Spool:
+def read_joined(files: Sequence[str], encoding: str | None) -> list[StoredText]:
+    """The files' texts, which lie in one spool as UTF-8, with a line end between each two."""
+    spool, texts = Spool(), list[StoredText]()
+    for file in files:
+        spool.append(b"\n" * bool(texts))
+        texts.append(read_text(Path(file), encoding, spool))
+    return texts
+
+
+def _pythons_manual() -> StoredText:
     from pydoc_data.topics import topics
 
     spool = Spool()
     spool.append("\n".join(topics.values()).encode())
-    return spool
+    return StoredText(Path("Python's manual"), spool, 0, len(spool))
+
+
+def _digest(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
+
+
+def _split(texts: Sequence[StoredText]) -> list[Array]:
+    """All but the last tenth, and that. A file's copies lose what is held out of the file."""
+    originals: dict[str, StoredText] = {}
+    keys = (_digest("".join(x.casefold().split()).encode() for x in t.pieces()) for t in texts)
+    given = [originals.setdefault(key, text) for key, text in zip(keys, texts, strict=True)]
+    tokens = texts[0].spool.mapped("uint8")
+    if all(
+        original is text or text.is_blank() for original, text in zip(given, texts, strict=True)
+    ):
+        return np.split(tokens, [-(len(tokens) // 10)])
+    training, validation, cuts = Spool(), Spool(), {}
+    left = sum(text.stop - text.start for text in originals.values()) * 9 // 10
+    for text in originals.values():
+        cuts[text] = min(text.stop + 1, text.start + max(left, 0))
+        validation.append(tokens[cuts[text] : text.stop + 1].tobytes())
+        left -= text.stop - text.start
+    for text in given:
+        training.append(tokens[text.start : cuts[text]].tobytes())
+    return [training.mapped("uint8"), validation.mapped("uint8")]
 
 
 class Corpus:
     """The text of some files, or else of Python's own manual, with its last tenth held out."""
 
     def __init__(self, files: Sequence[str], encoding: str | None) -> None:
-        data = read_joined(files, encoding) if files else _pythons_manual()
-        if len(data) < _FEWEST_BYTES:
+        texts = read_joined(files, encoding) if files else [_pythons_manual()]
+        data = texts[0].spool
+        self.files, self.encoding = [str(Path(file).resolve()) for file in files], encoding
+        self.sha256 = _digest(data.pieces(0, len(data)))
+        self.training, self.validation = _split(texts)
+        if len(data) < _FEWEST_BYTES or len(self.validation) < 2:
             raise ValueError(
                 f"{', '.join(files)}: {len(data)} bytes of text are too few; training needs at"
-                f" least {_FEWEST_BYTES}"
+                f" least {_FEWEST_BYTES}, not counting copies"
             )
-        self.files, self.encoding = [str(Path(file).resolve()) for file in files], encoding
-        digest = hashlib.sha256()
-        for piece in data.pieces(0, len(data)):
-            digest.update(piece)
-        self.sha256 = digest.hexdigest()
-        self.training, self.validation = np.split(data.mapped("uint8"), [-(len(data) // 10)])
 
     def batches(self, settings: TrainingSettings) -> ShuffledWindows:
         return ShuffledWindows(

@@ -21,11 +21,13 @@ class Examples:
         self._pad_id, self._classified = pad_id, classified
         self._tokens, self._targets = SpooledNumbers("i"), SpooledNumbers("i")
         self._ends = SpooledNumbers("q", [0])
+        self._second_texts = SpooledNumbers("i")  # how many of a row's last tokens have type 1
 
     def __len__(self) -> int:
         return len(self._ends) - 1
 
-    def append(self, tokens: Sequence[int], targets: Sequence[int]) -> None:
+    def append(self, tokens: Sequence[int], targets: Sequence[int], second_text: int = 0) -> None:
+        self._second_texts.extend([second_text])
         self._tokens.extend(tokens)
         self._targets.extend(targets)
         self._ends.extend([len(self._tokens)])
@@ -50,7 +52,10 @@ class Examples:
         places = np.where(real, starts[:, None] + np.arange(lengths.max()), 0)
         inputs = np.where(real, self._tokens.values()[places], self._pad_id).astype(np.int64)
         if self._classified:
-            return Batch(*map(from_numpy, (inputs, self.targets[chosen].astype(np.int64), real)))
+            second = self._second_texts.values()[chosen]
+            types = real & (np.arange(lengths.max()) >= (lengths - second)[:, None])
+            parts = inputs, self.targets[chosen].astype(np.int64), real, types.astype(np.int64)
+            return Batch(*map(from_numpy, parts if second.any() else parts[:3]))
         targets = np.where(real, self.targets[places], IGNORED).astype(np.int64)
         return Batch(from_numpy(inputs), from_numpy(targets))
 

@@ -18,7 +18,7 @@ from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.distributed.reducer import GradientReducer
 from zgrad.models.pretrained import Pretrained
 from zgrad.training import team
-from zgrad.training.batches import Batch, Batches
+from zgrad.training.batches import Batch, Batches, in_parts
 from zgrad.training.objectives import Objective, evaluate
 from zgrad.training.run_folder import Metrics, RunFolder, blaming
 from zgrad.training.settings import Savings, TrainingSettings
@@ -217,7 +217,7 @@ class Trainer(Generic[M]):
         """Returns the loss, in which a target weighs the same in any batch and on any rank."""
         team.seed_step(self.settings.seed, self.step)
         self.optimizer.zero_grad()
-        own, loss = list(team.own_rows(batches)), 0.0
+        own, loss = list(in_parts(team.own_rows(batches))), 0.0
         for batch in own:
             share = self._forward(batch, weight)
             if self._reducer and batch is own[-1]:

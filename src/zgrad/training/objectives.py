@@ -15,7 +15,7 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends.storage import Array
 from zgrad.nn import functional as F
 from zgrad.training import team
-from zgrad.training.batches import Batch
+from zgrad.training.batches import Batch, in_parts
 
 Scores = dict[str, Any]
 
@@ -36,7 +36,7 @@ class Objective(Protocol):
 @no_grad()
 def evaluate(objective: Objective, model: nn.Module, batches: Iterable[Batch]) -> Scores:
     was_training = model.training
-    scores = objective.scores(model.eval(), batches)
+    scores = objective.scores(model.eval(), in_parts(batches))
     model.train(was_training)
     return scores
 
@@ -64,6 +64,12 @@ class NextToken:
         return {"loss": total / tokens, "perplexity": perplexity, "tokens": int(tokens)}
 
 
+def logits_of(model: Any, batch: Batch) -> Tensor:
+    types = batch.token_types if model._config.token_types > 1 else None
+    logits: Tensor = model(batch.inputs, batch.mask, token_type_ids=types).logits
+    return logits
+
+
 class Classification:
     def __init__(self, labels: Sequence[str], class_weights: Sequence[float] | None = None) -> None:
         self._labels = labels
@@ -76,13 +82,13 @@ class Classification:
         return batch.inputs.numel() if batch.mask is None else int(values_of(batch.mask).sum())
 
     def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
-        logits = model(batch.inputs, batch.mask).logits
+        logits = logits_of(model, batch)
         return F.cross_entropy(logits, batch.targets, self._weights, reduction="sum") / divisor
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         loss, pairs = 0.0, list[tuple[int, int]]()
         for batch in batches:
-            logits = model(batch.inputs, batch.mask).logits
+            logits = logits_of(model, batch)
             loss += F.cross_entropy(logits, batch.targets, reduction="sum").item()
             pairs += zip(batch.targets.tolist(), logits.argmax(1).tolist(), strict=True)
         scores = classification_scores(np.array(pairs, np.int64).reshape(-1, 2), self._labels)

@@ -10,9 +10,9 @@ from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.interop import values_of
 from zgrad.backends.storage import Array
 from zgrad.data import records
-from zgrad.data.folders import file_to_test
+from zgrad.data.folders import files_to_test
+from zgrad.data.layouts import RowReader
 from zgrad.data.records import Records
-from zgrad.data.text import read_joined
 from zgrad.models import hub, loading
 from zgrad.models.encoder import Classifier
 from zgrad.models.encoder_config import SINGLE_LABEL
@@ -23,11 +23,9 @@ from zgrad.training.batches import consecutive_windows
 from zgrad.training.examples import Examples
 from zgrad.training.finetune import FinetuneRun
 from zgrad.training.loop import load_newest_parameters
-from zgrad.training.objectives import Classification, NextToken, Scores, evaluate
+from zgrad.training.objectives import Classification, NextToken, Scores, evaluate, logits_of
 from zgrad.training.prepare import encoder_for, layouts_for
 from zgrad.training.run_folder import BYTE_DECODER, RunFolder
-
-DEFAULT_MAX_LENGTH = 512
 
 
 class ByteResult:
@@ -39,7 +37,7 @@ class ByteResult:
     def scores(
         self, files: Sequence[str], encoding: str | None, max_length: int | None, batch_size: int
     ) -> Scores:
-        data = read_joined(files, encoding).mapped("uint8")
+        data = byte_model.read_joined(files, encoding)[0].spool.mapped("uint8")
         if len(data) < 2:
             raise ValueError(f"{', '.join(files)}: there is no byte to predict")
         length = max_length or self.model._context_length
@@ -81,15 +79,23 @@ class Result:
         return model._config.labels
 
     def read(
-        self, files: Sequence[str], encoding: str | None, columns: Mapping[str, str], labelled: bool
+        self,
+        files: Sequence[str],
+        encoding: str | None,
+        columns: Mapping[str, str],
+        ignored: Sequence[str],
+        labelled: bool,
     ) -> Records:
         """The run's columns are the default. Without labels, a plain text has a row a line."""
         layouts = layouts_for(self.model) if labelled else [records.TEXT]
-        kin = {role for layout in layouts if columns.keys() <= set(layout) for role in layout}
+        own = columns.keys() - {"text_pair"}
+        kin = {role for layout in layouts if own <= set(layout) for role in (*layout, "text_pair")}
         usual = self._run.data.columns if self._run else {}
         named = {role: name for role, name in usual.items() if role in kin} | dict(columns)
-        paths = [file_to_test(Path(file)) for file in files]
-        rows = records.read_records(paths, encoding, layouts, named)
+        usually_ignored = set(self._run.data.ignored if self._run else ()) - set(named.values())
+        reader = RowReader(layouts, named, [*ignored, *usually_ignored])
+        paths = [path for file in files for path in files_to_test(Path(file))]
+        rows = records.read_records(paths, encoding, reader)
         return rows if labelled else records.by_line(rows)
 
     def encode(
@@ -98,7 +104,7 @@ class Result:
         """The examples, and remarks on the rows that did not fit."""
         model, run = self.model, self._run
         labels = self.labels() if rows[0].layout == records.LABELLED else None
-        usual = run.training.max_length if run else min(DEFAULT_MAX_LENGTH, model._context_length)
+        usual = run.training.max_length if run else model._context_length
         encoder = encoder_for(model, self.tokenizer, max_length or usual, chat, labels)
         if not (examples := encoder.encode(rows)):
             raise ValueError(f"no row is left. {'; '.join(encoder.remarks())}")
@@ -115,7 +121,7 @@ class Result:
         chances = np.empty((len(examples), len(self.labels())), np.float32)
         for group in examples.groups_by_length(batch_size):
             batch = examples.batch(group)
-            chances[group] = values_of(self.model(batch.inputs, batch.mask).logits.softmax(1))
+            chances[group] = values_of(logits_of(self.model, batch).softmax(1))
         if not np.isfinite(chances).all():
             raise ValueError("the model's output is not finite, so its training must have diverged")
         return chances

@@ -40,8 +40,7 @@ def own_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
     for batch in batches:
         rows, own = len(batch.inputs), slice(first, None, stride)
         if first < rows:
-            mask = None if batch.mask is None else batch.mask[own].contiguous()
-            yield Batch(batch.inputs[own].contiguous(), batch.targets[own].contiguous(), mask)
+            yield batch.rows(own)
         first = (first - rows) % stride
 
 

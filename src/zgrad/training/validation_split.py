@@ -1,11 +1,13 @@
-"""Holding some of the data out."""
+"""Holding some of the data out, so that no input is both trained and validated on."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from zgrad.autograd.generator import Generator
 from zgrad.autograd.ops.random import randperm
 from zgrad.backends.storage import Array
-from zgrad.data.records import Record, Records
+from zgrad.data.records import CHAT, Record, Records
 from zgrad.data.rows import plain_name
 from zgrad.data.text import StoredText
 
@@ -13,7 +15,47 @@ _LONGEST_WORD = 100  # that a document is not cut inside
 _DOCUMENT = -1  # in place of a class
 
 
-def held_out(records: Records, share: float, seed: int) -> tuple[Records, Records]:
+def _inputs(record: Record) -> Iterator[int]:
+    """A hash of what comes before each answer or label, up to case and spacing."""
+
+    def extended(digest: int, text: str) -> int:
+        bare = plain_name(text).replace(" ", "")
+        return hash((digest, bare)) if bare else digest
+
+    digest = extended(0, record.system)
+    for piece in record.document.pieces() if record.document else ():
+        digest = extended(digest, piece)
+    for message in record.messages:
+        if message["role"] == "assistant" and message.get("weight") != 0:
+            yield digest
+        digest = extended(extended(digest, message["content"]), str(message.get("tool_calls", "")))
+    if record.layout != CHAT:
+        yield extended(extended(digest, record.text + record.prompt), record.text_pair)
+
+
+def copy_groups(records: Records) -> Array:
+    """A number for each record, which the copies of its input share.
+
+    A chat's input is all that precedes its last answer. One that goes on from another row's input
+    is a copy of that, but chats that only open alike are not.
+    """
+    groups = np.fromiter(([0, *_inputs(x)][-1] for x in records), np.int64, len(records))
+    whole_inputs = np.unique(groups)
+    for number, record in enumerate(records):
+        if len(record.messages) > 2:
+            inputs = np.fromiter(_inputs(record), np.int64)
+            places = np.searchsorted(whole_inputs, inputs) % len(whole_inputs)
+            groups[number] = [*inputs[whole_inputs[places] == inputs], 0][0]
+    return groups
+
+
+def apart_from(training: Records, validation: Records) -> Records:
+    """The training records whose input no validation record has."""
+    groups, held = np.split(copy_groups(training + validation), [len(training)])
+    return training.chosen(np.flatnonzero(~np.isin(groups, held)))
+
+
+def held_out(records: Records, groups: Array, share: float, seed: int) -> tuple[Records, Records]:
     """To train on and to validate on: a random share of each label's rows, or a document's end."""
     places, classes = np.empty((2, len(records)), np.int64)
     class_numbers: dict[str, int] = {}
@@ -28,23 +70,33 @@ def held_out(records: Records, share: float, seed: int) -> tuple[Records, Record
             classes[number] = class_numbers.setdefault(plain_name(record.label), len(class_numbers))
 
     shuffled = randperm(len(records), generator=Generator().manual_seed(seed)).numpy()
-    training, validation = [], []
-    for rows in _grouped(shuffled, classes[shuffled]):
-        count = min(max(1, round(share * len(rows))), len(rows) - 1)
-        is_documents = classes[rows[0]] == _DOCUMENT
-        validation.append(rows if is_documents else rows[:count])
-        training.append(rows if is_documents else rows[count:])
+    _, firsts, group_of, sizes = np.unique(groups[shuffled], True, True, True)
+    group_of = group_of[np.argsort(shuffled)]
+    leaders = shuffled[np.sort(firsts)]  # a group counts towards the class of its first row
+    is_held = np.zeros(len(sizes), bool)
+    for rows in _grouped(leaders, classes[leaders]):
+        is_held[group_of[rows[_share_of(sizes[group_of[rows]], share)]]] = True
 
     # Both are in the files' order, and the copies of a file that is named twice lie side by side.
     _, from_end, copy_of = np.unique(places[::-1], return_index=True, return_inverse=True)
-    order = -from_end[copy_of][::-1]
+    order, by_class = (
+        -from_end[copy_of][::-1],
+        np.concatenate(_grouped(shuffled, classes[shuffled])),
+    )
 
-    def chosen(groups: list[Array], documents: dict[int, Record]) -> Records:
-        numbers = np.concatenate(groups)
+    def chosen(wanted: Array, documents: dict[int, Record]) -> Records:
+        numbers = by_class[(wanted | (classes == _DOCUMENT))[by_class]]
         number_at = numbers[np.argsort(order[numbers], kind="stable")].item
         return Records(len(numbers), lambda i: documents.get(number_at(i)) or records[number_at(i)])
 
-    return chosen(training, beginnings), chosen(validation, ends)
+    return chosen(~is_held[group_of], beginnings), chosen(is_held[group_of], ends)
+
+
+def _share_of(sizes: Array, share: float) -> Array:
+    """Which of some groups to hold out: the first that fit, or else the smallest, but never all."""
+    wanted = max(1, round(share * sizes.sum()))
+    fitting = np.flatnonzero(sizes <= wanted) if sizes.min() <= wanted else sizes.argmin()[None]
+    return fitting[sizes[fitting].cumsum() - sizes[fitting] < wanted][: len(sizes) - 1]
 
 
 def _grouped(numbers: Array, classes: Array) -> list[Array]:

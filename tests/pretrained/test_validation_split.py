@@ -1,0 +1,70 @@
+"""No input is both trained and validated on."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, strategies
+
+from helpers import metrics
+from tiny_models import write_model, write_rows
+from zgrad.data.records import CHAT, LABELLED, PAIR, Record, Records
+from zgrad.training.byte_model import Corpus
+from zgrad.training.validation_split import apart_from, copy_groups, held_out
+
+SPELLINGS = (str, str.upper, lambda text: f" {text}\n", lambda text: text.replace(" ", "\u00a0 "))
+
+
+def chat(*said):
+    turns = [{"role": ("user", "assistant")[n % 2], "content": x} for n, x in enumerate(said)]
+    return Record(" ".join(said), CHAT, messages=turns)
+
+
+@given(
+    strategies.lists(
+        strategies.tuples(
+            strategies.integers(0, 15), *map(strategies.sampled_from, (SPELLINGS, "ab"))
+        ),
+        min_size=1,
+        max_size=60,
+    ),
+    strategies.integers(0, 9),
+)
+def test_copies_fall_on_one_side_and_no_row_is_lost(rows, seed):
+    records = [
+        Record(f"{input}:{n}", LABELLED, spell(f"claim {input}"), label)
+        for n, (input, spell, label) in enumerate(rows)
+    ]
+    spooled = Records.spooled(records)
+    sides = [list(side) for side in held_out(spooled, copy_groups(spooled), 0.3, seed)]
+    trained, held = ({row.place.split(":")[0] for row in side} for side in sides)
+    assert not trained & held
+    assert sorted(sides[0] + sides[1]) == sorted(records)
+    assert trained
+    assert held or len(trained) <= 2
+
+
+def test_a_chat_that_goes_on_from_a_row_is_its_copy_and_one_that_opens_alike_is_not():
+    training = [chat("Hi", "Yes?", "Loan", "No", "Why", "Age"), chat("Hi", "Yes?", "Card", "Sent")]
+    training.append(Record("pair", PAIR, prompt="OPEN  hours", completion="Nine"))
+    validation = [chat("Hi", "Yes?", "Loan", "Maybe"), chat("Open hours", "Ten")]
+    assert list(apart_from(*map(Records.spooled, (training, validation)))) == [training[1]]
+
+
+def test_rows_that_the_data_sets_apart_are_counted_and_kept_out_of_training(command):
+    write_model("llama", "llama", num_hidden_layers=1)
+    splits = {"a": "train", "b": "train", "c": "Train", "B": "validation", "d": "test"}
+    write_rows("a.jsonl", ({"prompt": k, "completion": "x", "split": v} for k, v in splits.items()))
+    err = command("finetune --model llama --data a.jsonl --steps 1 --out run").err
+    assert "Left 1 rows out of training" in err
+    assert "2 examples to train on and 1 held out" in err
+    write_rows("b.jsonl", [{"prompt": "B", "completion": "x"}])
+    loss = json.loads(command("eval run --data b.jsonl --json").out)["loss"]
+    assert metrics("run")[-1]["val_loss"] == pytest.approx(loss)
+
+
+def test_a_byte_model_does_not_validate_on_a_copy_of_a_file(command):
+    Path("copy.txt").write_text(Path("fox.txt").read_text().upper())
+    alone, both = Corpus(["fox.txt"], None), Corpus(["fox.txt", "copy.txt"], None)
+    assert both.training.tobytes() == 2 * alone.training.tobytes()
+    assert both.validation.tobytes().strip() == alone.validation.tobytes().strip()
