@@ -105,6 +105,7 @@ class RowReader:
             if self._strict and not self._generates:
                 fields["text_pair"] = cells.take(names.get("text_pair", "text_pair"), as_text)
             return fields
+        said: dict[str, Any]
         if layout == CHAT:
             said = {"layout": CHAT, "messages": cells.take(names["messages"], as_messages)}
         else:

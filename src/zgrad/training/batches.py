@@ -23,9 +23,11 @@ class Batch(NamedTuple):
 
     def rows(self, chosen: slice | Tensor, length: int | None = None) -> "Batch":
         """Those rows, cut to `length`."""
-        parts = (x if x is None else x[chosen] for x in self)
-        cut = (x[:, :length] if x is not None and x.ndim > 1 else x for x in parts)
-        return self._make(x if x is None else x.contiguous() for x in cut)
+
+        def cut(whole: Tensor) -> Tensor:
+            return (whole[chosen][:, :length] if whole.ndim > 1 else whole[chosen]).contiguous()
+
+        return Batch(*map(cut, self[:2]), *(x if x is None else cut(x) for x in self[2:]))
 
 
 def rows_at_once(rows: int, length: int) -> int:

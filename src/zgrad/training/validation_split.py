@@ -95,8 +95,9 @@ def held_out(records: Records, groups: Array, share: float, seed: int) -> tuple[
 def _share_of(sizes: Array, share: float) -> Array:
     """Which of some groups to hold out: the first that fit, or else the smallest, but never all."""
     wanted = max(1, round(share * sizes.sum()))
-    fitting = np.flatnonzero(sizes <= wanted) if sizes.min() <= wanted else sizes.argmin()[None]
-    return fitting[sizes[fitting].cumsum() - sizes[fitting] < wanted][: len(sizes) - 1]
+    fitting: Array = np.flatnonzero(sizes <= max(wanted, sizes.min()))
+    needed = np.searchsorted(sizes[fitting].cumsum(), wanted) + 1
+    return fitting[: min(int(needed), len(sizes) - 1)]
 
 
 def _grouped(numbers: Array, classes: Array) -> list[Array]:
