@@ -242,8 +242,9 @@ def test_restarts_at_fractions_of_an_epoch(name):
 )
 def test_resuming_from_last_epoch(name, arguments):
     def resumed(s, optimizer):
-        list(settings(optimizer, getattr(s, name)(optimizer, *arguments), [()] * 6))
-        return getattr(s, name)(optimizer, *arguments, last_epoch=5)
+        list(settings(optimizer, getattr(s, name)(optimizer, *arguments), [()] * 5))
+        # Not at a milestone, where PyTorch scales the rate a second time.
+        return getattr(s, name)(optimizer, *arguments, last_epoch=4)
 
     assert_same_settings(resumed, [()] * 10)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import prod
 from typing import Any, NoReturn
 
+from zgrad.autograd.copying import Memo, attributes_of, unpickled
 from zgrad.autograd.tensor import Size, Tensor, describe, wrap
 from zgrad.backends import dtypes
 from zgrad.backends.callers import calling_op
@@ -16,6 +18,7 @@ from zgrad.backends.storage import Array, broadcast_view, empty
 class CompressedTensor(Tensor):
     """It stands for float32 values, but any op that needs their array refuses it."""
 
+    _internals = ("_matrix",)
     is_compressed = True
 
     def __init__(self, matrix: CompressedMatrix) -> None:
@@ -96,11 +99,19 @@ class CompressedTensor(Tensor):
             raise self._refusal("requires_grad_", "trained")
         return self
 
-    def __deepcopy__(self, _memo: dict[int, Any]) -> Tensor:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self._matrix), attributes_of(self) or None
+
+    def _copy_values(self, _memo: Memo) -> Tensor:
         return type(self)(self._matrix)  # which nothing can change
 
     def __repr__(self) -> str:
         return f"<{describe(self)}, compressed to {self._matrix.format}>"
+
+
+def _rebuild(cls: type[CompressedTensor], matrix: CompressedMatrix) -> Tensor:
+    scales = None if matrix.scales is None else unpickled(matrix.scales)
+    return cls(replace(matrix, codes=unpickled(matrix.codes), scales=scales))
 
 
 def dense(tensor: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from zgrad.autograd.tensor import Tensor, describe, node_of, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import context, in_phase
 from zgrad.backends.dtypes import BY_NUMPY
+from zgrad.backends.locks import fork_safe_lock
 from zgrad.backends.storage import empty_like, repeats_elements, storage_of
 
 Tensors = Tensor | Iterable[Tensor]
@@ -34,6 +35,7 @@ class _Running(threading.local):
 
 watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
 _running = _Running()
+accumulating = fork_safe_lock()  # held from reading a `.grad` until its sum is in place
 
 
 def in_backward() -> bool:
@@ -285,15 +287,16 @@ def _accumulate_in_keeper(node: Node, grad: Tensor, owned: bool) -> None:
 
 
 def _accumulate(tensor: Tensor, grad: Tensor, owned: bool) -> None:
-    if (earlier := tensor.grad) is not None:
-        replaced = grad_mode.enabled or (earlier.is_sparse and not grad.is_sparse)
-        tensor._grad = earlier + grad if replaced else earlier.add_(grad)
-    elif grad.is_sparse or tensor.is_sparse:
-        tensor._grad = grad.clone()
-    elif owned and grad.is_contiguous() and tensor.is_contiguous():
-        tensor._grad = wrap(grad._array)
-    else:
-        tensor._grad = wrap(empty_like(tensor._array, grad._array.dtype)).copy_(grad)
+    with accumulating:
+        if (earlier := tensor.grad) is not None:
+            replaced = grad_mode.enabled or (earlier.is_sparse and not grad.is_sparse)
+            tensor._grad = earlier + grad if replaced else earlier.add_(grad)
+        elif grad.is_sparse or tensor.is_sparse:
+            tensor._grad = grad.clone()
+        elif owned and grad.is_contiguous() and tensor.is_contiguous():
+            tensor._grad = wrap(grad._array)
+        else:
+            tensor._grad = wrap(empty_like(tensor._array, grad._array.dtype)).copy_(grad)
     for watcher in watchers or ():
         watcher.accumulated(tensor)
 

@@ -1,5 +1,6 @@
 """Ops that users define, with their own forward and backward."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._saved: Sequence[Tensor | None] = ()
+        self._unpacked: dict[int, Sequence[Tensor | None]] = {}  # for each thread in backward
         self._dirty: Sequence[Tensor] = ()
         self._non_differentiable: Sequence[Tensor] = ()
         self._materialize = True
@@ -32,7 +34,7 @@ class FunctionCtx:
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         """What was given to `save_for_backward`."""
-        return tuple(self._saved)
+        return tuple(self._unpacked.get(threading.get_ident(), self._saved))
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that forward changed in place. It must also return them."""
@@ -150,11 +152,11 @@ def _backward(
     for i, blank in enumerate(blanks):
         if i not in grads and blank and ctx._materialize:
             grads[i] = zeros(blank[0], dtype=blank[1])
-    ctx._saved = saved
+    ctx._unpacked[thread := threading.get_ident()] = saved
     try:
         results = function.backward(ctx, *map(grads.get, range(len(blanks))))
     finally:
-        ctx._saved = ()
+        ctx._unpacked.pop(thread, None)
 
     results = results if isinstance(results, tuple | list) else (results,)
     if len(results) < len(wanted) or any(extra is not None for extra in results[len(wanted) :]):

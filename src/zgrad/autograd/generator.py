@@ -1,10 +1,12 @@
 """Random number generators. The whole state is a seed and a count of the draws made."""
 
+import itertools
 import operator
 import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from zgrad.autograd.tensor import Tensor, describe, device, wrap
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import uint8
+from zgrad.backends.locks import fork_safe_lock
 from zgrad.backends.recording import give_up, on_host
 from zgrad.backends.reference.dropout import split_mix_one
 from zgrad.backends.storage import Array, adopt
@@ -20,8 +23,18 @@ Key = int | Array  # a 0-d array while a step is recorded, which each replay fil
 
 _STATE_VERSION = 1
 _MOVES_GENERATOR = "seeds a random number generator, or saves or restores its state"
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _check_device = device
+
+
+@dataclass
+class _Stream:
+    seed: int = 0
+    draws: int = 0
+
+    def key(self, draw: int) -> int:
+        # Mixing the seed first keeps the streams of neighbouring seeds unrelated.
+        return int(split_mix_one(split_mix_one(self.seed, 0), draw))
 
 
 class Generator:
@@ -29,26 +42,38 @@ class Generator:
 
     def __init__(self, device: str | device = "cpu") -> None:
         _check_device(device)
-        self.manual_seed(0)
+        give_up(_MOVES_GENERATOR)
+        self._shared = _Stream()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shared": replace(self._stream)}
+
+    @property
+    def _stream(self) -> _Stream:
+        return (self is default_generator and _keys.private) or self._shared
+
+    def _move_to(self, seed: int, draws: int) -> None:
+        with _lock:
+            self._stream.seed, self._stream.draws = seed, draws
 
     def manual_seed(self, seed: int) -> "Generator":
         """Start the stream of `seed`, taken modulo 2 ** 64, and return this generator."""
         give_up(_MOVES_GENERATOR)
-        self._seed, self._draws = operator.index(seed) % 2**64, 0
+        self._move_to(operator.index(seed) % 2**64, 0)
         return self
 
     def seed(self) -> int:
         """Take a seed from the operating system, and return it."""
-        return self.manual_seed(int.from_bytes(os.urandom(8), "little"))._seed
+        return self.manual_seed(int.from_bytes(os.urandom(8), "little")).initial_seed()
 
     def initial_seed(self) -> int:
         """The seed of the present stream."""
-        return self._seed
+        return self._stream.seed
 
     def get_state(self) -> Tensor:
         """The state as bytes, which are the same on every host."""
         give_up(_MOVES_GENERATOR)
-        words = np.array([_STATE_VERSION, self._seed, self._draws], "<u8")
+        words = np.array([_STATE_VERSION, self._stream.seed, self._stream.draws], "<u8")
         return wrap(adopt(words.view(np.uint8)))
 
     def set_state(self, new_state: Tensor) -> "Generator":
@@ -60,7 +85,7 @@ class Generator:
         words = np.frombuffer(new_state._array.tobytes(), "<u8").tolist() if well_formed else [0]
         if words[0] != _STATE_VERSION:
             raise RuntimeError(f"set_state: {describe(new_state)} is not a state from get_state()")
-        _, self._seed, self._draws = words
+        self._move_to(*words[1:])
         return self
 
     def _next_key(self) -> Key:
@@ -70,10 +95,15 @@ class Generator:
     def _draw(self) -> Key:
         if context.recorder is not None:
             return on_host(lambda: adopt(np.array(self._draw(), np.uint64)))
+        stream = self._stream
         with _lock:
-            draw, self._draws = self._draws, self._draws + 1
-        # Mixing the seed first keeps the streams of neighbouring seeds unrelated.
-        return int(split_mix_one(split_mix_one(self._seed, 0), draw))
+            stream.draws += 1
+            return stream.key(stream.draws - 1)
+
+    def _child_seeds(self) -> Iterator[int]:
+        """Of streams unrelated to this one. They change with each draw, and take none."""
+        parent = _Stream(self._stream.key(self._stream.draws))
+        return map(parent.key, itertools.count())
 
     def _sample(self, draw: Callable[[Any], Any]) -> Array:
         """The values that `draw` takes from a NumPy generator, whose shape must not vary."""
@@ -85,18 +115,8 @@ class Generator:
         give_up("draws random numbers from a distribution that its tensors shape")
         return np.random.default_rng(int(self._next_key()))
 
-    @contextmanager
-    def _replayed(self) -> Iterator[None]:
-        """Rewind after the block, so that the same numbers come again."""
-        state = self._seed, self._draws
-        try:
-            yield
-        finally:
-            self._seed, self._draws = state
-
 
 default_generator = Generator()
-default_generator.seed()
 
 KeySource = Callable[[Generator], Key]
 
@@ -104,9 +124,22 @@ KeySource = Callable[[Generator], Key]
 class _Keys(threading.local):
     def __init__(self) -> None:
         self.source: KeySource = Generator._draw
+        self.private: _Stream | None = None  # in place of the default generator's
 
 
 _keys = _Keys()
+default_generator.seed()
+
+
+@contextmanager
+def private_default(seed: int | None = None) -> Iterator[_Stream]:
+    """In the block, the default generator is this thread's own: that of `seed`, or else a copy."""
+    stream = replace(default_generator._stream) if seed is None else _Stream(seed)
+    outer, _keys.private = _keys.private, stream
+    try:
+        yield stream
+    finally:
+        _keys.private = outer
 
 
 @contextmanager
@@ -138,20 +171,15 @@ class DrawLog:
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
-        keys, default = iter(self._keys), default_generator
-        seed, draws = default._seed, default._draws
+        keys = iter(self._keys)
 
         def draw(_: Generator) -> Key:
             if (key := next(keys, None)) is None:
                 raise RuntimeError("a repeated computation drew more random numbers than at first")
             return key
 
-        try:
-            with _keys_from(draw):
-                yield
-        finally:
-            if default._seed != seed or default._draws < draws:  # the block seeded it
-                default._seed, default._draws = seed, draws
+        with private_default(), _keys_from(draw):  # the block may seed it again
+            yield
 
 
 def manual_seed(seed: int) -> Generator:

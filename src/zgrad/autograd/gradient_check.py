@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd import engine
-from zgrad.autograd.generator import default_generator
+from zgrad.autograd.generator import default_generator, private_default
 from zgrad.autograd.grad_mode import enable_grad
 from zgrad.autograd.interop import from_numpy, values_of
 from zgrad.autograd.ops.complex_numbers import view_as_complex
@@ -100,8 +100,10 @@ def _prepare(op: str, func: Any, inputs: Any) -> tuple[Evaluate, dict[str, Tenso
     ]:
         warnings.warn(f"{op}: {coarse[0]} is not float64, so rounding may fail it", stacklevel=3)
 
+    seed = next(default_generator._child_seeds())
+
     def evaluate() -> Sequence[Tensor]:
-        with enable_grad(), offload("off"), default_generator._replayed():
+        with enable_grad(), offload("off"), private_default(seed):
             result = func(*args)
         outputs = result if isinstance(result, tuple | list) else [result]
         floats = [y.to_dense() for y in outputs if isinstance(y, Tensor) and y.dtype._has_gradients]

@@ -1,6 +1,5 @@
 """Tensors to and from NumPy and Python values."""
 
-import copy
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.recording import on_host
-from zgrad.backends.storage import Array, adopt, borrow, empty_like, lend, settle
+from zgrad.backends.storage import Array, borrow, empty_like, lend, settle
 
 
 def from_numpy(ndarray: Array) -> Tensor:
@@ -114,27 +113,3 @@ def as_index(self: Tensor) -> int:
     if self.dtype._has_gradients or self._array.size != 1:
         raise TypeError(f"index: expected a single integer, got {describe(self)}")
     return operator.index(item(self))
-
-
-def reduce_for_pickle(self: Tensor) -> tuple[Any, ...]:
-    """Serves `pickle`, `copy` and `multiprocessing`. `zgrad.save` never pickles."""
-    attributes = {name: value for name, value in vars(self).items() if name != "_leaf"}
-    return _rebuild, (type(self), settle(self._array), self.requires_grad), attributes or None
-
-
-def _rebuild(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
-    native = array.astype(array.dtype.newbyteorder("="), copy=False)
-    return wrap(adopt(native.view(dtypes.BY_NUMPY[native.dtype]._numpy)), cls).requires_grad_(
-        requires_grad
-    )
-
-
-def deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    if not self.is_leaf:
-        raise RuntimeError("deepcopy: only leaf tensors can be copied; use detach() or clone()")
-    rebuild, (cls, _, requires_grad), attributes = reduce_for_pickle(self)
-    result: Tensor = rebuild(cls, self.detach().clone()._array, requires_grad)
-    memo[id(self)] = result
-    vars(result).update(copy.deepcopy(attributes or {}, memo))
-    result._grad = copy.deepcopy(self._grad, memo)
-    return result

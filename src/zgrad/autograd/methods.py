@@ -6,7 +6,7 @@ it at import; a type checker sees this class as Tensor's base. operators.py has 
 
 from typing import Any
 
-from zgrad.autograd import dlpack, engine, interop, printing, tensor_types
+from zgrad.autograd import copying, dlpack, engine, interop, printing, tensor_types
 from zgrad.autograd.operators import Operators
 from zgrad.autograd.ops import (
     activations,
@@ -53,8 +53,9 @@ class Methods(Operators):
 
     __repr__ = printing.represent
     __format__ = printing.format_tensor
-    __reduce__ = interop.reduce_for_pickle
-    __deepcopy__ = interop.deep_copy
+    __reduce__ = copying.reduce_for_pickle
+    __deepcopy__ = copying.deep_copy
+    _copy_values = copying.copy_values
     __array__ = interop.as_array
     __dlpack__ = dlpack.export
     __dlpack_device__ = dlpack.device_of

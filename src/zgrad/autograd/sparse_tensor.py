@@ -6,13 +6,13 @@ values. So a sparse tensor's gradient is sparse too, and lies where its entries 
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
 
+from zgrad.autograd.copying import Memo, attributes_of
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.aliasing import untracked_alias
 from zgrad.autograd.ops.checks import existing_dim
@@ -42,6 +42,7 @@ class SparseTensor(Tensor):
     _shape: Shape
     _coalesced: bool  # whether the indices are in order, with none repeated
 
+    _internals = ("_leaf", "_index", "_entries", "_shape", "_coalesced")
     is_sparse = True
     layout = layout.sparse_coo
 
@@ -101,14 +102,11 @@ class SparseTensor(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self._index, self._entries, self._shape, self._coalesced, self.requires_grad
-        return _rebuild, parts
+        return _rebuild, parts, attributes_of(self) or None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        if not self.is_leaf:
-            raise RuntimeError("deepcopy: only leaf tensors can be copied; use detach() or clone()")
-        result = self.detach().clone().requires_grad_(self.requires_grad)
-        result._grad = copy.deepcopy(self._grad, memo)
-        return result
+    def _copy_values(self, memo: Memo) -> Tensor:
+        index, entries = (part._copy_values(memo) for part in (self._index, self._entries))
+        return assemble(index, entries, self._shape, self._coalesced)
 
     def sparse_dim(self) -> int:
         return len(self._index)

@@ -93,6 +93,7 @@ class Tensor(Methods):
     _grad: Tensor | None
     _view: ViewLink | None
     _leaf: Node | None = None  # outlives freezing, and so do its hooks
+    _internals: tuple[str, ...] = ("_leaf",)  # the attributes in its `__dict__` that no user set
 
     device = device()
     is_cuda = False

@@ -85,10 +85,15 @@ def lend(array: Array) -> Array:
     return _native.lend(array)
 
 
+class _Borrowed(np.ndarray[Any, Any]):
+    """Round trips through NumPy chain arrays without limit. Python frees a chain through its own
+    classes in a loop, where NumPy would recurse until the stack overflowed."""
+
+
 def borrow(array: Array, writable: bool) -> Array:
     """Adopt a user's array. They keep their own way to write to it."""
     give_up("makes a tensor of a NumPy array; pass the tensor as an argument, or make it before")
-    adopted = _native.adopt(array, writable)
+    adopted = array if find_storage(array) else _native.alias(array.view(_Borrowed), writable)
     storage_of(adopted).aliases += 1
     return adopted
 

@@ -1,11 +1,10 @@
 """Batches from a dataset."""
 
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from zgrad.autograd.generator import Generator
+from zgrad.autograd.generator import Generator, default_generator
 from zgrad.data.collate import default_collate, default_convert
 from zgrad.data.datasets import IterableDataset, TensorDataset
 from zgrad.data.samplers import BatchSampler, RandomSampler, SequentialSampler
@@ -16,7 +15,8 @@ T_co = TypeVar("T_co", covariant=True)
 class DataLoader(Generic[T_co]):
     """Iterates over a dataset in batches or, if `batch_size` is None, a sample at a time.
 
-    `num_workers` threads fetch batches ahead, in order.
+    `num_workers` threads fetch batches ahead, in order. What a batch draws from the generators of
+    zgrad, `random` and `numpy.random` then follows from `generator`, or from `manual_seed`.
     """
 
     def __init__(
@@ -53,7 +53,7 @@ class DataLoader(Generic[T_co]):
             warnings.warn("DataLoader: there is no device to pin memory for", stacklevel=2)
 
         self.dataset = dataset
-        self.num_workers, self.drop_last = num_workers, drop_last
+        self.num_workers, self.drop_last, self.generator = num_workers, drop_last, generator
         self.batch_size = batch_size if batch_sampler is None else None
         if self._streams:
             sampler = self.dataset  # the samples stand in for their own indices
@@ -80,19 +80,13 @@ class DataLoader(Generic[T_co]):
         return self.collate_fn([self.dataset[index] for index in request])
 
     def __iter__(self) -> Iterator[Any]:
-        return self._prefetched() if self.num_workers else map(self._fetch, self._requests())
+        if not self.num_workers:
+            # Not `map`, which would take a dataset's stray StopIteration for the end of the epoch.
+            return (self._fetch(request) for request in self._requests())
+        from zgrad.data.workers import Workers  # slow to import
 
-    def _prefetched(self) -> Iterator[Any]:
-        from concurrent.futures import Future, ThreadPoolExecutor  # slow to import
-
-        pending: deque[Future[Any]] = deque()
-        with ThreadPoolExecutor(self.num_workers) as workers:
-            for request in self._requests():
-                pending.append(workers.submit(self._fetch, request))
-                if len(pending) > 2 * self.num_workers:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        workers = Workers(self._fetch, self.num_workers, self.generator or default_generator)
+        return workers.batches(self._requests())
 
     def __len__(self) -> int:
         return len(self._requests())

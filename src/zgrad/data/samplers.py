@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-from zgrad.autograd.generator import Generator
+from zgrad.autograd.generator import Generator, default_generator
 from zgrad.autograd.ops.creation import as_tensor
 from zgrad.autograd.ops.random import multinomial, randint, randperm
 from zgrad.autograd.tensor import Tensor
@@ -55,8 +55,11 @@ class RandomSampler(Sampler[int]):
         if self.replacement:
             yield from randint(size, (count,), generator=self.generator).tolist()
             return
+        generator = self.generator or default_generator
+        if count > size:  # so that the later rounds do not depend on what is drawn meanwhile
+            generator = Generator().manual_seed(int(generator._next_key()))
         for drawn in range(0, count, size):
-            yield from randperm(size, generator=self.generator)[: count - drawn].tolist()
+            yield from randperm(size, generator=generator)[: count - drawn].tolist()
 
     def __len__(self) -> int:
         return self._num_samples or len(self.data_source)

@@ -19,7 +19,7 @@ from zgrad.nn.hooks import CallHooks
 from zgrad.nn.parameter import Parameter
 
 M = TypeVar("M", bound="Module")
-Role = Literal["parameter", "buffer", "unsaved buffer", "module"]
+Role = Literal["parameter", "buffer", "unsaved buffer", "computed", "module"]
 
 
 class IncompatibleKeys(NamedTuple):
@@ -68,6 +68,11 @@ class Module:
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
         self._roles.pop(name, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The next call computes these anew, and their history cannot be copied.
+        computed = {name: tensor.detach() for name, tensor in self._own("computed")}
+        return vars(self) | computed | {"_roles": dict(self._roles)}
 
     def _register(self, name: str, value: Any, role: Role, replace: bool = False) -> None:
         owner = type(self).__name__

@@ -5,6 +5,7 @@ When backward first needs one, the function runs again, and what it saves then f
 """
 
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -133,15 +134,13 @@ class _Slot:
 
     def __init__(self, replay: "_Replay") -> None:
         self._replay = replay
-        self.tensor: Tensor | None = None
-        self.version = 0
+        self.filled: dict[int, tuple[Tensor, int]] = {}  # a tensor and its version, by thread
 
     def __call__(self) -> Tensor:
-        if self.tensor is None:
+        if (thread := threading.get_ident()) not in self.filled:
             self._replay.fill_slots()
-        tensor, self.tensor = self.tensor, None
-        assert tensor is not None
-        if tensor._version != self.version:
+        tensor, version = self.filled.pop(thread)
+        if tensor._version != version:
             raise RuntimeError(
                 f"checkpoint: a tensor of shape {list(tensor.shape)} that a gradient needs has been"
                 " modified by an inplace operation since; clone it before changing it"
@@ -193,7 +192,7 @@ class _Replay:
         self._compare([describe(tensor) for tensor, _ in found])
         for reference, entry in zip(self._slots, found, strict=True):
             if slot := reference():
-                slot.tensor, slot.version = entry
+                slot.filled[threading.get_ident()] = entry
 
     @contextmanager
     def _as_at_first(self) -> Iterator[None]:

@@ -35,11 +35,12 @@ class View:
     def node_of(self, view: Tensor) -> Node | None:
         base_node = self.base._node
         if base_node is not self.base_node and self.tracked:
-            self.base_node, node = base_node, None
+            node = None
             if base_node is not None:
                 region = _Region.of(view, self.base)
                 node = UnaryNode("view", (base_node,), view._array, _spread, (region,))
             _set_node(view, node)
+            self.base_node = base_node  # last, or another thread would take the old node
         return view._node
 
 

@@ -40,7 +40,7 @@ class _ComputedWeight:
             else:
                 module.register_buffer(self.name + suffix, member)
         with no_grad():
-            setattr(module, self.name, self.weight(module, False))
+            module._register(self.name, self.weight(module, False), "computed")
         module.register_forward_pre_hook(self)
         return module
 

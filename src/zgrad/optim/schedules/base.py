@@ -1,12 +1,17 @@
 """What all schedules share."""
 
+import copy
 import functools
+import inspect
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends.recording import give_up, on_host
 from zgrad.optim.optimizer import Optimizer, Options
+
+_scheduled = weakref.WeakSet[Optimizer]()
 
 
 def _replayable(step: Callable[..., None]) -> Callable[..., None]:
@@ -21,21 +26,35 @@ def _replayable(step: Callable[..., None]) -> Callable[..., None]:
     return take
 
 
+def _facts(function: object) -> dict[str, Any]:
+    """The numbers and strings that a callable object holds, alone or in lists."""
+
+    def is_plain(value: object) -> bool:
+        if type(value) in (list, tuple):
+            return all(map(is_plain, cast(Sequence[object], value)))
+        return isinstance(value, int | float | str | None)
+
+    held = {} if inspect.isroutine(function) else getattr(function, "__dict__", {})
+    return {name: copy.deepcopy(value) for name, value in held.items() if is_plain(value)}
+
+
 class LRScheduler:
     """Sets each group's rate at every step. A subclass defines `get_lr`."""
 
     _unsaved: tuple[str, ...] = ("optimizer",)
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        name = type(self).__name__
-        for group in self._attach(optimizer):
+        name, groups = type(self).__name__, self._attach(optimizer)
+        # Its rates came from a saved run, and the first step must not scale them again.
+        was_loaded = optimizer not in _scheduled and all("initial_lr" in group for group in groups)
+        _scheduled.add(optimizer)
+        for group in groups:
             if last_epoch != -1 and "initial_lr" not in group:
                 raise KeyError(f"{name}: resuming from last_epoch needs each group's 'initial_lr'")
             group.setdefault("initial_lr", group["lr"])
         self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
         self.last_epoch = last_epoch
-        # A loaded optimizer already has this step's rate, which must not be scaled again.
-        self._resuming = last_epoch != -1
+        self._resuming = was_loaded or last_epoch != -1
         self.step()
         self._resuming = False
 
@@ -59,12 +78,30 @@ class LRScheduler:
         self._set_rates(self.get_lr())
 
     def state_dict(self) -> dict[str, Any]:
-        """The settings and the progress, without the optimizer or any function."""
-        return {name: value for name, value in vars(self).items() if name not in self._unsaved}
+        """The settings, the progress and the present rates, without the optimizer or functions."""
+        state = {name: value for name, value in vars(self).items() if name not in self._unsaved}
+        names, groups = self._scheduled_options(), self.optimizer.param_groups
+        options = [{name: group[name] for name in names} for group in groups]
+        return state | {"_options": options, "_functions": list(map(_facts, self._functions()))}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from a saved state. The present rates are in the optimizer's own."""
-        vars(self).update({k: v for k, v in state_dict.items() if k not in self._unsaved})
+        """Continue from a saved state, at its rates, whenever the optimizer's own is loaded."""
+        state = {name: value for name, value in state_dict.items() if name not in self._unsaved}
+        for group, saved in zip(
+            self.optimizer.param_groups, state.pop("_options", ()), strict=False
+        ):
+            group.update(saved)
+        for function, facts in zip(self._functions(), state.pop("_functions", ()), strict=False):
+            getattr(function, "__dict__", {}).update(copy.deepcopy(facts))
+        vars(self).update(state)
+
+    def _scheduled_options(self) -> list[str]:
+        """Those of a group that it sets at each step."""
+        return ["lr"]
+
+    def _functions(self) -> Sequence[object]:
+        """The user's, which may be objects with a state of their own."""
+        return ()
 
     def _attach(self, optimizer: Optimizer) -> list[Options]:
         """Keep the optimizer, and return its groups."""
@@ -104,3 +141,22 @@ class LRScheduler:
     def _take_over(self) -> None:
         """Start at a milestone of a SequentialLR."""
         self._restart()
+
+
+class Relative(LRScheduler):
+    """Finds each step's rates from the last one's, so that it combines with other schedules."""
+
+    def _after(self, _rates: list[float], _step: int, /) -> list[float]:
+        """The rates of a step, from those of the step before."""
+        raise NotImplementedError
+
+    def get_lr(self) -> list[float]:
+        rates, step = self._rates(), self.last_epoch
+        if not self._resuming:
+            return self._after(rates, step)
+        # The optimizer may be new, or have been saved before or after the schedule's last step.
+        before = functools.reduce(self._after, range(step), self.base_lrs)
+        own = self._after(before, step)
+        if step == 0:  # or a new schedule starts from where an old one left off
+            return own if rates == own else self._after(rates, step)
+        return own if rates in (before, self.base_lrs) else rates

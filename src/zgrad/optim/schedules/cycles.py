@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from zgrad.optim.optimizer import Optimizer
-from zgrad.optim.schedules.base import LRScheduler
+from zgrad.optim.schedules.base import LRScheduler, Relative
 
 PerGroup = float | Sequence[float]
 
@@ -15,7 +15,7 @@ def _falling_cosine(fraction: float) -> float:
     return (1 + math.cos(math.pi * fraction)) / 2
 
 
-class CosineAnnealingLR(LRScheduler):
+class CosineAnnealingLR(Relative):
     """Follows half a cosine wave from the initial rate down to `eta_min`, in `T_max` steps."""
 
     def __init__(
@@ -29,14 +29,14 @@ class CosineAnnealingLR(LRScheduler):
     def _height(self, step: int) -> float:
         return _falling_cosine(step / self.T_max)
 
-    def get_lr(self) -> list[float]:
-        step, floor = self.last_epoch, self.eta_min
-        if self._resuming or step == 0:
-            return self._rates()
+    def _after(self, rates: list[float], step: int) -> list[float]:
+        floor = self.eta_min
+        if step == 0:
+            return rates
         if (step - 1) % (2 * self.T_max) == self.T_max:  # no ratio leads up from the floor
             return [floor + (rate - floor) * self._height(step) for rate in self.base_lrs]
         ratio = self._height(step) / self._height(step - 1)
-        return [floor + (rate - floor) * ratio for rate in self._rates()]
+        return [floor + (rate - floor) * ratio for rate in rates]
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
@@ -89,6 +89,10 @@ class _WithMomentum(LRScheduler):
         settings = self._for_each_group(name, setting)
         for group, value in zip(self.optimizer.param_groups, settings, strict=True):
             group[name] = value
+
+    def _scheduled_options(self) -> list[str]:
+        momentum = "betas" if "betas" in self.optimizer.defaults else "momentum"
+        return ["lr", momentum] if self.cycle_momentum else ["lr"]
 
     def _set_momentum(self, height: float) -> None:
         """`height` is the rate's: 0 at its floor and 1 at its peak."""
@@ -144,6 +148,9 @@ class CyclicLR(_WithMomentum):
         if last_epoch == -1:
             self._set_rates(self.min_lrs)
         super().__init__(optimizer, last_epoch)
+
+    def _functions(self) -> Sequence[object]:
+        return [self._scale_fn]
 
     def _scale(self, finished_cycles: int) -> float:
         if self._scale_fn is not None:

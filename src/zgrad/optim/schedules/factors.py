@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from zgrad.optim.optimizer import Optimizer
-from zgrad.optim.schedules.base import LRScheduler
+from zgrad.optim.schedules.base import LRScheduler, Relative
 
 
 class _ByFunctions(LRScheduler):
@@ -21,6 +21,9 @@ class _ByFunctions(LRScheduler):
             raise TypeError(f"{type(self).__name__}: expected functions, got {lr_lambda!r}")
         super().__init__(optimizer, last_epoch)
 
+    def _functions(self) -> Sequence[object]:
+        return self.lr_lambdas
+
 
 class LambdaLR(_ByFunctions):
     """The initial rate times `lr_lambda(step)`, which may be a list with a function a group."""
@@ -30,29 +33,28 @@ class LambdaLR(_ByFunctions):
         return [rate * factor(self.last_epoch) for rate, factor in pairs]
 
 
-class MultiplicativeLR(_ByFunctions):
+class MultiplicativeLR(_ByFunctions, Relative):
     """Multiplies the rate by `lr_lambda(step)`, which may be a list with a function a group."""
 
-    def _scaled(self) -> list[float]:
-        pairs = zip(self._rates(), self.lr_lambdas, strict=True)
-        return [rate * factor(self.last_epoch) for rate, factor in pairs]
+    def _scaled(self, rates: list[float], step: int) -> list[float]:
+        return [rate * factor(step) for rate, factor in zip(rates, self.lr_lambdas, strict=True)]
 
-    def get_lr(self) -> list[float]:
-        return self._rates() if self._resuming or self.last_epoch == 0 else self._scaled()
+    def _after(self, rates: list[float], step: int) -> list[float]:
+        return self._scaled(rates, step) if step else rates
 
     def _take_over(self) -> None:
         # Unlike the others, it goes on from the rate that the last schedule left.
         self.last_epoch = 0
-        self._set_rates(self._scaled())
+        self._set_rates(self._scaled(self._rates(), 0))
 
 
-class _ByRatio(LRScheduler):
+class _ByRatio(Relative):
     def _ratio(self, _step: int, /) -> float:
         """Of this step's rate to the last one's."""
         raise NotImplementedError
 
-    def get_lr(self) -> list[float]:
-        return [rate * self._ratio(self.last_epoch) for rate in self._rates()]
+    def _after(self, rates: list[float], step: int) -> list[float]:
+        return [rate * self._ratio(step) for rate in rates]
 
 
 class StepLR(_ByRatio):
@@ -94,7 +96,7 @@ class ExponentialLR(_ByRatio):
         super().__init__(optimizer, last_epoch)
 
     def _ratio(self, step: int) -> float:
-        return 1.0 if self._resuming or step == 0 else self.gamma
+        return self.gamma if step else 1.0
 
 
 class ConstantLR(_ByRatio):
@@ -114,10 +116,10 @@ class ConstantLR(_ByRatio):
     def _ratio(self, step: int) -> float:
         return self.factor if step == 0 else 1 / self.factor if step == self.total_iters else 1.0
 
-    def get_lr(self) -> list[float]:
-        if self.factor == 0 and self.last_epoch == self.total_iters:  # no ratio leads up from 0
+    def _after(self, rates: list[float], step: int) -> list[float]:
+        if self.factor == 0 and step == self.total_iters:  # no ratio leads up from 0
             return list(self.base_lrs)
-        return super().get_lr()
+        return super()._after(rates, step)
 
 
 class PolynomialLR(_ByRatio):
@@ -131,12 +133,12 @@ class PolynomialLR(_ByRatio):
 
     def _ratio(self, step: int) -> float:
         left = self.total_iters - step
-        if self._resuming or step == 0 or left < 0:
+        if step == 0 or left < 0:
             return 1.0
         return float((left / (left + 1)) ** self.power)
 
 
-class LinearLR(LRScheduler):
+class LinearLR(Relative):
     """Scales the rate by a factor that goes from `start_factor` to `end_factor`: a warm-up."""
 
     def __init__(
@@ -160,8 +162,7 @@ class LinearLR(LRScheduler):
             return self.start_factor if step == 0 else 1.0
         return self.start_factor + (self.end_factor - self.start_factor) * step / self.total_iters
 
-    def get_lr(self) -> list[float]:
-        step = self.last_epoch
-        if self._resuming or step > self.total_iters:
-            return self._rates()
-        return [rate * self._factor(step) / self._factor(step - 1) for rate in self._rates()]
+    def _after(self, rates: list[float], step: int) -> list[float]:
+        if step > self.total_iters:
+            return rates
+        return [rate * self._factor(step) / self._factor(step - 1) for rate in rates]
