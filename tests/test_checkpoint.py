@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import zgrad
-from helpers import leaf, results_and_gradients, run_python
+from helpers import assert_close, leaf, results_and_gradients, run_python
 from zgrad import nn
 from zgrad.autograd import grad, gradcheck, gradgradcheck, spill
 from zgrad.autograd.graph import save_on_disk, saved_tensors_hooks
@@ -351,3 +351,40 @@ def test_a_killed_process_leaves_no_file(tmp_path):
     )
     assert run_python("-c", program, cwd=tmp_path).returncode == -9
     assert not os.listdir(tmp_path)
+
+
+class Drifting(nn.Module):
+    """Changes a buffer of its own, and then needs it for a gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", zgrad.ones(4))
+
+    def forward(self, x):
+        self.scale.data[1:].mul_(1.5)
+        return x * self.scale.clone()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("nested", [False, True])
+def test_state_that_the_function_changes_is_changed_once(nested, compiled):
+    def trained(wrap):
+        def step(x):
+            model.zero_grad()
+            wrap(block, wrap(block, x)).square().sum().backward()
+
+        def block(x):
+            return wrap(model, x) if nested else model(x)
+
+        zgrad.manual_seed(0)
+        spectral = nn.utils.spectral_norm(nn.Linear(4, 4))
+        model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), Drifting(), nn.Tanh())
+        if not compiled:
+            model.insert(2, spectral)
+        run = zgrad.compile(step, fullgraph=True) if compiled and wrap is checkpoint else step
+        for _ in range(4):
+            run(zgrad.randn(5, 4))
+        return [*model.buffers(), *(p.grad for p in model.parameters())]
+
+    for ours, plain in zip(trained(checkpoint), trained(lambda f, x: f(x)), strict=True):
+        assert_close(ours, plain)

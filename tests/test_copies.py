@@ -145,7 +145,7 @@ def test_a_pickled_view_holds_none_of_the_other_values():
 
 
 CHAINS = """
-import threading
+import pickle, threading
 import numpy as np
 import zgrad
 from zgrad.utils.checkpoint import checkpoint
@@ -170,6 +170,10 @@ def packed(y):
     with zgrad.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x):
         return y * y
 
+def out_of_band(y):
+    buffers = []
+    return pickle.loads(pickle.dumps(y, 5, buffer_callback=buffers.append), buffers=buffers)
+
 def free_each():
     for link in [
         lambda y: zgrad.from_numpy(y.detach().numpy()),
@@ -179,7 +183,7 @@ def free_each():
         lambda y: y[:],
         lambda y: y.split(2)[0],
         lambda y: checkpoint(zgrad.sin, y),
-        Keep.apply, hooked, holding, packed,
+        Keep.apply, hooked, holding, packed, out_of_band,
     ]:
         y = zgrad.ones(2, requires_grad=True)
         for _ in range(3000):
@@ -195,3 +199,9 @@ threading.Thread(target=free_each).start()
 def test_long_chains_are_freed_without_recursion():
     done = run_python("-c", CHAINS)
     assert (done.returncode, done.stdout) == (0, "freed\n"), done.stderr
+
+
+def test_assigning_a_state_dict_keeps_weights_tied():
+    model = tied()
+    model.load_state_dict(copy.deepcopy(model.state_dict()), assign=True)
+    assert model[0].weight is model[2].weight

@@ -114,3 +114,8 @@ def test_from_last_epoch_whenever_the_optimizer_was_saved(make, lag):
             group["lr"] = group["initial_lr"]
         schedule = make(optimizer, last_epoch=step - 1)
         assert advance(optimizer, [schedule], STEPS - step) == expected[step:], step
+
+
+def test_two_lengths_for_one_cycle_must_agree():
+    with pytest.raises(ValueError, match="epochs"):
+        lr.OneCycleLR(new_optimizer(), 0.9, total_steps=10, epochs=3, steps_per_epoch=4)

@@ -256,3 +256,16 @@ def check_mistakes_with_the_wrapper(rank, size):
 
 def check_the_sampler_knows_its_rank(rank, size):
     assert list(DistributedSampler(range(2 * size), shuffle=False)) == [rank, size + rank]
+
+
+def check_a_copy_averages_and_so_does_a_layer_thawed_later(rank, size):
+    alone, tokens = Tied(), zgrad.randint(7, (size, 3))
+    original = DistributedDataParallel(copy.deepcopy(alone), process_group=dist.new_group())
+    for model in (original, copy.deepcopy(original)):
+        for thawed in (False, True):
+            for each in (model.module, alone):
+                each.frozen.requires_grad_(thawed)
+                each.zero_grad()
+            model(tokens[rank]).backward()
+            alone(tokens.flatten()).backward()
+            assert_same_gradients(model.module, alone)

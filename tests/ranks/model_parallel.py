@@ -134,5 +134,9 @@ def check_mistakes_with_a_pipeline(rank, size):
         ScheduleGPipe(stage, 3, F.mse_loss).step(target=zgrad.ones(2))
     with pytest.raises(ValueError, match="got a target, but the schedule has no loss_fn"):
         ScheduleGPipe(stage, 2).step(target=zgrad.ones(2))
+    with pytest.raises(ValueError, match="losses, but the schedule has no loss_fn"):
+        ScheduleGPipe(stage, 2).step(losses=[])
+    with pytest.raises(ValueError, match="scale_grads does not apply"):
+        ScheduleGPipe(stage, 2, scale_grads=False)
     with pytest.raises(RuntimeError, match=r"disagree.*GPipe, 1.*GPipe, 2"):
         ScheduleGPipe(stage, rank + 1).step(*[zgrad.ones(4)][rank:])

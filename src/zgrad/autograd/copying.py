@@ -8,7 +8,16 @@ import numpy as np
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import kernels
 from zgrad.backends.dtypes import BY_NUMPY
-from zgrad.backends.storage import Array, adopt, byte_offset, empty, retyped, settle, storage_of
+from zgrad.backends.storage import (
+    Array,
+    adopt_foreign,
+    byte_offset,
+    empty,
+    find_storage,
+    retyped,
+    settle,
+    storage_of,
+)
 
 Memo = dict[Any, Any]
 
@@ -30,8 +39,10 @@ def _rebuild(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
 
 def unpickled(array: Array) -> Array:
     """With a Storage again, and in this host's byte order."""
-    native = array.astype(array.dtype.newbyteorder("="), copy=False)
-    return adopt(native.view(BY_NUMPY[native.dtype]._numpy))
+    if find_storage(array):  # `copy.copy` passes on the very array
+        return array
+    native = array.astype(array.dtype.newbyteorder("="), copy=not array.flags.writeable)
+    return adopt_foreign(native.view(BY_NUMPY[native.dtype]._numpy), writable=True)
 
 
 def deep_copy(self: Tensor, memo: Memo) -> Tensor:

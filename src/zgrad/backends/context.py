@@ -59,6 +59,7 @@ class _Context(threading.local):
     observers: tuple[Observer, ...] = ()
     accelerator: Accelerator | None = None
     recorder: Recorder | None = None
+    before_writing: tuple[Callable[[Any], None], ...] = ()  # told of each in-place op's target
 
 
 context = _Context()

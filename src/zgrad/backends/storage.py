@@ -85,15 +85,20 @@ def lend(array: Array) -> Array:
     return _native.lend(array)
 
 
-class _Borrowed(np.ndarray[Any, Any]):
+class _Foreign(np.ndarray[Any, Any]):
     """Round trips through NumPy chain arrays without limit. Python frees a chain through its own
     classes in a loop, where NumPy would recurse until the stack overflowed."""
+
+
+def adopt_foreign(array: Array, writable: bool) -> Array:
+    """`adopt`, for an array that may lead back to other tensors."""
+    return array if find_storage(array) else _native.alias(array.view(_Foreign), writable)
 
 
 def borrow(array: Array, writable: bool) -> Array:
     """Adopt a user's array. They keep their own way to write to it."""
     give_up("makes a tensor of a NumPy array; pass the tensor as an argument, or make it before")
-    adopted = array if find_storage(array) else _native.alias(array.view(_Borrowed), writable)
+    adopted = adopt_foreign(array, writable)
     storage_of(adopted).aliases += 1
     return adopted
 

@@ -1,6 +1,7 @@
 """The flags that save memory, and the check that a run will fit."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,8 @@ def savings_of(args: argparse.Namespace, folder: RunFolder) -> Savings:
     scratch = folder.path if args.offload_activations is True else args.offload_activations
     if scratch:
         scratch.mkdir(parents=True, exist_ok=True)
+    if args.shard_optimizer and team.size() == 1:  # one script may serve any number of ranks
+        print("--shard-optimizer saves nothing, since there is only one rank.", file=sys.stderr)
     return Savings(args.checkpoint_activations, scratch, args.shard_optimizer)
 
 

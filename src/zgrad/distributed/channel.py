@@ -41,6 +41,9 @@ class Channel:
         }
         self._saying: list[Any] = []
 
+    def __deepcopy__(self, _memo: dict[int, Any]) -> "Channel":
+        return self  # a copy of a layer or an optimizer works with the same ranks
+
     def place_of(self, op: str, name: str, rank: object) -> int:
         """The place in this channel of a rank of the world."""
         if rank not in self.ranks:

@@ -1,6 +1,6 @@
 """A copy of the model on every rank, each with its own part of the batch."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -59,7 +59,11 @@ class DistributedDataParallel(Module):
             # A compressed weight cannot be written, so it is as each rank has loaded it.
             broadcast_each(_NAME, channel, ((x, 0) for x in shared if not x.is_compressed))
         limit = DEFAULT_BUCKET_BYTES if bucket_cap_mb is None else int(bucket_cap_mb * MEBIBYTE)
-        self._averager = _Averager(module, process_group, limit, find_unused_parameters)
+        self._averaging = process_group, limit, find_unused_parameters
+        self._averager: _Averager | None = _Averager(module, *self._averaging)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_averager": None}  # a copy makes its own, if it trains
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if engine.in_backward():  # a checkpoint is running it again
@@ -68,8 +72,8 @@ class DistributedDataParallel(Module):
             self._share_buffers()
         self._buffers_may_differ = grad_mode.enabled and self.require_backward_grad_sync
         if self._buffers_may_differ:
-            self._averager.arm()
-        elif grad_mode.enabled:
+            self._current_averager().arm()
+        elif grad_mode.enabled and self._averager:
             self._averager.disarm()
         return self.module(*args, **kwargs)
 
@@ -81,6 +85,15 @@ class DistributedDataParallel(Module):
             yield
         finally:
             self.require_backward_grad_sync = outer
+
+    def _current_averager(self) -> "_Averager":
+        """A new one once a parameter has been thawed or added, on which the ranks would drift."""
+        trained = (p for p in self.module.parameters() if p.requires_grad)
+        if self._averager is None or not self._averager.covers(trained):
+            if self._averager:
+                self._averager.disarm()
+            self._averager = _Averager(self.module, *self._averaging)
+        return self._averager
 
     def _share_buffers(self) -> None:
         """Equal ones are not written, since an earlier forward pass may have saved them."""
@@ -106,6 +119,9 @@ class _Averager(GradientReducer):
         }
         self._allow_unused = allow_unused
         super().__init__(self._names, group, ReduceOp.AVG, bucket_bytes)
+
+    def covers(self, parameters: Iterable[Tensor]) -> bool:
+        return self._known.issuperset(parameters)
 
     def accumulated(self, tensor: Tensor) -> None:
         if tensor in self._names:

@@ -101,6 +101,8 @@ class _Schedule:
     ) -> None:
         if whole_number(_NAME, "n_microbatches", n_microbatches) < 1:
             raise ValueError(f"{_NAME}: n_microbatches must be at least 1, got {n_microbatches}")
+        if loss_fn is None and not scale_grads:
+            raise ValueError(f"{_NAME}: scale_grads does not apply to a schedule with no loss_fn")
         self._stage, self._count, self._loss_fn = stage, n_microbatches, loss_fn
         self._scale_grads = scale_grads
 
@@ -119,6 +121,8 @@ class _Schedule:
         output, detached. The others return None.
         """
         stage, trains = self._stage, self._loss_fn is not None and grad_mode.enabled
+        if losses is not None and self._loss_fn is None:
+            raise ValueError(f"{_NAME}: got a list for losses, but the schedule has no loss_fn")
         batches = self._micro_batches(args, kwargs, target, trains)
         Transfer(_NAME, stage._channel).agree(f"{type(self).__name__}, {self._count}, {trains=}")
         outputs, found = [], []

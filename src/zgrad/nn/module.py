@@ -298,10 +298,14 @@ class Module:
         if faults:
             raise RuntimeError(f"load_state_dict of {type(self).__name__}: {'; '.join(faults)}")
 
+        assigned: dict[tuple[Tensor, int], Tensor] = {}  # so that tied parameters stay tied
         for key, module, name, tensor in list(self._saved_members("")):
             if key in state_dict and assign:
-                value, trained = state_dict[key], isinstance(tensor, Parameter)
-                setattr(module, name, Parameter(value, tensor.requires_grad) if trained else value)
+                value = state_dict[key]
+                if isinstance(tensor, Parameter):
+                    parameter = Parameter(value, tensor.requires_grad)
+                    value = assigned.setdefault((tensor, value.data_ptr()), parameter)
+                setattr(module, name, value)
             elif key in state_dict:
                 with no_grad():
                     tensor.copy_(state_dict[key])

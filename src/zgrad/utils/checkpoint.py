@@ -14,6 +14,7 @@ from typing import Any
 from zgrad.autograd.generator import DrawLog
 from zgrad.autograd.grad_mode import enable_grad, grad_mode
 from zgrad.autograd.graph import NOTHING, Stowing
+from zgrad.autograd.journal import Journal
 from zgrad.autograd.tape import OpNode, pass_through
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends.context import context
@@ -44,7 +45,8 @@ def checkpoint(
     """`function(*args, **kwargs)`, keeping only its arguments for backward, which runs it again.
 
     The second run has the first's random numbers (with `preserve_rng_state`), autocast and NNPA
-    offload. It ends at the last tensor that an op saves, unless `early_stop` is false or
+    offload. It finds the tensors that the first changed in place as they were, and does not change
+    them twice. It ends at the last tensor that an op saves, unless `early_stop` is false or
     `use_reentrant` is true. `context_fn` gives a context manager for each of the two runs. With
     `debug`, an error lists all that each run saved.
     """
@@ -59,7 +61,8 @@ def checkpoint(
     draws = DrawLog() if preserve_rng_state else None
     replay = _Replay(function, _Arguments(args, kwargs), draws, second)
     replay.compares, replay.lists_all = determinism_check == "default", debug
-    with first, draws.recording() if draws else nullcontext(), Stowing(replay.new_slot):
+    logging = draws.recording() if draws else nullcontext()
+    with first, logging, replay.writes.recording(), Stowing(replay.new_slot):
         result = function(*args, **kwargs)
     replay.stops_early = early_stop and not use_reentrant
     return result
@@ -168,6 +171,7 @@ class _Replay:
     ) -> None:
         self._function, self._arguments = function, arguments
         self._draws, self._users_context = draws, users_context
+        self.writes = Journal()
         self._modes = [getattr(context, name) for name in _MODES]
         self._slots: list[weakref.ref[_Slot]] = []
         self._saved: list[str] = []  # a description of each tensor
@@ -182,7 +186,8 @@ class _Replay:
         found: list[tuple[Tensor, int]] = []
 
         def collect(tensor: Tensor) -> None:
-            found.append((wrap(tensor._array), tensor._version))
+            kept = wrap(self.writes.lasting(tensor._array))
+            found.append((kept, kept._version))
             if self.stops_early and len(found) == len(self._slots):
                 raise _AllSaved
 
@@ -203,7 +208,8 @@ class _Replay:
         outer = [getattr(context, name) for name in _MODES]
         switch(self._modes)
         try:
-            with enable_grad(), self._draws.replaying() if self._draws else nullcontext():
+            draws = self._draws.replaying() if self._draws else nullcontext()
+            with enable_grad(), draws, self.writes.undone():
                 yield
         finally:
             switch(outer)

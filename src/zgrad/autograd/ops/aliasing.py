@@ -11,6 +11,7 @@ from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.node import Node
 from zgrad.autograd.tape import Grads, OpNode, UnaryNode, Wanted, record, recorded_parents
 from zgrad.autograd.tensor import Tensor, describe, node_of, wrap
+from zgrad.backends.context import context
 from zgrad.backends.storage import (
     Shape,
     byte_offset,
@@ -64,6 +65,8 @@ def check_writable(op: str, target: Tensor, *sources: object) -> None:
             f"{op}: elements of this {describe(target)} share memory, as after expand();"
             " clone it first"
         )
+    for note in context.before_writing:
+        note(target._array)
     if not grad_mode.enabled:
         return
     view = target._view

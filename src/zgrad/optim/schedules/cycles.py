@@ -197,10 +197,13 @@ class OneCycleLR(_WithMomentum):
         whole = [count for count in counts if isinstance(count, int) and count >= 1]
         rule = "total_steps, or else epochs and steps_per_epoch, must be positive integers"
         self._require(whole == counts, rule, counts)
+        length = math.prod(whole)
+        agrees = length == epochs * steps_per_epoch if epochs and steps_per_epoch else True
+        self._require(agrees, "total_steps must be epochs * steps_per_epoch", length)
         self._require(0 <= pct_start <= 1, "pct_start must be in [0, 1]", pct_start)
         rule = "anneal_strategy must be cos or linear"
         self._require(anneal_strategy in ("cos", "linear"), rule, anneal_strategy)
-        self.total_steps, self.pct_start = math.prod(whole), pct_start
+        self.total_steps, self.pct_start = length, pct_start
         self.anneal_strategy, self.three_phase = anneal_strategy, three_phase
         self._bound_momentum(cycle_momentum, base_momentum, max_momentum)
         if last_epoch == -1:
