@@ -156,3 +156,8 @@ def test_a_quota_counts_wherever_its_controller_is_mounted(tmp_path, membership,
 def test_every_limit_on_memory_counts(tmp_path, membership, files):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     assert memory_limit(machine(tmp_path, membership, "", files)).bytes == 500
+
+
+def test_a_resumed_run_that_reads_no_file_takes_no_encoding(command):
+    command(f"train {TINY} --steps 1 --out run")
+    assert "--encoding" in command("train --resume --out run --encoding cp1252", status=2).err

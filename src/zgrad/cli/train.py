@@ -6,7 +6,7 @@ import sys
 
 from zgrad.autograd.generator import Generator
 from zgrad.cli import folders, nnpa, runs, savings
-from zgrad.cli.arguments import flag, positive_int
+from zgrad.cli.arguments import flag, positive_int, refuse_given
 from zgrad.cli.generate import DEFAULT_TEMPERATURE, DEFAULT_TOKENS, print_stream
 from zgrad.models.decoder import Decoder
 from zgrad.models.decoder_config import DecoderConfig
@@ -92,6 +92,8 @@ def _started(args: argparse.Namespace) -> tuple[ByteRun, Corpus]:
 
 def _resumed(args: argparse.Namespace, folder: RunFolder) -> tuple[ByteRun, Corpus]:
     stored = ByteRun.read(folder)
+    if not (args.data or stored.files):
+        refuse_given(args, ["encoding"], "the run reads no file")
     corpus = Corpus(args.data or stored.files, args.encoding or stored.encoding)
     if corpus.sha256 != stored.sha256:
         raise ValueError(f"the text differs from what the run in {folder.path} was started on")
