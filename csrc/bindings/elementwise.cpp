@@ -1,6 +1,8 @@
 // Kernels that take arrays of any shape and strides: maps, copies, reductions and the optimizer.
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -91,8 +93,53 @@ Floats reduce_wide(const py::array& input, const std::vector<int>& axes, const s
   return x;
 }
 
+double element(const Items& x, int64_t index) {
+  if (x.format == Format::kFloat) return static_cast<const float*>(x.data)[index];
+  const uint32_t bits = uint32_t{static_cast<const uint16_t*>(x.data)[index]} << 16;
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// The sums of a dense array down to the shape `kept`, in double.
+std::vector<double> precise_sums(const Items& x, const Shape& shape, const Shape& kept) {
+  Shape steps(shape.size()), index(shape.size());  // a step is through the sums
+  int64_t count = 1, size = 1, at = 0;
+  for (size_t d = shape.size(); d--; count *= kept[d], size *= shape[d])
+    steps[d] = kept[d] == 1 ? 0 : count;
+  std::vector<double> sums(count);
+  for (int64_t i = 0; i < size; ++i) {
+    sums[at] += element(x, i);
+    for (size_t d = shape.size(); d--; at -= std::exchange(index[d], 0) * steps[d]) {
+      at += steps[d];
+      if (++index[d] < shape[d]) break;
+    }
+  }
+  return sums;
+}
+
 py::array reduce(const py::array& x, const std::vector<int>& axes, const std::string& name) {
   return in_format_of(x, reduce_wide(x, axes, name));
+}
+
+// The sum over `divisor`. One that overflows on the way is taken again.
+py::array sum(const py::array& input, const std::vector<int>& axes, double divisor) {
+  const py::array x = dense_array(input);
+  const Floats sums = reduce_wide(x, axes, "sum");
+  launch(sums.size(), [divisor, items = items_of(x), shape = shape_of(x), kept = shape_of(sums),
+                       out = sums.items(), count = sums.size()] {
+    const auto overflowed = [=](int64_t i) { return !(std::abs(out[i]) <= FLT_MAX); };
+    int any = 0;
+    for (int64_t i = 0; i < count; ++i) any |= overflowed(i);
+    const float rounded = static_cast<float>(divisor);
+    if (rounded != 1)
+      for (int64_t i = 0; i < count; ++i) out[i] /= rounded;
+    if (!any) return;
+    const std::vector<double> precise = precise_sums(items, shape, kept);
+    for (int64_t i = 0; i < count; ++i)
+      if (overflowed(i)) out[i] = static_cast<float>(precise[i] / divisor);
+  });
+  return in_format_of(x, sums);
 }
 
 // `settings` holds AdamWArgs's fields after the step, in order.
@@ -110,20 +157,32 @@ void adamw_step(const Floats& parameter, const Floats& average, const Floats& sq
   });
 }
 
-// The root of the sum of each array's sum of squares.
+// The root of the sum of each array's sum of squares. If those leave the range of floats, they are
+// taken again in double.
 Floats joint_norm(const py::args& arrays) {
-  std::vector<Floats> squares;
-  std::vector<const float*> places;
+  struct Part {
+    const float *items, *squares;
+    int64_t count;
+  };
+  std::vector<Floats> held;
+  std::vector<Part> parts;
   for (const py::handle each : arrays) {
-    const Floats array(py::reinterpret_borrow<py::object>(each));
+    const Floats array = dense(Floats(py::reinterpret_borrow<py::object>(each)));
     std::vector<int> axes(array.ndim());
     std::iota(axes.begin(), axes.end(), 0);
-    places.push_back(squares.emplace_back(reduce_wide(array, axes, "sum_of_squares")).items());
+    const Floats squares = reduce_wide(array, axes, "sum_of_squares");
+    held.insert(held.end(), {array, squares});
+    parts.push_back({array.items(), squares.items(), array.size()});
   }
   const Floats norm = new_floats({});
-  launch(1, [places, out = norm.items()] {
+  launch(1, [parts, out = norm.items()] {
     double total = 0;
-    for (const float* place : places) total += *place;
+    for (const Part& part : parts) total += *part.squares;
+    if (total < 0x1p-90 || std::isinf(total)) {
+      total = 0;
+      for (const Part& part : parts)
+        for (int64_t i = 0; i < part.count; ++i) total += double{part.items[i]} * part.items[i];
+    }
     *out = static_cast<float>(std::sqrt(total));
   });
   return norm;
@@ -141,6 +200,7 @@ void bind_elementwise(py::module_& module) {
   module.def("copy", copy);
   module.def("cast", cast);
   module.def("reduce", reduce);
+  module.def("sum", sum, py::arg("x"), py::arg("axes"), py::arg("divisor") = 1.0);
   module.def("joint_norm", joint_norm);
   module.def("adamw_step", adamw_step);
 }

@@ -39,7 +39,8 @@ ZGRAD_INLINE Vec gelu_tanh_gate(Vec x) {
 ZGRAD_INLINE Vec gelu_tanh(Vec x) { return x * gelu_tanh_gate(x); }
 ZGRAD_INLINE Vec gelu_tanh_backward(Vec grad, Vec x) {
   const Vec s = gelu_tanh_gate(x);
-  return grad * fma(x * s * (1.0f - s), polynomial(x * x, 3 * kGeluCubic, kGeluLinear), s);
+  const Vec square = at_most(x * x, splat(1e4f));  // by then its factor is zero
+  return grad * fma(x * s * (1.0f - s), polynomial(square, 3 * kGeluCubic, kGeluLinear), s);
 }
 
 }  // namespace

@@ -5,10 +5,18 @@
 #pragma once
 
 #include "kernels/activations.h"
+#include "kernels/moments.h"
 #include "kernels/reduce.h"
 
 namespace zgrad {
 namespace {
+
+// Standardises one set. As a rule `shrink` is 1 and `residue` 0. Otherwise the first brings huge
+// values into range, and the second is what rounding the mean to a float lost.
+struct Standard {
+  float shrink, mean, residue, scale;
+  ZGRAD_INLINE Vec centered(Vec x) const { return fma(x, splat(shrink), splat(-mean)) - residue; }
+};
 
 // A row is one channel of one item. Long rows are cut into pieces.
 class ChannelRows {
@@ -18,7 +26,8 @@ class ChannelRows {
         sets(args.batch * args.channels / members),
         pieces(divide_up(args.length, kPiece)),
         args_(args),
-        sums_(2 * sets * members * pieces) {}
+        sums_(2 * sets * members * pieces),
+        standards_(sets * sizeof(Standard) / sizeof(float)) {}
 
   int64_t set_of(int64_t row) const { return args_.groups ? row / members : row % sets; }
   int64_t row_of(int64_t set, int64_t member) const {
@@ -29,9 +38,8 @@ class ChannelRows {
     return sums_.data() + 2 * (row * pieces + piece);
   }
 
-  float mean(int64_t set) const { return args_.stats[2 * set]; }
-  float scale(int64_t set) const {
-    return 1 / __builtin_sqrtf(args_.stats[2 * set + 1] + args_.eps);
+  Standard& standard(int64_t set) const {
+    return reinterpret_cast<Standard*>(standards_.data())[set];
   }
   float weight(int64_t row) const { return args_.weight ? args_.weight[row % args_.channels] : 1; }
 
@@ -58,7 +66,7 @@ class ChannelRows {
  private:
   static constexpr int64_t kPiece = 2048;
   const ChannelNormArgs& args_;
-  const Buffer sums_;
+  const Buffer sums_, standards_;
 };
 
 template <class Item>
@@ -85,18 +93,41 @@ void measure_sets(const ChannelNormArgs& args, const ChannelRows& rows, const It
   });
 }
 
+// Takes each set's standard from the statistics or, where floats did not suffice, from the input.
+// With `corrects`, it stores the better statistics.
+template <class Item>
+void find_standards(const ChannelNormArgs& args, const ChannelRows& rows, const Item* input,
+                    bool corrects) {
+  for (int64_t set = 0; set < rows.sets; ++set) {
+    float* const stats = args.stats + 2 * set;
+    const float scale = 1 / __builtin_sqrtf(stats[1] + args.eps);
+    rows.standard(set) = {1, stats[0], 0, scale};
+    if (!args.measured || floats_suffice(stats[0], scale)) continue;
+
+    const int64_t first = rows.row_of(set, 0), step = rows.row_of(set, 1) - first;
+    const Moments moments = precise_moments(true, input + first * args.length, args.length,
+                                            rows.members, step * args.length);
+    if (corrects) stats[0] = moments.mean, stats[1] = moments.variance;
+    const float shrink = moments.variance > 0x1p80 ? 0x1p-84f : 1;
+    const float mean = moments.mean * shrink;
+    rows.standard(set) = {shrink, mean, static_cast<float>(moments.mean * shrink - mean),
+                          static_cast<float>(moments.scale(args.eps) / shrink)};
+  }
+}
+
 template <class Item>
 void normalize_sets(const ChannelNormArgs& args, const float* bias, bool rectify, const Item* input,
                     Item* out) {
   const ChannelRows rows(args);
   if (args.measured) measure_sets(args, rows, input);
+  find_standards(args, rows, input, true);
   rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float*) {
-    const int64_t set = rows.set_of(row);
-    const Vec mean = splat(rows.mean(set)), scale = splat(rows.scale(set) * rows.weight(row));
+    const Standard standard = rows.standard(rows.set_of(row));
+    const Vec scale = splat(standard.scale * rows.weight(row));
     const Vec shift = splat(bias ? bias[row % args.channels] : 0);
     const Vec floor = splat(rectify ? 0 : -kInfinity);
     for_each_vector(length, [=, x = input + offset, y = out + offset](int64_t i, auto part) {
-      part.store(y + i, at_least(fma(part.load(x + i) - mean, scale, shift), floor));
+      part.store(y + i, at_least(fma(standard.centered(part.load(x + i)), scale, shift), floor));
     });
   });
 }
@@ -111,15 +142,16 @@ template <class Item, class Grad>
 void differentiate_sets(const ChannelNormArgs& args, const ChannelNormGradients& grads,
                         const Item* input, Item* grad_x, const Grad& grad) {
   const ChannelRows rows(args);
+  find_standards(args, rows, input, false);
   if (args.measured || grads.weight || grads.bias) {
     rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float* sums) {
       const Item* x = input + offset;
-      const float mean = rows.mean(rows.set_of(row));
+      const Standard standard = rows.standard(rows.set_of(row));
       Vec plain{};
       sums[1] = sum_row(length, [&](int64_t i, auto part) {
         const Vec g = grad(offset + i, part);
         plain += g;
-        return g * (part.load(x + i) - mean);
+        return g * standard.centered(part.load(x + i));
       });
       sums[0] = sum_lanes(plain);
     });
@@ -129,7 +161,7 @@ void differentiate_sets(const ChannelNormArgs& args, const ChannelNormGradients&
   parallel_for(channels, args.batch * rows.pieces * rows.kOverhead, [&](int64_t channel) {
     double weight = 0, bias = 0;
     for (int64_t row = channel; row < args.batch * channels; row += channels) {
-      const double scale = rows.scale(rows.set_of(row));
+      const double scale = rows.standard(rows.set_of(row)).scale;
       for (int64_t piece = 0; piece < rows.pieces; ++piece) {
         bias += rows.sums(row, piece)[0];
         weight += rows.sums(row, piece)[1] * scale;
@@ -150,24 +182,24 @@ void differentiate_sets(const ChannelNormArgs& args, const ChannelNormGradients&
       shift += static_cast<double>(rows.weight(row)) * sums[0];
       stretch += static_cast<double>(rows.weight(row)) * sums[1];
     });
-    const double scale = rows.scale(set);
+    const double scale = rows.standard(set).scale;
     hidden.data()[2 * set] = -shift / count;
     hidden.data()[2 * set + 1] = -stretch * scale * scale / count;
   });
 
   rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float*) {
     const int64_t set = rows.set_of(row);
-    const Vec weight = splat(rows.weight(row)), scale = splat(rows.scale(set));
+    const Standard standard = rows.standard(set);
+    const Vec weight = splat(rows.weight(row)), scale = splat(standard.scale * standard.shrink);
     Item* const out = grad_x + offset;
     if (!args.measured) {
       return for_each_vector(length, [=](int64_t i, auto part) {
         part.store(out + i, grad(offset + i, part) * (weight * scale));
       });
     }
-    const Vec mean = splat(rows.mean(set));
     const Vec shift = splat(hidden.data()[2 * set]), stretch = splat(hidden.data()[2 * set + 1]);
     for_each_vector(length, [=, x = input + offset](int64_t i, auto part) {
-      const Vec lost = fma(part.load(x + i) - mean, stretch, shift);
+      const Vec lost = fma(standard.centered(part.load(x + i)), stretch, shift);
       part.store(out + i, fma(grad(offset + i, part), weight, lost) * scale);
     });
   });

@@ -53,7 +53,10 @@ void cross_entropy_backward(const CrossEntropyArgs& args, const float* grad_loss
     for_each_vector(args.classes, [=](int64_t i, auto part) {
       part.store(out + i, share(part.load(logits + i)));
     });
-    assign(out[target], first_lane(share(splat(value_of(logits[target])))) - factor);
+    const float own = value_of(logits[target]);
+    const bool is_sure = own == largest && log_sum < kSlightExcess;  // so the difference cancels
+    assign(out[target], is_sure ? -factor * log_sum * (1 - log_sum / 2)
+                                : first_lane(share(splat(own))) - factor);
   };
   for_each_class_row(args.rows, args.classes, differentiate, args.logits, grad);
 }
@@ -79,7 +82,15 @@ void cross_entropy_to_gradient(const LossGradientArgs& args) {
       return power;
     });
     args.losses[row] = first_lane(log(splat(sum))) + shortfall;
-    const float scale = args.factor / sum, own = powers[target] * scale - args.factor;
+    const float scale = args.factor / sum;
+    float own = powers[target] * scale - args.factor;
+    if (shortfall == 0 && sum < 1 + kSlightExcess) {
+      powers[target] = 0;
+      const float excess =
+          sum_row(args.classes, [=](int64_t i, auto part) { return part.load(powers + i); });
+      args.losses[row] = log_of_excess(excess);
+      own = -excess * scale;
+    }
     scale_row(x, powers, args.classes, scale);
     assign(x[target], own);
   };

@@ -1,24 +1,39 @@
 // LayerNorm and RMSNorm, which is LayerNorm with its mean taken as zero.
 #pragma once
 
+#include "kernels/moments.h"
 #include "kernels/reduce.h"
 
 namespace zgrad {
 namespace {
+
+// Writes (x - mean) * scale to `out`, which may be `x`.
+inline float* standardize_precisely(float* out, const float* x, int64_t width, double mean,
+                                    double scale) {
+  for (int64_t i = 0; i < width; ++i) out[i] = (x[i] - mean) * scale;
+  return out;
+}
 
 inline void normalize_row(const NormArgs& args, int64_t row, const float* x) {
   const int64_t width = args.width;
   const float* weight = args.weight + row * args.weight_stride;
   const float* bias = args.bias + row * args.bias_stride;
   float* out = args.out + row * width;
-  const float mean = args.centered ? reduce_row<Sum>(x, width) / width : 0.0f;
+  float mean = args.centered ? reduce_row<Sum>(x, width) / width : 0.0f;
   const float squares = sum_row(width, [&](int64_t i, auto part) {
     const Vec centered = part.load(x + i) - mean;
     return centered * centered;
   });
-  const float scale = 1 / __builtin_sqrtf(squares / width + args.eps);
+  float scale = 1 / __builtin_sqrtf(squares / width + args.eps);
   args.stats[2 * row] = mean;
   args.stats[2 * row + 1] = scale;
+  if (!floats_suffice(mean, scale)) {
+    const Moments moments = precise_moments(args.centered, x, width);
+    args.stats[2 * row] = moments.mean;
+    args.stats[2 * row + 1] = moments.scale(args.eps);
+    x = standardize_precisely(out, x, width, moments.mean, moments.scale(args.eps));
+    mean = 0, scale = 1;
+  }
 
   for_each_vector(width, [&](int64_t i, auto part) {
     Vec y = (part.load(x + i) - mean) * scale;
@@ -38,8 +53,14 @@ inline void normalize_row_backward(const NormArgs& args, const NormGradients& gr
                                    float* weight_sum) {
   const int64_t width = args.width;
   const float *x = args.x + row * width, *grad = grads.out + row * width, *weight = args.weight;
-  const float mean = args.stats[2 * row], scale = args.stats[2 * row + 1];
-  const auto normalized = [&](int64_t i, auto part) { return (part.load(x + i) - mean) * scale; };
+  const float scale = args.stats[2 * row + 1];
+  float mean = args.stats[2 * row], factor = scale;
+  if (!floats_suffice(mean, scale)) {
+    const Moments moments = precise_moments(args.centered, x, width);
+    x = standardize_precisely(thread_scratch(width), x, width, moments.mean, scale);
+    mean = 0, factor = 1;
+  }
+  const auto normalized = [&](int64_t i, auto part) { return (part.load(x + i) - mean) * factor; };
   const auto weighted = [&](int64_t i, auto part) {
     return weight ? part.load(grad + i) * part.load(weight + i) : part.load(grad + i);
   };

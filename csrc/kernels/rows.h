@@ -58,12 +58,24 @@ ZGRAD_INLINE float largest_in_row(const Item* row, int64_t width) {
   return fold_lanes(largest, [](float a, float b) { return b > a ? b : a; });
 }
 
+// If a row's exponentials add less than this to the largest, which is 1, their sum has lost most
+// of their digits. They are then summed without it.
+constexpr float kSlightExcess = 0x1p-12f;
+
+// log(1 + excess), for a slight one.
+ZGRAD_INLINE float log_of_excess(float excess) { return excess * (1 - excess / 2); }
+
 // log(sum(exp(row - largest)))
 template <class Item>
 ZGRAD_INLINE float log_sum_exp(const Item* row, int64_t width, float largest) {
-  const float sum = sum_row(
-      width, [&](int64_t i, auto part) { return exp_nonpositive(part.load(row + i) - largest); });
-  return first_lane(log(splat(sum)));
+  const auto power = [&](int64_t i, auto part) {
+    return exp_nonpositive(part.load(row + i) - largest);
+  };
+  const float sum = sum_row(width, power);
+  if (!(sum >= 1 && sum < 1 + kSlightExcess)) return first_lane(log(splat(sum)));
+  return log_of_excess(sum_row(width, [&](int64_t i, auto part) {
+    return part.load(row + i) == largest ? Vec{} : power(i, part);
+  }));
 }
 
 }  // namespace

@@ -102,6 +102,15 @@ ZGRAD_INLINE float first_lane(Vec x) {
   return lanes[0];
 }
 
+// Of a comparison's result.
+template <class Mask>
+ZGRAD_INLINE bool any_lane(Mask mask) {
+  uint64_t words[(sizeof mask + 7) / 8] = {}, all = 0;
+  __builtin_memcpy(words, &mask, sizeof mask);
+  for (const uint64_t word : words) all |= word;
+  return all;
+}
+
 // Combines the lanes pairwise, in a fixed order.
 template <class Combine>
 ZGRAD_INLINE float fold_lanes(Vec x, Combine combine) {

@@ -17,6 +17,7 @@ Machine machine_of(int generation) {
 }
 
 Machine current = machine_of(ZDNN_SIM_GENERATION);
+uint32_t library_version = ZDNN_SIM_LIBRARY;
 std::atomic<uint64_t> fatal_calls{0};
 std::atomic<int64_t> calls_until_failure{-1};
 std::atomic<uint32_t> planned_failure{kOk};
@@ -72,7 +73,7 @@ ZDNN_API Status zdnn_refresh_nnpa_query_result() {
   return current.generation >= 16 ? kOk : kUnavailableFunction;
 }
 ZDNN_API bool zdnn_is_nnpa_installed() { return current.generation >= 16; }
-ZDNN_API uint32_t zdnn_get_library_version() { return ZDNN_SIM_LIBRARY; }
+ZDNN_API uint32_t zdnn_get_library_version() { return library_version; }
 ZDNN_API const char* zdnn_get_library_version_str() {
   return ZDNN_HAS_1_1 ? "1.1.2-simulator" : "1.0.1-simulator";
 }
@@ -140,6 +141,9 @@ ZDNN_API const char* zdnn_get_status_message(Status status) {
 // What follows is not in libzdnn. Change the machine only while no other call is running.
 
 ZDNN_API void zdnn_sim_set_generation(int generation) { current = machine_of(generation); }
+
+// Only the number that it reports.
+ZDNN_API void zdnn_sim_set_library_version(uint32_t version) { library_version = version; }
 
 ZDNN_API void zdnn_sim_set_limits(uint32_t max_dim, uint64_t max_bytes) {
   std::fill_n(current.max_dims, 4, max_dim);

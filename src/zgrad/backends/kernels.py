@@ -177,5 +177,5 @@ cross_entropy_gradient_ = Kernel(
     layers.cross_entropy_gradient_, "loss", 2, per_element(5), writes=1, stays_wide=True
 )
 
-grad_norm = Kernel(optimizers.grad_norm, "optimizer", 1, flops.grad_norm)
+grad_norm = Kernel(optimizers.grad_norm, "optimizer", 1, flops.grad_norm, stays_wide=True)
 adamw_step = Kernel(optimizers.adamw_step, "optimizer", 6, per_element(14), writes=4)

@@ -6,6 +6,7 @@ from typing import Any
 from zgrad.autograd.grad_mode import enable_grad
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.context import in_phase
+from zgrad.backends.dtypes import DType
 from zgrad.distributed.collectives import broadcast_each
 from zgrad.distributed.messages import receive_state, sending_state
 from zgrad.distributed.transfer import Transfer
@@ -80,6 +81,9 @@ class ZeroRedundancyOptimizer(Optimizer):
         for peer in range(channel.size):
             state |= {} if peer == to else receive_state(op, channel, peer)
         self._consolidated = dict(sorted(state.items()))
+
+    def _state_dtype(self, saved: Tensor, parameter: Tensor) -> DType:
+        return self.optim._state_dtype(saved, parameter)
 
     def state_dict(self) -> Options:
         """The whole state, on the rank that `consolidate_state_dict` has gathered it on."""

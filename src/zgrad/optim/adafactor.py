@@ -3,8 +3,8 @@
 import math
 
 from zgrad.autograd.tensor import Tensor
-from zgrad.backends.dtypes import finfo
-from zgrad.optim.optimizer import Optimizer, Options, Parameters, count_step
+from zgrad.backends.dtypes import finfo, float32
+from zgrad.optim.optimizer import Optimizer, Options, Parameters, count_step, move_towards
 
 _AVERAGED_DIMS = {"row_var": -1, "col_var": -2}
 
@@ -56,19 +56,20 @@ class Adafactor(Optimizer):
     def _refusal(self, grad: Tensor, group: Options) -> str | None:
         return "expected a real gradient" if grad.is_complex() else super()._refusal(grad, group)
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
-        self._check_operands(parameter, grad)
+    def _divisor_eps(self, group: Options) -> float:
+        return float(finfo(float32).eps if group["eps"][0] is None else group["eps"][0])
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: Options, group: Options) -> None:
         if not parameter.numel():
             return
-        state, (least, least_size) = self.state[parameter], group["eps"]
+        least, least_size = group["eps"]
         least = finfo(parameter.dtype).eps if least is None else least
         step, squares = count_step(state), grad.square()
 
         def averaged(key: str, newest: Tensor) -> Tensor:
             if key not in state:
                 state[key] = newest.new_zeros(newest.shape)
-            average: Tensor = state[key].lerp_(newest, step ** group["beta2_decay"])
-            return average
+            return move_towards(state[key], newest, step ** group["beta2_decay"])
 
         if grad.ndim > 1:
             rows, columns = (averaged(k, squares.mean(d, True)) for k, d in _AVERAGED_DIMS.items())

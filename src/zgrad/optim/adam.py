@@ -8,10 +8,19 @@ from zgrad.autograd.ops.creation import zeros, zeros_like
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
 from zgrad.backends.context import context
-from zgrad.backends.dtypes import float32
+from zgrad.backends.dtypes import HALVES, float32, promote_types
 from zgrad.backends.recording import on_host, only_once
 from zgrad.backends.storage import Array, adopt
-from zgrad.optim.optimizer import Optimizer, Options, Pairs, Parameters, as_reals, count_step
+from zgrad.optim.optimizer import (
+    Optimizer,
+    Options,
+    Pairs,
+    Parameters,
+    as_reals,
+    count_step,
+    master_weight,
+    move_towards,
+)
 
 
 class Adam(Optimizer):
@@ -62,30 +71,41 @@ class Adam(Optimizer):
             return
         settings = on_host(_settings, group)
         for parameter, grad in pairs:
-            state = self._state_of(parameter, grad)
-            operands = [parameter, state["exp_avg"], state["exp_avg_sq"], state["step"], grad]
-            if parameter._array.dtype.kind == "c":
-                operands = list(map(as_reals, operands))
-            kernels.adamw_step(*[tensor._array for tensor in operands] + [settings])
+            state = self.state[parameter]
+            self._fill(state, parameter, grad)
+            if parameter.dtype in HALVES:
+                with master_weight(parameter, state) as weight:
+                    _fused_update(weight, grad.float(), state, settings)
+            else:
+                _fused_update(parameter, grad, state, settings)
+            if (recorder := context.recorder) is not None:
+                recorder.watch(vars(self), self.state, state)
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
-        state = self._state_of(parameter, grad)
+    def _divisor_eps(self, group: Options) -> float:
+        return float(group["eps"])
+
+    def _update(self, parameter: Tensor, grad: Tensor, state: Options, group: Options) -> None:
+        self._fill(state, parameter, grad)
         count_step(state)
         if group["amsgrad"] and "max_exp_avg_sq" not in state:
-            state["max_exp_avg_sq"] = zeros_like(parameter)
+            state["max_exp_avg_sq"] = zeros_like(state["exp_avg_sq"])
         reals = {key: as_reals(value) for key, value in state.items()}
         _unfused_update(as_reals(parameter), as_reals(grad), reals, group, *_decays(group))
 
-    def _state_of(self, parameter: Tensor, grad: Tensor) -> Options:
-        state, recorder = self.state[parameter], context.recorder
-        if not state:
+    def _fill(self, state: Options, parameter: Tensor, grad: Tensor) -> None:
+        if "exp_avg" not in state:
             with only_once():
                 state["step"] = zeros((), dtype=float32)
-                state["exp_avg"], state["exp_avg_sq"] = zeros_like(parameter), zeros_like(parameter)
+                for name in ("exp_avg", "exp_avg_sq"):
+                    state[name] = zeros_like(parameter, dtype=promote_types(grad.dtype, float32))
         self._check_operands(parameter, state["exp_avg"], state["exp_avg_sq"], grad)
-        if recorder is not None:
-            recorder.watch(vars(self), self.state, state)
-        return state
+
+
+def _fused_update(parameter: Tensor, grad: Tensor, state: Options, settings: Array) -> None:
+    operands = [parameter, state["exp_avg"], state["exp_avg_sq"], state["step"], grad]
+    if parameter._array.dtype.kind == "c":
+        operands = list(map(as_reals, operands))
+    kernels.adamw_step(*[tensor._array for tensor in operands] + [settings])
 
 
 def _is_fused(group: Options) -> bool:
@@ -110,7 +130,7 @@ def _unfused_update(
     grad = -grad if group["maximize"] else grad
     if penalty:
         grad = grad + parameter * penalty
-    average = state["exp_avg"].lerp_(grad, 1 - beta1)
+    average = move_towards(state["exp_avg"], grad, 1 - beta1)
     squares = state["exp_avg_sq"].mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
     if group["amsgrad"]:
         squares = state["max_exp_avg_sq"].copy_(state["max_exp_avg_sq"].maximum(squares))

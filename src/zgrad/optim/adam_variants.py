@@ -4,9 +4,9 @@ import math
 
 from zgrad.autograd.ops.creation import ones
 from zgrad.autograd.tensor import Tensor
-from zgrad.backends.dtypes import float32
+from zgrad.backends.dtypes import DType, float32
 from zgrad.optim.elementwise import ElementwiseOptimizer, average_square
-from zgrad.optim.optimizer import Options, Parameters
+from zgrad.optim.optimizer import Options, Parameters, move_towards
 
 
 class _TwoAverages(ElementwiseOptimizer):
@@ -22,7 +22,8 @@ class _TwoAverages(ElementwiseOptimizer):
 def _averages(grad: Tensor, state: Options, group: Options) -> tuple[Tensor, Tensor]:
     """The running averages of the gradient and of its square, brought up to date."""
     beta1, beta2 = group["betas"]
-    return state["exp_avg"].lerp_(grad, 1 - beta1), average_square(state["exp_avg_sq"], grad, beta2)
+    average = move_towards(state["exp_avg"], grad, 1 - beta1)
+    return average, average_square(state["exp_avg_sq"], grad, beta2)
 
 
 class Adamax(_TwoAverages):
@@ -47,7 +48,9 @@ class Adamax(_TwoAverages):
     def _change(self, grad: Tensor, step: float, state: Options, group: Options) -> Tensor:
         (beta1, beta2), largest = group["betas"], state["exp_inf"]
         largest.copy_((largest * beta2).maximum(grad.abs() + group["eps"]))
-        change: Tensor = state["exp_avg"].lerp_(grad, 1 - beta1) / largest / (1 - beta1**step)
+        change: Tensor = (
+            move_towards(state["exp_avg"], grad, 1 - beta1) / largest / (1 - beta1**step)
+        )
         return change
 
 
@@ -77,11 +80,10 @@ class NAdam(_TwoAverages):
         }
         super().__init__(params, defaults)
 
-    def _state_of(self, parameter: Tensor, group: Options) -> Options:
-        state = super()._state_of(parameter, group)
+    def _fill(self, state: Options, parameter: Tensor, dtype: DType, group: Options) -> None:
+        super()._fill(state, parameter, dtype, group)
         if "mu_product" not in state:
             state["mu_product"] = ones((), dtype=float32)
-        return state
 
     def _change(self, grad: Tensor, step: float, state: Options, group: Options) -> Tensor:
         beta1, beta2 = group["betas"]

@@ -2,7 +2,7 @@
 
 from zgrad.autograd.tensor import Tensor
 from zgrad.optim.elementwise import ElementwiseOptimizer, average_square
-from zgrad.optim.optimizer import Options, Parameters
+from zgrad.optim.optimizer import Options, Parameters, move_towards
 
 
 class Adagrad(ElementwiseOptimizer):
@@ -92,7 +92,8 @@ class RMSprop(ElementwiseOptimizer):
     def _change(self, grad: Tensor, _step: float, state: Options, group: Options) -> Tensor:
         spread = average_square(state["square_avg"], grad, group["alpha"])
         if group["centered"]:
-            spread = spread - state["grad_avg"].lerp_(grad, 1 - group["alpha"]).square()
+            mean = move_towards(state["grad_avg"], grad, 1 - group["alpha"])
+            spread = (spread - mean.square()).relu()  # rounding can take it below zero
         change: Tensor = grad / (spread.sqrt() + group["eps"])
         if group["momentum"]:
             change = state["momentum_buffer"].mul_(group["momentum"]).add_(change)

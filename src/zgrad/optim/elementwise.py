@@ -4,6 +4,7 @@ from typing import Any
 
 from zgrad.autograd.ops.creation import zeros_like
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import DType
 from zgrad.optim.optimizer import Optimizer, Options, as_reals, count_step
 
 
@@ -18,23 +19,25 @@ class ElementwiseOptimizer(Optimizer):
         """Bring the buffers up to date, and return what to subtract at a rate of 1."""
         raise NotImplementedError
 
-    def _state_of(self, parameter: Tensor, group: Options) -> Options:
-        state, buffers = self.state[parameter], self._buffers(group)
+    def _divisor_eps(self, group: Options) -> float:
+        return float(group["eps"])
+
+    def _fill(self, state: Options, parameter: Tensor, dtype: DType, group: Options) -> None:
+        buffers = self._buffers(group)
         for name, start in buffers.items():
             if name not in state:
-                state[name] = zeros_like(parameter)
+                state[name] = zeros_like(parameter, dtype=dtype)
                 as_reals(state[name]).fill_(start)
         self._check_operands(parameter, *(state[name] for name in buffers))
-        return state
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
-        self._check_operands(parameter, grad)
-        state = self._state_of(parameter, group)
+    def _update(self, parameter: Tensor, grad: Tensor, state: Options, group: Options) -> None:
+        self._fill(state, parameter, grad.dtype, group)
         self._descend(parameter, grad, count_step(state), state, group)
 
-    def _update_sparse(self, parameter: Tensor, grad: Any, group: Options) -> None:
+    def _update_sparse(self, parameter: Tensor, grad: Any, state: Options, group: Options) -> None:
         """Only the elements that the gradient holds move, and only their buffers change."""
-        state, grad = self._state_of(parameter, group), grad.coalesce()
+        self._fill(state, parameter, grad.dtype, group)
+        grad = grad.coalesce()
         step, places = count_step(state), tuple(grad.indices())
         held = {name: state[name][places] for name in self._buffers(group)}
         self._descend(moved := parameter[places], grad.values(), step, held, group)

@@ -3,6 +3,7 @@
 import math
 
 from zgrad.autograd.ops.creation import zeros_like
+from zgrad.autograd.ops.reductions import shrunk
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.optim.optimizer import Optimizer, Options, Parameters
 
@@ -54,11 +55,10 @@ class Muon(Optimizer):
     def _refusal(self, grad: Tensor, group: Options) -> str | None:
         return "expected a real gradient" if grad.is_complex() else super()._refusal(grad, group)
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
-        state = self.state[parameter]
-        if not state:
-            state["momentum_buffer"] = zeros_like(parameter)
-        self._check_operands(parameter, grad, state["momentum_buffer"])
+    def _update(self, parameter: Tensor, grad: Tensor, state: Options, group: Options) -> None:
+        if "momentum_buffer" not in state:
+            state["momentum_buffer"] = zeros_like(parameter, dtype=grad.dtype)
+        self._check_operands(parameter, state["momentum_buffer"])
         velocity = state["momentum_buffer"].lerp_(grad, 1 - group["momentum"])
         direction = grad.lerp(velocity, group["momentum"]) if group["nesterov"] else velocity
         rows, columns = parameter.shape
@@ -75,8 +75,9 @@ def _orthogonalized(matrix: Tensor, group: Options) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:  # the other way round has the smaller Gram matrix
         return _orthogonalized(matrix.t(), group).t()
     a, b, c = group["ns_coefficients"]
-    x = _coarse(matrix)
-    x = _coarse(x / _coarse(x.norm().clamp(min=group["eps"])))
+    x, scale = shrunk(matrix, (0, 1))
+    x = _coarse(x)
+    x = _coarse(x / _coarse(x.norm().clamp(min=group["eps"] / scale)))
     for _ in range(group["ns_steps"]):
         gram = _coarse(x @ x.t())
         x = _coarse(x * a + _coarse(gram * b + (gram @ gram) * c) @ x)

@@ -4,18 +4,20 @@ import copy
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from zgrad.autograd.grad_mode import enable_grad, no_grad
 from zgrad.autograd.ops.aliasing import check_writable
 from zgrad.autograd.ops.complex_numbers import view_as_real
 from zgrad.autograd.ops.creation import zeros
+from zgrad.autograd.sparse_tensor import stored_values
 from zgrad.autograd.tensor import Tensor, clear_gradients, describe, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import Recorder, context, in_phase
-from zgrad.backends.dtypes import float32
-from zgrad.backends.recording import give_up, on_host
+from zgrad.backends.dtypes import HALVES, DType, float32, float64, promote_types
+from zgrad.backends.recording import give_up, on_host, only_once
 from zgrad.backends.storage import Array
 
 Options = dict[str, Any]
@@ -24,6 +26,9 @@ Pairs = list[tuple[Tensor, Tensor]]  # parameters with their gradients
 
 _TAKES_CLOSURE = "passes a closure to an optimizer that defines its own step"
 _COUNTERS = ("step", "mu_product")  # float32, whatever the parameter is
+_MASTER = "master_weight"  # a half-precision parameter in float32
+# Past these, float32 cannot hold a gradient's squares and their products, or loses some that count.
+_LARGEST_NORM, _LEAST_EPS = 2.0**30, 1e-16
 
 
 class _Group(Options):
@@ -164,7 +169,34 @@ class Optimizer:
 
     def _update_group(self, group: Options, pairs: Pairs) -> None:
         for parameter, grad in pairs:
-            (self._update_sparse if grad.is_sparse else self._update)(parameter, grad, group)
+            self._check_operands(parameter, *(() if grad.is_sparse else (grad,)))
+            state = self.state.get(parameter, {})
+            grad = grad.to(self._working_dtype(grad, state, group))
+            if grad.is_sparse:
+                self._update_sparse(parameter, grad, state, group)
+            else:
+                with master_weight(parameter, state) as weight:
+                    self._update(weight, grad, state, group)
+            if state:
+                self.state[parameter] = state
+
+    def _working_dtype(self, grad: Tensor, state: Options, group: Options) -> DType:
+        """At least float32. Once squares need float64, the state moves to that and stays there."""
+        buffers = {key: value for key, value in state.items() if _is_buffer(key, value)}
+        dtype = functools.reduce(
+            promote_types, (x.dtype for x in (grad, *buffers.values())), float32
+        )
+        eps = self._divisor_eps(group)
+        if eps is not None and dtype.to_real() is float32:
+            norm = kernels.grad_norm(as_reals(stored_values(grad))._array)
+            if eps < _LEAST_EPS or wrap(norm).item() > _LARGEST_NORM:
+                dtype = promote_types(dtype, float64)
+        state.update({key: value.to(dtype) for key, value in buffers.items()})
+        return dtype
+
+    def _divisor_eps(self, _group: Options, /) -> float | None:
+        """If it divides by the root of the gradient's squares, the least that divisor can be."""
+        return None
 
     def _steps_by_kernels(self) -> bool:
         """Whether its kernels alone, with no Python between them, can take any later step too."""
@@ -242,7 +274,9 @@ class Optimizer:
         name, array = type(self).__name__, parameter._array
         check_writable(name, parameter)
         for other in others:
-            if other._array.shape != array.shape or other._array.dtype != array.dtype:
+            if other._array.shape != array.shape or (
+                other._array.dtype != array.dtype and other.is_complex() != parameter.is_complex()
+            ):
                 raise RuntimeError(
                     f"{name}: a parameter is now {describe(parameter)}, but its gradient or state"
                     f" is {describe(other)}"
@@ -250,6 +284,12 @@ class Optimizer:
 
     def _state_shape(self, _key: str, parameter: Tensor, /) -> tuple[int, ...]:
         return parameter.shape
+
+    def _state_dtype(self, saved: Tensor, parameter: Tensor) -> DType:
+        """A saved state keeps its precision, and gets at least its parameter's and float32's."""
+        if type(self)._update is Optimizer._update:  # a user's step expects PyTorch's rule
+            return parameter.dtype
+        return promote_types(promote_types(saved.dtype, parameter.dtype), float32)
 
     def _restored(self, saved: Options, parameter: Tensor, number: int) -> Options:
         state = copy.deepcopy(saved)
@@ -260,18 +300,47 @@ class Optimizer:
                         f"load_state_dict: parameter {number} is {describe(parameter)}, but its"
                         f" {key} is {describe(value)}"
                     )
-                state[key] = value.to(parameter.dtype)
+                state[key] = value.to(self._state_dtype(value, parameter))
         return state
 
-    def _update(self, _parameter: Tensor, _grad: Tensor, _group: Options, /) -> None:
+    def _update(self, _weight: Tensor, _grad: Tensor, _state: Options, _group: Options, /) -> None:
+        """The weight has at least single precision, and the state takes the gradient's dtype."""
         raise NotImplementedError(f"{type(self).__name__} does not define step")
 
-    def _update_sparse(self, _parameter: Tensor, _grad: Tensor, _group: Options, /) -> None:
+    def _update_sparse(
+        self, _parameter: Tensor, _grad: Tensor, _state: Options, _group: Options, /
+    ) -> None:
         raise NotImplementedError(f"{type(self).__name__} takes no sparse gradient")
 
     def __repr__(self) -> str:
         groups = [{**group, "params": len(group["params"])} for group in self.param_groups]
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
+
+
+def _is_buffer(key: str, value: Any) -> bool:
+    return isinstance(value, Tensor) and key not in (*_COUNTERS, _MASTER)
+
+
+@contextmanager
+def master_weight(parameter: Tensor, state: Options) -> Iterator[Tensor]:
+    """What a step changes: the parameter or, for a half-precision one, a copy in float32.
+
+    Steps too small for the parameter add up in the copy. It follows whatever else is written to it.
+    """
+    if parameter.dtype not in HALVES:
+        yield parameter
+        return
+    if _MASTER not in state:
+        with only_once():
+            state[_MASTER] = parameter.float()
+    master = state[_MASTER]
+    yield master.copy_(master.where(master.to(parameter.dtype) == parameter, parameter))
+    parameter.copy_(master)
+
+
+def move_towards(average: Tensor, value: Tensor, share: float) -> Tensor:
+    """Update a running average in place."""
+    return average.add_((value - average) * share) if share < 0.5 else average.lerp_(value, share)
 
 
 def as_reals(tensor: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Stochastic gradient descent."""
 
 from zgrad.autograd.tensor import Tensor
-from zgrad.optim.optimizer import Optimizer, Options, Parameters
+from zgrad.optim.optimizer import Optimizer, Options, Parameters, master_weight
 
 
 class SGD(Optimizer):
@@ -36,18 +36,20 @@ class SGD(Optimizer):
     def _refusal(self, _grad: Tensor, _group: Options) -> None:
         return None
 
-    def _update_sparse(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
+    def _update_sparse(
+        self, parameter: Tensor, grad: Tensor, state: Options, group: Options
+    ) -> None:
         if group["momentum"] or group["weight_decay"]:  # these move every element
-            self._update(parameter, grad.to_dense(), group)
+            with master_weight(parameter, state) as weight:
+                self._update(weight, grad.to_dense(), state, group)
         else:
             parameter.add_(grad, alpha=group["lr"] if group["maximize"] else -group["lr"])
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Options) -> None:
+    def _update(self, parameter: Tensor, grad: Tensor, state: Options, group: Options) -> None:
         grad = -grad if group["maximize"] else grad
         if group["weight_decay"]:
             grad = grad + parameter * group["weight_decay"]
         if momentum := group["momentum"]:
-            state = self.state[parameter]
             velocity = state.get("momentum_buffer")
             if velocity is None:
                 velocity = state["momentum_buffer"] = grad.clone()

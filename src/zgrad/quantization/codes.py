@@ -5,7 +5,7 @@ import numpy as np
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import array_of, check_choice, check_floats, whole_number
 from zgrad.autograd.ops.creation import from_values, tensor
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import block_kernels, dtypes

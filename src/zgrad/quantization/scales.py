@@ -6,7 +6,7 @@ import numbers
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import check_choice, check_floats, existing_dim, whole_number
 from zgrad.autograd.ops.creation import tensor
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import check_choice
 from zgrad.autograd.ops.comparison import where
@@ -10,16 +12,19 @@ from zgrad.autograd.ops.creation import zeros_like
 from zgrad.autograd.ops.promotion import (
     Operand,
     check_operands,
+    common_dtype,
     promote,
     promote_to_tensors,
     raw,
     reject_bool,
     rounded_once,
     sparse_among,
+    widened,
 )
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
+from zgrad.backends.dtypes import HALVES
 from zgrad.backends.storage import Array
 
 
@@ -63,16 +68,27 @@ def _sub_backward(grad: Tensor, wanted: Wanted) -> Grads:
     return grad, -grad if wanted[1] else None
 
 
+def _narrows_a_scalar(a: Operand, b: Operand) -> bool:
+    """Whether promotion rounds a 0-d tensor, such as a loss's scale, to half precision."""
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or a.dtype is b.dtype:
+        return False
+    return not (a.ndim and b.ndim) and common_dtype(a, b) in HALVES
+
+
 def mul(input: Operand, other: Operand) -> Tensor:
     """`input * other`"""
     if (sparse := sparse_among(input, other)) is not None:
         return sparse._scale("mul", input, other)  # type: ignore[no-any-return]
     a, b = promote("mul", input, other)
+    if (a is not input or b is not other) and _narrows_a_scalar(input, other):
+        return rounded_once(mul, input, other)
     product = kernels.mul(raw(a), raw(b))
     return record_joint("mul", product, _mul_backward, (a, b), needed_by(b, a), needed_by(a, b))
 
 
 def _mul_backward(grad: Tensor, wanted: Wanted, a: Operand, b: Operand) -> Grads:
+    if grad._array.dtype == np.float16:  # a term may leave its range although the sum does not
+        grad = grad.float()
     return grad * b if wanted[0] else None, grad * a if wanted[1] else None
 
 
@@ -85,13 +101,17 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     if (sparse := sparse_among(input, other)) is not None:
         return sparse._scale("div", input, other)  # type: ignore[no-any-return]
     a, b = promote("div", input, other, to_float=True)
+    if (a is not input or b is not other) and _narrows_a_scalar(input, other):
+        return rounded_once(div, input, other)
     return record_joint(
         "div", kernels.div(raw(a), raw(b)), _div_backward, (a, b), needed_by(b, a), b
     )
 
 
 def _div_backward(grad: Tensor, wanted: Wanted, a: Operand, b: Operand) -> Grads:
-    return grad / b if wanted[0] else None, -grad * (a / b / b) if wanted[1] else None
+    if wanted[1] or grad._array.dtype == np.float16:
+        grad, a, b = widened(grad), widened(a), widened(b)
+    return grad / b if wanted[0] else None, -(grad * (a / b)) / b if wanted[1] else None
 
 
 def _rounded_quotient(op: str, kernel: kernels.Elementwise, a: Operand, b: Operand) -> Tensor:
@@ -131,7 +151,7 @@ def remainder(input: Operand, other: Operand) -> Tensor:
 
 
 def _remainder_backward(grad: Tensor, wanted: Wanted, a: Tensor, b: Tensor) -> Grads:
-    return grad, -grad * (a // b) if wanted[1] else None
+    return grad, -grad * (widened(a) // widened(b)) if wanted[1] else None
 
 
 _FAST_POWERS: dict[float, Callable[[Array], Array]] = {
@@ -162,10 +182,14 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
 def _constant_power_backward(grad: Tensor, base: Tensor, power: float) -> Tensor:
     if power == 0:
         return zeros_like(grad)
-    return grad * (power * (base if power == 2 else base ** (power - 1)))
+    if power == 2:
+        return grad * base * 2
+    base = widened(base)
+    return grad * (power * base ** (power - 1))
 
 
 def _pow_backward(grad: Tensor, wanted: Wanted, base: Tensor, power: Tensor, y: Tensor) -> Grads:
+    base, power, y = widened(base), widened(power), widened(y)
     # The formulas give 0 * inf where these select the limit, which is zero.
     return (
         grad * where((power == 0) & (base == 0), 0, power * base ** (power - 1))
@@ -235,7 +259,7 @@ def _from_nearer_end(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
         base, weight = where(is_late, end, start), where(is_late, weight - 1, weight)
     else:
         base, weight = (end, weight - 1) if abs(weight) >= 0.5 else (start, weight)
-    return add(base, mul(sub(end, start), weight))
+    return add(base, mul(sub(end * 0.5, start * 0.5), weight * 2))  # halves cannot overflow
 
 
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:

@@ -19,7 +19,7 @@ from zgrad.autograd.ops.creation import ones
 from zgrad.autograd.ops.dropout import drop
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.precision import autocast_off, lowered
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.tape import (
     Grads,
     Output,

@@ -9,7 +9,9 @@ from zgrad.autograd.ops.checks import array_or_none, check_floats, whole_number
 from zgrad.autograd.ops.convolution import Padding, axes_of, checked_window, convolve
 from zgrad.autograd.ops.geometry import PerAxis, along_channels
 from zgrad.autograd.ops.joining import stack
+from zgrad.autograd.ops.normalization import standardized
 from zgrad.autograd.ops.precision import lowered
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.tape import Grads, Output, Wanted, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes
@@ -75,11 +77,6 @@ def _of_nothing(x: Tensor, weight: MaybeTensor, bias: MaybeTensor) -> Tensor:
     return _affine(x.clone(), weight, bias).to(x.dtype)
 
 
-def _standardized(x: Tensor, dims: Shape, eps: float) -> Tensor:
-    centered = x - x.mean(dims, keepdim=True)
-    return centered * ((centered * centered).mean(dims, keepdim=True) + eps).rsqrt()
-
-
 def _batch_norm(
     op: str,
     x: Tensor,
@@ -108,9 +105,9 @@ def _batch_norm(
 
 def _batch_norm_composed(x: Tensor, weight: MaybeTensor, given: MaybeTensor, eps: float) -> Tensor:
     if given is None:
-        return _affine(_standardized(x, (0, *range(2, x.ndim)), eps), weight, None)
+        return _affine(standardized(x, (0, *range(2, x.ndim)), eps), weight, None)
     centered = _affine(x, None, -given[:, 0])
-    return _affine(_affine(centered, (given[:, 1] + eps).rsqrt(), None), weight, None)
+    return _affine(_affine(centered, (widened(given[:, 1]) + eps).rsqrt(), None), weight, None)
 
 
 def _bias_gradient(grad: Tensor) -> Tensor:
@@ -197,7 +194,7 @@ def conv_batch_norm_relu(
     if training or running is None:
         y = convolve(input, weight, bias, window, groups)
         return _batch_norm(op, y, running, norm_weight, norm_bias, True, momentum, eps, relu=True)
-    scale = (running[1] + eps).rsqrt()
+    scale = (widened(running[1]) + eps).rsqrt()
     scale = scale if norm_weight is None else scale * norm_weight
     shift = scale * (-running[0] if bias is None else bias - running[0])
     shift = shift if norm_bias is None else shift + norm_bias
@@ -215,7 +212,7 @@ def _group_norm(
 
 
 def _group_norm_composed(x: Tensor, weight: MaybeTensor, groups: int, eps: float) -> Tensor:
-    unit = _standardized(x.reshape(len(x), groups, -1), (2,), eps)
+    unit = standardized(x.reshape(len(x), groups, -1), (2,), eps)
     return _affine(unit.reshape(x.shape), weight, None)
 
 

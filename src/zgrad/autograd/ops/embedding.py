@@ -6,7 +6,7 @@ from zgrad.autograd.compressed_tensor import CompressedTensor
 from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import array_of, whole_number
 from zgrad.autograd.ops.creation import arange, from_values
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.ops.rows import NO_PADDING, add_rows
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.sparse_tensor import assemble
@@ -46,9 +46,10 @@ def embedding(
 
 def _limit_norms(table: Tensor, ids: Tensor, limit: float, order: float) -> None:
     used = from_values(np.unique(values_of(ids)), dtypes.int64)
-    norms = table[used].norm(order, 1)
+    norms = widened(table[used]).norm(order, 1)
     if (too_long := norms > limit).any():
-        table[used[too_long]] *= (limit / (norms[too_long] + 1e-7)).unsqueeze(1)
+        rows = used[too_long]
+        table[rows] = (table[rows] / norms[too_long].unsqueeze(1) * limit).to(table.dtype)
 
 
 def wrap_padding(op: str, padding_idx: int, count: int) -> int:

@@ -141,7 +141,9 @@ def _svd_rule(grads: Given, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
     left, right = U.mH @ grad_u, Vh @ grad_vh.mH
     _check_phase_is_ignored("svd", left + right)
     turn_u, turn_v = left - left.mH, right - right.mH
-    inner = inner + _over_gaps(turn_u * columns + columns.mT * turn_v, S * S)
+    sums = columns + columns.mT  # a gap between squares is this times the gap, which stays in range
+    sums = where(eye(k).bool(), 1, sums)
+    inner = inner + _over_gaps(turn_u * (columns / sums) + columns.mT / sums * turn_v, S)
     if U.is_complex():
         inner = inner + (_diagonal(turn_u) / (2 * S)).diag_embed()
     result = U @ inner @ Vh

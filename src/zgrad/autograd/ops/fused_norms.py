@@ -5,9 +5,9 @@ from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.attention import Options, composed_attention, prepare_attention
 from zgrad.autograd.ops.checks import array_of, array_or_none, check_broadcasts_to, check_floats
 from zgrad.autograd.ops.layouts import named_sizes
-from zgrad.autograd.ops.normalization import layer_norm
+from zgrad.autograd.ops.normalization import layer_norm, over_rms
 from zgrad.autograd.ops.precision import autocast_low
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import block_kernels, dtypes, kernels
@@ -45,9 +45,7 @@ def _rms_norm_mul_add_backward(
     if not grad_mode.enabled and weight.shape == x.shape[-1:]:
         operands = grad._array, x._array, weight._array, stats
         return *wrap_all(kernels.rms_norm_backward(*operands, *wanted[:2])), grad
-    x = widened(x)
-    scale = ((x * x).mean(-1, keepdim=True) + eps).rsqrt()
-    unit, weighted = x * scale, widened(grad) * weight
+    (unit, scale), weighted = over_rms(x, (-1,), eps), widened(grad) * weight
     grad_x = scale * (weighted - unit * (weighted * unit).mean(-1, keepdim=True))
     return grad_x, grad * unit, grad
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from zgrad.autograd.ops.activations import gelu, relu, sigmoid
 from zgrad.autograd.ops.checks import array_of, check_choice, check_floats, common_shape, wrap_dim
+from zgrad.autograd.ops.promotion import rounded_once
 from zgrad.autograd.ops.rectifiers import quick_gelu
 from zgrad.autograd.tensor import Tensor
 
@@ -15,13 +16,13 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     if not input.ndim or input.size(dim) % 2:
         raise RuntimeError(f"glu: dim {dim} of shape {list(input.shape)} cannot be halved")
     values, gate = input.split([input.size(dim) // 2] * 2, dim)
-    return values * sigmoid(gate)
+    return rounded_once(lambda x, y: x * sigmoid(y), values, gate)
 
 
 def _gated(op: str, activation: Callable[[Tensor], Tensor], gate: Tensor, up: Tensor) -> Tensor:
     check_floats(op, gate, up)
     common_shape(op, gate._array.shape, array_of(op, up).shape)
-    return activation(gate) * up
+    return rounded_once(lambda x, y: activation(x) * y, gate, up)
 
 
 def reglu(gate: Tensor, up: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import math
 from zgrad.autograd.ops.checks import array_of, check_choice, check_floats, whole_number
 from zgrad.autograd.ops.creation import ones_like, zeros
 from zgrad.autograd.ops.layouts import named_sizes
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.dtypes import int64
@@ -23,8 +23,8 @@ def _aggregate(op: str, rows: Tensor, groups: Tensor, count: int, reduce: str) -
     shape = (count, *rows.shape[1:])
     sizes = _per_row(groups.new_zeros(count).scatter_add(0, groups, ones_like(groups)), rows)
     if reduce in ("sum", "mean"):
-        total = rows.new_zeros(shape).index_add(0, groups, rows)
-        return total if reduce == "sum" else total / sizes.clamp(min=1)
+        terms = widened(rows) if reduce == "sum" else widened(rows) / sizes[groups]
+        return terms.new_zeros(shape).index_add(0, groups, terms).to(rows.dtype)
     start = rows.new_full(shape, -math.inf if reduce == "max" else math.inf)
     index = _per_row(groups, rows).expand(rows.shape)
     return start.scatter_reduce(0, index, rows, f"a{reduce}").masked_fill(sizes == 0, 0)

@@ -16,8 +16,8 @@ from zgrad.autograd.ops.checks import (
     common_shape,
 )
 from zgrad.autograd.ops.precision import in_float32
-from zgrad.autograd.ops.promotion import promote_to_tensors
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import promote_to_tensors, widened
+from zgrad.autograd.ops.reductions import sum_over
 from zgrad.autograd.tape import record, recorded_parents
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
@@ -34,9 +34,12 @@ def reduced(losses: Tensor, reduction: str, shares: Tensor | None = None) -> Ten
     if reduction == "none":
         return losses
     wide = widened(losses)
-    total = wide.sum()
-    if reduction == "mean":
-        total = total / (losses.numel() if shares is None else shares.sum(dtype=wide.dtype))
+    if reduction == "sum" or shares is None:
+        total = wide.sum() if reduction == "sum" else wide.mean()
+    else:  # over a power of two, which rounds nothing and keeps either sum from overflowing
+        room, parts = 2.0 ** losses.numel().bit_length(), (wide, shares.to(wide.dtype))
+        total, share = (sum_over(x, tuple(range(x.ndim)), False, room) for x in parts)
+        total = total / share
     return total if wide is losses else total.to(losses.dtype)
 
 
@@ -127,7 +130,7 @@ def _picked(
     counts = target != ignored
     classes = target.where(counts, 0)
     shares = counts.to(rows.dtype) if weight is None else weight[classes].where(counts, 0)
-    losses = -rows.gather(1, classes.unsqueeze(1)).squeeze(1) * shares
+    losses = -widened(rows.gather(1, classes.unsqueeze(1)).squeeze(1)) * shares
     return losses.where(counts, 0), shares
 
 
@@ -150,7 +153,7 @@ def nll_loss(
     check_reduction("nll_loss", reduction)
     rows = _class_rows("nll_loss", input, weight)
     numbers = _class_numbers("nll_loss", input, target, rows.size(1), ignore_index)
-    return _shaped(*_picked(rows, numbers, weight, ignore_index), input, reduction)
+    return _shaped(*_picked(rows, numbers, weight, ignore_index), input, reduction).to(rows.dtype)
 
 
 def cross_entropy(
@@ -180,25 +183,26 @@ def cross_entropy(
         if ignore_index >= 0:
             raise RuntimeError(f"{op}: ignore_index needs a target of class numbers")
         floor = label_smoothing / max(classes, 1)
-        chances = _class_rows(op, target, None) * (1 - label_smoothing) + floor
-        return _shaped(_expected_surprise(rows, chances, weight), None, input, reduction)
+        chances = widened(_class_rows(op, target, None)) * (1 - label_smoothing) + floor
+        loss = _shaped(_expected_surprise(rows, chances, weight), None, input, reduction)
+        return loss.to(dtypes.promote_types(input.dtype, target.dtype))
 
     numbers = _class_numbers(op, input, target, classes, ignore_index)
     operands = rows._array, numbers._array, array_or_none(weight)
     values, shares, stats = kernels.cross_entropy(*operands, ignore_index)
     saved = rows, numbers, weight, stats, ignore_index
     losses = record(op, values, _cross_entropy_backward, rows, *saved)
-    if not context.autocast and rows.dtype in dtypes.HALVES:
-        losses = losses.to(rows.dtype)
     if label_smoothing:
         uniform = _expected_surprise(rows, 1 / max(classes, 1), weight)
         uniform = uniform.where(numbers != ignore_index, 0)
         losses = losses * (1 - label_smoothing) + uniform * label_smoothing
-    return _shaped(losses, wrap(shares), input, reduction)
+    loss = _shaped(losses, wrap(shares), input, reduction)
+    return loss if context.autocast else loss.to(rows.dtype)
 
 
 def _expected_surprise(rows: Tensor, chances: Tensor | float, weight: Tensor | None) -> Tensor:
-    return -(rows.log_softmax(1) * (chances if weight is None else chances * weight)).sum(1)
+    chances = chances if weight is None else chances * widened(weight)
+    return -(widened(rows).log_softmax(1) * chances).sum(1)
 
 
 def _cross_entropy_composed(

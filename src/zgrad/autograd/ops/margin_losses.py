@@ -5,8 +5,9 @@ from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import arange
 from zgrad.autograd.ops.losses import check_reduction, elementwise_loss, reduced
 from zgrad.autograd.ops.precision import autocast_float32
+from zgrad.autograd.ops.promotion import common_dtype, widened
 from zgrad.autograd.ops.rectifiers import logsigmoid
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.reductions import shrunk
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.ops.similarity import pairwise_distance
 from zgrad.autograd.tensor import Tensor, describe
@@ -27,9 +28,11 @@ def margin_ranking_loss(
     """`max(0, margin - target * (input1 - input2))`"""
     op = "margin_ranking_loss"
     _check_alike(op, input1, input2, target)
-    return elementwise_loss(
-        op, lambda lead, y: (margin - y * lead).clamp(min=0), input1 - input2, target, reduction
+    leads = widened(input1) - widened(input2)
+    loss = elementwise_loss(
+        op, lambda x, y: (margin - y * x).clamp(min=0), leads, target, reduction
     )
+    return loss.to(common_dtype(input1, input2, target))
 
 
 def hinge_embedding_loss(
@@ -111,7 +114,7 @@ def cosine_embedding_loss(
             f"{op}: expected inputs of ([batch,] width) and a target of ([batch]),"
             f" got {describe(input1)} and {describe(target)}"
         )
-    a, b = widened(input1), widened(input2)
+    a, b = (shrunk(x, (x.ndim - 1,))[0] for x in (input1, input2))
     cosines = (a * b).sum(-1) / (((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)).sqrt()
 
     def formula(cos: Tensor, y: Tensor) -> Tensor:

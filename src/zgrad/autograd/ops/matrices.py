@@ -17,8 +17,8 @@ from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.contraction import tensordot
 from zgrad.autograd.ops.joining import stack
 from zgrad.autograd.ops.precision import autocast_float32, autocast_low, autocast_off
-from zgrad.autograd.ops.promotion import rounded_once
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import rounded_once, widened
+from zgrad.autograd.ops.reductions import magnitude, shrunk
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 from zgrad.backends.context import context
@@ -150,9 +150,12 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The p-norm of `input - other`."""
     common_shape("dist", *(array_of("dist", x).shape for x in (input, other)))
-    difference = input - other
-    check_inexact("dist", difference)
-    return difference.norm(p)
+
+    def distance(a: Tensor, b: Tensor) -> Tensor:
+        check_inexact("dist", difference := a - b)
+        return difference.norm(p)
+
+    return rounded_once(distance, input, other)
 
 
 @autocast_float32
@@ -164,7 +167,7 @@ def cdist(
 ) -> Tensor:
     """The p-norm distance between each pair of rows: (..., m, k), (..., n, k) -> (..., m, n).
 
-    For `p` 2, a matmul saves time and memory, but loses digits between close points.
+    For `p` 2, a matmul saves time and memory. It is in float64, since its terms cancel.
     """
     check_floats("cdist", x1, x2)
     if min(x1.ndim, x2.ndim) < 2 or x1.size(-1) != x2.size(-1) or not p >= 0:
@@ -179,9 +182,11 @@ def cdist(
     a, b = widened(x1), widened(x2)
     if p != 2 or not uses_matmul[compute_mode]:
         return (a.unsqueeze(-2) - b.unsqueeze(-3)).norm(p, -1).to(x1.dtype)
+    scale = magnitude(a, (-2, -1)).maximum(magnitude(b, (-2, -1))).double()
+    a, b = a.double() / scale, b.double() / scale
     squares = (a * a).sum(-1, True) + (b * b).sum(-1, True).mT - 2 * (a @ b.mT)
     coincide = squares <= 0
-    return where(coincide, 0, where(coincide, 1, squares).sqrt()).to(x1.dtype)
+    return (where(coincide, 0, where(coincide, 1, squares).sqrt()) * scale).to(x1.dtype)
 
 
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
@@ -192,5 +197,8 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         raise RuntimeError(
             f"renorm: cannot limit the {p}-norms of shape {list(input.shape)} to {maxnorm}"
         )
-    norms = widened(input).norm(p, [d for d in range(input.ndim) if d != dim], True)
-    return (input * where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)).to(input.dtype)
+    others = tuple(d for d in range(input.ndim) if d != dim)
+    units, scales = shrunk(input, others)
+    norms = units.norm(p, others, True)
+    is_long = norms * scales > maxnorm
+    return where(is_long, units / where(is_long, norms, 1) * maxnorm, input).to(input.dtype)

@@ -14,11 +14,13 @@ from zgrad.autograd.ops.checks import (
     wrap_dim,
     wrap_dims,
 )
+from zgrad.autograd.ops.promotion import widened
+from zgrad.autograd.ops.reductions import centered, reduced_axes, shrunk
 from zgrad.autograd.tape import Grads, Output, Wanted, record, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes, kernels, spatial_kernels
 from zgrad.backends.dtypes import DType
-from zgrad.backends.storage import Array
+from zgrad.backends.storage import Array, Shape
 
 
 def _along_dim(
@@ -110,8 +112,19 @@ def rms_norm(
     return _unflattened(result, input)
 
 
+def over_rms(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
+    """`x / sqrt(mean(x ** 2) + eps)` from simple ops, and 1 over that root."""
+    unit, scale = shrunk(x, dims)
+    factor = ((unit * unit).mean(dims, keepdim=True) + eps / scale / scale).rsqrt()
+    return unit * factor, factor / scale
+
+
+def standardized(x: Tensor, dims: Shape, eps: float) -> Tensor:
+    return over_rms(centered(widened(x), dims), dims, eps)[0]
+
+
 def _rms_norm_composed(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
-    y = x * ((x * x).mean(-1, keepdim=True) + eps).rsqrt()
+    y, _ = over_rms(x, (-1,), eps)
     return y if weight is None else y * weight
 
 
@@ -140,7 +153,7 @@ def layer_norm(
 
 
 def _layer_norm_composed(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
-    return _rms_norm_composed(x - x.mean(-1, keepdim=True), weight, eps)
+    return _rms_norm_composed(centered(widened(x), (-1,)), weight, eps)
 
 
 def _layer_norm_backward(
@@ -166,7 +179,8 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
 
 
 def _normalize_composed(x: Tensor, p: float, dims: Dims, eps: float) -> Tensor:
-    return x / x.norm(p, dims, keepdim=True).clamp(min=eps)
+    unit, scale = shrunk(x, reduced_axes("normalize", x, dims))
+    return (unit / unit.norm(p, dims, keepdim=True).clamp(min=eps / scale)).to(x.dtype)
 
 
 def _l2_norm_backward(grad: Tensor, x: Tensor, eps: float) -> Tensor | None:

@@ -6,8 +6,13 @@ from zgrad.autograd.ops.arithmetic import _division_operands, clamp, div
 from zgrad.autograd.ops.checks import array_of, check_same_dtype, common_shape
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import zeros_like
-from zgrad.autograd.ops.promotion import Operand, check_operands, promote, promote_to_tensors
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import (
+    Operand,
+    check_operands,
+    promote,
+    promote_to_tensors,
+    widened,
+)
 from zgrad.autograd.ops.transcendental import signbit
 from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
@@ -70,7 +75,7 @@ xlogy: Pairwise = _of_floats(
     kernels.xlogy,
     "`input * log(other)`, which is 0 where `input` is",
     lambda grad, a, b: xlogy(grad, where((a == 0) & (b <= 0), 1, b)),
-    lambda grad, a, b: grad * a / b,
+    lambda grad, a, b: grad * (a / b),
 )
 
 

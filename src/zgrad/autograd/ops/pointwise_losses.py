@@ -16,6 +16,7 @@ from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.rectifiers import logsigmoid
 from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.dtypes import finfo
 from zgrad.backends.storage import Array
 
 
@@ -107,7 +108,9 @@ def _limited_logs(p: Tensor) -> tuple[Tensor, Tensor]:
 
 def _binary_backward(grad: Tensor, wanted: Wanted, p: Tensor, y: Tensor) -> Grads:
     """A prediction that is certain and wrong gets a large gradient, not an infinite one."""
-    grad_p = grad * (p - y) / ((1 - p) * p).clamp(min=1e-12) if wanted[0] else None
+    spread = (1 - p) * p
+    spread = where(spread == 0, 1e-12, spread.clamp(min=finfo(p.dtype).tiny))
+    grad_p = grad * ((p - y) / spread) if wanted[0] else None
     if not wanted[1]:
         return grad_p, None
     log_p, log_q = _limited_logs(p)

@@ -1,5 +1,6 @@
 """Bringing operands to one dtype, by PyTorch's rules."""
 
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import adopt
 
+T = typing.TypeVar("T")
 Operand = Tensor | float
 _OPERANDS = (Tensor, float, int, complex, np.number, np.bool_)
 
@@ -118,6 +120,13 @@ def as_floating(op: str, input: Tensor) -> Tensor:
     if array_of(op, input).dtype.kind in "bui":
         return cast(input, dtypes.get_default_dtype())
     return input
+
+
+def widened(value: T) -> T:
+    """A half-precision tensor in float32, for steps towards a result. Anything else stays."""
+    if isinstance(value, Tensor) and value.dtype in dtypes.HALVES:
+        return typing.cast(T, value.float())
+    return value
 
 
 def rounded_once(formula: Callable[..., Tensor], *operands: Operand) -> Tensor:

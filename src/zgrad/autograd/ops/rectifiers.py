@@ -9,8 +9,7 @@ from zgrad.autograd.ops.checks import array_of, check_floats
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.inplace import overwrite
 from zgrad.autograd.ops.precision import autocast_low
-from zgrad.autograd.ops.promotion import as_floating, reject_bool
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import as_floating, reject_bool, widened
 from zgrad.autograd.tape import record, recorded_parents
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import block_kernels
@@ -146,7 +145,18 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + |input|)`"""
-    return _activation("softsign", as_floating("softsign", input), lambda x: x / (1 + x.abs()))
+    return _activation("softsign", as_floating("softsign", input), _softsign)
+
+
+def _softsign(x: Tensor) -> Tensor:
+    result = x.detach() / (1 + x.detach().abs())
+    return record("softsign", result._array, _softsign_backward, x, x)
+
+
+def _softsign_backward(grad: Tensor, x: Tensor) -> Tensor:
+    """The quotient rule would cancel."""
+    divisor = 1 + x.abs()
+    return grad / divisor / divisor
 
 
 def softcap(input: Tensor, cap: float) -> Tensor:

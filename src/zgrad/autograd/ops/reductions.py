@@ -20,7 +20,7 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.conversion import cast
 from zgrad.autograd.ops.creation import Sizes
-from zgrad.autograd.ops.promotion import as_floating
+from zgrad.autograd.ops.promotion import as_floating, widened
 from zgrad.autograd.tape import Output, record
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes, kernels
@@ -49,11 +49,6 @@ def _squeezed(array: Array, axes: Shape, keepdim: bool) -> Array:
     return array if keepdim else array.squeeze(axes)
 
 
-def widened(input: Tensor) -> Tensor:
-    """Half precision is too narrow for a sum that is only a step towards the result."""
-    return input.float() if input.dtype in dtypes.HALVES else input
-
-
 @numpy_keywords
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
@@ -62,13 +57,19 @@ def sum(
     axes = reduced_axes("sum", input, dim)
     if dtype is not None:
         input = cast(input, check_dtype("sum", dtype))
-    kept = kernels.sum(input._array, axes)
-    total = _squeezed(kept, axes, keepdim)
-    result = record("sum", total, _sum_backward, input, kept.shape, input._array.shape)
+    result = sum_over(input, axes, keepdim, 1)
     return result if dtype is None else cast(result, dtype)
 
 
-def _sum_backward(grad: Tensor, kept_shape: Shape, shape: Shape) -> Tensor:
+def sum_over(input: Tensor, axes: Shape, keepdim: bool, divisor: float) -> Tensor:
+    """The sum over `divisor`, which is right also where the sum alone would overflow."""
+    kept = kernels.sum(input._array, axes, divisor)
+    total = _squeezed(kept, axes, keepdim)
+    return record("sum", total, _sum_backward, input, kept.shape, input._array.shape, divisor)
+
+
+def _sum_backward(grad: Tensor, kept_shape: Shape, shape: Shape, divisor: float = 1) -> Tensor:
+    grad = grad if divisor == 1 else grad / divisor
     return (grad.reshape(kept_shape) if grad.ndim else grad).expand(shape)
 
 
@@ -91,30 +92,87 @@ def mean(
     axes = reduced_axes("mean", input, dim)
     input = input.to(dtype=dtype)
     check_inexact("mean", input)
-    return cast(sum(widened(input), axes, keepdim) / reduced_count(input, axes), input.dtype)
+    return sum_over(input, axes, keepdim, reduced_count(input, axes))
 
 
 def _squared_sizes(input: Tensor) -> Tensor:
     return input.real**2 + input.imag**2 if input.is_complex() else input**2
 
 
-def _variance(
-    op: str,
-    input: Tensor,
-    dim: Dims,
-    unbiased: bool | None,
-    keepdim: bool,
-    correction: float | None,
-) -> Tensor:
+def magnitude(input: Tensor, axes: Shape) -> Tensor:
+    """A power of two near the largest size along `axes`, which keep size 1. It has no gradient.
+
+    Dividing by it rounds nothing, and leaves numbers whose squares are in range.
+    """
+    sizes, limit = input.detach().abs(), -math.log2(dtypes.finfo(input.dtype.to_real()).tiny)
+    if not reduced_count(input, axes):
+        return sizes.new_ones(())
+    return (
+        _extreme("amax", kernels.amax, sizes, axes, True).log2().floor().clamp(-limit, limit).exp2()
+    )
+
+
+def shrunk(input: Tensor, axes: Shape) -> tuple[Tensor, Tensor]:
+    """`input` over its `magnitude` where that is above 1, in at least float32; and the divisor."""
+    wide = widened(input)
+    scale = magnitude(wide, axes).clamp(min=1)
+    return wide / scale, scale
+
+
+def centered(input: Tensor, axes: Shape) -> Tensor:
+    """`input` less its mean. The second subtraction takes out the rounding error of the first."""
+    rough = input - mean(input, axes, keepdim=True)
+    return rough - mean(rough.detach(), axes, keepdim=True)
+
+
+def _mean_square(x: Tensor, axes: Shape, divisor: float) -> Tensor:
+    scale = magnitude(x, axes)
+    result = sum_over(_squared_sizes(x.detach() / scale), axes, True, divisor) * scale * scale
+    return record("var", result._array, _mean_square_backward, x, x, divisor)
+
+
+def _mean_square_backward(grad: Tensor, x: Tensor, divisor: float) -> Tensor:
+    return grad * (x.conj() / (divisor / 2))
+
+
+def _root_of_powers(op: str, x: Tensor, order: float, axes: Shape, divisor: float = 1) -> Tensor:
+    """`(sum(|x| ** order) / divisor) ** (1 / order)`, scaled so that the powers stay in range."""
+    if order == 2 or not reduced_count(x, axes):
+        scale = magnitude(x, axes)
+        powers = _squared_sizes(x.detach() / scale)
+    else:
+        sizes = x.detach().abs()
+        scale = (amax if order > 0 else amin)(sizes, axes, True)
+        scale = where((scale > 0) & (scale < math.inf), scale, 1)
+        powers = (sizes / scale) ** order
+    root = (sum_over(powers, axes, True, divisor) ** (1 / order) * scale)._array
+    return record(op, root, _root_backward, x, x, Output(root), order, divisor)
+
+
+def _root_backward(grad: Tensor, x: Tensor, root: Tensor, order: float, divisor: float) -> Tensor:
+    """Zero where the root is."""
+    ratio = x.conj() / where(root == 0, math.inf, root)
+    if order != 2:
+        ratio = ratio.sgn() * where(ratio == 0, 1, ratio.abs()) ** (order - 1)
+    return grad / divisor * ratio
+
+
+def _deviations(
+    op: str, input: Tensor, dim: Dims, unbiased: bool | None, correction: float | None
+) -> tuple[Tensor, Shape, float]:
+    """From the mean; and the axes, and the degrees of freedom."""
     check_inexact(op, input)
     if isinstance(dim, bool):  # var(unbiased)
         dim, unbiased = None, dim
     if correction is not None and unbiased is not None:
         raise TypeError(f"{op}: give correction or unbiased, not both")
     lost = (unbiased is not False) if correction is None else correction
-    axes, wide = reduced_axes(op, input, dim), widened(input)
-    squares = _squared_sizes(wide - mean(wide, axes, keepdim=True))
-    return sum(squares, axes, keepdim) / builtins.max(reduced_count(input, axes) - lost, 0)
+    axes = reduced_axes(op, input, dim)
+    return centered(widened(input), axes), axes, builtins.max(reduced_count(input, axes) - lost, 0)
+
+
+def _finished(kept: Tensor, input: Tensor, axes: Shape, keepdim: bool) -> Tensor:
+    return cast(kept if keepdim else kept.squeeze(axes), input.dtype.to_real())
 
 
 @numpy_keywords
@@ -127,8 +185,8 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance: squared deviations over the count less `correction`, which defaults to 1."""
-    variance = _variance("var", input, dim, unbiased, keepdim, correction)
-    return cast(variance, input.dtype.to_real())
+    x, axes, freedom = _deviations("var", input, dim, unbiased, correction)
+    return _finished(_mean_square(x, axes, freedom), input, axes, keepdim)
 
 
 @numpy_keywords
@@ -141,16 +199,8 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    variance = _variance("std", input, dim, unbiased, keepdim, correction)
-    return cast(_power(variance, 0.5), input.dtype.to_real())
-
-
-def _power(input: Tensor, exponent: float) -> Tensor:
-    """`input ** exponent`, with a gradient of zero rather than infinity at zero."""
-    if not input.requires_grad:
-        return input**exponent
-    is_zero = input == 0
-    return where(is_zero, input.detach() ** exponent, where(is_zero, 1, input) ** exponent)
+    x, axes, freedom = _deviations("std", input, dim, unbiased, correction)
+    return _finished(_root_of_powers("std", x, 2, axes, freedom), input, axes, keepdim)
 
 
 @numpy_keywords
@@ -188,10 +238,10 @@ def p_norm(op: str, input: Tensor, order: float, dim: Dims, keepdim: bool) -> Te
         result = (amax if order > 0 else amin)(wide.abs(), axes, keepdim)
     elif order == 0:
         result = sum(where(wide.isnan(), 1, wide.abs().sign()), axes, keepdim)
+    elif order == 1:
+        result = sum(wide.abs(), axes, keepdim)
     else:
-        power = _power if order < 1 else pow
-        powers = _squared_sizes(wide) if order == 2 else power(wide.abs(), order)
-        result = _power(sum(powers, axes, keepdim), 1 / order)
+        return _finished(_root_of_powers(op, wide, order, axes), input, axes, keepdim)
     return cast(result, input.dtype.to_real())
 
 

@@ -16,8 +16,8 @@ from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.padding import pad_constant
 from zgrad.autograd.ops.precision import autocast_float32
-from zgrad.autograd.ops.promotion import Operand, as_floating, rounded_once
-from zgrad.autograd.ops.reductions import ValuesAndIndices, widened
+from zgrad.autograd.ops.promotion import Operand, as_floating, rounded_once, widened
+from zgrad.autograd.ops.reductions import ValuesAndIndices
 from zgrad.autograd.ops.selection import with_a_dim
 from zgrad.autograd.tape import Output, record
 from zgrad.autograd.tensor import Tensor, describe, wrap

@@ -19,8 +19,7 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import as_element, ones_like, zeros_like
 from zgrad.autograd.ops.indexing import Picks, put_, take
-from zgrad.autograd.ops.promotion import Operand
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import Operand, widened
 from zgrad.autograd.ops.selection import (
     element_picks,
     positions_along,

@@ -13,8 +13,7 @@ from zgrad.autograd.ops.checks import (
 )
 from zgrad.autograd.ops.creation import Sizes, arange, ones_like
 from zgrad.autograd.ops.joining import cat
-from zgrad.autograd.ops.promotion import Operand, checked_operand, common_dtype, constant
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import Operand, checked_operand, common_dtype, constant, widened
 from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.ops.transcendental import real_array
 from zgrad.autograd.tensor import Tensor, describe, wrap

@@ -3,7 +3,8 @@
 from zgrad.autograd.ops.checks import array_of, check_floats, common_shape, wrap_dim
 from zgrad.autograd.ops.linear import linear
 from zgrad.autograd.ops.precision import autocast_off
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import rounded_once, widened
+from zgrad.autograd.ops.reductions import shrunk
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
 
@@ -18,10 +19,10 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         raise RuntimeError(f"{op}: eps cannot be negative, got {eps}")
 
     def direction(x: Tensor) -> Tensor:
-        x = widened(x.to(dtype)).expand(shape)
+        x, scale = shrunk(x.to(dtype).expand(shape), (dim,) if shape else ())
         length = x.norm(2, dim, keepdim=True)
         # As in PyTorch, a length that is raised to eps keeps its gradient.
-        return x / (length + (eps - length.detach()).relu())
+        return x / (length + (eps / scale - length.detach()).relu())
 
     return (direction(x1) * direction(x2)).sum(dim).to(dtype)
 
@@ -32,7 +33,7 @@ def pairwise_distance(
     """The p-norm of `x1 - x2 + eps`, along the last dimension."""
     op = "pairwise_distance"
     common_shape(op, array_of(op, x1).shape, array_of(op, x2).shape)
-    return (x1 - x2 + float(eps)).norm(p, -1, keepdim)
+    return rounded_once(lambda a, b: (a - b + float(eps)).norm(p, -1, keepdim), x1, x2)
 
 
 @autocast_off

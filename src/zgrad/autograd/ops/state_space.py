@@ -11,8 +11,8 @@ from zgrad.autograd.ops.chunked_scan import Step, recur
 from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.layouts import named_sizes
 from zgrad.autograd.ops.precision import autocast_float32
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.ops.rectifiers import softplus
-from zgrad.autograd.ops.reductions import widened
 from zgrad.autograd.tensor import Tensor
 
 Scanned = tuple[Tensor, Tensor]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from zgrad.autograd.ops.checks import Dims, array_of, check_floats, common_shape, numpy_keywords
 from zgrad.autograd.ops.precision import autocast_float32
-from zgrad.autograd.ops.promotion import as_floating
-from zgrad.autograd.ops.reductions import reduced_axes, reduced_count, widened
+from zgrad.autograd.ops.promotion import as_floating, widened
+from zgrad.autograd.ops.reductions import centered, magnitude, reduced_axes, reduced_count, sum_over
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.dtypes import DType
 
@@ -46,8 +46,9 @@ def nanmean(
     axes = reduced_axes("nanmean", input, dim)
     check_floats("nanmean", input)
     input = input.to(dtype=dtype)
-    mean = nansum(widened(input), axes, keepdim) / (~input.isnan()).sum(axes, keepdim)
-    return mean.to(input.dtype)
+    is_nan, room = input.isnan(), 2.0 ** reduced_count(input, axes).bit_length()
+    total = sum_over(widened(input).masked_fill(is_nan, 0), axes, keepdim, room)
+    return (total / ((~is_nan).sum(axes, keepdim).to(total.dtype) / room)).to(input.dtype)
 
 
 @numpy_keywords
@@ -92,24 +93,28 @@ def std_mean(
     return input.std(dim, unbiased, keepdim, correction=correction), mean
 
 
-def _covariance(op: str, input: Tensor, correction: int) -> Tensor:
+def _covariance(op: str, input: Tensor, correction: int) -> tuple[Tensor, Tensor]:
+    """Of the rows, each over a scale that keeps their products in range; and those scales."""
     if array_of(op, input).ndim > 2 or input._array.dtype.kind in "bc":
         raise RuntimeError(f"{op}: expected at most a matrix of numbers, got {describe(input)}")
     rows = widened(as_floating(op, input)).reshape((1, 1, *input.shape)[-2:])
-    centred = rows - rows.mean(1, True)
-    return centred @ centred.mT / max(rows.size(1) - correction, 0)
+    deviations = centered(rows, (1,))
+    scales = magnitude(deviations, (1,)).expand(len(rows), 1)
+    units = deviations / scales
+    return units @ units.mT / max(rows.size(1) - correction, 0), scales
 
 
 @autocast_float32
 def cov(input: Tensor, *, correction: int = 1) -> Tensor:
     """The covariances of the rows of (variables, observations). One variable gives a number."""
-    return _covariance("cov", input, correction).squeeze().to(as_floating("cov", input).dtype)
+    covariance, scales = _covariance("cov", input, correction)
+    return (covariance * scales * scales.mT).squeeze().to(as_floating("cov", input).dtype)
 
 
 @autocast_float32
 def corrcoef(input: Tensor) -> Tensor:
     """The correlations of the rows of (variables, observations). One variable gives a number."""
-    covariance = _covariance("corrcoef", input, 1)
+    covariance, _ = _covariance("corrcoef", input, 1)
     spread = covariance.diagonal().sqrt()
     correlation = (covariance / spread / spread.unsqueeze(1)).clamp(-1, 1)
     return correlation.squeeze().to(as_floating("corrcoef", input).dtype)

@@ -5,8 +5,7 @@ import math
 from zgrad.autograd.ops.checks import array_of, whole_number
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import ones_like, zeros_like
-from zgrad.autograd.ops.promotion import as_floating
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import as_floating, widened
 from zgrad.autograd.ops.unary import elementwise
 from zgrad.autograd.tape import record
 from zgrad.autograd.tensor import Tensor, describe, wrap
@@ -26,14 +25,19 @@ def _arcsine_slope(x: Tensor) -> Tensor:
     return _complement(x).rsqrt()
 
 
+def _atan_backward(grad: Tensor, x: Tensor) -> Tensor:
+    scale = x.detach().abs().clamp(min=1)
+    return grad / scale / (1 / scale + x / scale * x)
+
+
 trunc = elementwise(kernels.trunc, "The whole part", zeros_like, keeps_integers=True)
 exp2 = elementwise(kernels.exp2, "`2 ** input`", lambda g, y: g * y * _LN2, "output")
 log2 = elementwise(kernels.log2, "The base-2 logarithm", lambda g, x: g / (x * _LN2), "input")
-log10 = elementwise(kernels.log10, "The base-10 logarithm", lambda g, x: g / (x * _LN10), "input")
+log10 = elementwise(kernels.log10, "The base-10 logarithm", lambda g, x: g / _LN10 / x, "input")
 tan = elementwise(kernels.tan, "The tangent", lambda g, y: g * (1 + y * y), "output")
 asin = elementwise(kernels.asin, "The arcsine", lambda g, x: g * _arcsine_slope(x), "input")
 acos = elementwise(kernels.acos, "The arccosine", lambda g, x: -g * _arcsine_slope(x), "input")
-atan = elementwise(kernels.atan, "The arctangent", lambda g, x: g / (1 + x * x), "input")
+atan = elementwise(kernels.atan, "The arctangent", _atan_backward, "input")
 sinh = elementwise(kernels.sinh, "The hyperbolic sine", lambda g, x: g * x.cosh(), "input")
 cosh = elementwise(kernels.cosh, "The hyperbolic cosine", lambda g, x: g * x.sinh(), "input")
 asinh = elementwise(kernels.asinh, "The inverse of `sinh`", lambda g, y: g / y.cosh(), "output")
@@ -56,7 +60,7 @@ def _polygamma(op: str, n: int, input: Tensor) -> Tensor:
 
 
 def _polygamma_backward(grad: Tensor, n: int, input: Tensor) -> Tensor:
-    return grad * _polygamma("polygamma", n + 1, input)
+    return grad * _polygamma("polygamma", n + 1, widened(input))
 
 
 def digamma(input: Tensor) -> Tensor:

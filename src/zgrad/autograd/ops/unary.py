@@ -7,9 +7,10 @@ from typing import Literal
 from zgrad.autograd.ops.checks import array_of, check_floats, whole_number
 from zgrad.autograd.ops.creation import zeros_like
 from zgrad.autograd.ops.promotion import as_floating, reject_bool
-from zgrad.autograd.tape import Output, record
+from zgrad.autograd.tape import Output, record, recorded_parents
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
+from zgrad.backends.dtypes import HALVES
 
 Unary = Callable[[Tensor], Tensor]
 
@@ -30,6 +31,8 @@ def elementwise(
             reject_bool(op, input)
         else:
             input = as_floating(op, input)
+            if input.dtype in HALVES and recorded_parents((input,)):
+                return function(input.float()).to(input.dtype)  # so that the rule's steps are wide
         result = kernel(array_of(op, input))
         saved = (input,) if saves == "input" else (Output(result),) if saves else ()
         return record(op, result, rule, input, *saved)
@@ -55,12 +58,12 @@ floor = _piecewise_constant(kernels.floor, "The nearest whole number below")
 ceil = _piecewise_constant(kernels.ceil, "The nearest whole number above")
 _round = _piecewise_constant(kernels.round, "The nearest whole number")
 exp = elementwise(kernels.exp, "The exponential", lambda grad, y: grad * y, "output")
-expm1 = elementwise(kernels.expm1, "`exp(input) - 1`", lambda grad, y: grad * (y + 1), "output")
+expm1 = elementwise(kernels.expm1, "`exp(input) - 1`", lambda grad, x: grad * x.exp(), "input")
 log = elementwise(kernels.log, "The natural logarithm", lambda grad, x: grad / x, "input")
 log1p = elementwise(kernels.log1p, "`log(1 + input)`", lambda grad, x: grad / (x + 1), "input")
 sqrt = elementwise(kernels.sqrt, "The square root", lambda grad, y: grad / (2 * y), "output")
 rsqrt = elementwise(
-    kernels.rsqrt, "`1 / sqrt(input)`", lambda grad, y: -0.5 * grad * y**3, "output"
+    kernels.rsqrt, "`1 / sqrt(input)`", lambda grad, y: -0.5 * grad * y * y * y, "output"
 )
 sin = elementwise(kernels.sin, "The sine", lambda grad, x: grad * x.cos(), "input")
 cos = elementwise(kernels.cos, "The cosine", lambda grad, x: -grad * x.sin(), "input")
@@ -85,7 +88,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     wide = input if input.element_size() > 2 else input.float()
     scale = 10.0 ** max(decimals, -decimals)
     rounded = _round(wide * scale) / scale if decimals > 0 else _round(wide / scale) * scale
-    return rounded.to(input.dtype)
+    # A number that overflows when it is scaled has no such decimals.
+    return rounded.where(rounded.isfinite() | (decimals < 0), wide.detach()).to(input.dtype)
 
 
 def square(input: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from zgrad.autograd.ops.checks import (
 )
 from zgrad.autograd.ops.creation import arange
 from zgrad.autograd.ops.padding import pad_constant, padded_length
-from zgrad.autograd.ops.reductions import widened
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.ops.scattering import identity_of, written
 from zgrad.autograd.tape import record
 from zgrad.autograd.tensor import Tensor, describe

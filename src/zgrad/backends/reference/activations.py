@@ -90,7 +90,8 @@ def gelu_tanh(x: Array) -> Any:
 
 def gelu_tanh_backward(grad: Array, x: Array) -> Any:
     gate = _gelu_tanh_gate(x)
-    return grad * (gate + 2 * x * gate * (1 - gate) * _GELU_SCALE * (1 + 3 * _GELU_CUBIC * x * x))
+    square = np.minimum(x * x, 1e4)  # by then its factor is zero
+    return grad * (gate + x * gate * (1 - gate) * 2 * _GELU_SCALE * (1 + 3 * _GELU_CUBIC * square))
 
 
 def swiglu(gate: Array, up: Array) -> Any:

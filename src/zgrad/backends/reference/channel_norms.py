@@ -9,9 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from zgrad.backends.reference.reductions import centered, length
 from zgrad.backends.storage import Array
 
 MaybeArray = Array | None
+
+
+def _are_lossy(stats: Array, eps: float) -> bool:
+    """Whether a variance has left its dtype's range, or a mean's rounding error shows beside it."""
+    mean, spread = stats[..., 0], np.sqrt(stats[..., 1] + eps)
+    return not ((spread > 2.0**-50) & (spread < np.inf) & (np.abs(mean) < 256 * spread)).all()
 
 
 class _Sets:
@@ -30,17 +37,25 @@ class _Sets:
         return default if values is None else values.reshape(self.count, -1, 1)
 
     def measure(self) -> Array:
-        mean = self.mean(self.x)
-        return np.stack([mean, self.mean((self.x - mean) ** 2)], -1).squeeze(self.axes)
+        deviations, mean = centered(self.x, self.axes)
+        return np.stack([mean, self.mean(deviations**2)], -1).squeeze(self.axes)
 
-    def standardize(self, stats: Array, eps: float) -> tuple[Array, Array]:
-        """The values with their statistics taken out, and 1 / deviation."""
-        mean, variance = (stats[..., i].reshape(-1, self.count, 1, 1) for i in range(2))
+    def standardize(self, given: MaybeArray, eps: float) -> tuple[Array, Array]:
+        """The values with their own or the given statistics taken out, and 1 / deviation."""
+        if given is None:  # not through the variance, which may overflow
+            deviations, mean = centered(self.x, self.axes)
+            scale = 1 / np.hypot(
+                length(deviations, self.axes, self.x.size / mean.size), np.sqrt(eps)
+            )
+            return deviations * scale, scale
+        mean, variance = (given[..., i].reshape(-1, self.count, 1, 1) for i in range(2))
         scale = 1 / np.sqrt(variance + eps)
         return (self.x - mean) * scale, scale
 
-    def normalize(self, stats: Array, weight: MaybeArray, bias: MaybeArray, eps: float) -> Array:
-        unit, _ = self.standardize(stats, eps)
+    def normalize(
+        self, given: MaybeArray, weight: MaybeArray, bias: MaybeArray, eps: float
+    ) -> Array:
+        unit, _ = self.standardize(given, eps)
         return np.ascontiguousarray(unit * self.per_channel(weight, 1) + self.per_channel(bias, 0))
 
     def gradients(
@@ -52,7 +67,7 @@ class _Sets:
         measured: bool,
         wanted: Sequence[bool],
     ) -> tuple[MaybeArray, ...]:
-        unit, scale = self.standardize(stats, eps)
+        unit, scale = self.standardize(None if measured and _are_lossy(stats, eps) else stats, eps)
         rows = grad.reshape(self.shape)
         kept = rows * self.per_channel(weight, 1)
         if measured:
@@ -67,9 +82,8 @@ def batch_norm(
 ) -> tuple[Array, MaybeArray]:
     """The result and, unless they are given, the statistics."""
     sets = _Sets(x, None)
-    stats = sets.measure() if given is None else given
-    y = sets.normalize(stats, weight, bias, eps).reshape(x.shape)
-    return np.maximum(y, 0) if relu else y, stats if given is None else None
+    y = sets.normalize(given, weight, bias, eps).reshape(x.shape)
+    return np.maximum(y, 0) if relu else y, sets.measure() if given is None else None
 
 
 def batch_norm_backward(
@@ -92,8 +106,7 @@ def group_norm(
 ) -> tuple[Array, Array]:
     """The result and the statistics."""
     sets = _Sets(x, groups)
-    stats = sets.measure()
-    return sets.normalize(stats, weight, bias, eps).reshape(x.shape), stats
+    return sets.normalize(None, weight, bias, eps).reshape(x.shape), sets.measure()
 
 
 def group_norm_backward(
@@ -103,16 +116,12 @@ def group_norm_backward(
     return _Sets(x, stats.shape[1]).gradients(grad, weight, stats, eps, True, wanted)
 
 
-def _length(x: Array) -> Any:
-    return np.sqrt((x * x).sum(-1, keepdims=True))
-
-
 def l2_norm(x: Array, eps: float) -> Array:
     """Each row of the last dimension, over its length or `eps`, whichever is larger."""
-    return np.ascontiguousarray(x / np.maximum(_length(x), eps))
+    return np.ascontiguousarray(x / np.maximum(length(x, (-1,)), eps))
 
 
 def l2_norm_backward(grad: Array, x: Array, eps: float) -> Array:
-    length, unit = _length(x), l2_norm(x, eps)
-    along = np.where(length < eps, 0, (grad * unit).sum(-1, keepdims=True))
-    return np.ascontiguousarray((grad - unit * along) / np.maximum(length, eps))
+    size, unit = length(x, (-1,)), l2_norm(x, eps)
+    along = np.where(size < eps, 0, (grad * unit).sum(-1, keepdims=True))
+    return np.ascontiguousarray((grad - unit * along) / np.maximum(size, eps))

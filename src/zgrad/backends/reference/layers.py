@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from zgrad.backends.reference.reductions import centered, length
 from zgrad.backends.storage import Array
 
 MaybeArray = Array | None
@@ -21,6 +22,13 @@ def _row_mean(x: Array) -> Any:
     return row_sum(x) / x.shape[-1]
 
 
+def _log_sum_exp(shifted: Array) -> Any:
+    """Of rows whose largest element is 0. Its 1 is kept apart, since it may drown the others."""
+    is_largest = shifted == 0
+    ties = np.maximum(row_sum(is_largest) - 1, 0)
+    return np.log1p(row_sum(np.where(is_largest, 0, np.exp(shifted))) + ties)
+
+
 def softmax(x: Array) -> Array:
     powers = np.exp(x - row_max(x))
     return np.ascontiguousarray(powers / row_sum(powers))
@@ -32,40 +40,46 @@ def softmax_backward(grad: Array, y: Array) -> Array:
 
 def log_softmax(x: Array) -> Array:
     shifted = x - row_max(x)
-    return np.ascontiguousarray(shifted - np.log(row_sum(np.exp(shifted))))
+    return np.ascontiguousarray(shifted - _log_sum_exp(shifted), x.dtype)
 
 
 def log_softmax_backward(grad: Array, y: Array) -> Array:
     return np.asarray(grad - np.exp(y) * row_sum(grad))
 
 
+def _deviations(x: Array, centers: bool) -> tuple[Array, Array]:
+    """From each row's mean, or from zero; and that."""
+    return centered(x, (-1,)) if centers else (x, np.zeros((*x.shape[:-1], 1)))
+
+
 def _normalize(
-    x: Array, mean: Array, weight: MaybeArray, bias: MaybeArray, eps: float
+    x: Array, centers: bool, weight: MaybeArray, bias: MaybeArray, eps: float
 ) -> tuple[Array, Array]:
-    scale = 1 / np.sqrt(_row_mean((x - mean) ** 2) + eps)
-    y = (x - mean) * scale
+    deviations, mean = _deviations(x, centers)
+    scale = 1 / np.hypot(length(deviations, (-1,), x.shape[-1]), np.sqrt(eps))
+    y = deviations * scale
     y = y if weight is None else y * weight
     y = y if bias is None else y + bias
-    return np.ascontiguousarray(y), np.concatenate([mean, scale], -1)
+    return np.ascontiguousarray(y, x.dtype), np.concatenate([mean, scale], -1).astype(x.dtype)
 
 
 def layer_norm(x: Array, weight: MaybeArray, bias: MaybeArray, eps: float) -> tuple[Array, Array]:
     """The result, and each row's mean and inverse deviation as (..., 2)."""
-    return _normalize(x, _row_mean(x), weight, bias, eps)
+    return _normalize(x, True, weight, bias, eps)
 
 
 def rms_norm(x: Array, weight: MaybeArray, eps: float) -> tuple[Array, Array]:
     """`layer_norm`, with every mean taken as zero."""
-    return _normalize(x, np.zeros((*x.shape[:-1], 1), x.dtype), weight, None, eps)
+    return _normalize(x, False, weight, None, eps)
 
 
 def _normalize_backward(
-    grad: Array, x: Array, weight: MaybeArray, stats: Array, centered: bool, wanted: list[bool]
+    grad: Array, x: Array, weight: MaybeArray, stats: Array, centers: bool, wanted: list[bool]
 ) -> list[MaybeArray]:
-    mean, scale = stats[..., :1], stats[..., 1:]
-    unit = (x - mean) * scale
+    scale = stats[..., 1:]
+    unit = _deviations(x, centers)[0] * scale
     weighted = grad if weight is None else grad * weight
-    shift = _row_mean(weighted) if centered else 0
+    shift = _row_mean(weighted) if centers else 0
     grad_x = scale * (weighted - shift - unit * _row_mean(weighted * unit))
     rows = tuple(range(x.ndim - 1))
     grads = grad_x, (grad * unit).sum(rows), grad.sum(rows)
@@ -113,7 +127,7 @@ def cross_entropy(
     losses, shares, stats = (np.zeros((len(targets), *tail)) for tail in ((), (), (2,)))
     rows = np.flatnonzero(targets != ignored)
     largest = row_max(logits[rows])
-    log_sum = np.log(row_sum(np.exp(logits[rows] - largest)))
+    log_sum = _log_sum_exp(logits[rows] - largest)
     stats[rows] = np.concatenate([largest, log_sum], -1)
     shares[rows] = _class_weights(targets[rows], weight)
     losses[rows] = shares[rows] * (log_sum[:, 0] - (logits[rows, targets[rows]] - largest[:, 0]))
@@ -125,8 +139,10 @@ def cross_entropy_backward(
 ) -> Array:
     result = np.zeros(logits.shape)
     rows = np.flatnonzero(targets != ignored)
-    result[rows] = np.exp(logits[rows] - stats[rows, :1] - stats[rows, 1:])
-    result[rows, targets[rows]] -= 1
+    result[rows] = logits[rows] - stats[rows, :1] - stats[rows, 1:]
+    own = np.expm1(result[rows, targets[rows]])
+    result[rows] = np.exp(result[rows])
+    result[rows, targets[rows]] = own
     result[rows] *= (grad[rows] * _class_weights(targets[rows], weight))[:, None]
     return result
 

@@ -1,5 +1,6 @@
 """Gradient clipping."""
 
+import itertools
 import math
 from collections.abc import Iterable
 
@@ -7,12 +8,15 @@ from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import check_floats
 from zgrad.autograd.ops.creation import zeros
 from zgrad.autograd.ops.joining import stack
+from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.sparse_tensor import stored_values
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import in_phase
 from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array
+
+_LEAST_FACTOR = 2.0**-100
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -21,13 +25,18 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [stored_values(parameter.grad) for parameter in distinct if parameter.grad is not None]
 
 
+def _norm(tensors: list[Tensor], order: float) -> Tensor:
+    """In at least float32."""
+    if order == 2:
+        return wrap(kernels.grad_norm(*(tensor._array for tensor in tensors)))
+    parts = [widened(tensor.detach()).norm(order) for tensor in tensors]
+    return stack(parts).norm(order)
+
+
 def _joint_norm(op: str, tensors: list[Tensor], order: float, must_be_finite: bool) -> Tensor:
     if not tensors:
         return zeros(())
-    if order == 2:
-        total = wrap(kernels.grad_norm(*(tensor._array for tensor in tensors)))
-    else:
-        total = stack([tensor.norm(order) for tensor in tensors]).norm(order)
+    total = _norm(tensors, order)
 
     def check_finite(norm: Array) -> None:
         if not math.isfinite(norm):
@@ -38,12 +47,23 @@ def _joint_norm(op: str, tensors: list[Tensor], order: float, must_be_finite: bo
     return total
 
 
-def _shrink(grads: list[Tensor], max_norm: float, total: Tensor) -> None:
+def _shrink(
+    grads: list[Tensor], max_norm: float, total: Tensor, order: float | None = None
+) -> None:
+    """Given the `order`, a norm that has overflowed is taken again in float64."""
+    limit = float(max_norm)
+
     def shrink(*arrays: Array) -> None:
-        factor = float(max_norm) / (wrap(arrays[-1]).item() + 1e-6)
-        if not factor >= 1:
-            for array in arrays[:-1]:
-                wrap(array).mul_(factor)
+        *tensors, measured = map(wrap, arrays)
+        norm = measured.item()
+        if norm == math.inf and order is not None:
+            norm = _norm([tensor.abs().double() for tensor in tensors], order).item()
+        # PyTorch's margin of 1e-6 would dwarf a tiny limit.
+        factor = limit / (norm + 1e-6 * min(abs(limit), 1)) if norm else 1.0
+        # A factor that float32 cannot hold is applied in two steps.
+        steps = [math.sqrt(factor)] * 2 if 0 < factor < _LEAST_FACTOR else [factor]
+        for tensor, step in itertools.product(() if factor >= 1 else tensors, steps):
+            tensor.mul_(step)
 
     on_host(shrink, *(tensor._array for tensor in (*grads, total)), writes=len(grads))
 
@@ -58,7 +78,7 @@ def clip_grad_norm_(
     grads = _gradients(parameters)
     with in_phase("step"):
         total = _joint_norm("clip_grad_norm_", grads, float(norm_type), error_if_nonfinite)
-        _shrink(grads, max_norm, total)
+        _shrink(grads, max_norm, total, float(norm_type))
     return total
 
 
