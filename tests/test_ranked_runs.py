@@ -87,8 +87,8 @@ def test_two_and_three_ranks_give_one_processs_losses(command):
 def test_a_signal_to_one_rank_saves_and_any_number_of_ranks_resumes(command):
     line = f"{TRAIN} --steps 9 --shard-optimizer"
     command(f"{line} --out whole")
-    stop = "signal.raise_signal(signal.SIGTERM); " * 2
-    done = on_ranks(2, f"{line} --out troubled", trouble=stop, status=128 + signal.SIGTERM)
+    stop = "signal.raise_signal(signal.SIGUSR1); " * 2  # which MPI handles too
+    done = on_ranks(2, f"{line} --out troubled", trouble=stop, status=128 + signal.SIGUSR1)
     assert done.stderr.count("Stopped after step 5") == 1
 
     shutil.copytree("troubled", "three")

@@ -9,7 +9,7 @@ from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
-from zgrad.formats.signals import fatal_signals, handling
+from zgrad.formats.signals import handling, unhandled_signals
 from zgrad.training import team
 from zgrad.training.loop import Trainer
 from zgrad.training.plot import write_loss_plot
@@ -96,7 +96,7 @@ def _deferred_signals() -> Iterator[list[int]]:
 
     ctrl_c = [signal.SIGINT] * (signal.getsignal(signal.SIGINT) is signal.default_int_handler)
     with (
-        handling([*fatal_signals(), *ctrl_c], note),
+        handling([*unhandled_signals(), *ctrl_c], note),  # MPI's libraries take SIGHUP and SIGUSR1
         redirect_stderr(cast(TextIO, _Dispensable(sys.stderr, received))),
     ):
         yield received

@@ -17,12 +17,16 @@ _FATAL = signal.valid_signals() - {
 }
 
 
+def unhandled_signals() -> list[int]:
+    """The fatal ones that Python code neither handles nor ignores, as it does under nohup."""
+    return [number for number in _FATAL if signal.getsignal(number) is signal.SIG_DFL]
+
+
 def fatal_signals() -> list[int]:
-    """Those that would end the process now: none that it ignores, as under nohup, or handles."""
-    # Python knows nothing of the handlers that C libraries install.
+    """Those that would end the process now, since no C library handles them either."""
     caught = re.search(r"SigCgt:\s*(\w+)", text_of(Path("/proc/self/status")))
     handled = int(caught[1], 16) if caught else 0
-    return [n for n in _FATAL if signal.getsignal(n) is signal.SIG_DFL and not handled >> n - 1 & 1]
+    return [number for number in unhandled_signals() if not handled & 1 << (number - 1)]
 
 
 @contextmanager
