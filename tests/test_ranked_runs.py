@@ -99,8 +99,10 @@ def test_a_signal_to_one_rank_saves_and_any_number_of_ranks_resumes(command):
 
 
 def test_dropout_differs_between_ranks_and_resumes_bit_for_bit():
-    write_rows("same.jsonl", [{"text": "the same row"}] * 5)
-    line = "finetune --model llama --data same.jsonl --batch-size 2 --steps 7 --lora-dropout 0.5"
+    Path("same").mkdir()
+    write_rows("same/train.jsonl", [{"text": "the same row"}] * 4)
+    write_rows("same/valid.jsonl", [{"text": "another row"}])
+    line = "finetune --model llama --data same --batch-size 2 --steps 7 --lora-dropout 0.5"
     lines = f"{line} --out whole", f"{line} --out troubled", "finetune --resume --out troubled"
     on_ranks(2, *lines, trouble="signal.raise_signal(signal.SIGINT)", status=128 + signal.SIGINT)
     assert_same_run("troubled", "whole")

@@ -47,6 +47,20 @@ def check_tensor_parallelism_gives_one_process_s_gradients(rank, size):
             assert_close(model[2].bias.grad, alone[2].bias.grad)
 
 
+def check_clipping_measures_the_whole_of_a_divided_weight(rank, size):
+    for hidden, order in itertools.product((7, 1), (2, 1, float("inf"))):
+        alone = nn.Sequential(nn.Linear(4, hidden), nn.Linear(hidden, 3))
+        first = ColumnParallelLinear(4, hidden, gather_output=False).load_linear(alone[0])
+        second = RowParallelLinear(hidden, 3, input_is_parallel=True).load_linear(alone[1])
+        model, input, norms = copy.deepcopy(nn.Sequential(first, second)), zgrad.randn(5, 4), []
+        for each in (model, alone):
+            each(input).square().sum().backward()
+            norms.append(nn.utils.clip_grad_norm_(each.parameters(), 0.1, order))
+        assert_close(*norms)
+        assert_close(model[0].weight.grad, alone[0].weight.grad.tensor_split(size)[rank])
+        assert_close(model[1].bias.grad, alone[1].bias.grad)
+
+
 def check_a_sum_of_parts_has_the_whole_gradient(rank, size):
     whole = zgrad.arange(10.0).view(5, 2).requires_grad_()
     part = parallel_split(whole, 0)

@@ -1,5 +1,6 @@
 """Linear layers whose weights are divided among ranks."""
 
+from dataclasses import dataclass
 from typing import TypeVar
 
 from zgrad.autograd.ops.creation import Device
@@ -21,6 +22,18 @@ from zgrad.nn.parameter import Parameter
 L = TypeVar("L", bound="_ParallelLinear")
 
 
+@dataclass(frozen=True)
+class _Sharers:
+    """The ranks that a parameter is divided among, for `clip_grad_norm_`."""
+
+    group: Group
+
+    def gather(self, norm: Tensor) -> Tensor:
+        """Each rank's, as (ranks,). A rank with an empty share may have it in another dtype."""
+        size = channel_of("clip_grad_norm_", self.group).size
+        return parallel_gather(norm.double().view(1), size, group=self.group).to(norm.dtype)
+
+
 class _ParallelLinear(Module):
     """Starts as this rank's part of the `nn.Linear` that the group's first rank would make."""
 
@@ -39,6 +52,9 @@ class _ParallelLinear(Module):
         self.register_parameter(
             "bias", None if whole.bias is None else Parameter(self._part(whole.bias))
         )
+        for parameter in self.parameters():
+            if self._divided < parameter.ndim:
+                vars(parameter)["_sharers"] = _Sharers(group)
 
     def load_linear(self: L, linear: Linear) -> L:
         """Take this rank's part of the values of a whole layer, such as a pretrained one."""

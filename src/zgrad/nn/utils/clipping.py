@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import check_floats
@@ -74,11 +75,21 @@ def clip_grad_norm_(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
 ) -> Tensor:
-    """Scale the gradients so that their joint norm is at most `max_norm`. Returns it as it was."""
-    grads = _gradients(parameters)
+    """Scale the gradients so that their joint norm is at most `max_norm`. Returns it as it was.
+
+    A parameter that is divided among ranks counts whole, so each of them must make the call.
+    """
+    by_sharers: dict[Any, list[Tensor]] = {}
+    for parameter in [parameters] if isinstance(parameters, Tensor) else parameters:
+        by_sharers.setdefault(getattr(parameter, "_sharers", None), []).append(parameter)
+    op, order, whole = "clip_grad_norm_", float(norm_type), _gradients(by_sharers.pop(None, []))
+    grads, norms = list(whole), []
     with in_phase("step"):
-        total = _joint_norm("clip_grad_norm_", grads, float(norm_type), error_if_nonfinite)
-        _shrink(grads, max_norm, total, float(norm_type))
+        for sharers, divided in by_sharers.items():
+            grads += (shares := [grad for grad in _gradients(divided) if grad.numel()])
+            norms.append(sharers.gather(_joint_norm(op, shares, order, must_be_finite=False)))
+        total = _joint_norm(op, whole + norms, order, error_if_nonfinite)
+        _shrink(grads, max_norm, total, None if norms else order)
     return total
 
 
