@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import zgrad
 from zgrad.backends.nnpa.library import simulator_path
+from zgrad.backends.recording import only_once
 
 FOX = "the quick brown fox jumps over the lazy dog\n"
 TINY = "--layers 1 --width 32 --heads 2 --max-length 16 --batch-size 8"
@@ -45,21 +47,21 @@ def assert_close(actual, expected, tolerance=1e-5, context=""):
     np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=str(context))
 
 
+def _cotangent(framework, random, y):
+    draw = random.standard_normal(tuple(y.shape))
+    if y.is_complex():
+        draw = np.array(draw + 1j * random.standard_normal(tuple(y.shape)))
+    return framework.from_numpy(draw).to(y.dtype)
+
+
 def results_and_gradients(framework, function, variables):
     """An op's results, then its gradients for fixed random cotangents."""
     results = function(*variables)
     outputs = [y for y in results if y.requires_grad]
     if not outputs:
         return list(results)
-    random = np.random.default_rng(1)
-
-    def cotangent(y):
-        draw = random.standard_normal(tuple(y.shape))
-        if y.is_complex():
-            draw = np.array(draw + 1j * random.standard_normal(tuple(y.shape)))
-        return framework.from_numpy(draw).to(y.dtype)
-
-    cotangents = list(map(cotangent, outputs))
+    with only_once():  # a compiled caller takes them for constants
+        cotangents = list(map(partial(_cotangent, framework, np.random.default_rng(1)), outputs))
     grads = framework.autograd.grad(outputs, variables, cotangents, materialize_grads=True)
     return [*results, *grads]
 

@@ -7,6 +7,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
+from compiling import counted, unrecorded_counter
 
 import zgrad
 from helpers import assert_close
@@ -18,18 +19,6 @@ from zgrad.models.decoder import random_decoder
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.nn import functional as F
 from zgrad.utils.checkpoint import checkpoint
-
-
-def counted(function, **options):
-    """The function compiled, with `runs` listing each time that its Python ran."""
-
-    def logged(*args, **kwargs):
-        compiled.runs.append(None)
-        return function(*args, **kwargs)
-
-    compiled = zgrad.compile(logged, **options)
-    compiled.runs = []
-    return compiled
 
 
 def kernels_run(function, *args):
@@ -210,13 +199,13 @@ def weights_after_own_steps(wrap, change):
     optimizer, wrapped = Changing([weight], {}), wrap(step)
     for _ in range(6):
         wrapped(zgrad.tensor([0.5, -1.0]))
-    return weight.tolist(), weight.grad
+    return weight.tolist(), None if weight.grad is None else weight.grad.tolist()
 
 
 @pytest.mark.parametrize("change", [halve_in_place, halve_anew, drop_every_third])
 def test_what_an_own_step_does_to_gradients_lasts(change):
-    expected, _ = weights_after_own_steps(lambda step: step, change)
-    assert weights_after_own_steps(zgrad.compile(fullgraph=True), change)[0] == expected
+    expected = weights_after_own_steps(lambda step: step, change)
+    assert weights_after_own_steps(zgrad.compile(fullgraph=True), change) == expected
 
 
 def test_an_own_step_that_drops_gradients_runs_eagerly():
@@ -467,8 +456,11 @@ def _keeps_state(x):
     return STATE["total"]
 
 
+OPTIMIZER = optim.SGD([nn.Parameter(zgrad.zeros(1))], lr=1)
+
+
 def _sets_rate(x):
-    optim.SGD([nn.Parameter(x)], lr=1).param_groups[0].update(lr=2)
+    OPTIMIZER.param_groups[0].update(lr=2)
     return x * 2
 
 
@@ -480,8 +472,8 @@ def _sets_rate(x):
         (lambda x: zgrad.tensor(x.numpy() * 2), "NumPy"),
         (lambda x: zgrad.rand(2, generator=zgrad.manual_seed(1)) + x, "seeds"),
         (lambda x: zgrad.from_numpy(np.zeros(1, np.float32)).add_(x.sum()), "NumPy"),
-        (lambda x: (STATE.get("last", x).sum(), STATE.update(last=x))[0], "keeps a tensor"),
-        (_keeps_state, "keeps a tensor"),
+        (lambda x: (STATE.get("last", x).sum(), STATE.update(last=x))[0], "changes STATE"),
+        (_keeps_state, "changes STATE"),
         (_sets_rate, "sets an optimizer's 'lr'"),
     ],
 )
@@ -504,8 +496,8 @@ def test_a_compiled_module_takes_part_in_a_larger_graph():
     outcomes = []
     for wrap in (zgrad.compile, lambda module: module):
         zgrad.manual_seed(0)
-        first, middle, runs = nn.Linear(6, 6), mlp(), []
-        middle.register_forward_pre_hook(lambda *_, runs=runs: runs.append(None))
+        first, middle = nn.Linear(6, 6), mlp()
+        middle.register_forward_pre_hook(hook := unrecorded_counter())
         wrapped, seen = wrap(middle), []
         for x, _ in batches((6,), [5] * 4):
             # The second call comes while the first still awaits its backward.
@@ -514,22 +506,131 @@ def test_a_compiled_module_takes_part_in_a_larger_graph():
             with zgrad.no_grad():
                 middle[3].weight.mul_(0.9)
                 seen.append(wrapped(x))
-        outcomes.append((seen, len(runs)))
+        outcomes.append((seen, len(hook.runs)))
     for pair in zip(outcomes[0][0], outcomes[1][0], strict=True):
         assert_close(*pair)
     assert (outcomes[0][1], outcomes[1][1]) == (6, 12)
 
 
-def test_a_compiled_module_refuses_what_it_would_get_wrong():
+class TwoHeads(nn.Module):
+    """The second head's derivative is infinite."""
+
+    def __init__(self):
+        super().__init__()
+        self.trunk = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.3), nn.Tanh())
+        self.first, self.second = nn.Linear(4, 2), nn.Linear(4, 2)
+        self.scales = [1.5]
+
+    def forward(self, x):
+        h = self.trunk(x) * self.scales[0]
+        return self.first(h), (self.second(h) * 0).sqrt(), h * h
+
+
+def once(model, x):
+    model(x)[0].square().sum().backward()
+
+
+def other_result(model, x):
+    model(x)[2].sum().backward()
+
+
+def twice(model, x):
+    y = model(x)[0]
+    y.sum().backward(retain_graph=True)
+    y.square().sum().backward()
+
+
+def result_by_result(model, x):
+    y, _, z = model(x)
+    y.sum().backward(retain_graph=True)
+    z.sum().backward()
+
+
+def penalized(model, x):
+    y = model(x)[0]
+    (slope,) = zgrad.autograd.grad(y.sum(), x, create_graph=True)
+    (y.square().sum() + slope.square().sum()).backward()
+
+
+def twice_around_changes(model, x):
+    y = model(x)[0]
+    y.sum().backward(retain_graph=True)
+    model.eval()
+    model.scales[0] += 1
+    y.square().sum().backward()
+    model.train()
+
+
+@pytest.mark.parametrize("plain_calls", [0, 2], ids=["recorded", "replayed"])
+@pytest.mark.parametrize(
+    "use", [once, other_result, twice, result_by_result, penalized, twice_around_changes]
+)
+def test_any_backward_through_a_compiled_module_gives_eagers_gradients(use, plain_calls):
+    outcomes = []
+    for wrap in (zgrad.compile(fullgraph=True), lambda module: module):
+        zgrad.manual_seed(0)
+        model, seen = wrap(TwoHeads()), []
+        for each in [once] * plain_calls + [use, use, once]:
+            model.zero_grad()
+            each(model, x := zgrad.randn(5, 3, requires_grad=True))
+            assert model.second.weight.grad is None
+            grads = [p.grad for p in model.parameters() if p.grad is not None]
+            seen += [x.grad, *grads, *(buffer.clone() for buffer in model.buffers())]
+        outcomes.append([*seen, zgrad.rand(())])
+    for pair in zip(*outcomes, strict=True):
+        assert pair[0].isfinite().all()
+        assert_close(*pair, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("use", "reason"),
+    [(other_result, "only some backward"), (twice, "more than one"), (penalized, "twice")],
+)
+def test_a_module_whose_backward_cannot_be_replayed_turns_eager(use, reason):
+    model, x = zgrad.compile(TwoHeads()), zgrad.randn(5, 3, requires_grad=True)
+    once(model, x)
+    with pytest.warns(UserWarning, match=reason) as caught:
+        use(model, x)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert model(x)[0].grad_fn.name() != "CompileBackward"
+
+
+def test_backward_sees_python_values_as_they_are_by_then():
+    settings = {"sign": 1.0}
+
+    class Reverse(zgrad.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 2)
+        backward = staticmethod(lambda _, grad: grad * settings["sign"])
+
+    compiled, seen = zgrad.compile(Reverse.apply, fullgraph=True), []
+    source = zgrad.ones((), requires_grad=True)
+    for sign in (1.0, 1.0, -3.0, -3.0, -3.0, 5.0):
+        y = compiled(source * 1)
+        settings["sign"] = sign
+        seen.append(zgrad.autograd.grad(y, source)[0].item())
+    assert seen == [1, 1, -3, -3, -3, 5]
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_around_a_compiled_module_repeats_its_dropout(reentrant):
+    grads = []
+    for wrap in (zgrad.compile, lambda module: module):
+        zgrad.manual_seed(0)
+        model, x = wrap(mlp()), zgrad.ones(2, 6, requires_grad=True)
+        for _ in range(4):
+            checkpoint(model, x, use_reentrant=reentrant).sum().backward()
+        grads.append(x.grad)
+    assert_close(*grads)
+
+
+def test_a_compiled_module_raises_where_the_original_does():
     model = zgrad.compile(mlp())
     x = zgrad.randn(2, 6)
     for _ in range(2):  # while recording, and in a replay
         y = model(x).sum()
-        y.backward(retain_graph=True)
-        with pytest.raises(RuntimeError, match="only once"):
+        y.backward()
+        with pytest.raises(RuntimeError, match="a second time"):
             y.backward()
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        model(x).sum().backward(create_graph=True)
     y = model(x).sum()
     model._orig_mod[3].weight.data.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from zgrad.autograd.interop import values_of
 from zgrad.autograd.tensor import Tensor, describe, device, wrap
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import uint8
@@ -68,6 +69,7 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed of the present stream."""
+        give_up(_MOVES_GENERATOR)
         return self._stream.seed
 
     def get_state(self) -> Tensor:
@@ -98,22 +100,24 @@ class Generator:
         stream = self._stream
         with _lock:
             stream.draws += 1
-            return stream.key(stream.draws - 1)
+            key = stream.key(stream.draws - 1)
+        if _keys.listener is not None:
+            _keys.listener.append(key)
+        return key
 
     def _child_seeds(self) -> Iterator[int]:
         """Of streams unrelated to this one. They change with each draw, and take none."""
         parent = _Stream(self._stream.key(self._stream.draws))
         return map(parent.key, itertools.count())
 
-    def _sample(self, draw: Callable[[Any], Any]) -> Array:
-        """The values that `draw` takes from a NumPy generator, whose shape must not vary."""
-        return on_host(
-            lambda key: adopt(np.asarray(draw(np.random.default_rng(int(key))))), self._next_key()
-        )
+    def _sample(self, draw: Callable[..., Any], *given: Tensor) -> Array:
+        """What `draw` makes of a NumPy generator and the `given` values, in a fixed shape."""
 
-    def _next_stream(self) -> Any:
-        give_up("draws random numbers from a distribution that its tensors shape")
-        return np.random.default_rng(int(self._next_key()))
+        def run(key: Key, *arrays: Array) -> Array:
+            values = (values_of(wrap(array)) for array in arrays)
+            return adopt(np.asarray(draw(np.random.default_rng(int(key)), *values)))
+
+        return on_host(run, self._next_key(), *(tensor._array for tensor in given))
 
 
 default_generator = Generator()
@@ -124,6 +128,7 @@ KeySource = Callable[[Generator], Key]
 class _Keys(threading.local):
     def __init__(self) -> None:
         self.source: KeySource = Generator._draw
+        self.listener: list[Key] | None = None
         self.private: _Stream | None = None  # in place of the default generator's
 
 
@@ -151,6 +156,10 @@ def _keys_from(source: KeySource) -> Iterator[None]:
         _keys.source = outer
 
 
+def are_draws_logged() -> bool:
+    return _keys.source is not Generator._draw
+
+
 class DrawLog:
     """The keys that one thread drew in a block, to give the same random numbers a second time.
 
@@ -168,6 +177,15 @@ class DrawLog:
             return self._keys[-1]
 
         return _keys_from(draw)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Like `recording`, for a compiled call: its replay asks the generators directly."""
+        outer, _keys.listener = _keys.listener, self._keys
+        try:
+            yield
+        finally:
+            _keys.listener = outer
 
     @contextmanager
     def replaying(self) -> Iterator[None]:

@@ -43,7 +43,14 @@ class Recorder(Protocol):
     def watch(self, *tables: Mapping[Any, Any], holds: Callable[[], bool] | None = None) -> None:
         """Replay only while the tables hold what they do after this step, and `holds()` is true."""
 
-    def watches(self, table: Mapping[Any, Any]) -> bool: ...
+    def watch_groups(self, optimizer: Any) -> None:
+        """Replay only while the same parameters are in the same groups."""
+
+    def hand_over(self, owner: Any, moved_grads: dict[Any, Any] | None = None) -> None:
+        """Replays will call the Python of this optimizer's or scheduler's step.
+
+        That step says in `moved_grads` what each `.grad` is to be that it has dropped or added.
+        """
 
     def touch_grad(self, tensor: Any, reads: bool) -> None:
         """A tensor's `.grad` is about to be read, or only to be replaced."""

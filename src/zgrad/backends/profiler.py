@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from zgrad.backends.context import context
+from zgrad.backends.recording import give_up
 
 
 @dataclass
@@ -31,6 +32,7 @@ class profile:
         return sorted(self._rows.values(), key=lambda row: -row.seconds)
 
     def __enter__(self) -> "profile":
+        give_up("starts a profile, which only its caller may do")
         context.observers += (self._observe,)
         return self
 

@@ -2,39 +2,47 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
 from zgrad.autograd import engine
 from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.node import Node
-from zgrad.autograd.ops.creation import zeros
 from zgrad.autograd.tape import Fork, Grads, OpNode, Wanted
 from zgrad.autograd.tensor import Tensor, node_of, wrap
 from zgrad.backends import kernels
-from zgrad.backends.dtypes import BY_NUMPY
-from zgrad.backends.recording import recording
 from zgrad.backends.storage import Array, empty
 from zgrad.compiler.recorder import StepRecorder
 from zgrad.compiler.recording import Recording, copy_of
+from zgrad.compiler.rerun import Rerun
 from zgrad.compiler.trace import Section
 from zgrad.compiler.workspace import Workspace
 
-# From a gradient for each result that needs one, to a gradient or None for each source.
-_Run = Callable[[list[Array]], Sequence[Array | None]]
+Seeds = dict[int, Tensor]  # the gradients of the results that backward has reached, by place
+# Gives a gradient or None for each source, or else says why it cannot.
+_Replay = Callable[[Seeds], Grads | str]
 
 
 class Backward:
     """The sources of gradients are the arguments that require grad, and then the leaves."""
 
-    def __init__(self, leaves: list[Tensor], feeds: dict[int, list[bool]]) -> None:
-        self._leaves = leaves
-        self._feeds = feeds  # for each result that requires grad, the sources that it depends on
+    def __init__(
+        self, leaves: list[Tensor], places: set[int], saves: bool, demote: Callable[[str], None]
+    ) -> None:
+        self.leaves, self.demote = leaves, demote
+        self.places = places  # of the results that require grad
+        self.saves = saves  # whether it has saved tensors, which an eager backward would free
+        self._seeded: list[int] = []  # the places from which the recorded backward starts
         self._reached: list[bool] = []  # for each source
         self._needed: list[Tensor] = []
+        self._runs_python = False
 
     @classmethod
     def if_needed(
-        cls, recorder: StepRecorder, results: Sequence[Tensor], arguments: Sequence[Tensor]
+        cls,
+        recorder: StepRecorder,
+        results: Sequence[Tensor],
+        arguments: Sequence[Tensor],
+        demote: Callable[[str], None],
     ) -> "Backward | None":
         """Results whose history the function's own backward has used up need none."""
         stops = set(map(node_of, arguments))
@@ -49,114 +57,141 @@ class Backward:
         nodes = sorted(set[Node]().union(*histories.values()) - stops, key=lambda x: x.serial)
         leaves = _leaves([node for node in nodes if node.serial < recorder.first_node], recorder)
         sources = [tensor for tensor in arguments if tensor.requires_grad] + leaves
-        if not sources:
+        if any(not node.parents and node.serial > recorder.first_node for node in nodes):
             recorder.give_up("returns a tensor whose history starts within it")
         if recorder.spent_nodes:
             recorder.give_up("runs backward, and returns a tensor that needs another")
+        if recorder.has_host_steps or any(x.reads for x in recorder.touched.values()):
+            recorder.give_up(
+                "uses gradients or a scheduler, and returns a tensor that needs backward"
+            )
         if any(x.is_complex() for x in (*sources, *(results[place] for place in histories))):
             recorder.give_up("has complex gradients")
-        feeds = {place: [node_of(x) in seen for x in sources] for place, seen in histories.items()}
-        return cls(leaves, feeds)
+        saves = any(isinstance(node, OpNode) and node.stamps for node in nodes)
+        return cls(leaves, set(histories), saves, demote)
 
     def recorded(
         self,
         recorder: StepRecorder,
         made: Recording,
         inner: tuple[list[Tensor], list[Tensor]],
-        arguments: Sequence[Tensor],
+        rerun: Rerun,
         conclude: Callable[[], None],
     ) -> list[Tensor]:
         """The first call's results. `inner` has those that the function gave, and its arguments."""
 
-        def run(grads: list[Array]) -> Sequence[Array | None]:
-            found = self._record(recorder, grads, *inner)
+        def record(seeds: Seeds) -> Grads:
+            found = self._record(recorder, seeds, *inner)
             for tensors in inner:
                 tensors.clear()
             self._needed = list(map(wrap, made.read_by_backward()))
             conclude()
             return found
 
-        return self._joined([copy_of(x._array) for x in inner[0]], arguments, _Once(run))
+        return self._joined([copy_of(x._array) for x in inner[0]], record, rerun)
 
     def replayed(
-        self, made: Recording, arguments: Sequence[Tensor], workspace: Workspace
+        self, made: Recording, results: list[Array], rerun: Rerun, workspace: Workspace
     ) -> list[Tensor]:
-        def run(grads: list[Array]) -> Sequence[Array | None]:
-            found = iter(made.replay_backward(grads, workspace))
-            return [next(found) if reached else None for reached in self._reached]
+        def replay(seeds: Seeds) -> Grads | str:
+            if sorted(seeds) != self._seeded:
+                return "has results that only some backward passes reach"
+            if self._runs_python and (where := made.guards.changed()):
+                return f"has a backward pass that may read {where}, which changed after forward"
+            found = iter(made.replay_backward([seeds[i]._array for i in self._seeded], workspace))
+            return [wrap(next(found)) if reached else None for reached in self._reached]
 
-        results = made.replay(arguments, workspace)
-        workspace.hold_for(run)
-        return self._joined(results, arguments, _Once(run))
+        workspace.hold_for(replay)
+        return self._joined(results, replay, rerun)
+
+    def gradients(self, seeds: Seeds, results: list[Tensor], arguments: list[Tensor]) -> Grads:
+        """By the tape of a call that ran eagerly."""
+        sources = [tensor for tensor in arguments if tensor.requires_grad] + self.leaves
+        if not (live := [tensor for tensor in sources if tensor.requires_grad]):
+            return [None] * len(sources)
+        outputs, grads = [results[place] for place in seeds], list(seeds.values())
+        with _cut_off(arguments):
+            found = iter(
+                engine.grad(outputs, live, grads, True, grad_mode.enabled, allow_unused=True)
+            )
+        return [next(found) if tensor.requires_grad else None for tensor in sources]
 
     def _record(
-        self,
-        recorder: StepRecorder,
-        grads: list[Array],
-        results: list[Tensor],
-        arguments: list[Tensor],
-    ) -> list[Array | None]:
+        self, recorder: StepRecorder, seeds: Seeds, results: list[Tensor], arguments: list[Tensor]
+    ) -> Grads:
         recorder.sections.append(Section())
-        seeds = [empty(grad.shape, grad.dtype) for grad in grads]
-        for seed, grad in zip(seeds, grads, strict=True):
-            kernels.copy(seed, grad)
-            recorder.add_input(seed)
-        outputs, sources = [results[i] for i in self._feeds], self._sources(arguments)
-        # The graph is retained in case the function has kept a tensor that leads into it.
-        with recording(recorder), _cut_off(arguments):
-            found = engine.grad(outputs, sources, list(map(wrap, seeds)), True, allow_unused=True)
+        self._seeded, inputs = sorted(seeds), {}
+        for place in self._seeded:
+            seed = seeds[place]._array
+            kernels.copy(own := empty(seed.shape, seed.dtype), seed)
+            recorder.add_input(own)
+            inputs[place] = wrap(own)
+        recorder.watcher.has_followed = False
+        found: Grads = recorder.observe(partial(self.gradients, inputs, results, arguments))
+        self._runs_python = recorder.watcher.has_followed
+        if self._runs_python or not all(leaf.requires_grad for leaf in self.leaves):
+            recorder.review()
         self._reached = [grad is not None for grad in found]
         if any(grad is not None and grad.is_sparse for grad in found):
             recorder.give_up("has a sparse gradient")
-        arrays = [None if grad is None else grad.to_dense()._array for grad in found]
-        for array in arrays:
-            if array is not None:
-                recorder.add_output(array)
-        return [None if array is None else copy_of(array) for array in arrays]
+            return found
+        for grad in found:
+            if grad is not None:
+                recorder.add_output(grad._array)
+        return [None if grad is None else wrap(copy_of(grad._array)) for grad in found]
 
-    def _sources(self, arguments: Sequence[Tensor]) -> list[Tensor]:
-        return [tensor for tensor in arguments if tensor.requires_grad] + self._leaves
-
-    def _joined(
-        self, arrays: list[Array], arguments: Sequence[Tensor], run: "_Once"
-    ) -> list[Tensor]:
-        outlines = {i: (arrays[i].shape, arrays[i].dtype) for i in self._feeds}
-        parents = list(map(node_of, self._sources(arguments)))
-        saved = run, outlines, self._feeds, *self._needed
-        fork = Fork("compile", parents, arrays[0], _backward, saved)
-        return [fork.branch(x, i) if i in outlines else wrap(x) for i, x in enumerate(arrays)]
+    def _joined(self, arrays: list[Array], replay: _Replay, rerun: Rerun) -> list[Tensor]:
+        parents = [*rerun.parents, *map(node_of, self.leaves)]
+        saved = _Passes(self, replay, rerun), *self._needed
+        fork = _CompiledCall("compile", parents, arrays[0], _rule, saved)
+        return [fork.branch(x, i) if i in self.places else wrap(x) for i, x in enumerate(arrays)]
 
 
-class _Once:
-    """The backward pass reuses the memory of what forward saved, so it cannot run again."""
+class _Passes:
+    """The backward passes through one call.
 
-    def __init__(self, run: _Run) -> None:
-        self._run: _Run | None = run
+    Only one can be replayed, since it reuses the memory of what forward saved.
+    """
 
-    def __call__(self, grads: list[Array]) -> Sequence[Array | None]:
-        run, self._run = self._run, None
-        if run is None:
-            raise RuntimeError("compile: backward can pass through a compiled call only once")
-        return run(grads)
+    def __init__(self, backward: Backward, replay: _Replay, rerun: Rerun) -> None:
+        self._backward, self._rerun = backward, rerun
+        self._replay: _Replay | None = replay
+        self._latest: set[int] = set()  # the places that the last pass started from
+        self._spent: set[int] = set()  # and those of the passes that did not retain the graph
+
+    def run(self, seeds: Seeds) -> Grads:
+        if not self._spent.isdisjoint(seeds):
+            raise RuntimeError(
+                "compile: backward ran a second time, but the first freed the saved tensors;"
+                " pass retain_graph=True to the first"
+            )
+        self._latest = set(seeds)
+        replay, self._replay = self._replay, None
+        outcome: Grads | str = "is differentiated twice"
+        if not grad_mode.enabled:
+            outcome = replay(seeds) if replay else "has more than one backward pass for a call"
+        if not isinstance(outcome, str):
+            return outcome
+        self._backward.demote(outcome)
+        with self._rerun() as (results, arguments):
+            return self._backward.gradients(seeds, results, arguments)
+
+    def release(self) -> bool:
+        """Whether no other pass can follow."""
+        self._spent |= self._latest if self._backward.saves else set()
+        return self._spent == self._backward.places
 
 
-def _backward(
-    grads: dict[int, Tensor],
-    _wanted: Wanted,
-    run: _Once,
-    outlines: dict[int, Any],
-    feeds: dict[int, list[bool]],
-    *_needed: Tensor,
-) -> Grads:
-    if grad_mode.enabled:
-        raise RuntimeError("compile: a compiled call has no second derivative; call the original")
-    arrays = [
-        grads[i]._array if i in grads else zeros(shape, dtype=BY_NUMPY[dtype])._array
-        for i, (shape, dtype) in outlines.items()
-    ]
-    used = map(any, zip(*(feeds[i] for i in grads), strict=True))
-    pairs = zip(run(arrays), used, strict=True)
-    return [wrap(array) if array is not None and counts else None for array, counts in pairs]
+class _CompiledCall(Fork):
+    __slots__ = ()
+
+    def release(self) -> None:
+        if self.saved is not None and self.saved[0].release():
+            self.saved, self.stamps = None, []
+
+
+def _rule(seeds: Seeds, _wanted: Wanted, passes: _Passes, *_needed: Tensor) -> Grads:
+    return passes.run(seeds)
 
 
 @contextmanager

@@ -1,18 +1,25 @@
 """A compiled function: its recordings, and whether a call replays, records or does neither."""
 
+import inspect
 import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
+from zgrad.autograd.generator import are_draws_logged
+from zgrad.autograd.tape import saving
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends.context import context
 from zgrad.compiler.backward import Backward
-from zgrad.compiler.calls import UNCHANGING, Call
+from zgrad.compiler.calls import Call
+from zgrad.compiler.kinds import UNCHANGING, is_own
 from zgrad.compiler.nesting import mapped
+from zgrad.compiler.reach import SELF_REPORTING
 from zgrad.compiler.recorder import StepRecorder
 from zgrad.compiler.recording import RESULT, Recording, copy_of
+from zgrad.compiler.rerun import Rerun, contents_of
 from zgrad.compiler.workspace import Workspace
 
 MOST_RECORDINGS = 16
@@ -20,9 +27,9 @@ _MOST_FOR_A_KEY = 4  # training or not, with a gradient to add to or not
 _MOST_FUTILE = 8  # recordings in a row for tensors of the same shapes
 
 _KEEPS_TENSORS = "keeps a tensor of its own, other than by returning it or in .grad"
-_NEVER_REPEATS = (
-    "must be recorded anew each time: an argument or a variable that is not a tensor keeps"
-    " changing, or its results require grad and no backward follows"
+_OTHER_CHANGES = (
+    "an argument that is not a tensor, or an optimizer, keeps changing, or its results require grad"
+    " and no backward follows"
 )
 
 
@@ -39,7 +46,7 @@ class CompiledFunction:
         self._entries: list[_Entry] = []  # the last used first
         self._workspace = Workspace()
         self._lock = threading.Lock()
-        self._kept_tensors = deque[object](maxlen=MOST_RECORDINGS)  # keys whose recording did
+        self._doubted = deque[object](maxlen=MOST_RECORDINGS)  # keys that get one more recording
         self._unreplayed = deque[object](maxlen=_MOST_FUTILE)  # the shapes recorded since a replay
         self._has_warned = False
 
@@ -47,7 +54,9 @@ class CompiledFunction:
         return type(self), (self._function, self._fullgraph, self._is_forward)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if context.recorder is not None or not self._lock.acquire(blocking=False):
+        # An outer recording, a checkpoint and saved-tensor hooks must see each op.
+        is_observed = context.recorder is not None or saving.pack is not None or are_draws_logged()
+        if is_observed or not self._lock.acquire(blocking=False):
             return self._function(*args, **kwargs)
         try:
             call = Call(args, kwargs, self._is_forward)
@@ -57,10 +66,16 @@ class CompiledFunction:
             if entry is None or entry.recording is None or self._workspace.is_held:
                 return self._function(*args, **kwargs)
             self._unreplayed.clear()
+            if call.key in self._doubted:
+                self._doubted.remove(call.key)
             made, workspace = entry.recording, self._workspace
-            if entry.backward is not None:
-                return made.nested(entry.backward.replayed(made, call.inputs, workspace))
-            return made.nested(list(map(wrap, made.replay(call.inputs, workspace))))
+            if entry.backward is None:
+                return made.nested(list(map(wrap, made.replay(call.inputs, workspace))))
+            rerun, overwritten = Rerun(self._function, call), contents_of(made.written)
+            with rerun.draws.listening():
+                results = made.replay(call.inputs, workspace)
+            rerun.conclude(made, overwritten)
+            return made.nested(entry.backward.replayed(made, results, rerun, workspace))
         finally:
             self._lock.release()
 
@@ -75,18 +90,23 @@ class CompiledFunction:
     def _is_worth_recording(self, call: Call) -> bool:
         shapes = [tensor.shape for tensor in call.inputs]
         if self._unreplayed.count(shapes) == _MOST_FUTILE:
-            self._object(_NEVER_REPEATS, depth=1)
+            alike = (x.recording for x in self._entries if x.recording and x.key == call.key)
+            where = next((made.guards.changed() for made in alike), None)
+            cause = f"{where} keeps changing" if where else _OTHER_CHANGES
+            self._object(f"must be recorded anew each time: {cause}")
             return False
         self._unreplayed.append(shapes)
         return True
 
     def _record(self, call: Call) -> Any:
-        recorder = StepRecorder()
-        returned, stand_ins = call.run_recorded(self._function, recorder)
-        recorder.guards.watch_variables(self._function)
+        rerun, recorder = Rerun(self._function, call), StepRecorder()
+        with rerun.draws.listening():
+            returned, stand_ins = call.run_recorded(self._function, recorder)
+        if id(returned) in recorder.watcher.reach.containers:
+            recorder.give_up("returns a list or a dict that is older than the call")
         results: list[Tensor] = []
         template = mapped(returned, lambda item: _marked(item, results, recorder))
-        backward = Backward.if_needed(recorder, results, stand_ins)
+        backward = Backward.if_needed(recorder, results, stand_ins, partial(self._demote, call.key))
         made = None if recorder.refusal else Recording.of(recorder, template, results)
         entry = _Entry(call.key, made, backward)
         if made is None:
@@ -97,7 +117,8 @@ class CompiledFunction:
         del returned  # from here on, only what the function itself holds may stay alive
         if backward is not None:
             inner, conclude = (results, stand_ins), lambda: self._conclude(recorder, entry)
-            return made.nested(backward.recorded(recorder, made, inner, call.inputs, conclude))
+            rerun.conclude(made, recorder.overwritten)
+            return made.nested(backward.recorded(recorder, made, inner, rerun, conclude))
         results[:] = [wrap(copy_of(result._array)) for result in results]
         stand_ins.clear()
         self._conclude(recorder, entry)
@@ -106,28 +127,47 @@ class CompiledFunction:
     def _conclude(self, recorder: StepRecorder, entry: _Entry) -> None:
         made = None if recorder.refusal else entry.recording
         if made is not None and recorder.has_survivors(made.gradients_left):
-            if entry.key not in self._kept_tensors:  # it may have built a table for later calls
-                self._kept_tensors.append(entry.key)
-                return
-            recorder.give_up(_KEEPS_TENSORS)
-        if recorder.refusal:
-            entry = _Entry(entry.key, None)
-            self._object(recorder.refusal, depth=2)
+            recorder.doubt(_KEEPS_TENSORS)
+        if recorder.is_tentative and entry.key not in self._doubted:
+            self._doubted.append(entry.key)
+        elif recorder.refusal:
+            self._object(recorder.refusal)
+            self._keep(_Entry(entry.key, None))
+        else:
+            self._keep(entry)
+
+    def _demote(self, key: object, reason: str) -> None:
+        """Calls whose backward has to run them again are quicker without a replay."""
+        if not self._fullgraph:
+            self._keep(_Entry(key, None))
+            self._object(reason)
+
+    def _keep(self, entry: _Entry) -> None:
         # Old recordings hold on to the parameters and the state that they were made for.
         usable = [old for old in self._entries if not (old.recording and old.recording.is_outdated)]
         surplus = [old for old in usable if old.key == entry.key][_MOST_FOR_A_KEY - 1 :]
         kept = [old for old in usable if not any(old is each for each in surplus)]
         self._entries = [entry, *kept][:MOST_RECORDINGS]
 
-    def _object(self, reason: str, depth: int) -> None:
-        """`depth` counts the calls between `__call__` and this one."""
+    def _object(self, reason: str) -> None:
         name = getattr(self._function, "__name__", type(self._function).__name__)
         if self._fullgraph:
             raise RuntimeError(f"compile: {name} cannot be replayed, because it {reason}")
         if not self._has_warned:
             self._has_warned = True
             message = f"compile: {name} runs eagerly, because it {reason}"
-            warnings.warn(message, stacklevel=4 + depth)
+            warnings.warn(message, stacklevel=_level_of_caller())
+
+
+SELF_REPORTING[CompiledFunction] = {"_function"}
+
+
+def _level_of_caller() -> int:
+    """The `stacklevel` of the nearest code that is not zgrad's."""
+    frame, level = inspect.currentframe(), 0
+    while frame and is_own(frame.f_globals.get("__name__")):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 def _marked(item: object, results: list[Tensor], recorder: StepRecorder) -> object:

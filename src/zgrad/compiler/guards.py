@@ -1,51 +1,58 @@
 """What must be as it was for a recording to stand in for the step's Python."""
 
-import dis
-import itertools
 import operator
-from collections.abc import Callable, Iterable, Mapping, ValuesView
-from types import CellType, CodeType
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain, compress
+from typing import Any, NamedTuple
 
 from zgrad.backends._native import Storage
 
 _rebinds_of = operator.attrgetter("rebinds")
 
 
+class _Fact(NamedTuple):
+    where: str  # as the user would write it
+    value: Any
+    args: tuple[Any, ...] = ()
+
+
 class Guards:
+    """Facts about Python's state. Those of a kind are read in one native loop, to be quick."""
+
     def __init__(self) -> None:
-        self._tables: dict[int, ValuesView[Any]] = {}
-        self._values: list[Any] = []
+        self._facts = defaultdict[Callable[..., Any], list[_Fact]](list)  # by what reads them
+        self._collections: list[Collection[Any]] = []
+        self._items: list[_Fact] = []  # of all those collections in a row
+        self._rewinds: list[tuple[Any, Callable[[], Any], Callable[[Any], None]]] = []
         self._conditions: list[Callable[[], bool]] = []
         self._storages: list[Storage] = []
         self._rebinds: list[int] = []
+        self.size = 0
+        self.seal()
 
-    def watch(self, tables: Iterable[Mapping[Any, Any]], holds: Callable[[], bool] | None) -> None:
-        """The tables, such as a module's attributes, must keep the values that `seal` finds."""
-        self._tables.update((id(table), table.values()) for table in tables)
-        if holds is not None:
-            self._conditions.append(holds)
+    def add(self, where: str, read: Callable[..., Any], *args: Any) -> Any:
+        """`read(*args)` must stay what it is now. Returns that."""
+        self.expect(value := read(*args), where, read, *args)
+        return value
 
-    def watches(self, table: Mapping[Any, Any]) -> bool:
-        return id(table) in self._tables
+    def expect(self, value: Any, where: str, read: Callable[..., Any], *args: Any) -> None:
+        self._facts[read].append(_Fact(where, value, args))
+        self.size += 1
 
-    def watch_variables(self, function: Any) -> None:
-        """The globals and the enclosing variables that it names must stay as they are now."""
-        if not hasattr(function, "__code__"):
-            return
-        space, cells = function.__globals__, function.__closure__ or ()
-        names = [name for name in _names_in(function.__code__) if name in space]
+    def add_items(self, where: str, *views: Collection[Any]) -> None:
+        """A container, or a dict's keys and values, must keep the present items in their order."""
+        self.size += self.add(where, len, views[0]) * len(views)
+        self._collections += views
+        self._items += [_Fact(where, item) for view in views for item in view]
 
-        def variables() -> list[Any]:
-            return [*map(space.get, names), *map(_content, cells)]
+    def add_rewind(self, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
+        """How `rewound` brings back one thing's present value."""
+        self._rewinds.append((get(), get, put))
 
-        recorded = variables()
-
-        def are_the_same() -> bool:
-            now = variables()
-            return all(map(operator.is_, now, recorded)) or all(map(_is_same, now, recorded))
-
-        self._conditions.append(are_the_same)
+    def require(self, holds: Callable[[], bool]) -> None:
+        self._conditions.append(holds)
 
     def pin(self, storage: Storage) -> None:
         """The tensors over it must stay there, and stay frozen or not."""
@@ -53,34 +60,49 @@ class Guards:
         self._rebinds.append(storage.rebinds)
 
     def seal(self) -> None:
-        self._values = list(itertools.chain.from_iterable(self._tables.values()))
+        """Take in the facts that have been added."""
+        self._loops: list[tuple[Any, ...]] = [
+            (read, *zip(*(fact.args for fact in facts), strict=True))
+            for read, facts in self._facts.items()
+        ]
+        self._sealed = [*chain.from_iterable(self._facts.values()), *self._items]
+        self._values = [fact.value for fact in self._sealed]
+
+    def changed(self) -> str | None:
+        """The first thing that is not as it was."""
+        try:
+            return None if all(map(operator.is_, self._readings(), self._values)) else self._find()
+        except ValueError:  # which an empty cell raises
+            return "a variable, by deleting it"
 
     def hold(self) -> bool:
-        tables = self._tables.values()
-        return (
-            sum(map(len, tables)) == len(self._values)
-            and all(map(operator.is_, itertools.chain.from_iterable(tables), self._values))
-            and not self.have_moved()
-            and all(holds() for holds in self._conditions)
-        )
+        is_as_it_was = self.changed() is None and not self.have_moved()
+        return is_as_it_was and all(holds() for holds in self._conditions)
 
     def have_moved(self) -> bool:
         return list(map(_rebinds_of, self._storages)) != self._rebinds
 
+    @contextmanager
+    def rewound(self) -> Iterator[None]:
+        """Within the block, variables, attributes and containers are as they were."""
+        with ExitStack() as undo:
+            for value, get, put in self._rewinds if self.changed() else ():
+                if (now := get()) is not value:
+                    put(value)
+                    undo.callback(put, now)
+            yield
 
-def _names_in(code: CodeType) -> set[str]:
-    """The globals that it, or a function within it, reads."""
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    own = {each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"}
-    return own.union(*inner)
+    def _find(self) -> str | None:
+        pairs = zip(self._sealed, self._readings(), strict=False)
+        suspects = compress(pairs, map(operator.is_not, self._readings(), self._values))
+        return next((fact.where for fact, now in suspects if not _is_same(fact.value, now)), None)
+
+    def _readings(self) -> Iterator[Any]:
+        # The lengths come before the items, which another length would shift.
+        return chain(*[map(*loop) for loop in self._loops], chain.from_iterable(self._collections))
 
 
-def _content(cell: CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
-        return None
-
-
-def _is_same(a: object, b: object) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float) and a == b)
+def _is_same(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is float:
+        return bool(a.hex() == b.hex())
+    return a is b or (type(a) is type(b) and type(a) in (int, str, bytes) and a == b)

@@ -27,6 +27,7 @@ from zgrad.backends.storage import (
 )
 from zgrad.compiler.guards import Guards
 from zgrad.compiler.trace import Buffer, Route, Section, Step, View, arrays_of
+from zgrad.compiler.watcher import Watcher
 
 _READS_VALUES = "reads a tensor's values in Python, as item(), an `if`, a boolean index or MPI does"
 
@@ -39,12 +40,26 @@ class Touched(NamedTuple):
     incoming: Tensor | None  # that gradient
 
 
+class MovedGrads(NamedTuple):
+    """The gradients that an optimizer's own step dropped, or gave to parameters that had none."""
+
+    latest: dict[Tensor, Tensor | None]  # which each replay of that step fills anew
+    owners: set[int]  # the ids of the parameters whose `.grad` nothing touches afterwards
+
+
 class StepRecorder:
     """Holds none of the step's arrays, so they are freed as they would be without it."""
 
     def __init__(self) -> None:
         self.sections = [Section()]
         self.guards = Guards()
+        self.watcher = Watcher(self.guards)
+        self.is_tentative = False  # whether the refusal may be about the first call alone
+        self.has_host_steps = False
+        self.overwritten: dict[Storage, tuple[Array, Array]] = {}  # see Rerun
+        self.moved_grads: list[MovedGrads] = []
+        self._optimizers: list[object] = []
+        self._tables: dict[int, Mapping[Any, Any]] = {}
         self.touched: dict[int, Touched] = {}
         self.fixed: dict[Storage, Buffer] = {}
         self.refusal: str | None = None
@@ -80,6 +95,11 @@ class StepRecorder:
             self.give_up(_READS_VALUES)
 
     def touch_grad(self, tensor: Tensor, reads: bool) -> None:
+        for moved in self.moved_grads:
+            if id(tensor) in moved.owners:
+                moved.owners.remove(id(tensor))
+                if reads and self.watcher.host_may_move_grads:
+                    self.give_up("reads a gradient that an optimizer's own step may have dropped")
         known = self.touched.get(id(tensor))
         if known is not None and known.tensor() is tensor:
             return
@@ -98,14 +118,29 @@ class StepRecorder:
                 self.give_up("runs backward through ops from outside it")
             elif node.parents and not retains:
                 self.spent_nodes.add(node.serial)
-            elif node.hooks and node.serial < self.first_node:
-                self.watch(node.hooks)
 
     def watch(self, *tables: Mapping[Any, Any], holds: Callable[[], bool] | None = None) -> None:
-        self.guards.watch(tables, holds)
+        self._tables.update((id(table), table) for table in tables)
+        if holds is not None:
+            self.guards.require(holds)
 
-    def watches(self, table: Mapping[Any, Any]) -> bool:
-        return self.guards.watches(table)
+    def watch_groups(self, optimizer: Any) -> None:
+        if optimizer not in self._optimizers:
+            self._optimizers.append(optimizer)
+            where, guards = f"the groups of {type(optimizer).__name__}", self.guards
+            guards.add_items(where, guards.add(where, getattr, optimizer, "param_groups", None))
+            for group in optimizer.param_groups:
+                guards.add_items(where, guards.add(where, dict.get, group, "params", None))
+
+    def hand_over(self, owner: Any, moved_grads: dict[Tensor, Any] | None = None) -> None:
+        self.has_host_steps = True
+        with recording(None):
+            self.watcher.hand_over(owner)
+        if moved_grads is not None:
+            owners = set(map(id, owner._parameters()))
+            self.moved_grads.append(MovedGrads(moved_grads, owners))
+            if "zero_grad" in self.watcher.host.methods and self.touched.keys() - owners:
+                self.give_up("has an optimizer whose own step may clear others' gradients")
 
     @contextmanager
     def pause(self) -> Iterator[None]:
@@ -115,6 +150,24 @@ class StepRecorder:
         self._made_in_pauses.update(range(first, _next_storage()))
 
     # For the compiled function
+
+    def observe(self, function: Callable[[], Any]) -> Any:
+        """Record what `function` does."""
+        with recording(self):
+            return self.watcher.run(function)
+
+    def review(self) -> None:
+        """Give up if the Python that was observed did more than call kernels."""
+        while self._tables:
+            self.guards.add_items("an optimizer's state", self._tables.popitem()[1].values())
+        written = (b.fixed for b in self.fixed.values() if b.written and b.fixed is not None)
+        if objection := self.watcher.objection(map(bytes_of, written)):
+            self.doubt(objection)
+
+    def doubt(self, reason: str) -> None:
+        """Give up, over what a first call often does and later ones do not, as filling a cache."""
+        if not self.refusal:
+            self.refusal, self.is_tentative = reason, True
 
     def add_input(self, array: Array, is_temporary: bool = False) -> None:
         """Each replay will bring other values. A temporary array should not outlive the step."""
@@ -178,6 +231,9 @@ class StepRecorder:
         buffer = self._buffers[storage.serial]
         if written and buffer in self._constants:
             self._thaw(buffer)
+        is_forward = context.phase == "forward" and not self.has_run_backward
+        if written and is_forward and not buffer.written and storage in self.fixed:
+            self.overwritten[storage] = array, bytes_of(settle(array)).copy()
         buffer.written |= written
         return View.of(array, buffer)
 

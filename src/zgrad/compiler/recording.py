@@ -61,7 +61,8 @@ class Recording:
     def __init__(
         self, recorder: StepRecorder, template: Any, results: int, effects: list[GradEffect]
     ) -> None:
-        self._template, self._sections, self._guards = template, recorder.sections, recorder.guards
+        self._template, self._sections, self.guards = template, recorder.sections, recorder.guards
+        self._moved_grads = recorder.moved_grads
         self._result_count, self._effects = results, effects
         self._reads = [effect for effect in effects if effect.reads]
         first = self._sections[0]
@@ -69,8 +70,11 @@ class Recording:
         changed = [place for place, view in enumerate(first.inputs) if view.buffer.written]
         self._changed = {place: len(first.outputs) + i for i, place in enumerate(changed)}
         first.outputs += [first.inputs[place] for place in changed]
-        self._guards.seal()
         self._fixed = recorder.fixed
+        # What the first section does with the tensors that outlive it.
+        self.only_read = [storage for storage, x in self._fixed.items() if not x.written]
+        self.written = {storage: array for storage, (array, _) in recorder.overwritten.items()}
+        self.grad_owners = [effect.owner for effect in effects]
         self._planner: Planner | None = None
 
     def read_by_backward(self) -> list[Array]:
@@ -86,10 +90,10 @@ class Recording:
     @property
     def is_outdated(self) -> bool:
         """Whether it can never apply again."""
-        return self._guards.have_moved()
+        return self.guards.have_moved()
 
     def applies(self, arguments: Sequence[Tensor]) -> bool:
-        if not self._guards.hold():
+        if not self.guards.hold():
             return False
         if any(layout_of(e.owner._grad) != e.incoming for e in self._reads):
             return False
@@ -119,6 +123,10 @@ class Recording:
                 owner._grad = wrap(workspace.lend(loans[outgoing]))
             elif outgoing is not None:
                 owner._grad = outgoing
+        for latest, owners in self._moved_grads:
+            for owner, grad in latest.items():
+                if id(owner) in owners:
+                    owner._grad = grad
         return list(map(copy_of, outputs[: self._result_count]))
 
     def replay_backward(self, grads: Sequence[Array], workspace: Workspace) -> list[Array]:

@@ -33,10 +33,9 @@ def compile(
 ) -> Any:
     """Record a function, such as a whole training step, or a module, and replay it natively.
 
-    Its own Python runs only while recording, so what changes between calls must be a tensor's
-    values, an argument or an optimizer's setting. Results are fresh tensors. New shapes record
-    again. A function that cannot be replayed runs eagerly with a warning that says why, or is an
-    error with `fullgraph`. `disable` returns it unchanged.
+    Its results and effects are those of an eager call. New shapes record again, and so does a
+    change to any Python value that it reads. A function that cannot be replayed runs eagerly with a
+    warning that says why, or is an error with `fullgraph`. `disable` returns it unchanged.
     """
     if model is None:
         return functools.partial(compile, fullgraph=fullgraph, disable=disable)

@@ -13,7 +13,6 @@ from zgrad.autograd.ops.conversion import requested_dtype
 from zgrad.autograd.ops.creation import Device
 from zgrad.autograd.tensor import Tensor, clear_gradients
 from zgrad.backends import dtypes
-from zgrad.backends.context import context
 from zgrad.backends.dtypes import DType
 from zgrad.nn.hooks import CallHooks
 from zgrad.nn.parameter import Parameter
@@ -44,10 +43,6 @@ class Module:
         vars(self).update(training=True, _roles={}, _hooks=None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (recorder := context.recorder) is not None and not recorder.watches(vars(self)):
-            for module in self.modules():  # containers among them are never called
-                hooks = vars(module._hooks).values() if module._hooks else ()
-                recorder.watch(vars(module), *hooks)
         if self._hooks is None:
             return self.forward(*args, **kwargs)
         return self._hooks.call(self, args, kwargs)

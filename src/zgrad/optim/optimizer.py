@@ -15,7 +15,7 @@ from zgrad.autograd.ops.creation import zeros
 from zgrad.autograd.sparse_tensor import stored_values
 from zgrad.autograd.tensor import Tensor, clear_gradients, describe, wrap
 from zgrad.backends import kernels
-from zgrad.backends.context import Recorder, context, in_phase
+from zgrad.backends.context import context, in_phase
 from zgrad.backends.dtypes import HALVES, DType, float32, float64, promote_types
 from zgrad.backends.recording import give_up, on_host, only_once
 from zgrad.backends.storage import Array
@@ -25,6 +25,7 @@ Parameters = Iterable[Tensor] | Iterable[Options]
 Pairs = list[tuple[Tensor, Tensor]]  # parameters with their gradients
 
 _TAKES_CLOSURE = "passes a closure to an optimizer that defines its own step"
+_MOVES_STATE = "saves or restores an optimizer's state"
 _COUNTERS = ("step", "mu_product")  # float32, whatever the parameter is
 _MASTER = "master_weight"  # a half-precision parameter in float32
 # Past these, float32 cannot hold a gradient's squares and their products, or loses some that count.
@@ -83,6 +84,7 @@ class Optimizer:
 
     def add_param_group(self, param_group: Options) -> None:
         """Add parameters, with options of their own."""
+        give_up("makes an optimizer, or adds parameters to one")
         name, given = type(self).__name__, param_group["params"]
         if isinstance(given, set):
             raise TypeError(
@@ -113,7 +115,8 @@ class Optimizer:
         if context.recorder is None:
             self._update_all()
         elif self._steps_by_kernels():
-            self._watch(context.recorder, self._steps_by_kernels)
+            context.recorder.watch_groups(self)
+            context.recorder.watch(holds=self._steps_by_kernels)
             self._update_all()
         else:
             self._step_on_host(self._update_all, copies_grads=False)
@@ -121,10 +124,13 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients, or else fill them with zeros."""
+        if context.recorder is not None:
+            context.recorder.watch_groups(self)
         clear_gradients(self._parameters(), set_to_none)
 
     def state_dict(self) -> Options:
         """The state and the groups, with each parameter replaced by its number."""
+        give_up(_MOVES_STATE)
         numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
         return {
             "state": {numbers[p]: dict(state) for p, state in self.state.items() if p in numbers},
@@ -136,6 +142,7 @@ class Optimizer:
 
     def load_state_dict(self, state_dict: Options) -> None:
         """Take a copy of a saved state. An error changes nothing."""
+        give_up(_MOVES_STATE)
         saved_groups = copy.deepcopy(state_dict["param_groups"])
         sizes = [[len(group["params"]) for group in x] for x in (self.param_groups, saved_groups)]
         if sizes[0] != sizes[1]:
@@ -202,19 +209,10 @@ class Optimizer:
         """Whether its kernels alone, with no Python between them, can take any later step too."""
         return False
 
-    def _watch(self, recorder: Recorder, holds: Callable[[], bool] = lambda: True) -> None:
-        """A recording serves only while the same parameters are in the same groups."""
-
-        def members() -> list[int]:
-            return [id(x) for group in self.param_groups for x in (group, *group["params"])]
-
-        recorded = members()
-        recorder.watch(holds=lambda: members() == recorded and holds())
-
     def _step_on_host(self, step: Callable[[], Any], copies_grads: bool) -> None:
         """Have each replay call `step`, with that replay's gradients. It may keep only copies."""
         assert context.recorder is not None
-        self._watch(context.recorder)
+        context.recorder.watch_groups(self)
         everything = self._parameters()
         pairs = [(p, grad) for p in everything if (grad := p.grad) is not None]
         if any(x.is_sparse for pair in pairs for x in pair):
@@ -222,7 +220,7 @@ class Optimizer:
             step()
             return
         stepped = [parameter for parameter, _ in pairs]
-        dropped: list[Tensor] = []
+        moved: dict[Tensor, Tensor | None] = {}
 
         def step_with(*arrays: Array) -> None:
             earlier, grads = [p._grad for p in everything], list(map(wrap, arrays[: len(stepped)]))
@@ -231,11 +229,11 @@ class Optimizer:
                 parameter._grad = grad.clone() if copies_grads else grad
             try:
                 step()
-                dropped[:] = [parameter for parameter in stepped if parameter._grad is None]
+                moved.clear()
+                had = set(stepped)
+                moved.update((p, p._grad) for p in everything if (p._grad is None) == (p in had))
                 for parameter, grad in zip(stepped, grads, strict=True):
-                    if (left := parameter._grad) is None:
-                        grad.zero_()  # a replay cannot drop it, but nothing may accumulate
-                    elif left is not grad:
+                    if (left := parameter._grad) is not None and left is not grad:
                         grad.copy_(left.detach())
             finally:
                 for parameter, before in zip(everything, earlier, strict=True):
@@ -243,9 +241,10 @@ class Optimizer:
 
         arrays = [grad._array for _, grad in pairs] + [p._array for p in stepped]
         on_host(step_with, *arrays, writes=len(arrays))
-        if dropped:
-            give_up("has an optimizer whose own step drops the gradients")
-            clear_gradients(dropped, set_to_none=True)
+        for parameter, grad in moved.items():
+            give_up("has an optimizer whose own step drops the gradients, or adds some")
+            parameter.grad = grad
+        context.recorder.hand_over(self, moved)
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]

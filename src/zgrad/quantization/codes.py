@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from zgrad.autograd.interop import values_of
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import array_of, check_choice, check_floats, whole_number
-from zgrad.autograd.ops.creation import from_values, tensor
+from zgrad.autograd.ops.creation import from_host, from_values, tensor
 from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import block_kernels, dtypes
 from zgrad.backends.dtypes import DType
 from zgrad.backends.reference import float8
+from zgrad.backends.storage import Array
 from zgrad.quantization.scales import LIMITS, absmax_scale, checked_scale, spread
 
 Scale = Tensor | float
@@ -21,11 +22,14 @@ def _zero_point(op: str, zero_point: ZeroPoint, format: str, like: Tensor) -> Te
     if not isinstance(zero_point, Tensor):
         zero_point = tensor(whole_number(op, "zero_point", zero_point))
     low, high = (0, 0) if format in float8.FORMATS else LIMITS[format]
-    values = values_of(zero_point)
-    if values.dtype.kind not in "iu":
+    if zero_point._array.dtype.kind not in "iu":
         raise TypeError(f"{op}: zero_point must hold integers, got {describe(zero_point)}")
-    if values.size and not low <= int(values.min()) <= int(values.max()) <= high:
-        raise ValueError(f"{op}: a zero_point of {format} must be from {low} to {high}")
+
+    def check(values: Array) -> None:
+        if values.size and not low <= int(values.min()) <= int(values.max()) <= high:
+            raise ValueError(f"{op}: a zero_point of {format} must be from {low} to {high}")
+
+    check_values(check, zero_point)
     return spread(op, "zero_point", zero_point.long(), like)
 
 
@@ -91,9 +95,12 @@ def dequantize_int4(codes: Tensor, scale: Scale, zero_point: ZeroPoint = 0) -> T
     _check_codes(op, codes, dtypes.uint8)
     if not codes.ndim:
         raise RuntimeError(f"{op}: expected at least 1 dimension, got {describe(codes)}")
-    packed = values_of(codes).astype(np.int16)
-    halves = np.stack([packed & 15, packed >> 4], -1).reshape(*codes.shape[:-1], 2 * codes.size(-1))
-    return _dequantized(op, "int4", from_values((halves ^ 8) - 8, dtypes.int16), scale, zero_point)
+    return _dequantized(op, "int4", from_host(_unpacked, dtypes.int16, codes), scale, zero_point)
+
+
+def _unpacked(codes: Array) -> Array:
+    halves = np.stack([codes & 15, codes >> 4], -1).reshape(*codes.shape[:-1], 2 * codes.shape[-1])
+    return np.asarray((halves.astype(np.int16) ^ 8) - 8)
 
 
 def _encoded(steps: Tensor, format: str, saturate: bool) -> Tensor:

@@ -3,13 +3,14 @@
 import math
 import numbers
 
-from zgrad.autograd.interop import values_of
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import check_choice, check_floats, existing_dim, whole_number
 from zgrad.autograd.ops.creation import tensor
 from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Array
 
 # The range of each format.
 LIMITS = {"int8": (-128, 127), "int4": (-8, 7), "e4m3": (-448, 448), "e5m2": (-57344, 57344)}
@@ -73,7 +74,10 @@ def checked_scale(op: str, scale: Tensor | float, like: Tensor) -> Tensor:
             dtype = dtypes.promote_types(like.dtype, dtypes.float32)
         scale = tensor(float(scale), dtype=dtype)
     check_floats(op, scale)
-    values = values_of(scale)
-    if not ((values > 0) & (values < math.inf)).all():
-        raise ValueError(f"{op}: every scale must be positive and finite")
+
+    def check(values: Array) -> None:
+        if not ((values > 0) & (values < math.inf)).all():
+            raise ValueError(f"{op}: every scale must be positive and finite")
+
+    check_values(check, scale)
     return spread(op, "scale", scale, like)

@@ -12,7 +12,7 @@ def _parameter(framework: Any, name: str, like: Any, *shape: int) -> Any:
     """Fixed by its name, so that both frameworks and a definition get the same values."""
     reach = 1 / math.sqrt(math.prod(shape[1:]))
     values = np.random.default_rng(list(name.encode())).uniform(-reach, reach, shape)
-    return framework.from_numpy(values).to(like.dtype)
+    return framework.tensor(values).to(like.dtype)
 
 
 class ModuleOp(Op):

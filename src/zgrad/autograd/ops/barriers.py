@@ -2,11 +2,13 @@
 
 from zgrad.autograd.ops.checks import array_of
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.recording import recording
 from zgrad.backends.storage import settle
 
 
 def _finished(op: str, tensor: Tensor) -> Tensor:
-    settle(array_of(op, tensor))
+    with recording(None):  # no value is read, and a replay fetches them by itself
+        settle(array_of(op, tensor))
     return tensor.view_as(tensor)
 
 
@@ -18,5 +20,5 @@ def optimization_barrier(*tensors: Tensor) -> tuple[Tensor, ...]:
 def scheduling_barrier(input: Tensor, *dependencies: Tensor) -> Tensor:
     """A view of `input`, once its values and those of `dependencies` are in the host's memory."""
     for dependency in dependencies:
-        settle(array_of("scheduling_barrier", dependency))
+        _finished("scheduling_barrier", dependency)
     return _finished("scheduling_barrier", input)

@@ -10,12 +10,14 @@ import numpy as np
 
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends.dtypes import BY_NUMPY, DType
+from zgrad.backends.recording import on_host, recording
 from zgrad.backends.storage import Array, adopt, byte_offset, retyped, settle
 
 
 def bit_cast(input: Tensor, dtype: DType) -> Tensor:
     """The last dimension grows or shrinks with the item size. No gradient passes."""
-    array = settle(input._array)
+    with recording(None):  # no value is read, and a replay fetches them by itself
+        array = settle(input._array)
     shape, strides, size = array.shape, array.strides, dtype.itemsize
     if size != array.itemsize:
         if not shape or (strides[-1] != array.itemsize and shape[-1] > 1 and array.size):
@@ -34,7 +36,8 @@ def bit_cast(input: Tensor, dtype: DType) -> Tensor:
     if array.ctypes.data % dtype.to_real().itemsize:
         raise RuntimeError(f"view: this {describe(input)} is not aligned for {dtype}; clone it")
     if sys.byteorder == "big" and input.dtype.to_real().itemsize != dtype.to_real().itemsize:
-        return wrap(adopt(little_endian_copy(array, dtype).reshape(shape)))
+        copy = on_host(lambda x: adopt(little_endian_copy(settle(x), dtype).reshape(shape)), array)
+        return wrap(copy)
     return wrap(retyped(array, dtype._numpy, shape, strides, 0))
 
 

@@ -16,6 +16,7 @@ from zgrad.autograd.ops.promotion import checked_operand, common_dtype
 from zgrad.autograd.tensor import Tensor, device, wrap
 from zgrad.backends import dtypes, kernels, storage
 from zgrad.backends.dtypes import DType
+from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array
 
 Device = str | device | None
@@ -47,6 +48,18 @@ def placement_keywords(make: F) -> F:
 def from_values(values: Any, dtype: DType, requires_grad: bool = False) -> Tensor:
     """A tensor that takes over a fresh NumPy result."""
     return cast(wrap(storage.adopt(np.asarray(values))), dtype).requires_grad_(requires_grad)
+
+
+def from_host(compute: Callable[..., Any], dtype: DType, *tensors: Tensor) -> Tensor:
+    """What NumPy code makes of the tensors' values, in a shape that those do not decide.
+
+    Every replay of a compiled step computes it anew.
+    """
+
+    def run(*arrays: Array) -> Array:
+        return storage.adopt(np.array(compute(*(values_of(wrap(array)) for array in arrays))))
+
+    return from_values(on_host(run, *(tensor._array for tensor in tensors)), dtype)
 
 
 def as_element(op: str, value: Any, dtype: DType) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd.generator import Generator
-from zgrad.autograd.interop import values_of
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.aliasing import check_writable
 from zgrad.autograd.ops.checks import (
     array_of,
@@ -16,7 +16,7 @@ from zgrad.autograd.ops.checks import (
     integers,
     new_shape,
 )
-from zgrad.autograd.ops.creation import Device, chosen_dtype
+from zgrad.autograd.ops.creation import Device, chosen_dtype, from_values
 from zgrad.autograd.ops.inplace import overwrite
 from zgrad.autograd.ops.promotion import Operand, checked_operand, common_dtype
 from zgrad.autograd.ops.random import integer_limits, last_exact_integer, sampled
@@ -25,17 +25,21 @@ from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
 
 
-def _numbers(op: str, value: Operand) -> Any:
+def _numbers(op: str, value: Operand) -> Tensor:
     operand = checked_operand(op, value)
     if not isinstance(operand, Tensor):
-        return np.float64(operand)
+        return from_values(np.float64(operand), dtypes.float64)
     check_floats(op, operand)
-    return values_of(operand).astype(np.float64)
+    return operand.detach().double()
 
 
 def _require(op: str, holds: Any, expectation: str) -> None:
     if not np.all(holds):
         raise RuntimeError(f"{op}: expected {expectation}")
+
+
+def _require_within(op: str, values: Tensor, most: float, expectation: str) -> None:
+    check_values(lambda x: _require(op, (x >= 0) & (x <= most), expectation), values)
 
 
 def normal(
@@ -56,16 +60,17 @@ def normal(
     shape = common_shape("normal", centre.shape, spread.shape, new_shape("normal", (size or (),)))
     dtype = chosen_dtype("normal", dtype, device, common_dtype(*tensors, 0.0))
     _require("normal", dtype.is_floating_point, f"a floating-point dtype, got {dtype}")
-    _require("normal", spread >= 0, "a std that is not negative")
-    return sampled(generator, lambda rng: rng.normal(centre, spread, shape), dtype, requires_grad)
+    check_values(lambda x: _require("normal", x >= 0, "a std that is not negative"), spread)
+    given = centre, spread
+    return sampled(generator, lambda rng, *x: rng.normal(*x, shape), dtype, requires_grad, given)
 
 
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Poisson-distributed counts, with the given rates."""
     check_floats("poisson", input)
     rates = _numbers("poisson", input)
-    _require("poisson", (rates >= 0) & (rates <= 1e18), "rates from 0 to 1e18")
-    return sampled(generator, lambda rng: rng.poisson(rates), input.dtype)
+    _require_within("poisson", rates, 1e18, "rates from 0 to 1e18")
+    return sampled(generator, lambda rng, x: rng.poisson(x), input.dtype, given=[rates])
 
 
 def _whole_numbers(
@@ -112,18 +117,23 @@ def random_(
     return overwrite("random_", self, values)
 
 
-def _fill(op: str, target: Tensor, draw: Callable[..., Any], generator: Generator | None) -> Tensor:
+def _fill(
+    op: str, target: Tensor, draw: Callable[..., Any], generator: Generator | None, *given: Tensor
+) -> Tensor:
     check_writable(op, target)
     shape = target.shape
-    return overwrite(op, target, sampled(generator, lambda rng: draw(rng, shape), target.dtype))
+    values = sampled(generator, lambda rng, *x: draw(rng, shape, *x), target.dtype, given=given)
+    return overwrite(op, target, values)
 
 
 def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones with probability `p`, and otherwise zeros."""
     chances = _numbers("bernoulli_", p)
     check_broadcasts_to("bernoulli_", chances.shape, self._array.shape)
-    _require("bernoulli_", (chances >= 0) & (chances <= 1), "probabilities from 0 to 1")
-    return _fill("bernoulli_", self, lambda rng, shape: rng.random(shape) < chances, generator)
+    _require_within("bernoulli_", chances, 1, "probabilities from 0 to 1")
+    return _fill(
+        "bernoulli_", self, lambda rng, shape, p: rng.random(shape) < p, generator, chances
+    )
 
 
 def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:

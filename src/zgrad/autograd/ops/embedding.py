@@ -3,9 +3,8 @@
 import numpy as np
 
 from zgrad.autograd.compressed_tensor import CompressedTensor
-from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.checks import array_of, whole_number
-from zgrad.autograd.ops.creation import arange, from_values
+from zgrad.autograd.ops.creation import arange, from_host, from_values
 from zgrad.autograd.ops.promotion import widened
 from zgrad.autograd.ops.rows import NO_PADDING, add_rows
 from zgrad.autograd.ops.selection import checked_positions
@@ -13,6 +12,8 @@ from zgrad.autograd.sparse_tensor import assemble
 from zgrad.autograd.tape import record
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.recording import on_host
+from zgrad.backends.storage import Array, settle
 
 
 def embedding(
@@ -36,7 +37,7 @@ def embedding(
     ids = checked_positions("embedding", input, count, f"{count} embeddings")
     padding = NO_PADDING if padding_idx is None else wrap_padding("embedding", padding_idx, count)
     if max_norm is not None:
-        _limit_norms(weight.detach(), ids, max_norm, norm_type)
+        on_host(_limit_norms, weight.detach()._array, ids._array, max_norm, norm_type, writes=1)
     if isinstance(weight, CompressedTensor):
         return wrap(weight._matrix.rows(ids._array))
     rows = kernels.embedding(weight._array, ids._array)
@@ -44,8 +45,8 @@ def embedding(
     return record("embedding", rows, _embedding_backward, weight, *saved)
 
 
-def _limit_norms(table: Tensor, ids: Tensor, limit: float, order: float) -> None:
-    used = from_values(np.unique(values_of(ids)), dtypes.int64)
+def _limit_norms(weight: Array, ids: Array, limit: float, order: float) -> None:
+    table, used = wrap(weight), from_values(np.unique(settle(ids)), dtypes.int64)
     norms = widened(table[used]).norm(order, 1)
     if (too_long := norms > limit).any():
         rows = used[too_long]
@@ -62,8 +63,9 @@ def _embedding_backward(
     grad: Tensor, ids: Tensor, count: int, padding: int, by_frequency: bool, sparse: bool
 ) -> Tensor:
     if by_frequency:
-        used, grad = values_of(ids), widened(grad)
-        grad = grad / from_values(np.bincount(used.ravel())[used], grad.dtype).unsqueeze(-1)
+        grad = widened(grad)
+        uses = from_host(lambda used: np.bincount(used.ravel())[used], grad.dtype, ids)
+        grad = grad / uses.unsqueeze(-1)
     if not sparse:
         return add_rows(grad, ids, count, padding)
     trained = ids != padding

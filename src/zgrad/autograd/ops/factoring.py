@@ -7,6 +7,7 @@ see; `_factors` conjugates them for the engine.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import check_choice
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import eye, zeros_like
@@ -62,10 +63,14 @@ def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
 
 
 def _check_phase_is_ignored(op: str, projected: Tensor) -> None:
-    if projected.is_complex() and (_diagonal(projected).imag.abs() > _PHASE_TOLERANCE).any():
-        raise RuntimeError(
-            f"{op}: complex vectors are defined only up to a phase, but the loss depends on that"
-        )
+    def check(drift: Array) -> None:
+        if (drift > _PHASE_TOLERANCE).any():
+            raise RuntimeError(
+                f"{op}: complex vectors are defined only up to a phase, but the loss depends on it"
+            )
+
+    if projected.is_complex():
+        check_values(check, _diagonal(projected).imag.abs())
 
 
 @autocast_float32

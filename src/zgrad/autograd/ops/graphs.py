@@ -76,13 +76,13 @@ def graph_pool(
     """
     op = "graph_pool"
     _check_nodes(op, input)
-    least = int(graph_ids is None)
     if graph_ids is None:
         graph_ids = zeros(len(input), dtype=int64)
+        num_graphs = 1 if num_graphs is None else num_graphs
     if array_of(op, graph_ids).shape != input.shape[:1]:
         raise RuntimeError(
             f"{op}: {describe(input)} needs an id for each node, got {describe(graph_ids)}"
         )
     if num_graphs is None:
-        num_graphs = max(int(graph_ids.max()) + 1, 0) if len(input) else least
+        num_graphs = max(int(graph_ids.max()) + 1, 0) if len(input) else 0
     return _aggregate(op, widened(input), graph_ids, num_graphs, reduce).to(input.dtype)

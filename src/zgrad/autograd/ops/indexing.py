@@ -26,6 +26,7 @@ from zgrad.autograd.ops.views import record_view
 from zgrad.autograd.tape import Grads, Wanted, record, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.context import context
 from zgrad.backends.storage import Shape, storage_of
 
 # For each leading dimension, the positions to pick, or None to keep it whole.
@@ -175,7 +176,25 @@ def getitem(self: Tensor, index: Any) -> Tensor:
     return take("index", view, picks)
 
 
+def _fill_masked(self: Tensor, index: Any, value: Any) -> bool:
+    """`self[:, mask] = number`, if it is that. It needs no positions, so a replay can do it."""
+    *before, last = index if isinstance(index, tuple) and index else (index,)
+    is_mask = isinstance(last, bool) or (isinstance(last, Tensor) and last.dtype is dtypes.bool_)
+    if not (is_mask and is_operand(value) and all(type(item) is slice for item in before)):
+        return False
+    mask, view = _normalized(last), self[tuple(before)]
+    number = value if isinstance(value, Tensor) else self.new_full((), value)
+    rest = view.shape[len(before) :]
+    if number.ndim or number.dtype is not self.dtype or mask.shape != rest[: mask.ndim]:
+        return False
+    mask = mask.view((*mask.shape, *[1] * (len(rest) - mask.ndim)))
+    overwrite("setitem", view, number.where(mask, view))
+    return True
+
+
 def setitem(self: Tensor, index: Any, value: Any) -> None:
+    if context.recorder is not None and _fill_masked(self, index, value):
+        return
     basic, picks = _parse(self._array.shape, index)
     view = _slice(self, basic)
     shape = _picked_shape(view._array.shape, picks) if picks else view._array.shape

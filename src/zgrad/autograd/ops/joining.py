@@ -19,7 +19,7 @@ from zgrad.autograd.ops.checks import (
     whole_number,
     wrap_dim,
 )
-from zgrad.autograd.ops.creation import Sizes, arange, from_values
+from zgrad.autograd.ops.creation import Sizes, arange, from_host, from_values
 from zgrad.autograd.tape import Grads, Wanted, record_fork, record_joint
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes, kernels
@@ -165,7 +165,7 @@ def repeat_interleave(
         input, dim = input.flatten(), 0
     dim, shape = existing_dim(op, dim, input._array), input._array.shape
     if isinstance(repeats, Tensor):
-        result = input.index_select(dim, _repeated_positions(op, repeats, shape[dim]))
+        result = input.index_select(dim, _repeated_positions(op, repeats, shape[dim], output_size))
     else:
         (count,) = new_shape(op, (whole_number(op, "repeats", repeats),))
         repeated = input.unsqueeze(dim + 1).expand(*shape[: dim + 1], count, *shape[dim + 1 :])
@@ -175,10 +175,18 @@ def repeat_interleave(
     return result
 
 
-def _repeated_positions(op: str, repeats: Tensor, length: int) -> Tensor:
-    counts = values_of(repeats)
-    if counts.dtype.kind != "i" or counts.shape not in ((), (1,), (length,)) or (counts < 0).any():
-        raise RuntimeError(
-            f"{op}: expected 1 or {length} counts, none negative; got {describe(repeats)}"
-        )
-    return from_values(np.repeat(np.arange(length), counts), dtypes.int64)
+def _repeated_positions(op: str, repeats: Tensor, length: int, total: int | None) -> Tensor:
+    refusal = f"{op}: expected 1 or {length} counts, none negative; got {describe(repeats)}"
+
+    def positions(counts: Array) -> Array:
+        fits = counts.dtype.kind == "i" and counts.shape in ((), (1,), (length,))
+        if not fits or (counts < 0).any():
+            raise RuntimeError(refusal)
+        found = np.repeat(np.arange(length), counts)
+        if total not in (None, len(found)):
+            raise RuntimeError(f"{op}: output_size is {total}, but {len(found)} result")
+        return found
+
+    if total is not None:
+        return from_host(positions, dtypes.int64, repeats)
+    return from_values(positions(values_of(repeats)), dtypes.int64)

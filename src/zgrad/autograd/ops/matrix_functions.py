@@ -4,6 +4,7 @@ import cmath
 import math
 from typing import NamedTuple
 
+from zgrad.autograd.grad_mode import grad_mode
 from zgrad.autograd.ops.checks import array_of, common_shape, whole_number
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import as_tensor
@@ -13,9 +14,10 @@ from zgrad.autograd.ops.precision import autocast_float32
 from zgrad.autograd.ops.promotion import Operand
 from zgrad.autograd.ops.solving import check_matrices, identity_like, inv, inverted
 from zgrad.autograd.tape import Output, record
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import algebra_kernels as kernels
 from zgrad.backends import dtypes
+from zgrad.backends.recording import on_host
 
 # The exponential's series, for a matrix of norm at most 1/2, is exact in float64 by this term.
 _SERIES_TERMS = 16
@@ -36,12 +38,21 @@ def det(A: Tensor) -> Tensor:
 
 
 def _det_backward(grad: Tensor, A: Tensor, determinant: Tensor) -> Tensor:
+    if grad_mode.enabled:
+        adjugate = _adjugate(A, determinant)
+    else:  # each replay of a compiled step must look for singular matrices anew
+        arrays = A._array, determinant._array
+        adjugate = wrap(on_host(lambda *x: _adjugate(*map(wrap, x))._array, *arrays))
+    return grad[..., None, None] * adjugate.mT
+
+
+def _adjugate(A: Tensor, determinant: Tensor) -> Tensor:
     singular = determinant == 0
     regular = where(singular[..., None, None], identity_like(A), A)
     adjugate = determinant[..., None, None] * inv(regular)
     if singular.any():
         adjugate[singular] = stack([_singular_adjugate(matrix) for matrix in A[singular]])
-    return grad[..., None, None] * adjugate.mT
+    return adjugate
 
 
 def _singular_adjugate(A: Tensor) -> Tensor:

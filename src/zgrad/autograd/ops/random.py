@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd.generator import Generator, default_generator
-from zgrad.autograd.interop import values_of
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import (
     array_of,
     check_floats,
@@ -24,18 +24,15 @@ from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Shape
 
 
-def _stream(generator: Generator | None) -> Any:
-    return (generator or default_generator)._next_stream()
-
-
 def sampled(
     generator: Generator | None,
-    draw: Callable[[Any], Any],
+    draw: Callable[..., Any],
     dtype: DType,
     requires_grad: bool = False,
+    given: Sequence[Tensor] = (),
 ) -> Tensor:
-    """A tensor of what `draw` takes from a NumPy generator. A compiled step draws it anew."""
-    return from_values((generator or default_generator)._sample(draw), dtype, requires_grad)
+    """What `draw` makes of a NumPy generator and the `given` values. A replay draws it anew."""
+    return from_values((generator or default_generator)._sample(draw, *given), dtype, requires_grad)
 
 
 def integer_limits(dtype: DType) -> tuple[int, int]:
@@ -152,10 +149,13 @@ def randperm(
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     """Ones with the given probabilities, and otherwise zeros."""
     check_floats("bernoulli", input)
-    chances = values_of(input)
-    if not ((chances >= 0) & (chances <= 1)).all():
-        raise RuntimeError("bernoulli: every probability must be between 0 and 1")
-    return from_values(_stream(generator).random(chances.shape) < chances, input.dtype)
+
+    def check(chances: Any) -> None:
+        if not ((chances >= 0) & (chances <= 1)).all():
+            raise RuntimeError("bernoulli: every probability must be between 0 and 1")
+
+    check_values(check, input)
+    return sampled(generator, lambda rng, p: rng.random(p.shape) < p, input.dtype, given=[input])
 
 
 def multinomial(
@@ -169,15 +169,21 @@ def multinomial(
     check_floats("multinomial", input)
     if input.ndim not in (1, 2) or num_samples < 1:
         raise RuntimeError(f"multinomial: cannot draw {num_samples} from {describe(input)}")
-    weights = np.atleast_2d(values_of(input).astype(np.float64))
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise RuntimeError("multinomial: a weight is negative, infinite or NaN")
-    needed = 1 if replacement else num_samples
-    if (np.count_nonzero(weights, 1) < needed).any():
-        raise RuntimeError(f"multinomial: each row needs at least {needed} positive weights")
-    stream = _stream(generator)
-    rows = [stream.choice(len(w), num_samples, replacement, w / w.sum()) for w in weights]
-    return from_values(np.reshape(rows, (*input.shape[:-1], num_samples)), dtypes.int64)
+    shape, needed = (*input.shape[:-1], num_samples), 1 if replacement else num_samples
+
+    def check(weights: Any) -> None:
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise RuntimeError("multinomial: a weight is negative, infinite or NaN")
+        if np.any(np.count_nonzero(weights, -1) < needed):
+            raise RuntimeError(f"multinomial: each row needs at least {needed} positive weights")
+
+    def draw(rng: Any, weights: Any) -> Any:
+        rows = np.atleast_2d(weights.astype(np.float64))
+        picks = [rng.choice(len(row), num_samples, replacement, row / row.sum()) for row in rows]
+        return np.reshape(picks, shape)
+
+    check_values(check, input)
+    return sampled(generator, draw, dtypes.int64, given=[input])
 
 
 def _redrawn(

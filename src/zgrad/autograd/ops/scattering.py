@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import (
     array_of,
     array_or_none,
@@ -19,6 +20,7 @@ from zgrad.autograd.ops.checks import (
 from zgrad.autograd.ops.comparison import where
 from zgrad.autograd.ops.creation import as_element, ones_like, zeros_like
 from zgrad.autograd.ops.indexing import Picks, put_, take
+from zgrad.autograd.ops.joining import cat
 from zgrad.autograd.ops.promotion import Operand, widened
 from zgrad.autograd.ops.selection import (
     element_picks,
@@ -30,7 +32,7 @@ from zgrad.autograd.tape import Grads, Output, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.dtypes import DType
-from zgrad.backends.storage import adopt
+from zgrad.backends.storage import Array, adopt
 
 
 def identity_of(reduce: str, dtype: DType) -> float:
@@ -196,11 +198,16 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     if array_of(op, mask).dtype.kind != "b":
         raise RuntimeError(f"{op}: the mask must be a bool tensor, got {describe(mask)}")
     shape = common_shape(op, input._array.shape, mask._array.shape)
-    picks = mask.expand(shape).nonzero(as_tuple=True)
-    if (count := len(picks[0])) > source.numel():
-        raise RuntimeError(f"{op}: the mask takes {count} elements, got {describe(source)}")
-    values = source.flatten()[:count]
-    return written(op, with_a_dim(input.expand(shape)), picks, values, False).view(shape)
+    chosen, available = mask.expand(shape), describe(source)
+
+    def check(count: Array, size: int = source.numel()) -> None:
+        if count > size:
+            raise RuntimeError(f"{op}: the mask takes {count} elements, got {available}")
+
+    check_values(check, chosen.sum())
+    # The first of these stands wherever the mask has taken none yet.
+    values = cat([source.new_zeros(1), source.flatten()])
+    return values[chosen.flatten().cumsum(0)].view(shape).where(chosen, input)
 
 
 def _with_part(op: str, input: Tensor, src: Tensor, dim: int, part: int | slice) -> Tensor:

@@ -18,6 +18,7 @@ from zgrad.autograd.ops.selection import checked_positions
 from zgrad.autograd.ops.transcendental import real_array
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
+from zgrad.backends.recording import on_host
 
 
 def _alike(op: str, *values: Operand) -> list[Tensor]:
@@ -120,6 +121,10 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     check_floats("histc", input)
     if whole_number("histc", "bins", bins) < 1:
         raise RuntimeError(f"histc: bins must be at least 1, got {bins}")
+    return wrap(on_host(lambda x: _histogram(wrap(x), bins, min, max)._array, input._array))
+
+
+def _histogram(input: Tensor, bins: int, min: float, max: float) -> Tensor:
     if min == max and input.numel():
         min, max = input.amin().item(), input.amax().item()
     if min == max:

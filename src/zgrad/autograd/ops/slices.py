@@ -13,6 +13,7 @@ from zgrad.autograd.ops.checks import (
 )
 from zgrad.autograd.ops.creation import arange, as_tensor, tensor, zeros
 from zgrad.autograd.ops.indexing import Picks, take
+from zgrad.autograd.ops.joining import stack
 from zgrad.autograd.ops.scattering import combined, written
 from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
@@ -129,12 +130,16 @@ def scatter_slices(
     corners, room = _corners(op, input, vectors, dims, shape)
     fits = ((corners >= 0) & (corners <= room)).all(1)
     slices = updates.movedim(places, [*range(-len(places), 0)]).reshape(len(corners), *shape)
-    picks = _picks(corners[fits], shape)
-    return combined(op, input.unsqueeze(0), picks, slices[fits], reduce).squeeze(0)
+    # A slice that does not fit goes to a spare copy, so that no shape depends on the starts.
+    _, *picks = _picks(corners.clamp(0, room), shape)
+    which = (~fits).long().view(len(fits), *[1] * len(shape))
+    return combined(op, stack([input, input.detach()]), [which, *picks], slices, reduce)[0].clone()
 
 
 def _one_slice(op: str, input: Tensor, starts: Starts, sizes: Shape) -> Picks:
     ndim = array_of(op, input).ndim
+    if isinstance(starts, list | tuple) and any(isinstance(start, Tensor) for start in starts):
+        starts = stack([as_tensor(start).reshape(()) for start in starts])
     vector = as_tensor(starts if isinstance(starts, Tensor) or starts else arange(0))
     if vector.ndim != 1:
         raise RuntimeError(f"{op}: expected a vector of starts, got {describe(vector)}")

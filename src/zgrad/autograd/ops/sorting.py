@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from zgrad.autograd.interop import check_values
 from zgrad.autograd.ops.checks import (
     array_of,
     check_choice,
@@ -91,8 +92,12 @@ def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
             return input.sum() + math.nan
         flat = input.flatten()
         middle = _median(op, flat.detach(), 0, False).values
+        if not flat.requires_grad:
+            return middle
         # The largest of the elements that equal it, so that ties share the gradient.
-        return flat[flat.isnan() if middle.isnan() else flat == middle].amax()
+        ties = (flat == middle) | (flat.isnan() & middle.isnan())
+        sign = where(middle == -math.inf, -1, 1)
+        return (flat * sign).masked_fill(~ties, -math.inf).amax() * sign
     order = _sorted_positions(op, input, dim)
     numbers = (~with_a_dim(input).isnan()).sum(dim, True)
     rank = (numbers - 1).clamp(min=0) // 2
@@ -123,6 +128,11 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndice
     return _picked(input, dim, order.gather(dim, last.transpose(dim, -1)), keepdim)
 
 
+def _check_shares(shares: Any) -> None:
+    if not ((shares >= 0) & (shares <= 1)).all():
+        raise RuntimeError(f"quantile: q must be from 0 to 1, got {shares}")
+
+
 @numpy_keywords
 @autocast_float32
 def quantile(
@@ -140,8 +150,7 @@ def quantile(
     if not input.numel() or (isinstance(q, Tensor) and q.ndim > 1):
         raise RuntimeError(f"quantile: cannot take {q} of {describe(input)}")
     shares = as_tensor(q, input.dtype if input.element_size() > 2 else dtypes.float32)
-    if not all(0 <= share <= 1 for share in with_a_dim(shares).tolist()):
-        raise RuntimeError(f"quantile: q must be from 0 to 1, got {q}")
+    check_values(_check_shares, shares)
     if dim is None:
         rows = input.reshape(*[1] * (input.ndim * keepdim), -1)
     else:

@@ -8,9 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.context import context
 from zgrad.backends.recording import give_up, on_host
 from zgrad.optim.optimizer import Optimizer, Options
 
+_MOVES_STATE = "saves or restores a scheduler's state"
 _scheduled = weakref.WeakSet[Optimizer]()
 
 
@@ -21,6 +23,8 @@ def _replayable(step: Callable[..., None]) -> Callable[..., None]:
     def take(*args: Any, **kwargs: Any) -> None:
         if any(isinstance(x, Tensor) for x in (*args, *kwargs.values())):
             give_up("passes a tensor to a scheduler")
+        if context.recorder is not None:
+            context.recorder.hand_over(args[0])
         on_host(lambda: step(*args, **kwargs))
 
     return take
@@ -79,6 +83,7 @@ class LRScheduler:
 
     def state_dict(self) -> dict[str, Any]:
         """The settings, the progress and the present rates, without the optimizer or functions."""
+        give_up(_MOVES_STATE)
         state = {name: value for name, value in vars(self).items() if name not in self._unsaved}
         names, groups = self._scheduled_options(), self.optimizer.param_groups
         options = [{name: group[name] for name in names} for group in groups]
@@ -86,6 +91,7 @@ class LRScheduler:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from a saved state, at its rates, whenever the optimizer's own is loaded."""
+        give_up(_MOVES_STATE)
         state = {name: value for name, value in state_dict.items() if name not in self._unsaved}
         for group, saved in zip(
             self.optimizer.param_groups, state.pop("_options", ()), strict=False
