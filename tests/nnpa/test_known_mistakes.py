@@ -164,6 +164,12 @@ def test_shapes_are_checked_before_the_library_sees_them():
             misuse()
 
 
+def before_1_0(install):
+    controls = install("1.0", 16)
+    controls.zdnn_sim_set_library_version(0x000400)
+    return controls.path
+
+
 @pytest.mark.parametrize(
     ("library", "missing"),
     [
@@ -173,9 +179,16 @@ def test_shapes_are_checked_before_the_library_sees_them():
             "limits that no tensor fits",
         ),
         (lambda install, folder: str(folder / "absent.so"), r"cannot be loaded .*absent\.so"),
+        (lambda install, folder: before_1_0(install), r"is libzdnn 0\.4\.0, but zgrad needs 1\.0"),
         (lambda install, folder: "libm.so.6", "not IBM's libzdnn"),
     ],
-    ids=["hidden by the hypervisor", "broken package", "not installed", "another library"],
+    ids=[
+        "hidden by the hypervisor",
+        "broken package",
+        "not installed",
+        "too old",
+        "another library",
+    ],
 )
 def test_neither_a_loadable_library_nor_a_z16_proves_an_nnpa(
     install, monkeypatch, tmp_path, library, missing

@@ -93,28 +93,27 @@ def std_mean(
     return input.std(dim, unbiased, keepdim, correction=correction), mean
 
 
-def _covariance(op: str, input: Tensor, correction: int) -> tuple[Tensor, Tensor]:
-    """Of the rows, each over a scale that keeps their products in range; and those scales."""
+def _centered_rows(op: str, input: Tensor) -> Tensor:
     if array_of(op, input).ndim > 2 or input._array.dtype.kind in "bc":
         raise RuntimeError(f"{op}: expected at most a matrix of numbers, got {describe(input)}")
     rows = widened(as_floating(op, input)).reshape((1, 1, *input.shape)[-2:])
-    deviations = centered(rows, (1,))
-    scales = magnitude(deviations, (1,)).expand(len(rows), 1)
-    units = deviations / scales
-    return units @ units.mT / max(rows.size(1) - correction, 0), scales
+    return centered(rows, (1,))
 
 
 @autocast_float32
 def cov(input: Tensor, *, correction: int = 1) -> Tensor:
     """The covariances of the rows of (variables, observations). One variable gives a number."""
-    covariance, scales = _covariance("cov", input, correction)
-    return (covariance * scales * scales.mT).squeeze().to(as_floating("cov", input).dtype)
+    rows = _centered_rows("cov", input)
+    covariance = rows / max(rows.size(1) - correction, 0) @ rows.mT
+    return covariance.squeeze().to(as_floating("cov", input).dtype)
 
 
 @autocast_float32
 def corrcoef(input: Tensor) -> Tensor:
     """The correlations of the rows of (variables, observations). One variable gives a number."""
-    covariance, _ = _covariance("corrcoef", input, 1)
+    rows = _centered_rows("corrcoef", input)
+    units = rows / magnitude(rows, (1,))
+    covariance = units @ units.mT
     spread = covariance.diagonal().sqrt()
     correlation = (covariance / spread / spread.unsqueeze(1)).clamp(-1, 1)
     return correlation.squeeze().to(as_floating("corrcoef", input).dtype)

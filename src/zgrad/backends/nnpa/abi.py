@@ -79,7 +79,7 @@ FUNCTIONS = {
 }
 # Library 1.0 has this symbol, but always takes the right operand to be the shared one.
 NEEDS_LIBRARY_1_1 = {"matmul_shared_left"}
-VERSION_1_1 = 0x010100
+VERSION_1_0, VERSION_1_1 = 0x010000, 0x010100
 
 # Enums are 32-bit. The ztensor has 1.1's tail, which 1.0 ignores as long as it is zero.
 DECLARATIONS = """

@@ -22,11 +22,11 @@ from zgrad.backends.nnpa.problems import (
     OutOfRange,
     RangeWarning,
 )
-from zgrad.backends.nnpa.residency import OffloadCounts, Operand
+from zgrad.backends.nnpa.residency import OffloadCounts, Operand, as_float32
 from zgrad.backends.nnpa.tiling import Tiles
 from zgrad.backends.nnpa.ztensor import HOST_TYPES
 from zgrad.backends.simd.backend import copy, gradient_products
-from zgrad.backends.storage import Array, empty, empty_like, settle, storage_of
+from zgrad.backends.storage import Array, empty, settle, storage_of
 
 # A gradient is scaled so that its largest element is about 2 to this power. That leaves 2^25 above
 # for its products and sums, and 2^39 below before anything underflows.
@@ -204,7 +204,7 @@ class Accelerator:
         if tiles := operand.resident(self.library):
             return tiles
         # The library prints a line for each value that it refuses, so once bitten, look first.
-        if self.counts.reruns and not _largest_magnitude(_as_float32(operand.array)) <= abi.LARGEST:
+        if self.counts.reruns and not _largest_magnitude(as_float32(operand.array)) <= abi.LARGEST:
             raise OutOfRange
         return operand.upload(self.library, self.counts)
 
@@ -218,14 +218,6 @@ def _what_decides_cost(arg: Any) -> Hashable:
     return arg if isinstance(arg, tuple) else getattr(arg, "shape", arg is True)
 
 
-def _as_float32(array: Array) -> Array:
-    settle(array)
-    if array.dtype == np.float32:
-        return array
-    copy(wide := empty_like(array, dtypes.float32._numpy), array)
-    return wide
-
-
 def _largest_magnitude(array: Array) -> float:
     """NaN if any element is."""
     high, low = (_native.reduce(array, range(array.ndim), name).item() for name in ("amax", "amin"))
@@ -234,11 +226,12 @@ def _largest_magnitude(array: Array) -> float:
 
 def _scaled_up(grad: Array) -> tuple[Array, float]:
     """The gradient times a power of two, which rounds nothing, and that power."""
-    grad = _as_float32(grad)
+    grad = as_float32(grad)
     largest = _largest_magnitude(grad)
     if not math.isfinite(largest):
         raise OutOfRange
-    scale = 2.0 ** min(_GRADIENT_EXPONENT - math.frexp(largest)[1], 126)
+    # Scaling far down would lose small elements before any check could see them.
+    scale = 2.0 ** min(max(_GRADIENT_EXPONENT - math.frexp(largest)[1], -20), 126)
     scaled = empty(grad.shape, grad.dtype)
     _native.maps["mul"](grad, scale, scaled)
     return scaled, scale

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
-from zgrad.backends.nnpa import abi
+from zgrad.backends.nnpa import abi, underflow
 from zgrad.backends.nnpa.device import Device, window_fits
 from zgrad.backends.nnpa.plans import Plan, require
 from zgrad.backends.nnpa.problems import Declined
-from zgrad.backends.nnpa.residency import Operand
+from zgrad.backends.nnpa.residency import Operand, as_float32
 from zgrad.backends.nnpa.tiling import Tiles, images_per_tile
 from zgrad.backends.nnpa.ztensor import Role, device_bytes
 from zgrad.backends.storage import Array, Shape
@@ -94,11 +94,14 @@ def _convolution(
     if bias is not None:
         operands.append(Operand(bias, (outputs,), (1, 1, outputs), (1, 1, outputs), Role.BIAS))
 
-    def compute(x: Tiles, weight: Tiles, bias: Tiles | None = None) -> Tiles:
-        shared = weight[0, 0, 0, 0], bias[0, 0, 0] if bias else None
-        return {
-            place: device.convolve(part, *shared, strides, same, relu) for place, part in x.items()
-        }
+    def compute(x: Tiles, taps: Tiles, bias: Tiles | None = None) -> Tiles:
+        underflow.check_whole([*x.values(), *taps.values(), *(bias or {}).values()])
+        shared, sizes = (taps[0, 0, 0, 0], bias[0, 0, 0] if bias else None), abs(as_float32(weight))
+        results = {}
+        for place, part in x.items():
+            results[place] = device.convolve(part, *shared, strides, same, relu)
+            underflow.check_convolution(results[place], part, sizes, relu)
+        return results
 
     full = batch, outputs, *lengths(axes, "output")
     return Plan(operands, compute, full, shape, tile, ["convolution"], inputs, prod(filters[:2]))
@@ -118,7 +121,11 @@ def _pool(device: Device, x: Array, tables: Tables, *, name: str) -> Plan:
     source, source_tile, shape, tile = _tiled(device, window, prod(batch), channels, channels)
 
     def compute(x: Tiles) -> Tiles:
-        return {place: device.pool(name, part, taps, strides) for place, part in x.items()}
+        underflow.check_whole(x.values())
+        results = {place: device.pool(name, part, taps, strides) for place, part in x.items()}
+        for place, part in x.items() if name == "avg_pool" else ():
+            underflow.check_average(results[place], part, prod(taps))
+        return results
 
     full = *batch, channels, *(table.output for table in tables)
     operand = Operand(x, x.shape, source, source_tile)

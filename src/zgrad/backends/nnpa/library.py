@@ -42,15 +42,18 @@ class Library:
         try:
             # The library loads anywhere, but without the facility any other call may be fatal.
             installed = self.c.zdnn_is_nnpa_installed()
+            self.version = self.c.zdnn_get_library_version()
         except AttributeError:
             raise Unavailable(f"{path} is not IBM's libzdnn") from None
+        if self.version < abi.VERSION_1_0:  # it numbers the layouts differently
+            number = ".".join(map(str, self.version.to_bytes(3, "big")))
+            raise Unavailable(f"{path} is libzdnn {number}, but zgrad needs 1.0 or later")
         if not installed:
             raise Unavailable(
                 f"{path} loaded, but this machine has no NNPA facility; that needs z16 or later,"
                 " and a hypervisor that exposes it"
             )
 
-        self.version = self.c.zdnn_get_library_version()
         self.version_text = self.ffi.string(self.c.zdnn_get_library_version_str()).decode()
         self.generation = "z17" if self._has_format(1) else "z16"
         self.functions = {name for name in abi.FUNCTIONS if self._has_function(name)}

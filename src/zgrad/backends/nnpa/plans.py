@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zgrad.backends.nnpa import abi
+from zgrad.backends.nnpa import abi, underflow
 from zgrad.backends.nnpa.device import Device, matmul_form
 from zgrad.backends.nnpa.problems import Declined
 from zgrad.backends.nnpa.residency import Operand, Result
@@ -16,6 +16,13 @@ from zgrad.backends.nnpa.ztensor import Role, ZTensor
 from zgrad.backends.storage import Array, Shape
 
 Formula = Callable[..., ZTensor]  # from the operands' tiles at one place to the result's
+
+_EXPONENTIALS = ("exp", "sigmoid", "softmax")  # to which a tiny operand is as good as zero
+_ZEROS: dict[str, underflow.Zeros] = {
+    **dict.fromkeys(_EXPONENTIALS, underflow.never),
+    **dict.fromkeys(("mul", "div", "silu", "gelu_tanh"), underflow.with_a_factor),
+    **dict.fromkeys(("add", "sub"), underflow.by_cancelling),
+}
 
 
 class Plan(NamedTuple):
@@ -51,8 +58,13 @@ def _check_number(number: float) -> None:
 
 
 def _elementwise(
-    device: Device, arrays: Sequence[Array], steps: Sequence[str], formula: Formula
+    device: Device,
+    arrays: Sequence[Array],
+    steps: Sequence[str],
+    formula: Formula,
+    zeros: underflow.Zeros | None,
 ) -> Plan:
+    """`zeros` is None if no operand that is in range can give a result below it."""
     require(device, steps)
     full = np.broadcast_shapes(*(array.shape for array in arrays))
     if not full:
@@ -76,8 +88,16 @@ def _elementwise(
     if not is_resident(operands):
         operands = operands_as((1, math.prod(stack) * rows, columns))
 
+    def checked(*parts: ZTensor) -> ZTensor:
+        if steps[0] not in _EXPONENTIALS or len(steps) > 1:
+            underflow.check_whole(parts)
+        result = formula(*parts)
+        if zeros:
+            underflow.check_elements(result, parts, zeros)
+        return result
+
     def compute(*tiled: Tiles) -> Tiles:
-        return {place: formula(*(tiles[place] for tiles in tiled)) for place in tiled[0]}
+        return {place: checked(*(tiles[place] for tiles in tiled)) for place in tiled[0]}
 
     return Plan(operands, compute, full, operands[0].shape, operands[0].tile, steps)
 
@@ -96,49 +116,54 @@ def _composed_gelu_tanh(device: Device, x: ZTensor) -> ZTensor:
 def unary(device: Device, x: Array, *, name: str) -> Plan:
     if name == "gelu":
         raise Declined("exact GELU stays on the CPU; the device has only the tanh form")
+    zeros = _ZEROS.get(name)
     if name == "silu":
-        return _elementwise(device, [x], ["sigmoid", "mul"], partial(_silu, device))
+        return _elementwise(device, [x], ["sigmoid", "mul"], partial(_silu, device), zeros)
     if name == "gelu_tanh" and not device.has(name):
         steps = ["mul", "affine", "mul", "sigmoid", "mul"]
-        return _elementwise(device, [x], steps, partial(_composed_gelu_tanh, device))
+        return _elementwise(device, [x], steps, partial(_composed_gelu_tanh, device), zeros)
     epsilon = (0.0,) if name == "rsqrt" else ()
-    return _elementwise(device, [x], [name], lambda x: device.unary(name, x, *epsilon))
+    return _elementwise(device, [x], [name], lambda x: device.unary(name, x, *epsilon), zeros)
 
 
 def _leaky_relu(device: Device, x: Array, slope: float) -> Plan:
     if not 0 <= slope <= 1:
         raise Declined("the slope is outside [0, 1]")
     _check_number(slope)
-    return _elementwise(device, [x], ["leaky_relu"], lambda x: device.unary("leaky_relu", x, slope))
+    name, zeros = "leaky_relu", underflow.with_a_factor if slope else None
+    return _elementwise(device, [x], [name], lambda x: device.unary(name, x, slope), zeros)
 
 
 def _swiglu(device: Device, gate: Array, up: Array) -> Plan:
     def formula(gate: ZTensor, up: ZTensor) -> ZTensor:
         return device.binary("mul", _silu(device, gate), up)
 
-    return _elementwise(device, [gate, up], ["sigmoid", "mul", "mul"], formula)
+    return _elementwise(device, [gate, up], ["sigmoid", "mul", "mul"], formula, _ZEROS["mul"])
 
 
 def _binary(device: Device, a: Any, b: Any, *, name: str) -> Plan:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        return _elementwise(device, [a, b], [name], partial(device.binary, name))
+        return _elementwise(device, [a, b], [name], partial(device.binary, name), _ZEROS.get(name))
     number_is_left = not isinstance(a, np.ndarray)
     x, number = (b, a) if number_is_left else (a, b)
     _check_number(number)
+    zeros = _ZEROS.get(name) if number else None
+    if zeros is underflow.by_cancelling:  # only a sum with a tiny number can be tinier still
+        zeros = underflow.never if abs(number) < underflow.SAFE else None
     sign = -1.0 if number_is_left else 1.0
     affine = {"add": (1.0, number), "sub": (sign, -sign * number), "mul": (number, 0.0)}.get(name)
     if affine:
-        return _elementwise(device, [x], ["affine"], lambda x: device.affine(x, *affine))
+        return _elementwise(device, [x], ["affine"], lambda x: device.affine(x, *affine), zeros)
 
     def formula(x: ZTensor) -> ZTensor:
         filled = device.affine(x, 0.0, number)
         return device.binary(name, *((filled, x) if number_is_left else (x, filled)))
 
-    return _elementwise(device, [x], ["affine", name], formula)
+    return _elementwise(device, [x], ["affine", name], formula, zeros)
 
 
 def _softmax(device: Device, x: Array, *, log: bool) -> Plan:
-    plan = _elementwise(device, [x], ["softmax"], lambda x: device.softmax(x, log))
+    plan = _elementwise(device, [x], ["softmax"], lambda x: device.softmax(x, log), underflow.never)
     if plan.tile[2] < plan.shape[2]:
         raise Declined("a row is longer than the device's limit")
     return plan
@@ -174,14 +199,16 @@ def matmul(device: Device, a: Array, b: Array, bias: Array | None = None) -> Pla
 
     def compute(a: Tiles, b: Tiles, bias: Tiles | None = None) -> Tiles:
         result: Tiles = {}
+        underflow.check_whole((bias or {}).values())
         for (s, i, j), _ in places(shape, tile):
             for p in range(-(-k // tile_k)):
-                product = device.matmul(
+                factors = (
                     a[(s % left, p, i) if flip_a else (s % left, i, p)],
                     b[(s % right, j, p) if flip_b else (s % right, p, j)],
-                    bias[0, 0, j] if bias and not p else None,
-                    (flip_a, flip_b),
                 )
+                addend = bias[0, 0, j] if bias and not p else None
+                product = device.matmul(*factors, addend, (flip_a, flip_b))
+                underflow.check_product(product, *factors, (flip_a, flip_b))
                 result[s, i, j] = device.binary("add", result[s, i, j], product) if p else product
         return result
 

@@ -27,6 +27,7 @@ from zgrad.backends.storage import (
     byte_offset,
     bytes_of,
     empty,
+    empty_like,
     settle,
     storage_of,
 )
@@ -60,6 +61,15 @@ def _copies_of(array: Array) -> _Copies:
         storage.copies = _Copies(storage.version)
     copies: _Copies = storage.copies
     return copies
+
+
+def as_float32(array: Array) -> Array:
+    """On the host."""
+    settle(array)
+    if array.dtype == np.float32:
+        return array
+    copy(wide := empty_like(array, dtypes.float32._numpy), array)
+    return wide
 
 
 def _dense(array: Array) -> Array:

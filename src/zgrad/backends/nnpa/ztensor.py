@@ -1,6 +1,7 @@
 """One tensor in the device's layout."""
 
 from enum import Enum, auto
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -64,15 +65,32 @@ def page_aligned(library: Library, size: int) -> tuple[Array, Any]:
     return memory[skip : skip + size], start + skip
 
 
+def magnitudes(sizes: Any) -> Array:
+    """The float32 values of DLFLOAT16 codes that have no sign."""
+    codes = np.asarray(sizes, np.uint32)
+    return np.where(codes, (codes + 0xC000) << 14, 0).astype(np.uint32).view(np.float32)
+
+
+def _has_tiny_elements(values: Array) -> bool:
+    """Whether any is between zero and DLFLOAT16's smallest, which no float16 is."""
+    if values.dtype == np.float16:
+        return False
+    bits = values.view(f"u{values.itemsize}")
+    least = int(np.float32(abi.SMALLEST).view(np.uint32)) / 2 ** (32 - 8 * values.itemsize)
+    # Doubling drops the sign, and zero wraps around.
+    return int((bits + bits - 1).min()) + 1 < 2 * least
+
+
 class ZTensor:
     """Filled once, by a conversion or as an op's result, and never changed after that."""
 
-    __slots__ = ("_descriptors", "_library", "_memory", "handle", "role", "shape")
+    is_lossy = False  # whether the conversion turned any element into zero
 
     def __init__(self, library: Library, shape: Shape, role: Role = Role.FEATURES) -> None:
         if not library.holds(shape, device_bytes(*shape)):
             raise BadStatus(f"shape {list(shape)} is beyond the device's {library.limits}")
         self.shape, self.role = shape, role
+        self._peaks: dict[int, Array] = {}
         layout, dims = _described(shape, role)
 
         # The ztensor only points at these two descriptors and at the memory.
@@ -91,22 +109,41 @@ class ZTensor:
         self._descriptors[0].type = HOST_TYPES[values.dtype]
         self._library.call("zdnn_transform_ztensor", self.handle, self._pointer_to(values))
         self._descriptors[0].type = HostType.FLOAT32
+        self.is_lossy = _has_tiny_elements(values)
         return self
 
     def unstick(self, out: Array) -> None:
         """Write its values to a dense float32 array."""
         self._library.call("zdnn_transform_origtensor", self.handle, self._pointer_to(out))
 
-    def decode(self) -> Array:
-        """Its values, read without the library's help."""
+    def _cells(self) -> Array:
+        """Its elements' bits, read without the library's help. Filters have another layout."""
         stack, *height, rows, columns = self.shape
         padded = round_up(rows, abi.PAGE_STICKS)
         sticks = self._memory.view(">u2").reshape(stack, -1, *height, padded, abi.STICK_CELLS)
         whole_rows = np.moveaxis(sticks, 1, -2).reshape(stack, *height, padded, -1)
-        cells = whole_rows[..., :rows, :columns].astype(np.uint32)
-        size, sign = cells & 0x7FFF, cells >> 15 << 31
-        bits: Array = np.where(size, (size + 0xC000) << 14, 0).astype(np.uint32) | sign
-        return bits.view(np.float32)
+        return whole_rows[..., :rows, :columns]
+
+    def sizes(self) -> Array:
+        """Codes in the order of the elements' `magnitudes`, with 0 for zero."""
+        return self._cells() & np.uint16(0x7FFF)
+
+    def decode(self) -> Array:
+        return np.where(self._cells() >> 15, np.float32(-1), np.float32(1)) * magnitudes(
+            self.sizes()
+        )
+
+    @cached_property
+    def smallest(self) -> float:
+        """The least magnitude apart from zero, or a huge one if there is none."""
+        below = (self.sizes() - np.uint16(1)).min()  # zero wraps around
+        return float(magnitudes(min(int(below) + 1, 0x7FFF)))
+
+    def peaks(self, axis: int) -> Array:
+        """The largest magnitudes along an axis."""
+        if axis not in self._peaks:
+            self._peaks[axis] = magnitudes(self.sizes().max(axis))
+        return self._peaks[axis]
 
     def _pointer_to(self, array: Array) -> Any:
         # The library takes no length or strides, so it cannot check these itself.
