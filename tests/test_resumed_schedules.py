@@ -116,6 +116,23 @@ def test_from_last_epoch_whenever_the_optimizer_was_saved(make, lag):
         assert advance(optimizer, [schedule], STEPS - step) == expected[step:], step
 
 
+@pytest.mark.parametrize("step", range(8))
+def test_a_state_that_lacks_the_present_rates_resumes_at_the_last_ones(step):
+    def older(state):
+        del state["_options"], state["_functions"]
+        for part in state.get("_schedulers", ()):
+            older(part)
+        return state
+
+    optimizer, plan = new_optimizer(), (4, "linear", "cosine")
+    advance(optimizer, [schedule := build(plan, optimizer)], step)
+    saved, state = stored(optimizer), older(stored(schedule))
+    expected = advance(optimizer, [schedule], 5)
+    (optimizer := new_optimizer()).load_state_dict(saved)
+    (schedule := build(plan, optimizer)).load_state_dict(state)
+    assert advance(optimizer, [schedule], 5) == expected
+
+
 def test_two_lengths_for_one_cycle_must_agree():
     with pytest.raises(ValueError, match="epochs"):
         lr.OneCycleLR(new_optimizer(), 0.9, total_steps=10, epochs=3, steps_per_epoch=4)

@@ -51,6 +51,17 @@ def test_threads_that_share_a_graph_lose_no_gradient(square):
     assert weight.grad.unique().tolist() == [200]
 
 
+def test_compiled_steps_in_threads_lose_no_gradient():
+    def work():
+        step = zgrad.compile(lambda x: (weight * x).sum().backward())
+        for _ in range(50):
+            step(one)
+
+    weight, one = zgrad.ones(40_000, requires_grad=True), zgrad.ones(())
+    in_threads(work, 4)
+    assert weight.grad.unique().tolist() == [200]
+
+
 def test_threads_lose_no_sparse_gradient():
     table = zgrad.nn.Embedding(3, 2, sparse=True)
     in_threads(lambda: table(zgrad.tensor([1])).sum().backward(), 100)

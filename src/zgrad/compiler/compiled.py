@@ -5,9 +5,11 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
+from zgrad.autograd.engine import accumulating
 from zgrad.autograd.generator import are_draws_logged
 from zgrad.autograd.tape import saving
 from zgrad.autograd.tensor import Tensor, wrap
@@ -60,17 +62,21 @@ class CompiledFunction:
             return self._function(*args, **kwargs)
         try:
             call = Call(args, kwargs, self._is_forward)
-            entry = self._find(call)
+            # A replay that adds to a `.grad` must not meet another thread's addition.
+            adds = any(x.recording and x.recording.reads_gradients for x in self._entries)
+            with accumulating if adds else nullcontext():
+                entry, workspace = self._find(call), self._workspace
+                made = None if entry is None or workspace.is_held else entry.recording
+                if entry and made:
+                    self._unreplayed.clear()
+                    if call.key in self._doubted:
+                        self._doubted.remove(call.key)
+                    if entry.backward is None:
+                        return made.nested(list(map(wrap, made.replay(call.inputs, workspace))))
             if entry is None and self._is_worth_recording(call):
                 return self._record(call)
-            if entry is None or entry.recording is None or self._workspace.is_held:
+            if entry is None or made is None or entry.backward is None:
                 return self._function(*args, **kwargs)
-            self._unreplayed.clear()
-            if call.key in self._doubted:
-                self._doubted.remove(call.key)
-            made, workspace = entry.recording, self._workspace
-            if entry.backward is None:
-                return made.nested(list(map(wrap, made.replay(call.inputs, workspace))))
             rerun, overwritten = Rerun(self._function, call), contents_of(made.written)
             with rerun.draws.listening():
                 results = made.replay(call.inputs, workspace)

@@ -88,6 +88,10 @@ class Recording:
         return [outputs[e.outgoing] for e in self._effects if isinstance(e.outgoing, int)]
 
     @property
+    def reads_gradients(self) -> bool:
+        return bool(self._reads)
+
+    @property
     def is_outdated(self) -> bool:
         """Whether it can never apply again."""
         return self.guards.have_moved()

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from zgrad.autograd.copying import attributes_of
 from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.hooks import RemovableHandle
 from zgrad.autograd.ops.conversion import requested_dtype
@@ -299,6 +300,7 @@ class Module:
                 value = state_dict[key]
                 if isinstance(tensor, Parameter):
                     parameter = Parameter(value, tensor.requires_grad)
+                    vars(parameter).update(attributes_of(tensor))
                     value = assigned.setdefault((tensor, value.data_ptr()), parameter)
                 setattr(module, name, value)
             elif key in state_dict:

@@ -93,9 +93,11 @@ class LRScheduler:
         """Continue from a saved state, at its rates, whenever the optimizer's own is loaded."""
         give_up(_MOVES_STATE)
         state = {name: value for name, value in state_dict.items() if name not in self._unsaved}
-        for group, saved in zip(
-            self.optimizer.param_groups, state.pop("_options", ()), strict=False
-        ):
+        options = state.pop("_options", [])
+        if not options and self._rates() == getattr(self, "_last_lr", None):
+            # An older state has only the last step's rates. A loaded optimizer's would be better.
+            options = [{"lr": rate} for rate in state.get("_last_lr", ())]
+        for group, saved in zip(self.optimizer.param_groups, options, strict=False):
             group.update(saved)
         for function, facts in zip(self._functions(), state.pop("_functions", ()), strict=False):
             getattr(function, "__dict__", {}).update(copy.deepcopy(facts))
