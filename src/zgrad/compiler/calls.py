@@ -21,12 +21,14 @@ from zgrad.compiler.nesting import flattened, swapped
 from zgrad.compiler.recorder import StepRecorder
 from zgrad.compiler.recording import layout_of
 
+_PLAIN = {Tensor, int, float}
+
 
 class Call:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], copies_leaves: bool) -> None:
         self.nest, self._copies_leaves = (args, kwargs), copies_leaves
         self._items: list[Any] = []
-        self._form = flattened(self.nest, self._items)
+        self._form = _flattened(args, kwargs, self._items)
         self._places: dict[int, int] = {}  # among the inputs, by their ids
         self.inputs: list[Tensor] = []
         self.key = (self._form, *map(self._what_decides, self._items), _modes())
@@ -51,10 +53,10 @@ class Call:
             returned = recorder.observe(partial(function, *args, **kwargs))
         finally:
             originals = dict(zip(map(id, stand_ins), self.inputs, strict=True))
-            nest = swapped((args, kwargs), originals)
+            args, kwargs = swapped((args, kwargs), originals)
             self._pass_on(stand_ins, nodes, recorder)
         items: list[Any] = []
-        if flattened(nest, items) != self._form or any(map(is_not, items, self._items)):
+        if _flattened(args, kwargs, items) != self._form or any(map(is_not, items, self._items)):
             recorder.give_up("changes a list or a dict that it takes")
         if _modes() != self.key[-1]:
             recorder.give_up("leaves grad mode, autocast, offload or the default dtype changed")
@@ -100,6 +102,13 @@ class Call:
         if isinstance(item, float | complex | np.number):
             return type(item), np.array(item).tobytes()  # which tells 0 from -0, and finds NaN
         return (type(item), item) if isinstance(item, UNCHANGING) else _Identity(item)
+
+
+def _flattened(args: tuple[Any, ...], kwargs: dict[str, Any], found: list[Any]) -> object:
+    if kwargs or not _PLAIN.issuperset(map(type, args)):
+        return flattened((args, kwargs), found)
+    found += args  # the usual call, for which microseconds count
+    return None
 
 
 def _modes() -> tuple[Any, ...]:

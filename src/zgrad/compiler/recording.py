@@ -74,6 +74,7 @@ class Recording:
         # What the first section does with the tensors that outlive it.
         self.only_read = [storage for storage, x in self._fixed.items() if not x.written]
         self.written = {storage: array for storage, (array, _) in recorder.overwritten.items()}
+        self._overwrites = self._fixed.keys() - self.only_read
         self.grad_owners = [effect.owner for effect in effects]
         self._planner: Planner | None = None
 
@@ -99,13 +100,13 @@ class Recording:
     def applies(self, arguments: Sequence[Tensor]) -> bool:
         if not self.guards.hold():
             return False
-        if any(layout_of(e.owner._grad) != e.incoming for e in self._reads):
+        if self._reads and any(layout_of(e.owner._grad) != e.incoming for e in self._reads):
             return False
         # Inputs are copied, so a write must not reach one through any other tensor.
         storages = [storage_of(array) for array in self._inputs(arguments)]
-        if any(buffer.written for buffer in map(self._fixed.get, storages) if buffer):
+        if not self._overwrites.isdisjoint(storages):
             return False
-        return not any(
+        return not self._changed or not any(
             storages[place] in self._fixed or storages.count(storages[place]) > 1
             for place in self._changed
         )
@@ -140,6 +141,8 @@ class Recording:
 
     def nested(self, results: Sequence[Tensor]) -> Any:
         """The results, arranged as the function returns them."""
+        if self._template is RESULT:
+            return results[0]
         remaining = iter(results)
         return mapped(self._template, lambda item: next(remaining) if item is RESULT else item)
 
@@ -157,7 +160,7 @@ class Recording:
         return workspace.programs[self]
 
     def _inputs(self, arguments: Sequence[Tensor]) -> list[Array]:
-        grads = (e.owner._grad for e in self._reads if e.incoming)
+        grads = [e.owner._grad for e in self._reads if e.incoming] if self._reads else ()
         return [tensor._array for tensor in (*arguments, *grads) if tensor is not None]
 
 
