@@ -520,9 +520,10 @@ class TwoHeads(nn.Module):
         self.trunk = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(0.3), nn.Tanh())
         self.first, self.second = nn.Linear(4, 2), nn.Linear(4, 2)
         self.scales = [1.5]
+        self.register_buffer("calls", zgrad.zeros(()))
 
     def forward(self, x):
-        h = self.trunk(x) * self.scales[0]
+        h = self.trunk(x) * self.scales[0] * self.calls.add_(0.1)
         return self.first(h), (self.second(h) * 0).sqrt(), h * h
 
 
@@ -556,7 +557,7 @@ def twice_around_changes(model, x):
     y = model(x)[0]
     y.sum().backward(retain_graph=True)
     model.eval()
-    model.scales[0] += 1
+    model.scales[0] = 4 - model.scales[0]
     y.square().sum().backward()
     model.train()
 
@@ -570,7 +571,7 @@ def test_any_backward_through_a_compiled_module_gives_eagers_gradients(use, plai
     for wrap in (zgrad.compile(fullgraph=True), lambda module: module):
         zgrad.manual_seed(0)
         model, seen = wrap(TwoHeads()), []
-        for each in [once] * plain_calls + [use, use, once]:
+        for each in [once] * plain_calls + [use] * 9 + [once]:
             model.zero_grad()
             each(model, x := zgrad.randn(5, 3, requires_grad=True))
             assert model.second.weight.grad is None

@@ -166,9 +166,9 @@ class _Passes:
                 " pass retain_graph=True to the first"
             )
         self._latest = set(seeds)
-        replay, self._replay = self._replay, None
         outcome: Grads | str = "is differentiated twice"
         if not grad_mode.enabled:
+            replay, self._replay = self._replay, None
             outcome = replay(seeds) if replay else "has more than one backward pass for a call"
         if not isinstance(outcome, str):
             return outcome

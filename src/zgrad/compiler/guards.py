@@ -29,7 +29,6 @@ class Guards:
         self._conditions: list[Callable[[], bool]] = []
         self._storages: list[Storage] = []
         self._rebinds: list[int] = []
-        self.size = 0
         self.seal()
 
     def add(self, where: str, read: Callable[..., Any], *args: Any) -> Any:
@@ -39,11 +38,10 @@ class Guards:
 
     def expect(self, value: Any, where: str, read: Callable[..., Any], *args: Any) -> None:
         self._facts[read].append(_Fact(where, value, args))
-        self.size += 1
 
     def add_items(self, where: str, *views: Collection[Any]) -> None:
         """A container, or a dict's keys and values, must keep the present items in their order."""
-        self.size += self.add(where, len, views[0]) * len(views)
+        self.add(where, len, views[0])
         self._collections += views
         self._items += [_Fact(where, item) for view in views for item in view]
 

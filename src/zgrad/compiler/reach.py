@@ -31,8 +31,7 @@ from zgrad.nn.module import Module
 from zgrad.optim.optimizer import Optimizer
 from zgrad.optim.schedules.base import LRScheduler
 
-MOST_VALUES = 100_000  # an array counts one for each 32 bytes
-_TOO_MUCH = "can read more Python values than a replay could check, through {}"
+MOST_ITEMS = 100_000  # in all containers; an array counts one for each 32 bytes
 # These tell the recorder how zgrad's code uses them, except for the attributes given here.
 SELF_REPORTING: dict[type, set[str]] = {
     Tensor: {"_array", "_node"},
@@ -56,7 +55,8 @@ class _Holder(NamedTuple):
 
 
 class Reach:
-    def __init__(self, guards: Guards) -> None:
+    def __init__(self, guards: Guards, is_exhaustive: bool = False) -> None:
+        """If `is_exhaustive`, it goes on past what cannot be watched."""
         self.refusal: str | None = None
         self.stores: set[str] = set()  # the names that its code binds
         self.entries: dict[tuple[int, str], str] = {}  # by their owner's id and their name
@@ -72,7 +72,7 @@ class Reach:
         self._holders: list[_Holder] = []
         self._keys: set[str] = set()  # of all the holders
         self._cells: dict[int, set[str]] = {}  # those named so far, for the code that has run
-        self._is_reflective = self._is_full = False
+        self._is_reflective, self._is_exhaustive, self._room = False, is_exhaustive, MOST_ITEMS
         self._sealed = (0, 0)
 
     def visit(self, where: str, value: Any) -> None:
@@ -123,11 +123,14 @@ class Reach:
     # From an object to those behind it
 
     def _spread(self) -> None:
-        while self._pending and not self._is_full:
+        while self._pending and (self._is_exhaustive or not self.refusal):
             where, value = self._pending.pop()
             if id(value) not in self.seen and type(value) not in kinds.UNCHANGING:
                 self.seen[id(value)] = value
-                self._look_into(where, value)
+                try:
+                    self._look_into(where, value)
+                except Exception:  # a user's object may do anything, but the step must go on
+                    self._refuse(f"uses {where}, whose state cannot be watched")
 
     def _look_into(self, where: str, value: Any) -> None:
         cls = type(value)
@@ -179,7 +182,6 @@ class Reach:
         if array.dtype.hasobject:
             self._refuse(f"uses {where}, an array of objects")
         elif self._has_room(where, array.nbytes // 32):
-            self._guards.size += array.nbytes // 32
             guard_array(self._guards, where, value)
             self.arrays.append((where, value))
 
@@ -211,7 +213,7 @@ class Reach:
         table = vars(cls)
         # Operators and statements call these without naming them.
         special = [name for name in table if name[:2] == "__" == name[-2:] and not is_own]
-        implied = [name for name in special if isinstance(table[name], _METHODS)]
+        implied = [name for name in special if _is_method(table[name])]
         if is_library:
             self._pending += [(f"{cls.__name__}.{name}", table[name]) for name in implied]
             self._add_holder(cls.__name__, cls, table, is_library=True)
@@ -311,7 +313,7 @@ class Reach:
 
     def _watch(self, where: str, owner: object, table: Mapping[str, Any], name: str) -> Any:
         """Guard a variable or an attribute, once, and follow it."""
-        if (id(owner), name) in self.entries or not self._has_room(where, 1):
+        if (id(owner), name) in self.entries:
             return None
         self.entries[id(owner), name] = where
         if issubclass(type(owner), Tensor) and name in ("_grad", "_view"):
@@ -329,17 +331,21 @@ class Reach:
             self._refuse(f"calls {where}, which a replay would not do again")
 
     def _has_room(self, where: str, size: int) -> bool:
-        if self._guards.size + size > MOST_VALUES:
-            self._is_full = True
-            self._refuse(_TOO_MUCH.format(where))
-        return not self._is_full
+        if size > self._room:
+            self._refuse(f"can read more Python values than a replay could check, through {where}")
+            return False
+        self._room -= size
+        return True
 
     def _refuse(self, reason: str) -> None:
         self.refusal = self.refusal or reason
 
 
 _NO_TABLE: Mapping[str, Any] = {}
-_METHODS = (FunctionType, staticmethod, classmethod)
+
+
+def _is_method(value: object) -> bool:
+    return isinstance(value, classmethod) or (callable(value) and not isinstance(value, type))
 
 
 def _is_ours(cls: type) -> bool:

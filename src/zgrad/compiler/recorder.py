@@ -57,6 +57,7 @@ class StepRecorder:
         self.is_tentative = False  # whether the refusal may be about the first call alone
         self.has_host_steps = False
         self.overwritten: dict[Storage, tuple[Array, Array]] = {}  # see Rerun
+        self.first_versions: dict[Storage, int] = {}  # of those
         self.moved_grads: list[MovedGrads] = []
         self._optimizers: list[object] = []
         self._tables: dict[int, Mapping[Any, Any]] = {}
@@ -233,6 +234,7 @@ class StepRecorder:
             self._thaw(buffer)
         is_forward = context.phase == "forward" and not self.has_run_backward
         if written and is_forward and not buffer.written and storage in self.fixed:
+            self.first_versions[storage] = storage.version
             self.overwritten[storage] = array, bytes_of(settle(array)).copy()
         buffer.written |= written
         return View.of(array, buffer)

@@ -75,6 +75,7 @@ class Recording:
         self.only_read = [storage for storage, x in self._fixed.items() if not x.written]
         self.written = {storage: array for storage, (array, _) in recorder.overwritten.items()}
         self._overwrites = self._fixed.keys() - self.only_read
+        self.writes = {x: x.version - first for x, first in recorder.first_versions.items()}
         self.grad_owners = [effect.owner for effect in effects]
         self._planner: Planner | None = None
 

@@ -38,6 +38,8 @@ class Rerun:
         now = contents_of({storage: array for storage, (array, _) in self._overwritten.items()})
         grads = [(owner, owner._grad) for owner in self._made.grad_owners]
         _put_back(self._overwritten)
+        for storage, count in self._made.writes.items():
+            storage.version -= count  # so that what has been saved of it stays valid
         try:
             yield self._run()
         finally:

@@ -31,7 +31,7 @@ class Watcher:
         self._inner_codes: set[int] = set()  # of the functions that those can define
         self._lines: set[tuple[int, int, int | None]] = set()
         # Replays do call the Python of optimizers and schedulers, which has its own reach.
-        self.host = Reach(Guards())
+        self.host = Reach(Guards(), is_exhaustive=True)
         self._host_codes: set[int] = set()
         self._host_changes: set[int] = set()  # the ids of what zgrad's own steps change
 
