@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from zgrad.models.chat import ChatTemplate
+from zgrad.models.template import ChatTemplate
 
 FOR_EVER = "{% for _ in range(99999) %}{% for _ in range(99999) %}"
 DOUBLING = "{%% set x = namespace(y=%s) %%}{%% for _ in range(99) %%}%s{%% endfor %%}"
@@ -54,14 +54,17 @@ def test_a_template_cannot_reach_python_and_fails_clearly(source, cause):
         DOUBLING % ("2", "{% set x.y = x.y * x.y %}"),
         "{{ 'x' * 10**12 }}",
         "{{ 9 ** (9 ** 99) }}",
-        "{{ 'x' | center(1000000000000) }}",
-        "{{ 'x'.ljust(10**12) }}",
+        "{{ 'x' | center(10**18) }}",
+        "{{ 'x'.ljust(10**18) }}",
+        "{% set r = range(99999) %}{% for _ in r %}{% for _ in r %}{% endfor %}{% endfor %}",
+        "{% macro f(x) %}{{ f(x ~ x) }}{% endmacro %}{{ f('x') }}",
     ],
     ids=lambda text: text[-50:],
 )
 def test_a_template_that_runs_away_is_stopped(source, monkeypatch):
-    monkeypatch.setattr("zgrad.models.sandbox.MOST_STEPS", 1 << 17)
-    with pytest.raises(ValueError, match=r"chat template failed: .*past the limit"):
+    monkeypatch.setattr("zgrad.models.sandbox.MOST_SECONDS", 0.2)
+    monkeypatch.setattr("zgrad.models.sandbox.MOST_LENGTH", 1 << 20)
+    with pytest.raises(ValueError, match=r"chat template failed: .*(past the limit|MemoryError)"):
         rendered(source)
 
 

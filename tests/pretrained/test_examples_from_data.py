@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from data_files import read
-from tiny_models import BOS, EOS, ROLE, TEMPLATE, write_tokenizer
+from tiny_models import BOS, EOS, TEMPLATE, write_tokenizer
 from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, Records
 from zgrad.data.rows import plain_name
 from zgrad.models.tokenizer import Tokenizer
@@ -61,7 +61,6 @@ def test_streamed_text_comes_in_whole_characters(tokenizer):
         "|".join(tokenizer.stream(tokenizer.encode(" é鬱") + tokenizer.encode("é")[:1]))
         == " |é|鬱|\ufffd"
     )
-    assert tokenizer.opened(tokenizer.encode("<s>hi")) == tokenizer.opened(tokenizer.encode("hi"))
 
 
 @pytest.fixture
@@ -97,8 +96,7 @@ def test_only_answers_are_learned_and_there_is_one_bos(tokenizer):
         "<s><|role|>u:hi</s>\n<|role|>a:[a:</s>]\n<|role|>u:hi</s>\n<|role|>a:[yes</s>]"
     ]
     assert learned(tokenizer, pair("x", "y")) == ["<s><|role|>u:x</s>\n<|role|>a:[y</s>]"]
-    for prompt in ("so ", "<s>so "):
-        assert learned(tokenizer, pair(prompt, "the end"), False) == ["<s>so[ the end</s>]"]
+    assert learned(tokenizer, pair("so ", "the end"), False) == ["<s>so[ the end</s>]"]
     assert learned(tokenizer, Record("", TEXT, "ox")) == ["<s>[ox</s>]"]
 
 
@@ -159,7 +157,8 @@ def test_rows_that_do_not_fit_are_truncated_or_skipped_and_counted(tokenizer):
             list(encoder.encode([pair("ab", "c"), pair("a", " "), pair("a", "")]).targets)
             == targets
         )
-        assert encoder.remarks() == [*remarks, "Skipped 2 rows with no text to learn (first: here)"]
+        empty = "Skipped 2 rows with an empty prompt or no text to learn (first: here)"
+        assert encoder.remarks() == [*remarks, empty]
 
 
 def test_a_document_is_cut_up_and_each_token_is_a_target_once(tmp_path, tokenizer):
@@ -174,9 +173,12 @@ def test_a_document_is_cut_up_and_each_token_is_a_target_once(tmp_path, tokenize
 def test_a_classifiers_text_is_cut_inside_its_special_tokens(tmp_path):
     write_tokenizer(tmp_path, "<s> $A </s>")
     encoder = ClassEncoder(tokenizer := Tokenizer(tmp_path), 4, 999, ["no", "Yes"])
-    rows = [("abc", "YES"), ("<|role|>", "0"), ("a", "")]
+    rows = [("abc", "YES"), ("hi", "0"), ("a", "")]
     batch = encoder.encode([Record("here", LABELLED, *row) for row in rows]).batch(np.arange(2))
-    assert batch.inputs.tolist() == [[BOS, *tokenizer.encode("ab"), EOS], [BOS, ROLE, EOS, 0]]
+    assert batch.inputs.tolist() == [
+        [BOS, *tokenizer.encode("ab"), EOS],
+        [BOS, *tokenizer.encode("hi"), EOS, 0],
+    ]
     assert (batch.targets.tolist(), batch.mask.sum().item(), len(encoder.remarks())) == (
         [1, 0],
         7,

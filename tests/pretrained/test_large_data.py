@@ -95,8 +95,10 @@ def test_a_text_has_the_same_tokens_in_pieces_as_whole(kind):
     backend.train_from_iterator(
         samples, trainer(vocab_size=90, special_tokens=["?"], show_progress=False)
     )
-    parts = list(encode_in_pieces(backend, (text[i : i + 2500] for i in range(0, len(text), 2500))))
-    assert [id for part in parts for id in part] == backend.encode(text).ids
+    pieces, whole = (text[i : i + 2500] for i in range(0, len(text), 2500)), backend.encode(text)
+    parts = list(encode_in_pieces(backend.encode, pieces))
+    assert [id for part in parts for id in part.ids()] == whole.ids
+    assert parts[-1].ends()[-9:] == [end for _, end in whole.offsets[-9:]]
     assert len(parts) > 2
 
 

@@ -1,7 +1,10 @@
 """Answer or continue a prompt with a trained model."""
 
 import argparse
+import io
 import itertools
+import re
+import sys
 from collections.abc import Iterable
 
 from zgrad.autograd.generator import Generator
@@ -9,11 +12,17 @@ from zgrad.cli import arguments
 from zgrad.cli.arguments import natural, non_negative_float, positive_int
 from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import printable
+from zgrad.models.chat import Chat
+from zgrad.models.config_fields import Fields
 from zgrad.models.generation import Sampling, generate_bytes, generate_text
+from zgrad.models.generation_config import (
+    DEFAULT_TEMPERATURE,
+    DEFAULT_TOKENS,
+    read_generation_config,
+    sampling_choices,
+)
 from zgrad.models.language_model import LanguageModel
 from zgrad.training.results import ByteResult, open_result
-
-DEFAULT_TOKENS, DEFAULT_TEMPERATURE = 300, 0.7
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,22 +34,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--max-tokens",
         type=natural,
-        default=DEFAULT_TOKENS,
         metavar="N",
-        help="default %(default)s",
+        help=f"default: the model's own, or {DEFAULT_TOKENS}",
     )
     add(
         "--temperature",
         type=non_negative_float,
-        default=DEFAULT_TEMPERATURE,
         metavar="T",
-        help="0 always takes the likeliest token (default %(default)s)",
+        help=f"0 takes the likeliest token (default: the model's own, or {DEFAULT_TEMPERATURE})",
     )
     add("--top-k", type=positive_int, metavar="N", help="sample only the N likeliest tokens")
     add(
         "--top-p",
         type=arguments.share,
-        default=1.0,
         metavar="P",
         help="sample only the likeliest tokens whose chances add up to P",
     )
@@ -50,23 +56,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     result = open_result(args.name, args.model)
-    seed = Generator().seed() if args.seed is None else args.seed
-    sampling = Sampling(Generator().manual_seed(seed), args.temperature, args.top_k, args.top_p)
     chat = not isinstance(result, ByteResult) and result.is_chat and not args.no_chat_template
     if not chat:
         arguments.refuse_given(args, ["system"], "no chat template is in use")
     if isinstance(result, ByteResult):
-        pieces = generate_bytes(result.model, args.prompt, args.max_tokens, sampling)
+        count = DEFAULT_TOKENS if args.max_tokens is None else args.max_tokens
+        pieces = generate_bytes(result.model, args.prompt, count, _sampling(args, Fields({})))
     elif isinstance(result.model, LanguageModel):
-        pieces = generate_text(
-            result.model,
-            result.tokenizer,
-            args.prompt,
-            args.max_tokens,
-            sampling,
-            chat,
-            args.system,
-        )
+        tokenizer = result.tokenizer
+        config, messages = read_generation_config(tokenizer.folder), _messages(args)
+        prompt = Chat(tokenizer, messages, {}) if chat else args.prompt
+        sampling = _sampling(args, config)
+        pieces = generate_text(result.model, tokenizer, prompt, args.max_tokens, sampling, config)
     else:
         raise ValueError(
             "this model classifies text, and does not generate it; use `zgrad predict`"
@@ -76,7 +77,25 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _messages(args: argparse.Namespace) -> list[dict[str, str]]:
+    for name in ("system", "prompt"):
+        if re.search("[\ud800-\udfff]", getattr(args, name) or ""):
+            raise ValueError(f"--{name} is not valid {sys.getfilesystemencoding()}")
+    said = {"system": args.system, "user": args.prompt}
+    return [{"role": role, "content": text} for role, text in said.items() if text is not None]
+
+
+def _sampling(args: argparse.Namespace, config: Fields) -> Sampling:
+    seed = Generator().seed() if args.seed is None else args.seed
+    choices = sampling_choices(config, args.temperature, args.top_k, args.top_p)
+    return Sampling(Generator().manual_seed(seed), *choices)
+
+
 def print_stream(opening: str, pieces: Iterable[str]) -> None:
+    """A file or a pipe gets every character, in UTF-8; only a terminal would obey some."""
+    is_terminal = sys.stdout.isatty()
+    if not is_terminal and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     for piece in itertools.chain([opening], pieces):
-        print(printable(piece), end="", flush=True)
+        print(printable(piece) if is_terminal else piece, end="", flush=True)
     print()

@@ -7,10 +7,11 @@ import sys
 from zgrad.autograd.generator import Generator
 from zgrad.cli import folders, nnpa, runs, savings
 from zgrad.cli.arguments import flag, positive_int, refuse_given
-from zgrad.cli.generate import DEFAULT_TEMPERATURE, DEFAULT_TOKENS, print_stream
+from zgrad.cli.generate import print_stream
 from zgrad.models.decoder import Decoder
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.models.generation import Sampling, generate_bytes
+from zgrad.models.generation_config import DEFAULT_TEMPERATURE, DEFAULT_TOKENS
 from zgrad.training import team
 from zgrad.training.byte_model import VOCABULARY, ByteRun, Corpus
 from zgrad.training.run_folder import RunFolder

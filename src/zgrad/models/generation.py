@@ -1,7 +1,7 @@
 """Sampling from a language model."""
 
 import codecs
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,9 @@ from zgrad.autograd.interop import values_of
 from zgrad.autograd.ops.creation import tensor
 from zgrad.autograd.tensor import Tensor
 from zgrad.models.causal import KeyValueCache
+from zgrad.models.chat import Chat
+from zgrad.models.config_fields import Fields
+from zgrad.models.generation_config import Rules
 from zgrad.models.language_model import LanguageModel
 from zgrad.models.tokenizer import Tokenizer
 
@@ -21,19 +24,18 @@ class Sampling(NamedTuple):
     temperature: float  # zero takes the likeliest token
     top_k: int | None = None  # only this many of the likeliest
     top_p: float = 1.0  # of those, only the fewest whose chances add up to this
+    min_p: float = 0.0  # and only those with this share of the likeliest one's chance
 
     def choose(self, logits: Tensor) -> int:
-        logits = logits.double()
-        if not logits.isfinite().all():
-            raise ValueError("the model's output is not finite, so its training must have diverged")
         if not self.temperature:
             return int(logits.argmax())
         chances = ((logits - logits.max()) / self.temperature).softmax(-1)
-        if self.top_k is None and self.top_p == 1:
+        if self.top_k is None and self.top_p == 1 and not self.min_p:
             return int(chances.multinomial(1, generator=self.generator))
         likeliest = np.argsort(-values_of(chances), kind="stable")[: self.top_k]
         kept = values_of(chances)[likeliest]
-        kept = kept[kept.cumsum() - kept < self.top_p * kept.sum()]
+        is_needed = kept.cumsum() - kept < self.top_p * kept.sum()
+        kept = kept[: max(1, np.count_nonzero(is_needed & (kept >= self.min_p * kept[0])))]
         return int(likeliest[int(tensor(kept).multinomial(1, generator=self.generator))])
 
 
@@ -43,16 +45,21 @@ def generate_tokens(
     prompt: Sequence[int],
     count: int,
     sampling: Sampling,
-    stop_ids: Collection[int] = (),
+    rules: Rules | None = None,
 ) -> Iterator[int]:
     """Continue a prompt of at least one token. Past its context, the model sees only the newest."""
     tokens, cache = list(prompt), KeyValueCache()
-    for _ in range(count):
+    for written in range(count):
         if len(tokens) > model._context_length:
             tokens, cache = tokens[-model._context_length :], KeyValueCache()
         hidden = model._hidden_states(tensor([tokens[cache.length :]]), cache=cache)
-        tokens.append(sampling.choose(model.lm_head(hidden[0, -1])))
-        if tokens[-1] in stop_ids:
+        logits = values_of(model.lm_head(hidden[0, -1]).double())
+        if not np.isfinite(logits).all():
+            raise ValueError("the model's output is not finite, so its training must have diverged")
+        tokens.append(
+            sampling.choose(tensor(rules.applied(logits, tokens, written) if rules else logits))
+        )
+        if rules and rules.stops(tokens, written):
             return
         yield tokens[-1]
 
@@ -69,22 +76,34 @@ def generate_bytes(
 def generate_text(
     model: LanguageModel,
     tokenizer: Tokenizer,
-    prompt: str,
-    count: int,
+    prompt: str | Chat,
+    count: int | None,
     sampling: Sampling,
-    chat: bool,
-    system: str | None,
+    config: Fields,
 ) -> Iterator[str]:
-    prompt = prompt.encode(errors="replace").decode()
-    if chat:
-        messages = [{"role": "system", "content": system}] if system is not None else []
-        messages.append({"role": "user", "content": prompt})
-        ids = tokenizer.encode(tokenizer.template.render(messages, True))
+    """Continue a text or answer a chat, as the generation `config` says. `count` overrides it."""
+    if isinstance(prompt, Chat):
+        ids, end = tokenizer.chat_markers.encode(prompt.prompt()).ids, tokenizer.reply_ending_id
     else:
-        ids = tokenizer.opened(tokenizer.encode(prompt)) or tokenizer.stop_ids[:1] or [0]
+        ids, end = tokenizer.opening_ids + tokenizer.encode(prompt), None
+    ids = ids or tokenizer.stop_ids[:1] or [0]
     room = model._context_length - len(ids)
     if room < 1 or max(ids) >= model._vocabulary:
         cause = f"is {len(ids)} tokens long" if room < 1 else "has a token that the model lacks"
         raise ValueError(f"the prompt {cause}; its context holds {model._context_length} tokens")
-    stop_ids = tokenizer.reply_ending_ids if chat else tokenizer.stop_ids
-    return tokenizer.stream(generate_tokens(model, ids, min(count, room), sampling, stop_ids))
+    taught = tokenizer.stop_ids[:1] if end is None else [end]
+    if config.get("eos_token_id") is None:
+        taught += tokenizer.stop_ids
+    rules = Rules(config, model._vocabulary, taught, bool(sampling.temperature))
+    count = min(room, rules.most_tokens(len(ids)) if count is None else count)
+    pieces = tokenizer.stream(generate_tokens(model, ids, count, sampling, rules))
+    return _through_any(rules.stop_strings, tokenizer.backend.decode(ids, False), pieces)
+
+
+def _through_any(stops: list[str], text: str, pieces: Iterable[str]) -> Iterator[str]:
+    """The pieces that follow `text`, through the first in which one of `stops` ends."""
+    for piece in pieces:
+        yield piece
+        start, text = len(text) + 1, text + piece
+        if any(stop in text[max(0, start - len(stop)) :] for stop in stops):
+            return

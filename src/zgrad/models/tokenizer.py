@@ -1,147 +1,181 @@
-"""A model's tokenizer, with its special tokens and its chat template."""
+"""A model's tokenizer, with its special tokens and its chat templates."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from zgrad.formats.extras import hf_library
-from zgrad.formats.json_files import JsonObject, read_object_if_any
+from zgrad.formats.json_files import read_object_if_any
 from zgrad.models import hub
-from zgrad.models.chat import ChatTemplate
+from zgrad.models.markers import Markers, pattern_of
+from zgrad.models.template import ChatTemplate, template_sources
+from zgrad.models.tokenizer_files import load_tokenizer
 
 _SPECIALS = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token")
-_BERT_SETTINGS = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
-_MOST_HELD_TOKENS = 8  # while waiting for a character's last byte
+_SLOT = 2**32 - 1  # no token's id
+_ASKED, _ANSWERED = (
+    {"role": "user", "content": "Hello"},
+    {"role": "assistant", "content": "Goodbye"},
+)
 
 
 class Tokenizer:
     def __init__(self, folder: Path, now: datetime | None = None) -> None:
         """`now` is the date that a chat template sees."""
         self.folder, self._now = folder, now or datetime.now()
-        settings = read_object_if_any(folder / "tokenizer_config.json")
-        self.backend = _backend(folder, settings)
-        # A tokenizer's file may ask for both, and they would hide a text's real length.
-        self.backend.no_padding()
-        self.backend.no_truncation()
-        self.template_source = _template_source(folder, settings)
-
-        configs = [
+        generation, config = (
             read_object_if_any(folder / name) for name in (hub.GENERATION_CONFIG, hub.CONFIG)
-        ]
-        named = read_object_if_any(folder / "special_tokens_map.json") | settings
+        )
+        loaded = load_tokenizer(folder, config)
+        self.backend, self._special_tokens, self.settings, self.unknown_id = loaded
+        self._added = self.backend.get_added_tokens_decoder()
+        self.template_sources = template_sources(folder, self.settings)
+        self._templates: dict[str, ChatTemplate] = {}
+        self._dropped: dict[str, bool] = {}
+
+        # A class's default tokens are added even if the model has no row for them.
+        sizes = (self.backend.get_vocab_size(), config.get("vocab_size"))
+        self._size = min(size for size in sizes if type(size) is int)
         self.special_ids: dict[str, int] = {}
         for name in _SPECIALS:
-            by_name = self._id_of(named.get(name))
-            for id in self._known([by_name, *(config.get(f"{name}_id") for config in configs)])[:1]:
+            by_name = self.backend.token_to_id(self._special_tokens.get(name, ""))
+            by_id = (each.get(f"{name}_id") for each in (generation, config))
+            for id in self._known([by_name, *by_id])[:1]:
                 self.special_ids[name] = id
-        listed = [config.get("eos_token_id") for config in configs]
+        listed = [each.get("eos_token_id") for each in (generation, config)]
         self.stop_ids = self._known([self.special_ids.get("eos_token"), *listed])
         self.pad_id = self.special_ids.get("pad_token", 0)
         # What the tokenizer puts before any text. It may also put an end after it.
-        probe = self.backend.encode("a")
-        self.opening_ids: list[int] = probe.ids[: [*probe.special_tokens_mask, 0].index(0)]
-
-    def _id_of(self, token: Any) -> int | None:
-        """Of a token as the settings give it: its text, or an object with that."""
-        text = token.get("content") if isinstance(token, dict) else token
-        if not isinstance(text, str) or text.encode(errors="replace").decode() != text:
-            return None
-        id: int | None = self.backend.token_to_id(text)
-        return id
+        around = self.framed([[_SLOT]])[0]
+        self.opening_ids = around[: [*around, _SLOT].index(_SLOT)]
 
     def _known(self, ids: Iterable[Any]) -> list[int]:
         flat = (id for item in ids for id in (item if isinstance(item, list) else [item]))
-        size = self.backend.get_vocab_size()
-        return list(dict.fromkeys(id for id in flat if type(id) is int and 0 <= id < size))
+        return list(dict.fromkeys(id for id in flat if type(id) is int and 0 <= id < self._size))
 
     @functools.cached_property
-    def template(self) -> ChatTemplate:
-        if self.template_source is None:
-            raise ValueError("the model has no chat template")
-        tokens = {name: self.backend.id_to_token(id) for name, id in self.special_ids.items()}
-        return ChatTemplate(self.template_source, tokens, self._now)
+    def _frames(self) -> list[list[tuple[int, int]]]:
+        """The ids and the types around a text and around a pair, with slots for the texts."""
+        first, second = (hf_library("tokenizers").Encoding() for _ in range(2))
+        first.pad(1, pad_id=_SLOT)
+        second.pad(1, pad_id=_SLOT - 1, pad_type_id=1)
+        frames = self.backend.post_process(first), self.backend.post_process(first, second)
+        return [list(zip(frame.ids, frame.type_ids, strict=True)) for frame in frames]
+
+    def framed(self, texts: Sequence[list[int]]) -> tuple[list[int], list[int]]:
+        """A text's ids or a pair's, among the special tokens that go there; and each one's type."""
+        ids, types = list[int](), list[int]()
+        for id, kind in self._frames[len(texts) - 1]:
+            ids += texts[_SLOT - id] if _SLOT - id < len(texts) else [id]
+            types += [kind] * (len(ids) - len(types))
+        is_typed = "token_type_ids" in str(self.settings.get("model_input_names"))
+        return ids, types if is_typed else [0] * len(ids)
+
+    @property
+    def template_source(self) -> str | None:
+        """The default one, or else any."""
+        sources = self.template_sources
+        return sources.get("default", next(iter(sources.values()), None))
+
+    def template(self, has_tools: bool = False) -> ChatTemplate:
+        name = "tool_use" if has_tools and "tool_use" in self.template_sources else "default"
+        if name not in self.template_sources:
+            others = ", ".join(self.template_sources)
+            raise ValueError(f"the model has no default chat template, only {others}")
+        if self.settings.get("split_special_tokens"):
+            raise ValueError(
+                "tokenizer_config.json has split_special_tokens, so the chat template's own"
+                " markers would be mere text; remove that, or give --no-chat-template"
+            )
+        return self._compiled(name)
+
+    def _compiled(self, name: str) -> ChatTemplate:
+        if name not in self._templates:
+            source = self.template_sources[name]
+            self._templates[name] = ChatTemplate(source, self._special_tokens, self._now)
+        return self._templates[name]
+
+    def _sample(self, *messages: dict[str, str]) -> str:
+        """What the template makes of a small chat. A fault in it is told when it is used."""
+        name = "default" if "default" in self.template_sources else "tool_use"
+        with contextlib.suppress(ValueError, KeyError):
+            return self._compiled(name).render(messages, False)
+        return ""
+
+    def _markers_in(self, text: str) -> list[str]:
+        """The added tokens there, other than those for runs of spaces."""
+        added = (token.content for token in self._added.values() if token.content.strip())
+        return pattern_of(added).findall(text)
 
     @functools.cached_property
+    def reply_ending_id(self) -> int | None:
+        """The control token with which the template ends a reply."""
+        after = self._sample(_ASKED, _ANSWERED).partition("Goodbye")[2]
+        ids = [self.backend.token_to_id(text) for text in self._markers_in(after)]
+        special = [id for id in ids if self._added[id].special or id in self.stop_ids]
+        return next(iter(self._known([special, ids])), None)
+
+    @property
     def reply_ending_ids(self) -> list[int]:
-        """The stop tokens, and the special token with which the template ends a reply."""
-        added = self.backend.get_added_tokens_decoder()
-        turns = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Goodbye"}]
-        after = self.template.render(turns, False).rpartition("Goodbye")[2]
-        special = [id for id in self.encode(after) if id in added and added[id].special]
-        return self._known([*self.stop_ids, *special[:1]])
+        return self._known([*self.stop_ids, self.reply_ending_id])
+
+    @functools.cached_property
+    def markers(self) -> Markers:
+        """What no text may spell: the special tokens, and whichever others part a chat's turns.
+
+        Tags that come in pairs, such as <think> and </think>, are left for a reply to write.
+        """
+        sample = self._sample(_ASKED, _ANSWERED, _ASKED)
+        between = self._markers_in(sample.partition("Hello")[2])
+        added = {token.content for token in self._added.values()}
+        tags = {tag for tag in added if "/" in tag and tag.replace("/", "", 1) in added}
+        tags |= {tag.replace("/", "", 1) for tag in tags}
+        after = self._markers_in(sample.partition("Goodbye")[2])
+        ending = self.reply_ending_ids
+        special = [x.content for id, x in self._added.items() if x.special or id in ending]
+        return Markers(self.backend, {*special, *after, *(set(between) - tags)}, self.unknown_id)
+
+    @functools.cached_property
+    def chat_markers(self) -> Markers:
+        """What only a template or a reply may spell: those, and all that a template mentions."""
+        system = {"role": "system", "content": "Greet"}
+        listed = str(self.settings.get("chat_control_tokens"))
+        written = [*self.template_sources.values(), self._sample(system, _ASKED, _ANSWERED), listed]
+        found = self._markers_in("\0".join(written))
+        found += self._markers_in(" ".join(f"{tag[0]}/{tag[1:]}" for tag in found))  # closing tags
+        return Markers(self.backend, {*self.markers.texts, *found}, self.unknown_id)
 
     def encode(self, text: str) -> list[int]:
-        """Nothing is added: a chat template writes its own opening."""
-        ids: list[int] = self.backend.encode(text, add_special_tokens=False).ids
+        """A user's text, in which no marker counts. Nothing is added."""
+        ids: list[int] = self.markers.encode(self.markers.checked(text)).ids
         return ids
 
-    def opened(self, ids: list[int]) -> list[int]:
-        """After the tokenizer's opening, unless the text spelled that out itself."""
-        return ids if ids[: len(self.opening_ids)] == self.opening_ids else self.opening_ids + ids
+    def drops(self, character: str) -> bool:
+        """Whether the tokens keep nothing of a character that is no space, or only part of it."""
+        if character not in self._dropped:
+            ids = self.backend.encode(character, add_special_tokens=False).ids
+            kept = self.backend.decode(ids, skip_special_tokens=False).strip()
+            is_lost = not kept or ("\ufffd" in kept and character != "\ufffd")
+            self._dropped[character] = is_lost and not character.isspace()
+        return self._dropped[character]
+
+    def is_blank(self, text: str) -> bool:
+        """Whether it has only spaces, and characters that the tokenizer drops."""
+        if (text := text.lstrip()) and not self.drops(text[0]):
+            return False
+        return all(character.isspace() or self.drops(character) for character in set(text))
 
     def stream(self, tokens: Iterable[int]) -> Iterator[str]:
         """The text of tokens that follow some other text, in pieces that are whole characters."""
+        decode = functools.partial(self.backend.decode, skip_special_tokens=False)
         anchor = self.encode("a")  # at the very start, a decoder may drop a space
-        skipped, held = len(self.backend.decode(anchor)), list[int]()
+        skipped, held = len(decode(anchor)), list[int]()
         for token in tokens:
             held.append(token)
-            piece = self.backend.decode(anchor + held)[skipped:]
-            if not piece.endswith("\ufffd") or len(held) == _MOST_HELD_TOKENS:
+            if not (piece := decode(anchor + held)[skipped:]).endswith("\ufffd"):
                 held.clear()
                 yield piece
-        yield self.backend.decode(anchor + held)[skipped:]
-
-
-def _apply_settings(backend: Any, settings: JsonObject) -> None:
-    """Where tokenizer_config.json differs from tokenizer.json, transformers follows the former."""
-    library = hf_library("tokenizers")
-    if isinstance(backend.normalizer, library.normalizers.BertNormalizer):
-        for setting, attribute in _BERT_SETTINGS.items():
-            if setting in settings:
-                setattr(backend.normalizer, attribute, settings[setting])
-    is_byte_level = isinstance(backend.pre_tokenizer, library.pre_tokenizers.ByteLevel)
-    if is_byte_level and settings.get("add_prefix_space") is not None:
-        backend.pre_tokenizer.add_prefix_space = settings["add_prefix_space"]
-    added = {int(id): token for id, token in settings.get("added_tokens_decoder", {}).items()}
-    for id in sorted(added.keys() - backend.get_added_tokens_decoder().keys()):
-        backend.add_tokens([library.AddedToken(**added[id])])
-        if backend.token_to_id(added[id]["content"]) != id:
-            raise ValueError(f"added_tokens_decoder cannot give {added[id]['content']!r} id {id}")
-
-
-def _backend(folder: Path, settings: JsonObject) -> Any:
-    library = hf_library("tokenizers")
-    path = next(filter(Path.exists, (folder / "tokenizer.json", folder / "vocab.txt")), None)
-    if path is None:
-        raise ValueError(
-            f"{folder} has no tokenizer.json; transformers writes one with"
-            " AutoTokenizer.from_pretrained(...).save_pretrained(...)"
-        )
-    try:
-        if path.suffix == ".json":
-            backend = library.Tokenizer.from_file(str(path))
-        else:
-            word_pieces = library.BertWordPieceTokenizer(
-                library.models.WordPiece.read_file(str(path))
-            )
-            backend = library.Tokenizer.from_str(word_pieces.to_str())
-        _apply_settings(backend, settings)
-    except Exception as error:  # the library raises no narrower kind
-        raise ValueError(f"cannot load {path}: {error}") from None
-    return backend
-
-
-def _template_source(folder: Path, settings: JsonObject) -> str | None:
-    if (path := folder / "chat_template.jinja").exists():
-        return path.read_text("utf-8", "replace")
-    source = settings.get("chat_template")
-    if isinstance(source, list):
-        named = (x for x in source if isinstance(x, dict) and x.get("name") == "default")
-        source = next(named, {}).get("template")
-    return source if isinstance(source, str) else None
+        yield decode(anchor + held)[skipped:]

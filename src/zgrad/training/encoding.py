@@ -1,5 +1,6 @@
-"""From users' records to examples, with a count of what did not fit."""
+"""From users' records to examples, with a count of what did not go in as it was written."""
 
+import bisect
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,8 +9,10 @@ from zgrad.autograd.ops.linear_loss import IGNORED
 from zgrad.data.records import CHAT, PAIR, TEXT, Record
 from zgrad.data.rows import plain_name
 from zgrad.data.text import StoredText
-from zgrad.models.chat import Passage
-from zgrad.models.long_text import encode_in_pieces
+from zgrad.models.chat import Chat, Passage
+from zgrad.models.config_fields import Fields
+from zgrad.models.long_text import Part, encode_end, encode_in_pieces, encode_start
+from zgrad.models.markers import Markers
 from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.examples import Examples
 from zgrad.training.labels import class_numbers
@@ -22,39 +25,48 @@ class Encoder:
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, vocabulary: int) -> None:
         self._tokenizer, self._max_length, self._vocabulary = tokenizer, max_length, vocabulary
+        self._truncated = f"Truncated {{}} to --max-length {max_length}"
+        self._notes: set[str] = set()  # on the row at hand, each with a gap for a number of rows
         self._counts: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
 
     def encode(self, records: Iterable[Record]) -> Examples:
         examples = Examples(self._tokenizer.pad_id, isinstance(self, ClassEncoder))
         for record in records:
+            self._notes.clear()
             try:
-                remark = self._add(record, examples)
+                self._add(record, examples)
             except ValueError as error:
                 raise ValueError(f"{record.place}: {error}") from None
-            if remark:
+            for remark in sorted(self._notes):
                 self._counts[remark] += 1
                 self._first_places.setdefault(remark, record.place)
         return examples
 
     def remarks(self) -> list[str]:
-        """A sentence for each way in which rows were cut short or left out."""
+        """A sentence for each way in which rows were changed, cut short or left out."""
         return [
             remark.format(f"{count:,} rows" if count > 1 else "1 row")
             + f" (first: {self._first_places[remark]})"
             for remark, count in self._counts.items()
         ]
 
-    def _add(self, record: Record, examples: Examples) -> str | None:
-        """Returns a remark, with a gap for the number of rows, if this one did not go in whole."""
+    def _add(self, record: Record, examples: Examples) -> None:
         raise NotImplementedError
 
-    def _truncated(self) -> str:
-        return f"Truncated {{}} to --max-length {self._max_length}"
-
-    def _checked(self, ids: list[int]) -> list[int]:
+    def _ids(self, parts: Iterable[Part], markers: Markers) -> list[int]:
+        """Notes what the tokenizer made of their text."""
+        tokenizer, ids = self._tokenizer, list[int]()
+        for part in parts:
+            ids += part.ids()
+            if markers.pattern.search(part.text):
+                self._notes.add("Read the control tokens typed in {} as ordinary text")
+            if any(map(tokenizer.drops, markers.characters(part.text))):
+                self._notes.add("The tokenizer drops characters of {}")
+        if tokenizer.unknown_id in ids:
+            self._notes.add("The tokenizer gives its unknown token for some of the text of {}")
         if ids and max(ids) >= self._vocabulary:
-            token = self._tokenizer.backend.id_to_token(max(ids))
+            token = tokenizer.backend.id_to_token(max(ids))
             raise ValueError(f"the tokenizer gives {token!r}, which the model does not have")
         return ids
 
@@ -63,79 +75,99 @@ class LanguageEncoder(Encoder):
     def __init__(self, tokenizer: Tokenizer, max_length: int, vocabulary: int, chat: bool) -> None:
         """With `chat`, a prompt and its completion go through the model's template."""
         super().__init__(tokenizer, max_length, vocabulary)
-        self._chat = chat
-        self._end = "".join(map(tokenizer.backend.id_to_token, tokenizer.stop_ids[:1]))
+        self._chat, self._end = chat, tokenizer.stop_ids[:1]
 
-    def _add(self, record: Record, examples: Examples) -> str | None:
-        length, before = self._max_length, len(examples)
-        has_text = is_long = False
+    def _add(self, record: Record, examples: Examples) -> None:
+        length, before, has_text = self._max_length, len(examples), False
         sequences = self._windows(record.document) if record.document else self.sequences(record)
         for ids, labels in sequences:
-            has_text, is_long = True, is_long or len(ids) > length
-            targets = labels[1:length]
+            has_text, targets = True, labels[1:length]
             while targets and targets[-1] == IGNORED:
                 targets.pop()
             if targets:
                 examples.append(ids[: len(targets)], targets)
+            if len(ids) > length:
+                self._notes.add(self._truncated)
+                if not targets:
+                    break  # a later turn's prompt would be longer still
         if not has_text:
-            return "Skipped {} with no text to learn"
-        if len(examples) == before:
-            return f"Skipped {{}} whose prompt fills --max-length {length}"
-        return self._truncated() if is_long else None
+            self._notes = {"Skipped {} with an empty prompt or no text to learn"}
+        elif len(examples) == before:
+            self._notes = {f"Skipped {{}} whose prompt fills --max-length {length}"}
 
     def _windows(self, document: StoredText) -> Iterator[Labelled]:
         """They overlap by one, so that every token is a target once."""
-        if document.is_blank():
+        markers, length = self._tokenizer.markers, self._max_length
+        if all(map(self._tokenizer.is_blank, document.pieces())):
             return
-        text = itertools.chain(document.pieces(), [self._end])
-        pieces = map(self._checked, encode_in_pieces(self._tokenizer.backend, text))
-        first, length = next(pieces), self._max_length
-        ids, labels = self._opened(first, first)
-        for more in itertools.chain(pieces, [[]]):
+        parts = encode_in_pieces(markers.encode, map(markers.checked, document.pieces()))
+        ids, labels = self._opened([], [])
+        for more in itertools.chain((self._ids([part], markers) for part in parts), [self._end]):
+            ids, labels = ids + more, labels + more
             starts = range(0, len(ids) - length + 1, length - 1)
             yield from ((ids[i : i + length], labels[i : i + length]) for i in starts)
             used = len(starts) * (length - 1)
-            ids, labels = ids[used:] + more, labels[used:] + more
+            ids, labels = ids[used:], labels[used:]
         yield ids, labels
 
     def _opened(self, ids: list[int], labels: list[int]) -> Labelled:
-        opened = self._tokenizer.opened(ids)
-        return opened, [IGNORED] * (len(opened) - len(ids)) + labels
+        opening = self._tokenizer.opening_ids
+        return opening + ids, [IGNORED] * len(opening) + labels
 
     def sequences(self, record: Record) -> Iterator[Labelled]:
-        answer = record.text if record.layout == TEXT else record.completion
-        if record.layout != CHAT and not answer.strip():
-            return
-        if record.layout == TEXT or (record.layout == PAIR and not self._chat):
-            if record.system or record.tools:
-                raise ValueError("its 'system' or 'tools' needs a chat template")
-            text = record.prompt + answer + self._end
-            yield self._opened(*self._labelled(Passage(text, [(len(record.prompt), len(text))])))
-            return
-        if not self._chat:
-            raise ValueError("messages need a chat template; give prompts and completions instead")
-        messages = record.messages
-        if record.layout == PAIR:
-            messages = [
-                {"role": "user", "content": record.prompt},
-                {"role": "assistant", "content": answer},
-            ]
-        if record.system and all(message["role"] != "system" for message in messages):
-            messages = [{"role": "system", "content": record.system}, *messages]
+        """One that is longer than the limit may be cut anywhere past that."""
         tokenizer = self._tokenizer
-        endings = list(map(tokenizer.backend.id_to_token, tokenizer.reply_ending_ids))
-        yield from map(
-            self._labelled, tokenizer.template.passages(messages, record.tools or None, endings)
-        )
+        if self._chat and record.layout != TEXT:
+            chat = _chat_of(record, tokenizer)
+            if chat.has_empty_turns:
+                self._notes.add("Left out answers that are empty or have no prompt in {}")
+            for passage in chat.passages(self._fits):
+                yield self._labelled(passage, tokenizer.chat_markers)
+            return
+        if record.layout == CHAT:
+            raise ValueError("messages need a chat template; give prompts and completions instead")
+        for name in (
+            *filter(record._asdict().get, ("system", "tools")),
+            *(record.template_options or ()),
+        ):
+            raise ValueError(f"its {name!r} needs a chat template")
+        texts = [record.prompt, record.completion] if record.layout == PAIR else [record.text]
+        if not any(map(tokenizer.is_blank, texts)):
+            text = tokenizer.markers.checked("".join(texts))
+            passage = Passage(text, [(len(record.prompt), len(text))])
+            ids, labels = self._labelled(passage, tokenizer.markers)
+            yield self._opened(ids + self._end, labels + self._end)
 
-    def _labelled(self, passage: Passage) -> Labelled:
+    def _fits(self, prompt: str) -> bool:
+        parts = encode_start(self._tokenizer.chat_markers.encode, prompt, self._max_length)
+        return sum(len(part.ids()) for part in parts) < self._max_length
+
+    def _labelled(self, passage: Passage, markers: Markers) -> Labelled:
         """A token that straddles the start of an answer is part of that."""
-        encoded = self._tokenizer.backend.encode(passage.text, add_special_tokens=False)
-        ids = self._checked(encoded.ids)
+        parts = encode_start(markers.encode, passage.text, self._max_length + 1)
+        ids = self._ids(parts, markers)
         if passage.answers == [(0, len(passage.text))]:
             return ids, list(ids)
-        learned = (any(a < end <= b for a, b in passage.answers) for _, end in encoded.offsets)
-        return ids, [id if wanted else IGNORED for id, wanted in zip(ids, learned, strict=True)]
+        edges = list(itertools.chain(*passage.answers))
+        inside = (bisect.bisect_left(edges, end) % 2 for part in parts for end in part.ends())
+        return ids, [id if wanted else IGNORED for id, wanted in zip(ids, inside, strict=True)]
+
+
+def _chat_of(record: Record, tokenizer: Tokenizer) -> Chat:
+    messages = record.messages
+    if record.layout == PAIR:
+        messages = [
+            {"role": "user", "content": record.prompt},
+            {"role": "assistant", "content": record.completion},
+        ]
+    own = [message.get("content") for message in messages if message["role"] == "system"]
+    if record.system and record.system not in own:
+        if own:
+            raise ValueError("its 'system' differs from the system message among its messages")
+        messages = [{"role": "system", "content": record.system}, *messages]
+    return Chat(
+        tokenizer, messages, {"tools": record.tools or None} | (record.template_options or {})
+    )
 
 
 class ClassEncoder(Encoder):
@@ -146,22 +178,47 @@ class ClassEncoder(Encoder):
         super().__init__(tokenizer, max_length, vocabulary)
         self._labels = labels
         self._numbers = {plain_name(label): number for number, label in enumerate(labels or ())}
-        self._room = max_length - tokenizer.backend.num_special_tokens_to_add(False)
-        if self._room < 1:
-            raise ValueError(f"--max-length {max_length} leaves no room beside the special tokens")
+        side = Fields(tokenizer.settings, "tokenizer_config.json: ")
+        self._keeps_end = side.choice("truncation_side", ("left", "right"), "right") == "left"
+        self._room(1)
 
-    def _add(self, record: Record, examples: Examples) -> str | None:
-        if self._labels and not (record.text.strip() and record.label):
-            return "Skipped {} with no text or no label"
-        backend = self._tokenizer.backend
-        encoded = backend.encode(record.text, add_special_tokens=False)
-        is_long = len(encoded) > self._room
-        encoded.truncate(self._room)
-        ids = self._checked(backend.post_process(encoded).ids) or [self._tokenizer.pad_id]
-        examples.append(ids, [self._class_of(record.label) if self._labels else 0])
-        if not record.text.strip():
-            return "Found {} with no text, for which a label means nothing"
-        return self._truncated() if is_long else None
+    def _room(self, texts: int) -> int:
+        room = self._max_length - len(self._tokenizer.framed([[]] * texts)[0])
+        if room < texts:
+            raise ValueError(
+                f"--max-length {self._max_length} leaves no room beside the special tokens"
+            )
+        return room
+
+    def _add(self, record: Record, examples: Examples) -> None:
+        tokenizer = self._tokenizer
+        texts = [record.text, record.text_pair] if record.text_pair else [record.text]
+        is_blank = all(map(tokenizer.is_blank, texts))
+        if self._labels and (is_blank or not record.label):
+            self._notes.add("Skipped {} with no text or no label")
+            return
+        if is_blank:
+            self._notes.add("Found {} with no text, for which a label means nothing")
+        ids, types = tokenizer.framed(self._fitted(texts))
+        target = self._class_of(record.label) if self._labels else 0
+        examples.append(ids or [tokenizer.pad_id], [target], sum(types))
+
+    def _fitted(self, texts: list[str]) -> list[list[int]]:
+        """Their ids. Of a pair, the longer loses tokens first."""
+        markers, room = self._tokenizer.markers, self._room(len(texts))
+        encode = encode_end if self._keeps_end else encode_start
+        found = [
+            self._ids(encode(markers.encode, markers.checked(x), room + 1), markers) for x in texts
+        ]
+        if sum(map(len, found)) <= room:
+            return found
+        self._notes.add(self._truncated)
+        counts = [room]
+        if len(texts) == 2:
+            shorter = min(*map(len, found), room // 2)
+            counts = [shorter, room - shorter][:: -1 if len(found[0]) > len(found[1]) else 1]
+        kept = zip(found, counts, strict=True)
+        return [ids[len(ids) - count :] if self._keeps_end else ids[:count] for ids, count in kept]
 
     def _class_of(self, label: str) -> int:
         if plain_name(label) in self._numbers:
