@@ -351,6 +351,28 @@ def test_an_attribute_that_is_read_without_being_named_is_watched(read):
     assert len(f.runs) == 2
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda config: float("{.weight}".format(config)),  # noqa: UP032
+        lambda config: float(repr(config)[-2]),
+        lambda config: 2 + (config == types.SimpleNamespace(weight=3)),
+    ],
+)
+def test_a_namespace_that_is_read_whole_is_watched_whole(read):
+    config = types.SimpleNamespace()
+    f = zgrad.compile(lambda x: x * read(config), fullgraph=True)
+    assert [f(zgrad.ones(())).item() for config.weight in (2, 2, 3, 3)] == [2, 2, 3, 3]
+
+
+def test_a_layer_that_changes_its_class_records_again():
+    layer, seen = nn.ReLU(), []
+    f = zgrad.compile(layer, fullgraph=True)
+    for layer.__class__ in (nn.ReLU, nn.ReLU, nn.Identity):
+        seen.append(f(zgrad.tensor(-1.0)).item())
+    assert seen == [0, 0, -1]
+
+
 def test_a_value_that_keeps_changing_is_named():
     config = types.SimpleNamespace()
     f = zgrad.compile(lambda x: x * config.rate)

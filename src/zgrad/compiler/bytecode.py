@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 
 _BY_NAME = ("getattr", "hasattr")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK", "LOAD_DEREF", "LOAD_GLOBAL")
 
 
@@ -18,6 +19,7 @@ class Names:
     methods: set[str] = field(default_factory=set)  # attributes that it only calls
     imports: set[str] = field(default_factory=set)
     stores: set[str] = field(default_factory=set)  # those of the above that it binds or deletes
+    takes_whole: bool = False  # whether it compares or formats what may be an object
 
 
 def names_by_line(code: CodeType) -> dict[int | None, Names]:
@@ -46,9 +48,19 @@ def _names_by_line(code: CodeType, *_lines: object) -> dict[int | None, Names]:
         elif "FAST" in op or each.opcode in dis.hasfree:
             variables = name if isinstance(name, tuple) else (name,)
             names.cells.update(set(code.co_freevars).intersection(variables))
+        names.takes_whole |= _takes_whole(instructions[place - 1], each)
         if op.startswith(("STORE_", "DELETE_")) and "FAST" not in op:
             names.stores.add(name or "__setitem__")
     return dict(lines)
+
+
+def _takes_whole(before: dis.Instruction, each: dis.Instruction) -> bool:
+    op, name = each.opname, each.argval
+    if op == "CONTAINS_OP" or (op == "COMPARE_OP" and name in ("==", "!=")):
+        return before.opname not in _CONSTANTS
+    if op == "LOAD_GLOBAL":  # but not as in `isinstance(x, str)`
+        return name == "repr" or (name == "str" and "FAST" not in before.opname)
+    return op.startswith("FORMAT_")
 
 
 def _spelled_out(following: list[dis.Instruction]) -> str | None:
@@ -56,5 +68,5 @@ def _spelled_out(following: list[dis.Instruction]) -> str | None:
     rest = (each for each in following if each.opname not in ("LOAD_ATTR", "PUSH_NULL"))
     owner, name, after = (next(rest, following[-1]) for _ in range(3))
     is_plain = owner.opname in _LOADS and name.opname == "LOAD_CONST"
-    is_whole = "CALL" in after.opname or after.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+    is_whole = "CALL" in after.opname or after.opname in _CONSTANTS
     return name.argval if is_plain and is_whole and isinstance(name.argval, str) else None

@@ -54,6 +54,7 @@ PARTS: dict[type, Any] = {
 REFLECTIVE: tuple[object, ...] = (getattr, hasattr, setattr, delattr, vars, dir)
 REFLECTIVE += (operator.attrgetter, operator.methodcaller)
 REFLECTIVE_NAMES = {"__dict__", "__getattribute__", "__reduce__", "__reduce_ex__", "__getstate__"}
+REFLECTIVE_NAMES |= {"format", "format_map"}
 # The methods by which code changes a container.
 CHANGING = {"__setitem__", "add", "append", "appendleft", "clear", "discard", "extend", "insert"}
 CHANGING |= {"pop", "popitem", "popleft", "remove", "reverse", "setdefault", "sort", "update"}

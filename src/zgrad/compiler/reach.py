@@ -72,7 +72,8 @@ class Reach:
         self._holders: list[_Holder] = []
         self._keys: set[str] = set()  # of all the holders
         self._cells: dict[int, set[str]] = {}  # those named so far, for the code that has run
-        self._is_reflective, self._is_exhaustive, self._room = False, is_exhaustive, MOST_ITEMS
+        self._reflected: tuple[type, ...] = ()  # whose instances may be read without names
+        self._is_exhaustive, self._room = is_exhaustive, MOST_ITEMS
         self._sealed = (0, 0)
 
     def visit(self, where: str, value: Any) -> None:
@@ -99,8 +100,10 @@ class Reach:
                 self._pending.append((name, vars(sys.modules["builtins"]).get(name)))
         for name in names.imports:
             self._import(name, space.get("__package__") or "")
-        if names.attributes & kinds.REFLECTIVE_NAMES:
-            self._reflect()
+        if (names.attributes | names.methods) & kinds.REFLECTIVE_NAMES:
+            self._reflect(object)
+        if names.takes_whole and not kinds.is_standard(space.get("__name__")):
+            self._reflect(SimpleNamespace)  # whose `==` and `repr` are native
         if names.methods & {"tofile", "dump"} and self.arrays:
             self._refuse("writes an array to a file")
         self._learn(self.names, names.attributes)
@@ -138,7 +141,7 @@ class Reach:
         if value is MISSING:
             return
         if any(value is each for each in kinds.REFLECTIVE):
-            self._reflect()
+            self._reflect(object)
         elif base is FunctionType and not _is_numpys(value):
             self._add_function(where, value)
         elif issubclass(base, type):
@@ -238,7 +241,7 @@ class Reach:
             implied = {"training", "_hooks", "_roles", *table.get("_roles", ())}
         if not kinds.is_native(cls):
             self._pending.append((cls.__name__, cls))
-        if not kinds.is_own(cls.__module__):
+        if not kinds.is_own(cls.__module__) or issubclass(cls, Module):
             self._guards.add(where, type, value)
             if table is not _NO_TABLE and not issubclass(cls, Module):
                 self._guards.add(where, vars, value)
@@ -272,8 +275,7 @@ class Reach:
         self._keys |= keys
         self._watch_attributes(holder, keys.intersection(implied))
         self._watch_named(holder, keys)
-        if self._is_reflective:
-            self._watch_whole(holder)
+        self._watch_whole(holder)
 
     def _learn(self, known: set[str], names: Iterable[str]) -> None:
         new = set(names) - known
@@ -293,14 +295,14 @@ class Reach:
                 named.add(name)
         self._watch_attributes(holder, named)
 
-    def _reflect(self) -> None:
-        if not self._is_reflective:
-            self._is_reflective = True
+    def _reflect(self, kind: type) -> None:
+        if not issubclass(kind, self._reflected):
+            self._reflected += (kind,)
             for holder in self._holders:
                 self._watch_whole(holder)
 
     def _watch_whole(self, holder: _Holder) -> None:
-        if holder.is_library:
+        if holder.is_library or not issubclass(type(holder.owner), self._reflected):
             return
         self._guards.add_items(f"the attributes of {holder.where}", holder.table.keys())
         hidden = ("_",) if isinstance(holder.owner, tuple(SELF_REPORTING)) else ("__", "_abc_")
@@ -309,7 +311,9 @@ class Reach:
     def _watch_attributes(self, holder: _Holder, names: set[str]) -> None:
         holder.unwatched.difference_update(names)
         for name in sorted(names):
-            self._watch(f"{holder.where}.{name}", holder.owner, holder.table, name)
+            self._watch(
+                f"{holder.where}.{_PUBLIC_NAMES.get(name, name)}", holder.owner, holder.table, name
+            )
 
     def _watch(self, where: str, owner: object, table: Mapping[str, Any], name: str) -> Any:
         """Guard a variable or an attribute, once, and follow it."""
@@ -341,6 +345,7 @@ class Reach:
         self.refusal = self.refusal or reason
 
 
+_PUBLIC_NAMES = {"_array": "data", "_node": "grad_fn"}
 _NO_TABLE: Mapping[str, Any] = {}
 
 
