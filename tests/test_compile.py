@@ -13,8 +13,10 @@ import zgrad
 from helpers import assert_close
 from zgrad import nn, optim
 from zgrad.backends import _native
+from zgrad.backends.compressed import CompressedMatrix
 from zgrad.backends.nnpa import offload
 from zgrad.compiler.compiled import MOST_RECORDINGS
+from zgrad.models.compression import CompressedParameter
 from zgrad.models.decoder import random_decoder
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.nn import functional as F
@@ -677,6 +679,18 @@ def test_a_language_model_replays_with_other_labels_and_padding(adapted):
     assert len(outcomes[0][0].runs) == 1
     for pair in zip(outcomes[0][1], outcomes[1][1], strict=True):
         assert_close(*pair)
+
+
+@pytest.mark.heavy
+def test_a_compressed_weight_of_any_size_replays():
+    layer, matrix = nn.Linear(2048, 2048, bias=False), CompressedMatrix.blank("int8", 2048, 2048)
+    matrix.store(0, layer.weight.detach()._array)
+    layer.weight = CompressedParameter(matrix)
+    compiled = counted(layer, fullgraph=True)
+    for _ in range(3):
+        x = zgrad.randn(1, 2048)
+        assert_close(compiled(x), layer(x))
+    assert len(compiled.runs) == 1
 
 
 def test_chains_and_epilogues_are_fused(isa):

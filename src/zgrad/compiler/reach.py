@@ -23,6 +23,7 @@ import numpy as np
 from zgrad.autograd.generator import Generator
 from zgrad.autograd.node import Node
 from zgrad.autograd.tensor import Tensor
+from zgrad.backends.storage import find_storage
 from zgrad.compiler import kinds
 from zgrad.compiler.bytecode import Names
 from zgrad.compiler.guards import Guards
@@ -323,8 +324,9 @@ class Reach:
         if issubclass(type(owner), Tensor) and name in ("_grad", "_view"):
             return None
         value = guard_variable(self._guards, where, owner, table, name)
-        is_memory = type(value) is np.ndarray and name.startswith("_")
-        if not (is_memory and issubclass(type(owner), Tensor)):
+        # Only kernels read the memory that zgrad's own objects hold, and replays run those.
+        is_memory = type(value) is np.ndarray and find_storage(value) and name not in self.names
+        if not (is_memory and _is_ours(type(owner))):
             self._pending.append((where, value))
         return value
 
