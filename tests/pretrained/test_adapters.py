@@ -13,6 +13,8 @@ from zgrad import nn
 from zgrad.autograd.ops.low_rank import low_rank_linear
 from zgrad.models import add_lora, load, load_adapter, lora, save, save_adapter
 from zgrad.models.gguf_export import export_gguf
+from zgrad.models.hub import locate
+from zgrad.models.loading import load_from
 from zgrad.models.tokenizer import Tokenizer
 
 QUERY = "base_model.model.model.layers.0.self_attn.q_proj"
@@ -80,6 +82,16 @@ def test_a_pooler_that_the_checkpoint_lacks_is_trained_and_stored(tmp_path):
     assert_close(logits(load(tmp_path / "adapter")), logits(model))
 
 
+def test_an_adapter_brings_its_labels(tmp_path):
+    model = trained_adapters(load_from(locate(write_model(tmp_path / "base", "bert")), "xyz"))
+    save_adapter(model, tmp_path / "adapter")
+    for other in (
+        load(tmp_path / "adapter", num_labels=3),
+        load_adapter(load(tmp_path / "base", num_labels=3), tmp_path / "adapter"),
+    ):
+        assert other._config.labels == ("x", "y", "z")
+
+
 def test_new_adapters_change_nothing_and_frozen_weights_cost_no_gradient(tmp_path):
     model, (ids, _) = load(write_model(tmp_path, "llama")), padded_batch()
 
@@ -137,6 +149,11 @@ def test_bad_options_leave_the_model_alone(tmp_path, options, cause):
         ({"rank_pattern": {"q_proj": 2}}, "rank_pattern"),
         ({"init_lora_weights": "pissa"}, "init_lora_weights"),
         ({"bias": "all"}, "bias"),
+        ({"task_type": "SEQ_CLS"}, "task_type SEQ_CLS, but zgrad runs .* as CAUSAL_LM"),
+        ({"layers_to_transform": 0}, "layers.1.* among the target_modules"),
+        ({"exclude_modules": ["q_proj"]}, "q_proj.* among the target_modules"),
+        ({"modules_to_save": ["norm"]}, "lacks the tensor base_model.model.model.norm.weight"),
+        ({"trainable_token_indices": [3, 999]}, "trainable_token_indices"),
         ({"r": 4}, r"needs shape \[4, \d+\]"),
         (lambda w: w.pop(f"{QUERY}.lora_B.weight"), f"lacks the tensor {QUERY}.lora_B"),
         (lambda w: w.update({"base_model.model.lm_head.lora_A.weight": zgrad.ones(1)}), "no place"),

@@ -46,6 +46,22 @@ def test_gradients_of_first_and_second_order(monkeypatch):
         assert check(lambda x, weight: linear_cross_entropy(x, weight, target, 2.5), (x, weight))
 
 
+def test_what_is_added_to_some_rows_learns(monkeypatch):
+    monkeypatch.setattr(linear_loss, "CHUNK_LOGITS", 8)
+    x, weight, target = operands(3, 4, zgrad.float64)
+    ids, more = zgrad.tensor([3, 1]), zgrad.randn(2, 5, dtype=zgrad.float64).requires_grad_()
+
+    def loss(x, more):
+        return linear_cross_entropy(x, weight.detach(), target, added=(ids, more))
+
+    assert_close(loss(x, more), linear_cross_entropy(x, weight.index_add(0, ids, more), target))
+    for check in (gradcheck, gradgradcheck):
+        assert check(loss, (x, more))
+    step = zgrad.compile(lambda x: zgrad.autograd.grad(loss(x, more), more)[0])
+    for x in zgrad.randn(4, 2, 3, 5, dtype=zgrad.float64):
+        assert_close(step(x), zgrad.autograd.grad(loss(x, more), more)[0])
+
+
 def test_with_every_label_ignored_the_mean_is_nan_and_the_gradient_zero():
     x, weight, target = operands()
     loss = linear_cross_entropy(x, weight, target.fill_(-100))

@@ -93,7 +93,8 @@ def test_a_classifier_keeps_its_head_unless_the_labels_change(tmp_path):
     stored = zgrad.load(tmp_path / "three/model.safetensors")["classifier.weight"]
     for count in (None, 3):
         assert zgrad.equal(load(tmp_path / "three", count).classifier.weight, stored)
-    assert logits(tmp_path / "three", num_labels=5).shape == (3, 5)
+    with pytest.warns(UserWarning, match="replaces the trained head for 'LABEL_0', 'LABEL_1'"):
+        assert logits(tmp_path / "three", num_labels=5).shape == (3, 5)
     edit_weights(
         tmp_path / "three/model.safetensors",
         lambda w: [w.pop(f"classifier.{x}") for x in ("weight", "bias")],
@@ -115,6 +116,7 @@ def test_a_classifier_keeps_its_head_unless_the_labels_change(tmp_path):
         ("llama", {"rope_scaling": {"type": "dynamic", "alpha": 4}}, "rope_scaling.factor"),
         ("llama", {"rope_scaling": {"type": "yarn", "beta_fast": "9"}}, "rope_scaling.beta_fast"),
         ("llama", {"rope_parameters": {"mrope_section": [1]}}, "rope_parameters.mrope_section"),
+        ("llama", {"transformers_weights": "other.safetensors"}, "transformers_weights"),
         ("llama", {"rope_interleaved": True}, "rope_interleaved"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
@@ -286,6 +288,46 @@ def test_a_hub_name_is_downloaded_and_then_works_offline(tmp_path):
     ):
         assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
         assert cause in done.stderr
+
+
+@pytest.mark.heavy
+def test_offline_a_cache_needs_only_the_files_that_are_read(command, monkeypatch, tmp_path):
+    repository = tmp_path / "hub/models--owner--tiny"
+    snapshot = write_model(repository / "snapshots" / MockHub.commit, "llama")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(MockHub.commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    trees, line = pytest.importorskip("huggingface_hub._tree_cache"), "generate owner/tiny"
+
+    def list_also(name):
+        names = [name, *(path.name for path in snapshot.iterdir())]
+        entries = dict.fromkeys(names, trees.TreeCacheEntry(1, "c" * 40))
+        trees.write_tree_cache(str(repository), MockHub.commit, entries)
+
+    weights = (snapshot / "model.safetensors").rename(tmp_path / "weights")
+    err = command(line, status=2).err
+    assert "model.safetensors of owner/tiny is not on this machine" in err
+    assert "pickle" not in err
+    weights.rename(snapshot / "model.safetensors")
+    list_also("vocab.json")
+    command(f"{line} --max-tokens 1")
+    list_also("chat_template.jinja")
+    assert "chat_template.jinja" in command(line, status=2).err
+    assert logits("owner/tiny").shape == (3, 9, 272)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("modules.json", '[{"type": "sentence_transformers.models.Dense"}]', "Dense head"),
+        ("value_head.safetensors", "", "head in value_head"),
+    ],
+)
+def test_a_head_beside_the_weights_is_not_left_out(tmp_path, name, text, cause):
+    (write_model(tmp_path, "bert") / name).write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        load(tmp_path)
 
 
 def test_fingerprints_follow_the_values(tmp_path):

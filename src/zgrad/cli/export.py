@@ -4,15 +4,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from zgrad.backends import dtypes
 from zgrad.cli import arguments
+from zgrad.cli.printing import printable
 from zgrad.formats import gguf
-from zgrad.models import lora, peft, saving
-from zgrad.models.gguf_export import export_gguf
+from zgrad.training.exporting import FOLDER_DTYPES, export
 from zgrad.training.results import ByteResult, open_result
 
-_FOLDER_DTYPES = {"f32": dtypes.float32, "f16": dtypes.float16, "bf16": dtypes.bfloat16}
-_DTYPES = {"hf": tuple(_FOLDER_DTYPES), "peft": ("f32",), "gguf": gguf.DTYPES}
+_DTYPES = {"hf": tuple(FOLDER_DTYPES), "peft": ("f32",), "gguf": gguf.DTYPES}
 
 
 def _short_dtype(name: str) -> str:
@@ -48,19 +46,11 @@ def run(args: argparse.Namespace) -> int:
         arguments.refuse_given(args, ["byte_order"], "safetensors is little-endian on every host")
     elif args.to.exists():
         raise ValueError(f"{args.to} already exists; choose another name")
-    result = open_result(args.name, args.model, merging=args.format != "peft")
+    result = open_result(args.name, args.model)
     if isinstance(result, ByteResult):
         raise ValueError(f"{args.name} is a byte-level model, and has no tokenizer for other tools")
-    result.check_trained()
-
-    if args.format == "hf":
-        saving.save(result.model, args.to, _FOLDER_DTYPES[args.dtype])
-    elif args.format == "peft":
-        if not lora.adapters(result.model):
-            raise ValueError(f"{args.name} has no LoRA adapter; export it with --format hf")
-        peft.save_adapter(result.model, args.to)
-    else:
-        order = args.byte_order or sys.byteorder
-        export_gguf(result.model, result.tokenizer, args.to, args.dtype, order)
+    order = args.byte_order or sys.byteorder
+    for remark in export(result, args.format, args.to, args.dtype, order):
+        print(printable(remark), file=sys.stderr)
     print(f"Wrote {args.to}")
     return 0

@@ -91,6 +91,7 @@ def run(args: argparse.Namespace) -> int:
         print(
             *data.remarks,
             *_label_counts(data, model),
+            *description.remarks(model),
             f"Training {trained:,} of {total:,} parameters; {len(data.training):,} examples to"
             f" train on and {len(data.validation):,} held out; {runs.resources(memory)}",
             sep="\n",
@@ -142,10 +143,8 @@ def _started(args: argparse.Namespace) -> Prepared:
     if not args.model or not args.data:
         raise ValueError("finetune needs --model and --data (see zgrad finetune --help)")
     offload, source = nnpa.offload_of(args), hub.locate(args.model)
-    if loading.is_adapter(source):
-        raise ValueError(
-            f"{args.model} is an adapter; merge it first, with `zgrad export --format hf`"
-        )
+    source.check_no_adapter()
+    source.check_companions()
     outline = loading.build(source)
     if isinstance(outline, Classifier):
         arguments.refuse_given(args, ["no_chat_template"], "the model is a classifier")
@@ -179,6 +178,9 @@ def _started(args: argparse.Namespace) -> Prepared:
     epochs = None if args.steps else args.epochs or _EPOCHS
     memory = _check_fits(args, outline, lora, base_dtype, data, settings)
     model = finetune.starting_model(source, data.labels, lora, settings.seed, base_dtype)
+    if lora:
+        tokenizer = choices.tokenizer(source.folder)
+        lora = finetune.with_untrained_tokens(model, lora, tokenizer, data.training)
     choices = dataclasses.replace(
         choices,
         files=[str(Path(file).resolve()) for file in args.data],

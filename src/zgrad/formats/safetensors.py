@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from zgrad.autograd.compressed_tensor import dense
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
@@ -63,11 +64,11 @@ def stored_bytes(tensor: Tensor) -> memoryview:
 
 def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> None:
     # Widest items first, after a padded header, keeps every tensor aligned.
-    ordered = sorted(tensors.items(), key=lambda item: -item[1].element_size())
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].dtype.itemsize)
     header: dict[str, Any] = {METADATA: dict(metadata)}
     offset = 0
     for name, tensor in ordered:
-        start, offset = offset, offset + tensor.numel() * tensor.element_size()
+        start, offset = offset, offset + tensor.numel() * tensor.dtype.itemsize
         if (code := _CODES.get(tensor.dtype)) is None:
             raise FormatError(f"tensor {name!r} is {tensor.dtype}, which safetensors cannot hold")
         header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": (start, offset)}
@@ -77,7 +78,7 @@ def write(file: BinaryIO, tensors: Mapping[str, Tensor], metadata: Mapping[str, 
         raise FormatError(f"the header would take {len(text)} bytes; store bulk data as tensors")
     file.write(len(text).to_bytes(8, "little") + text)
     for _, tensor in ordered:
-        file.write(stored_bytes(tensor))
+        file.write(stored_bytes(dense(tensor)))
 
 
 def read_index(file: BinaryIO) -> tuple[list[Entry], dict[str, str]]:

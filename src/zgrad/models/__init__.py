@@ -2,7 +2,8 @@
 
 from zgrad.models.loading import load
 from zgrad.models.lora import add_lora
-from zgrad.models.peft import load_adapter, save_adapter
+from zgrad.models.peft import save_adapter
 from zgrad.models.saving import save
+from zgrad.models.stored_adapter import load_adapter
 
 __all__ = ["add_lora", "load", "load_adapter", "save", "save_adapter"]

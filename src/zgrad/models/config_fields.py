@@ -31,6 +31,8 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "final_logit_softcapping": (),
     "attention_chunk_size": (),
     "per_layer_config": ({},),
+    "kv_sharing_modes": (),
+    "transformers_weights": ("model.safetensors",),
 }
 
 

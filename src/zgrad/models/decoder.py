@@ -120,7 +120,7 @@ class Backbone(nn.Module):
 class Decoder(LanguageModel):
     """A language model of the Llama, Mistral, Qwen or Granite kind."""
 
-    _base_name = "model"
+    _base_name, _embedding_name = "model", "embed_tokens"
     _spare_tensors = r".*\.rotary_emb\.inv_freq"
 
     def __init__(self, config: DecoderConfig) -> None:

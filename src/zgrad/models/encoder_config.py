@@ -44,7 +44,7 @@ def numbered_labels(count: int) -> tuple[str, ...]:
     return tuple(f"LABEL_{number}" for number in range(count))
 
 
-def _read_labels(fields: Fields) -> tuple[str, ...]:
+def read_labels(fields: Fields) -> tuple[str, ...]:
     names = fields.get("id2label")
     if names is None:
         return numbered_labels(fields.count("num_labels", 2))
@@ -52,6 +52,12 @@ def _read_labels(fields: Fields) -> tuple[str, ...]:
     if not 0 < len(numbers) <= MOST_WIDTH or set(names) != set(numbers):
         raise fields.refusal("id2label", "but must name the labels from 0 up")
     return tuple(str(names[number]) for number in numbers)
+
+
+def read_problem_type(fields: Fields) -> str | None:
+    kinds = None, SINGLE_LABEL, MULTI_LABEL, "regression"
+    kind: str | None = fields.choice("problem_type", kinds)
+    return kind
 
 
 def read_encoder_config(family: str, fields: Fields) -> EncoderConfig:
@@ -100,6 +106,6 @@ def read_encoder_config(family: str, fields: Fields) -> EncoderConfig:
             named("classifier_dropout", "seq_classif_dropout"), 0.2 if distilled else dropout
         ),
         initializer_range=fields.number("initializer_range", 0.02),
-        labels=_read_labels(fields),
-        problem_type=fields.choice("problem_type", (None, SINGLE_LABEL, MULTI_LABEL, "regression")),
+        labels=read_labels(fields),
+        problem_type=read_problem_type(fields),
     )

@@ -11,9 +11,11 @@ from zgrad.autograd.interop import values_of
 from zgrad.backends.storage import Array
 from zgrad.formats import gguf
 from zgrad.formats.gguf import LazyTensor
+from zgrad.models.config_fields import Fields
 from zgrad.models.decoder import Decoder
 from zgrad.models.decoder_config import DecoderConfig
-from zgrad.models.gguf_vocabulary import vocabulary_metadata
+from zgrad.models.generation_config import read_generation_config, sampling_choices
+from zgrad.models.gguf_vocabulary import Vocabulary
 from zgrad.models.lora import MergedWeights
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.rotary import YARN_TURNS, yarn_gain
@@ -41,9 +43,17 @@ _NAMES = {
 
 
 def export_gguf(
-    model: Pretrained, tokenizer: Tokenizer, path: Path, dtype: str, byte_order: str
+    model: Pretrained,
+    tokenizer: Tokenizer,
+    path: Path,
+    dtype: str,
+    byte_order: str,
+    is_chat: bool = False,
 ) -> list[str]:
-    """Returns a remark on each way in which llama.cpp can do less with the file than zgrad."""
+    """Returns a remark on each way in which llama.cpp can do less with the file than zgrad.
+
+    With `is_chat`, the model was trained on its template's texts alone.
+    """
     family: str = model._origin.config["model_type"]
     if not isinstance(model, Decoder):
         raise ValueError(f"GGUF export is for the Llama family and Granite, not {family}")
@@ -55,14 +65,27 @@ def export_gguf(
     context, remarks = _context(config)
     rope, rope_tensors = _rope_scaling(config, architecture)
     settings = {"context_length": context, **_hyperparameters(config, architecture), **rope}
+    vocabulary = Vocabulary(tokenizer, config.vocab_size, is_chat)
     metadata = {
         "general.name": Path(model._origin.source.name).name,
         **{f"{architecture}.{key}": value for key, value in settings.items()},
-        **vocabulary_metadata(tokenizer, config.vocab_size),
+        **_sampling(read_generation_config(tokenizer.folder)),
+        **vocabulary.metadata,
     }
     tensors = _tensors(model, architecture) | rope_tensors
     gguf.write(path, architecture, metadata, tensors, dtype, byte_order)
-    return remarks
+    return remarks + vocabulary.remarks
+
+
+def _sampling(config: Fields) -> dict[str, Any]:
+    """The defaults for replies, if the model has its own."""
+    values: dict[str, Any] = {}
+    if any(config.get(name) is not None for name in ("do_sample", "temperature", "top_k", "top_p")):
+        temperature, top_k, top_p, min_p = sampling_choices(config, None, None, None)
+        values = {"temp": temperature, "top_k": top_k or 0, "top_p": top_p, "min_p": min_p}
+    if (penalty := config.number("repetition_penalty", 1)) != 1:
+        values["penalty_repeat"] = penalty
+    return {f"general.sampling.{key}": value for key, value in values.items()}
 
 
 def _context(config: DecoderConfig) -> tuple[int, list[str]]:

@@ -118,7 +118,7 @@ class Backbone(nn.Module):
 class Gpt2(LanguageModel):
     """A language model of the GPT-2 kind."""
 
-    _base_name = "transformer"
+    _base_name, _embedding_name = "transformer", "wte"
     _spare_tensors = r".*\.attn\.(masked_)?bias"  # old checkpoints store the causal mask
 
     def __init__(self, config: Gpt2Config) -> None:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +13,17 @@ from zgrad.formats.mapped import StoredTensor, map_file
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-GENERATION_CONFIG = "generation_config.json"
-# What travels with a model, beside its config and its weights.
-COMPANIONS = (
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-    "tokenizer.model", "vocab.txt", "vocab.json", "merges.txt", "chat_template.jinja",
-    GENERATION_CONFIG,
+TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
+GENERATION_CONFIG, MODULES = "generation_config.json", "modules.json"
+USAGE = "zgrad.json"  # of an export: how its run was shown its data
+TEMPLATES = "chat_template.jinja", "additional_chat_templates/*.jinja"
+_MODEL_FILES = CONFIG, INDEX, ADAPTER_CONFIG
+_READ_COMPANIONS = (
+    TOKENIZER, TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json", *TEMPLATES,
+    GENERATION_CONFIG, USAGE,
 )  # fmt: skip
+COMPANIONS = *_READ_COMPANIONS, "tokenizer.model", "vocab.txt", "vocab.json", "merges.txt"
+_HEAD_FILES = "model_head.pkl", "value_head.safetensors"  # SetFit's, and a reward model's
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 
@@ -26,35 +31,67 @@ class Source(NamedTuple):
     name: str  # a hub name, or an absolute path
     revision: str | None  # the hub's commit; None for a folder
     folder: Path
+    is_partial: bool = False  # the hub is out of reach, and its cache lacks some small files
 
     def fetch(self, *patterns: str) -> None:
         """Make sure that the folder has those of these files that the model has."""
         if self.revision and not all((self.folder / name).exists() for name in patterns):
             _download(self.name, self.revision, patterns)
 
+    def check_companions(self) -> None:
+        """One that was never downloaded must not pass for one that the model does not have."""
+        if self.is_partial:
+            _download(self.name, self.revision, _READ_COMPANIONS, local_files_only=True)
+
+    def has_model(self) -> bool:
+        has_weights = any((self.folder / name).exists() for name in (WEIGHTS, INDEX))
+        pickled = any(self.folder.glob("pytorch_model*.bin"))
+        return (self.folder / CONFIG).exists() and (has_weights or pickled)
+
+    def has_adapter(self) -> bool:
+        return (self.folder / ADAPTER_CONFIG).exists()
+
+    def check_no_adapter(self) -> None:
+        """For a base, whose own adapter would otherwise be left out."""
+        if self.has_adapter():
+            raise ValueError(
+                f"{self.name} has an adapter; merge it first, with `zgrad export --format hf`"
+            )
+
+    def separate_head(self) -> str | None:
+        """Describes a trained head that lies outside the file of the weights."""
+        if (path := self.folder / MODULES).exists() and b'Dense"' in path.read_bytes():
+            return f"the trained Dense head of sentence-transformers that {MODULES} lists"
+        found = (name for name in _HEAD_FILES if (self.folder / name).exists())
+        return next((f"the trained head in {name}" for name in found), None)
+
     def weights(self) -> dict[str, StoredTensor]:
-        if not (self.folder / INDEX).exists():
-            self.fetch(WEIGHTS)
-        if (self.folder / WEIGHTS).exists():
-            return map_file(self.folder / WEIGHTS)[0]
-        if not (self.folder / INDEX).exists():
-            raise self.no_weights(WEIGHTS)
+        if (self.folder / WEIGHTS).exists() or not (self.folder / INDEX).exists():
+            return map_file(self.weights_file(WEIGHTS))[0]
         shards = _shard_names(self.folder / INDEX)
         self.fetch(*shards)
         tensors: dict[str, StoredTensor] = {}
         for shard in shards:
-            found = map_file(self.folder / shard)[0]
+            found = map_file(self.weights_file(shard))[0]
             for name in found.keys() & tensors.keys():
                 raise ValueError(f"{self.name}: tensor {name} is in two shards")
             tensors |= found
         return tensors
 
-    def no_weights(self, expected: str) -> ValueError:
-        pickles = sorted(path.name for path in self.folder.iterdir() if path.suffix in _PICKLES)
-        only = f", only {pickles[0]}" if pickles else ""
-        return ValueError(
-            f"{self.name} has no {expected}{only}; zgrad never loads pickled weights, which can run"
-            " code, so convert them to safetensors"
+    def weights_file(self, name: str) -> Path:
+        self.fetch(name)
+        if (self.folder / name).exists():
+            return self.folder / name
+        files = os.listdir(self.folder)
+        if self.revision:
+            with _asking_for(f"{name} of {self.name}") as library:
+                files = library.list_repo_files(self.name, revision=self.revision)
+        # A trainer leaves other pickles, such as its arguments, beside any weights.
+        if not (pickles := sorted(x for x in files if x.endswith(_PICKLES) and "model" in x)):
+            raise ValueError(f"{self.name} has no {name}")
+        raise ValueError(
+            f"{self.name} has no {name}, only {pickles[0]}; zgrad never loads pickled weights,"
+            " which can run code, so convert them to safetensors"
         )
 
 
@@ -68,14 +105,19 @@ def locate(name: str | os.PathLike[str], revision: str | None = None) -> Source:
     is_hub_name = isinstance(name, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
     if not is_hub_name or (len(path.parts) > 1 and path.parent.is_dir()):
         raise ValueError(f"there is no folder {name}")
-    folder = _download(
-        str(name), revision, (CONFIG, INDEX, ADAPTER_CONFIG, *COMPANIONS), quiet=True
-    )
-    return Source(str(name), folder.name, folder)
+    try:
+        folder = _download(str(name), revision, (*_MODEL_FILES, MODULES, *COMPANIONS), quiet=True)
+        return Source(str(name), folder.name, folder)
+    except ValueError as error:
+        try:
+            folder = _download(str(name), revision, _MODEL_FILES, local_files_only=True)
+        except ValueError:
+            raise error from None
+        return Source(str(name), folder.name, folder, is_partial=True)
 
 
 def _download(
-    name: str, revision: str | None, patterns: Sequence[str], quiet: bool = False
+    name: str, revision: str | None, patterns: Sequence[str], quiet: bool = False, **options: Any
 ) -> Path:
     """With the hub out of reach, the library falls back to what it has cached."""
     from tqdm import tqdm
@@ -85,22 +127,30 @@ def _download(
             options["disable"] = True
             super().__init__(*args, **options)
 
-    hub, errors = hf_library("huggingface_hub"), hf_library("huggingface_hub.errors")
-    options = {"allow_patterns": list(patterns), "tqdm_class": NoProgressBar if quiet else None}
+    options |= {"allow_patterns": list(patterns), "tqdm_class": NoProgressBar if quiet else None}
+    with _asking_for(name) as library:
+        return Path(library.snapshot_download(name, revision=revision, **options))
+
+
+@contextmanager
+def _asking_for(what: str) -> Iterator[Any]:
+    """The hub's library, whose failures become one line."""
+    library, errors = hf_library("huggingface_hub"), hf_library("huggingface_hub.errors")
     try:
-        return Path(hub.snapshot_download(name, revision=revision, **options))
+        yield library
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
         raise ValueError(
-            f"{name} is neither a folder nor a model that the hub offers you; a gated or private"
+            f"{what} is neither a folder nor a model that the hub offers you; a gated or private"
             " one needs `hf auth login`"
         ) from None
     except Exception as error:  # each release of the library raises its HTTP client's own kinds
         if isinstance(error, OSError) and error.errno:
             raise
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        names_files = hasattr(error, "snapshot_path")  # those that the cache lacks
+        cause = str(error if names_files else error.__cause__ or error).strip().partition("\n")[0]
         raise ValueError(
-            f"{name} is not a folder, and the Hugging Face hub is out of reach ({cause}); download"
-            " the model elsewhere and give its folder"
+            f"{what} is not on this machine, and the Hugging Face hub is out of reach ({cause});"
+            " download the model elsewhere and give its folder"
         ) from None
 
 

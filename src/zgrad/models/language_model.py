@@ -16,10 +16,12 @@ from zgrad.backends.context import autocast_as, context
 from zgrad.backends.storage import Array
 from zgrad.models.causal import CausalPass, KeyValueCache
 from zgrad.models.pretrained import Pretrained
+from zgrad.models.token_rows import TokenRows
 
 
 class LanguageModel(Pretrained):
     lm_head: nn.Linear
+    _embedding_name: str
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, labels: Tensor | None = None
@@ -53,7 +55,16 @@ class LanguageModel(Pretrained):
         return hidden
 
     def _loss(self, hidden: Tensor, targets: Tensor, divisor: float | None = None) -> Tensor:
-        return linear_cross_entropy(hidden, self.lm_head.weight, targets, divisor)
+        head: nn.Module = self.lm_head
+        added = (head.ids, head.token_delta) if isinstance(head, TokenRows) else None
+        return linear_cross_entropy(hidden, self.lm_head.weight, targets, divisor, added)
+
+    def _token_paths(self) -> tuple[str, str]:
+        """Of the embedding and the output layer, which have a row for each token."""
+        return f"{self._base_name}.{self._embedding_name}", "lm_head"
+
+    def _is_tied(self) -> bool:
+        return self.get_parameter(f"{self._token_paths()[0]}.weight") is self.lm_head.weight
 
 
 class LanguageModelOutput:

@@ -17,12 +17,14 @@ from zgrad.models.decoder import Decoder
 from zgrad.models.encoder import Classifier
 from zgrad.models.gpt2 import Gpt2, read_gpt2_config
 from zgrad.models.hub import Source
-from zgrad.models.peft import StoredAdapter
 from zgrad.models.pretrained import Origin, Pretrained
+from zgrad.models.stored_adapter import StoredAdapter
 from zgrad.nn import init
 
 MODEL_TYPES = (*decoder_config.FAMILIES, "gpt2", *encoder_config.FAMILIES)
 BASE_DTYPES = ("fp32", *compressed.FORMATS)
+# Unlike those of pretraining, these are never left out unsaid.
+_TASK_HEADS = "classifier.", "pre_classifier.", "qa_outputs."
 Labels = int | Sequence[str] | None  # how many, or their names
 
 
@@ -33,6 +35,7 @@ def load(
 
     `model(input_ids, attention_mask=None, labels=None)` returns `.loss` and `.logits`, as in
     transformers. An encoder gets a new, random head unless it has one for `num_labels` classes.
+    A trained head of another kind or size gives way only to `num_labels`, and with a warning.
 
     With a `base_dtype` of "bf16", "int8" or "int4", all but a classifier's head is frozen, and its
     matrices stay compressed in memory. `add_lora` then gives it something to train.
@@ -44,24 +47,20 @@ def load(
         raise ValueError(f"load: num_labels must be from 1 to {MOST_WIDTH - 1}, got {num_labels}")
     check_choice("load", "base_dtype", base_dtype, BASE_DTYPES)
     labels = None if num_labels is None else int(num_labels)
-    return load_from(hub.locate(name_or_dir), labels, base_dtype=base_dtype)
-
-
-def is_adapter(source: Source) -> bool:
-    folder = source.folder
-    return (folder / hub.ADAPTER_CONFIG).exists() and not (folder / hub.WEIGHTS).exists()
+    model = load_from(hub.locate(name_or_dir), labels, base_dtype=base_dtype)
+    if model._dropped_head:
+        warnings.warn(f"{name_or_dir}: a new head replaces {model._dropped_head}", stacklevel=2)
+    return model
 
 
 def load_from(
     source: Source, labels: Labels = None, base: str | None = None, base_dtype: str = "fp32"
 ) -> Pretrained:
     """`base` replaces the model that an adapter names as its own."""
-    if is_adapter(source):
+    if source.has_adapter():
         adapter = StoredAdapter(source)
         model = _load_whole(adapter.locate_base(base), labels or adapter.labels(), base_dtype)
         adapter.apply(model)
-        if (source.folder / "tokenizer.json").exists():
-            model._origin = model._origin._replace(companions=source.folder)
         return model
     if base is not None:
         raise ValueError(f"{source.name} is a whole model, and needs no other as its base")
@@ -71,7 +70,16 @@ def load_from(
 def _load_whole(source: Source, labels: Labels, base_dtype: str) -> Pretrained:
     model = build(source, labels)
     stored = source.weights()
-    _fill(model, stored, source.name, base_dtype)
+    found = _matched(model, stored)
+    model._dropped_head = source.separate_head()
+    if isinstance(model, Classifier):
+        _start_new_head(model, found)
+        used = {name for name in found if name.rpartition(".")[0] not in model._untrained}
+        if any(name.startswith(_TASK_HEADS) for name in stored.keys() - used):
+            model._dropped_head = _head_of(model._origin.config)
+    if model._dropped_head and labels is None:
+        raise ValueError(f"{source.name} has {model._dropped_head}, which zgrad cannot run")
+    _fill(model, found, base_dtype)
     model._origin = model._origin._replace(fingerprint=fingerprint(stored.values()))
     return model
 
@@ -107,7 +115,7 @@ def build(source: Source, labels: Labels = None) -> Pretrained:
             f" {', '.join(unknown)}",
             stacklevel=5,
         )
-    model._origin = Origin(source, config, source.folder, None)
+    model._origin = Origin(source, config, (source,), None, {})
     return model.eval()
 
 
@@ -124,10 +132,8 @@ def _classifier(family: str, fields: Fields, labels: Labels) -> Classifier:
     return model
 
 
-def _fill(
-    model: Pretrained, stored: Mapping[str, StoredTensor], source: str, base_dtype: str
-) -> None:
-    """Everything is checked before anything is read."""
+def _matched(model: Pretrained, stored: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
+    """The tensors by the model's own names."""
     parameters = dict(model.named_parameters(remove_duplicate=False))
     found: dict[str, StoredTensor] = {}
     for name, tensor in stored.items():
@@ -138,10 +144,24 @@ def _fill(
             found[own] = tensor
         elif not re.fullmatch(model._spare_tensors, name):
             raise ValueError(
-                f"{source}: tensor {name} has no place in the model that its config describes"
+                f"{model._origin.source.name}: tensor {name} has no place in the model that its"
+                " config describes"
             )
-    if isinstance(model, Classifier):
-        _start_new_head(model, found)
+    return found
+
+
+def _head_of(config: JsonObject) -> str:
+    kinds = config.get("architectures") or ["an unnamed task, such as labelling tokens"]
+    if "ForSequenceClassification" not in str(kinds):
+        return f"the trained head of {kinds[0] if isinstance(kinds, list) else kinds}"
+    labels = list(map(repr, encoder_config.read_labels(Fields(config))))
+    return f"the trained head for {', '.join(labels[:12])}" + ", ..." * (len(labels) > 12)
+
+
+def _fill(model: Pretrained, found: Mapping[str, StoredTensor], base_dtype: str) -> None:
+    """Everything is checked before anything is read."""
+    source = model._origin.source.name
+    parameters = dict(model.named_parameters(remove_duplicate=False))
     new = tuple(f"{path}." for path in getattr(model, "_untrained", ()))
 
     copies: dict[int, list[StoredTensor]] = {id(p): [] for p in parameters.values()}
@@ -171,13 +191,16 @@ def _fill(
                     f"{source}: tie_word_embeddings is true, but {twin.entry.name} differs from"
                     f" {first.entry.name}"
                 )
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        for first in copies[id(parameters[name])][:1]:
+            model._origin.tensors[name] = first.entry.name, parameter._version
 
 
 def _start_new_head(model: Classifier, found: Mapping[str, StoredTensor]) -> None:
     pooler, scorer = model._paths["pooler"], model._paths["scorer"]
     claims_head = "architectures" in model._origin.config and not model._untrained
     for path in (pooler, scorer):
-        absent = not any(name.startswith(f"{path}.") for name in found)
+        absent = pooler in model._untrained or not any(x.startswith(f"{path}.") for x in found)
         if absent and not claims_head and path not in model._untrained:
             model._untrained.append(path)
     for path in model._untrained:

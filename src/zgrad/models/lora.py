@@ -13,8 +13,11 @@ from zgrad.autograd.tensor import Tensor
 from zgrad.backends.context import in_phase
 from zgrad.models.layers import TransposedLinear
 from zgrad.models.pretrained import Pretrained
+from zgrad.models.token_rows import token_layers
 
 M = TypeVar("M", bound=nn.Module)
+
+ADDED = ".lora_A.weight", ".lora_B.weight", ".token_delta"  # the parameters that a base lacks
 
 
 class LoraLinear(nn.Module):
@@ -122,11 +125,12 @@ class MergedWeights(Mapping[str, Tensor]):
     """A model's parameters as its base names them, each merged with its adapter when it is read."""
 
     def __init__(self, model: nn.Module) -> None:
-        self._adapted = {f"{path}.weight": layer for path, layer in adapters(model).items()}
+        layers = adapters(model) | token_layers(model)
+        self._adapted = {f"{path}.weight": layer for path, layer in layers.items()}
         self.unmerged = {
             name: parameter.detach()
             for name, parameter in model.named_parameters()
-            if not name.endswith((".lora_A.weight", ".lora_B.weight"))
+            if not name.endswith(ADDED)
         }
 
     def __getitem__(self, name: str) -> Tensor:

@@ -1,7 +1,8 @@
 """What every model that `load` returns has in common."""
 
-from collections.abc import Mapping
-from pathlib import Path
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from zgrad import nn
@@ -16,8 +17,20 @@ from zgrad.utils.checkpoint import checkpoint
 class Origin(NamedTuple):
     source: Source
     config: JsonObject  # config.json
-    companions: Path  # the folder of the tokenizer
+    companions: tuple[Source, ...]  # of the tokenizer's files: a base's, and then its adapter's
     fingerprint: str | None  # of the weights, if they came from `source` too
+    tensors: dict[str, tuple[str, int]]  # each parameter's stored name, and its version as read
+
+    def identity(self) -> str:
+        """Of the weights and of the config, less the notes on what wrote it."""
+        notes = "_", "transformers_version"
+        config = {name: x for name, x in self.config.items() if not name.startswith(notes)}
+        text = json.dumps([self.fingerprint, config], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def note_replaced(self, names: Iterable[str]) -> None:
+        for name in self.tensors.keys() & names:
+            self.tensors[name] = self.tensors[name][0], -1
 
 
 class Checkpointable(nn.Module):
@@ -38,6 +51,7 @@ class Pretrained(nn.Module):
     _origin: Origin
     _context_length: int
     _vocabulary: int
+    _dropped_head: str | None = None  # a trained one of the checkpoint's, which this model lacks
 
     def gradient_checkpointing_enable(
         self, gradient_checkpointing_kwargs: Mapping[str, Any] | None = None

@@ -1,7 +1,6 @@
 """Writing a Hugging Face folder."""
 
 import os
-import shutil
 from pathlib import Path
 
 from zgrad.autograd.ops.checks import check_choice
@@ -11,7 +10,9 @@ from zgrad.formats import safetensors
 from zgrad.formats.files import new_folder
 from zgrad.formats.json_files import JsonObject, write_object
 from zgrad.models import encoder_config, hub
+from zgrad.models.companions import copy_companions
 from zgrad.models.encoder import Classifier
+from zgrad.models.language_model import LanguageModel
 from zgrad.models.lora import MergedWeights
 from zgrad.models.pretrained import Pretrained
 
@@ -26,6 +27,8 @@ def save(model: Pretrained, folder: str | os.PathLike[str], dtype: DType = dtype
         raise ValueError(f"tensor {name} has values that are not finite in {dtype._name}")
     config = current_config(model)
     config |= {key: dtype._name for key in ("dtype", "torch_dtype") if key in config}
+    if isinstance(model, LanguageModel):  # an adapter may have parted them
+        config["tie_word_embeddings"] = model._is_tied()
     with new_folder(Path(folder)) as draft:
         write_object(draft / hub.CONFIG, {"dtype": dtype._name} | config)
         with (draft / hub.WEIGHTS).open("wb") as file:
@@ -45,9 +48,3 @@ def current_config(model: Pretrained) -> JsonObject:
         config["label2id"] = {label: number for number, label in enumerate(labels)}
         config["problem_type"] = model._config.problem_type
     return config
-
-
-def copy_companions(source: Path, target: Path) -> None:
-    for name in hub.COMPANIONS:
-        if (source / name).exists():
-            shutil.copyfile(source / name, target / name)

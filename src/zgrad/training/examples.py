@@ -1,6 +1,7 @@
 """Tokenized examples, and batches of those that are about as long."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -38,6 +39,11 @@ class Examples:
 
     def lengths(self) -> Array:
         return np.diff(self._ends.values())
+
+    def among(self, ids: Collection[int]) -> set[int]:
+        """Those of these tokens that are read or learned."""
+        pieces = itertools.chain(self._tokens.pieces(), self._targets.pieces())
+        return {id for piece in pieces for id in np.intersect1d(piece, list(ids)).tolist()}
 
     def as_bytes(self) -> Iterator[bytes]:
         """The same on every host."""

@@ -1,20 +1,24 @@
 """Runs of `zgrad finetune`: a pretrained model, whole or through adapters, on a user's data."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from zgrad.autograd.generator import manual_seed
 from zgrad.formats.fields import check_among, check_number_fields
-from zgrad.formats.json_files import JsonObject, read_object, read_object_if_any, write_object
+from zgrad.formats.json_files import JsonObject, read_object, write_object
 from zgrad.formats.mapped import sampled_fingerprint
 from zgrad.models import hub, loading
+from zgrad.models.companions import copy_companions
 from zgrad.models.config_fields import MOST_WIDTH
 from zgrad.models.encoder import Classifier
+from zgrad.models.language_model import LanguageModel
 from zgrad.models.lora import add_lora
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.saving import copy_companions, current_config
+from zgrad.models.saving import current_config
+from zgrad.models.token_rows import train_tokens, untrained_rows
 from zgrad.models.tokenizer import Tokenizer
+from zgrad.training.examples import Examples
 from zgrad.training.loop import Trainer
 from zgrad.training.prepare import Data, DataChoices
 from zgrad.training.run_folder import FINETUNE, RunFolder
@@ -40,6 +44,7 @@ class Lora:
     alpha: float
     dropout: float
     targets: list[str] | None
+    tokens: list[int] = field(default_factory=list)  # whose rows learn too
 
     def __post_init__(self) -> None:
         check_number_fields(self, may_be_zero=("dropout",))
@@ -64,8 +69,6 @@ class FinetuneRun:
         def keep_all_but_weights(target: Path) -> None:
             write_object(target / hub.CONFIG, current_config(model))
             copy_companions(model._origin.companions, target)
-            if self.is_chat:
-                _record_reply_endings(self.data.tokenizer(target))
 
         folder.create({"kind": FINETUNE, **asdict(self)}, keep_all_but_weights)
 
@@ -85,12 +88,12 @@ class FinetuneRun:
 
         return folder.read_run(FINETUNE, build)
 
-    def uncompressed(self) -> "FinetuneRun":
-        return replace(self, base=replace(self.base, dtype="fp32"))
-
     def outline(self, folder: RunFolder) -> Pretrained:
         """The model, with its weights unset, from what the run keeps of it."""
-        return loading.build(hub.Source(self.base.name, None, folder.model_folder))
+        return loading.build(self._kept(folder))
+
+    def _kept(self, folder: RunFolder) -> hub.Source:
+        return hub.Source(self.base.name, None, folder.model_folder)
 
     def model(self, folder: RunFolder, moved_base: str | None) -> Pretrained:
         """A model that a checkpoint will complete, or else that is ready for the first step."""
@@ -103,6 +106,8 @@ class FinetuneRun:
             raise ValueError(
                 f"{folder.path} needs the model that it started from: {error}{hint}"
             ) from None
+        if source.has_adapter():
+            raise ValueError(f"{source.name} differs from {folder.path}'s base: it has an adapter")
         model = starting_model(source, self.labels, self.lora, self.training.seed, self.base.dtype)
         same_config = current_config(model) == read_object(folder.model_folder / hub.CONFIG)
         is_sampled = folder.description()["format_version"] < 3
@@ -112,8 +117,19 @@ class FinetuneRun:
                 f"{source.name} is not the model that {folder.path} started from: its"
                 f" {'weights differ' if same_config else 'config.json differs'}"
             )
-        model._origin = model._origin._replace(companions=folder.model_folder)
+        model._origin = model._origin._replace(companions=(self._kept(folder),))
         return model
+
+    def remarks(self, model: Pretrained) -> list[str]:
+        """On what the run does to its base that no flag asked for."""
+        if model._dropped_head:
+            return [f"A new head, for the data's labels, replaces {model._dropped_head}"]
+        if not (self.lora and self.lora.tokens):
+            return []
+        backend = self.data.tokenizer(model._origin.companions[0].folder).backend
+        names = ", ".join(repr(backend.id_to_token(id)) for id in self.lora.tokens[:12])
+        more = ", ..." * (len(self.lora.tokens) > 12)
+        return [f"The base never learned {names}{more}; each gets its own row trained"]
 
     def trainer(
         self, model: Pretrained, data: Data, folder: RunFolder, savings: Savings
@@ -142,11 +158,25 @@ def starting_model(
         model._config = replace(model._config, problem_type=None)
     if lora is not None:
         add_lora(model, lora.rank, lora.alpha, lora.targets, lora.dropout)
+        _train_tokens(model, lora.tokens)
     return model
 
 
-def _record_reply_endings(tokenizer: Tokenizer) -> None:
-    """The model learns to end a reply as its template does, so other tools must stop there too."""
-    if tokenizer.reply_ending_ids != tokenizer.stop_ids:
-        path = tokenizer.folder / hub.GENERATION_CONFIG
-        write_object(path, read_object_if_any(path) | {"eos_token_id": tokenizer.reply_ending_ids})
+def with_untrained_tokens(
+    model: Pretrained, lora: Lora, tokenizer: Tokenizer, examples: Examples
+) -> Lora:
+    """Lets the rows learn of those control tokens that the data has and the base never learned."""
+    control = {*tokenizer.backend.get_added_tokens_decoder(), *tokenizer.stop_ids}
+    if not isinstance(model, LanguageModel) or not (used := examples.among(control)):
+        return lora
+    weights = {model.get_parameter(f"{path}.weight") for path in model._token_paths()}
+    tokens = sorted({id for weight in weights for id in untrained_rows(weight, used)})
+    _train_tokens(model, tokens)
+    return replace(lora, tokens=tokens)
+
+
+def _train_tokens(model: Pretrained, tokens: Sequence[int]) -> None:
+    if tokens and isinstance(model, LanguageModel):
+        if not all(0 <= id < model._vocabulary for id in tokens):
+            raise ValueError(f"the run trains the tokens {tokens}, which the model does not have")
+        train_tokens(model, dict.fromkeys(model._token_paths(), tokens))

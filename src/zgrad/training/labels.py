@@ -17,7 +17,7 @@ def class_numbers(labels: Sequence[str]) -> list[str]:
 
 
 def labels_of(records: Records, existing: Sequence[str]) -> list[str]:
-    """The model's `existing` labels if the data has just those; else the data's own, sorted."""
+    """The model's `existing` labels if the data has no others; else the data's own, sorted."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for record in records:
         if record.label and record.text.strip():
@@ -27,7 +27,8 @@ def labels_of(records: Records, existing: Sequence[str]) -> list[str]:
             f"a classifier needs two labels or more, but the rows with text have {len(spellings)}"
             f" (first row: {records[0].place})"
         )
-    if set(spellings) in (set(map(plain_name, existing)), set(class_numbers(existing))):
+    names = set(spellings)
+    if names <= set(map(plain_name, existing)) or names == set(class_numbers(existing)):
         return list(existing)
     if len(spellings) > max(20, len(records) // 2):
         raise ValueError(

@@ -1,7 +1,9 @@
 """Using a model that is already trained: a run's, a pretrained one, or an adapter on its base."""
 
 import functools
+import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from zgrad.data.folders import files_to_test
 from zgrad.data.layouts import RowReader
 from zgrad.data.records import Records
 from zgrad.models import hub, loading
+from zgrad.models.companions import companion_files, gathered
 from zgrad.models.encoder import Classifier
 from zgrad.models.encoder_config import SINGLE_LABEL
 from zgrad.models.pretrained import Pretrained
@@ -26,6 +29,7 @@ from zgrad.training.loop import load_newest_parameters
 from zgrad.training.objectives import Classification, NextToken, Scores, evaluate, logits_of
 from zgrad.training.prepare import encoder_for, layouts_for
 from zgrad.training.run_folder import BYTE_DECODER, RunFolder
+from zgrad.training.usage import Usage
 
 
 class ByteResult:
@@ -52,17 +56,32 @@ class Result:
         self.model, self._run = model.eval(), run
 
     @functools.cached_property
+    def usage(self) -> Usage | None:
+        """A run's own, or the one that an export keeps of its run."""
+        if run := self._run:
+            return Usage(run.data, run.training.max_length, run.is_chat)
+        path = companion_files(self.model._origin.companions).get(hub.USAGE)
+        return Usage.read(path) if path else None
+
+    @functools.cached_property
     def tokenizer(self) -> Tokenizer:
-        folder = self.model._origin.companions
-        return self._run.data.tokenizer(folder) if self._run else Tokenizer(folder)
+        read = self.usage.data.tokenizer if self.usage else Tokenizer
+        first, *others = sources = self.model._origin.companions
+        if not others:
+            first.check_companions()
+            return read(first.folder)
+        with ExitStack() as stack:
+            tokenizer = read(stack.enter_context(gathered(sources)).folder)
+            weakref.finalize(tokenizer, stack.pop_all().close)
+        return tokenizer
 
     @property
     def is_chat(self) -> bool:
-        return self._run.is_chat if self._run else self.tokenizer.template_source is not None
+        return self.usage.is_chat if self.usage else self.tokenizer.template_source is not None
 
     @property
     def allows_chat(self) -> bool:
-        return self._run is None or self._run.data.chat_template
+        return self.usage is None or self.usage.data.chat_template
 
     def check_trained(self) -> None:
         model, name = self.model, self.model._origin.source.name
@@ -90,9 +109,9 @@ class Result:
         layouts = layouts_for(self.model) if labelled else [records.TEXT]
         own = columns.keys() - {"text_pair"}
         kin = {role for layout in layouts if own <= set(layout) for role in (*layout, "text_pair")}
-        usual = self._run.data.columns if self._run else {}
+        usual = self.usage.data.columns if self.usage else {}
         named = {role: name for role, name in usual.items() if role in kin} | dict(columns)
-        usually_ignored = set(self._run.data.ignored if self._run else ()) - set(named.values())
+        usually_ignored = set(self.usage.data.ignored if self.usage else ()) - set(named.values())
         reader = RowReader(layouts, named, [*ignored, *usually_ignored])
         paths = [path for file in files for path in files_to_test(Path(file))]
         rows = records.read_records(paths, encoding, reader)
@@ -102,9 +121,9 @@ class Result:
         self, rows: Records, max_length: int | None, chat: bool = False
     ) -> tuple[Examples, list[str]]:
         """The examples, and remarks on the rows that did not fit."""
-        model, run = self.model, self._run
+        model = self.model
         labels = self.labels() if rows[0].layout == records.LABELLED else None
-        usual = run.training.max_length if run else model._context_length
+        usual = self.usage.max_length if self.usage else model._context_length
         encoder = encoder_for(model, self.tokenizer, max_length or usual, chat, labels)
         if not (examples := encoder.encode(rows)):
             raise ValueError(f"no row is left. {'; '.join(encoder.remarks())}")
@@ -127,11 +146,8 @@ class Result:
         return chances
 
 
-def open_result(name: str, moved_base: str | None, merging: bool = False) -> ByteResult | Result:
-    """`name` is a run's folder, a model's or an adapter's, or a name on the hub.
-
-    For `merging`, a run's base keeps its original weights, even if it was trained compressed.
-    """
+def open_result(name: str, moved_base: str | None) -> ByteResult | Result:
+    """`name` is a run's folder, a model's or an adapter's, or a name on the hub."""
     folder = RunFolder(Path(name))
     if not folder.description_file.exists():
         return Result(loading.load_from(hub.locate(name), base=moved_base), None)
@@ -140,6 +156,6 @@ def open_result(name: str, moved_base: str | None, merging: bool = False) -> Byt
             raise ValueError(f"{name} was trained from scratch, and needs no --model")
         return ByteResult(folder)
     run = FinetuneRun.read(folder)
-    model = (run.uncompressed() if merging else run).model(folder, moved_base)
+    model = run.model(folder, moved_base)
     load_newest_parameters(model, folder)
     return Result(model, run)
