@@ -70,6 +70,11 @@ def test_a_sentencepiece_tokenizer_splits_alike(tmp_path):
     for text in (TEXT, "the other brothers there"):
         assert their_tokens(tmp_path / "m.gguf", text) == tokenizer.encode(text).ids
 
+    ours, path = Tokenizer(folder), tmp_path / "chat.gguf"
+    export_gguf(zgrad.models.load(folder), ours, path, "f32", "little", is_chat=True)
+    chat = ours.template().render([{"role": "user", "content": "the others"}], True)
+    assert their_tokens(path, chat) == tokenizer.encode(chat).ids
+
 
 @pytest.mark.parametrize(
     "name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"]
