@@ -15,7 +15,7 @@ from helpers import assert_close, metrics, run_python
 from tiny_models import EOS, ROLE, edit_json, edit_weights, write_model, write_rows, write_tokenizer
 from zgrad.autograd.generator import Generator
 from zgrad.models.generation import Sampling
-from zgrad.training.batches import Batch
+from zgrad.training.batches import Batch, in_parts
 from zgrad.training.objectives import Classification
 from zgrad.training.run_folder import RunFolder
 
@@ -250,3 +250,52 @@ def test_a_mistake_is_one_line_and_changes_nothing(command, line, cause):
 def test_a_missing_extra_says_which_to_install(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     assert 'pip install ".[hf]"' in command(CHATS, status=2).err
+
+
+def test_rows_are_whole_by_default_and_plain_text_is_in_windows_of_512(command):
+    write_model("long", "llama", num_hidden_layers=1, max_position_embeddings=2048)
+    write_rows("a.jsonl", ({"prompt": "?" * n, "completion": "x" * n**3} for n in range(1, 11)))
+    assert (
+        "Truncated" not in command("finetune --model long --data a.jsonl --steps 1 --out run").err
+    )
+    together, alone = (scores(command, f"run --data a.jsonl --batch-size {n}") for n in (8, 1))
+    assert together == pytest.approx(alone)
+    assert together["tokens"] == sum(n**3 + 1 for n in range(1, 11))
+    Path("a.txt").write_text("x" * 1500)
+    for name in ("run", "long"):
+        windowed = scores(command, f"{name} --data a.txt --max-length 512")
+        assert scores(command, f"{name} --data a.txt") == windowed
+
+
+def test_a_long_row_pads_no_other():
+    lengths = zgrad.tensor([[4000], [30], [1500], [900], [20], [500]])
+    targets = zgrad.where(zgrad.arange(4000) < lengths, lengths, -100)
+    parts = list(in_parts([Batch(targets, targets)]))
+    assert [x.targets[:, 0].tolist() for x in parts] == [[4000], [1500, 900], [500, 30, 20]]
+    assert [x.inputs.size(1) for x in parts] == [4000, 1500, 500]
+
+
+def test_numbers_name_classes_only_if_the_training_data_did(command):
+    command(f"{CLASSES} --steps 1")
+    command("export run --format hf --to out")
+    Path("numbers.csv").write_text("text,label\na,0\naa,0\nz,1\nzz,1\n")
+    for name in ("run", "out"):
+        assert "'0' is not one" in command(f"eval {name} --data numbers.csv", status=2).err
+    assert (
+        "own head" in command("finetune --model out --data numbers.csv --steps 1 --out again").err
+    )
+    assert scores(command, "again --data numbers.csv")["classes"].keys() == {"=", "b"}
+
+
+def test_a_run_on_pairs_needs_both_texts_and_predict_numbers_each_files_rows(command):
+    write_rows("a.jsonl", ({"text": "a", "text_pair": "z" * n, "label": n % 2} for n in range(9)))
+    command("finetune --model bert --data a.jsonl --steps 1 --out run")
+    assert "'text_pair'" in command("predict run --data classes.csv", status=2).err
+    Path("b.csv").write_text("text,text_pair\na,z\n,\na,zzz\n")
+    rows = list(csv.DictReader(command("predict run --data b.csv a.jsonl").out.splitlines()))
+    assert [(x["row"], x["file"]) for x in rows[:3]] == [
+        ("1", "b.csv"),
+        ("3", "b.csv"),
+        ("1", "a.jsonl"),
+    ]
+    assert rows[0]["p(0)"] != rows[1]["p(0)"]

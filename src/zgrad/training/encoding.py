@@ -72,10 +72,17 @@ class Encoder:
 
 
 class LanguageEncoder(Encoder):
-    def __init__(self, tokenizer: Tokenizer, max_length: int, vocabulary: int, chat: bool) -> None:
-        """With `chat`, a prompt and its completion go through the model's template."""
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        max_length: int,
+        vocabulary: int,
+        chat: bool,
+        window: int | None = None,
+    ) -> None:
+        """With `chat`, prompts go through the template. Plain text is cut into windows."""
         super().__init__(tokenizer, max_length, vocabulary)
-        self._chat, self._end = chat, tokenizer.stop_ids[:1]
+        self._chat, self._end, self._window = chat, tokenizer.stop_ids[:1], window or max_length
 
     def _add(self, record: Record, examples: Examples) -> None:
         length, before, has_text = self._max_length, len(examples), False
@@ -97,7 +104,7 @@ class LanguageEncoder(Encoder):
 
     def _windows(self, document: StoredText) -> Iterator[Labelled]:
         """They overlap by one, so that every token is a target once."""
-        markers, length = self._tokenizer.markers, self._max_length
+        markers, length = self._tokenizer.markers, self._window
         if all(map(self._tokenizer.is_blank, document.pieces())):
             return
         parts = encode_in_pieces(markers.encode, map(markers.checked, document.pieces()))
@@ -172,12 +179,19 @@ def _chat_of(record: Record, tokenizer: Tokenizer) -> Chat:
 
 class ClassEncoder(Encoder):
     def __init__(
-        self, tokenizer: Tokenizer, max_length: int, vocabulary: int, labels: Sequence[str] | None
+        self,
+        tokenizer: Tokenizer,
+        max_length: int,
+        vocabulary: int,
+        labels: Sequence[str] | None,
+        by_number: bool = True,
     ) -> None:
         """Without `labels`, as for predictions, every row is kept, as one of class 0."""
         super().__init__(tokenizer, max_length, vocabulary)
         self._labels = labels
         self._numbers = {plain_name(label): number for number, label in enumerate(labels or ())}
+        if by_number:
+            self._numbers |= {number: int(number) for number in class_numbers(labels or ())}
         side = Fields(tokenizer.settings, "tokenizer_config.json: ")
         self._keeps_end = side.choice("truncation_side", ("left", "right"), "right") == "left"
         self._room(1)
@@ -223,7 +237,5 @@ class ClassEncoder(Encoder):
     def _class_of(self, label: str) -> int:
         if plain_name(label) in self._numbers:
             return self._numbers[plain_name(label)]
-        if label in class_numbers(self._labels or ()):
-            return int(label)
         known = ", ".join(map(repr, (self._labels or ())[:12]))
         raise ValueError(f"the label {label!r} is not one of the model's: {known}")

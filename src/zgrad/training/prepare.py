@@ -64,15 +64,17 @@ def encoder_for(
     max_length: int,
     chat: bool,
     labels: Sequence[str] | None,
+    window: int | None,
+    by_number: bool,
 ) -> Encoder:
     if not 2 <= max_length <= model._context_length:
         raise ValueError(
             f"--max-length must be from 2 to this model's {model._context_length}, got {max_length}"
         )
     if isinstance(model, Classifier):
-        return ClassEncoder(tokenizer, max_length, model._vocabulary, labels)
+        return ClassEncoder(tokenizer, max_length, model._vocabulary, labels, by_number)
     chat &= tokenizer.template_source is not None
-    return LanguageEncoder(tokenizer, max_length, model._vocabulary, chat)
+    return LanguageEncoder(tokenizer, max_length, model._vocabulary, chat, window)
 
 
 class Data(NamedTuple):
@@ -133,7 +135,15 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
     if isinstance(outline, Classifier):
         has_head = "architectures" in outline._origin.config and not outline._untrained
         labels = labels_of(everything, outline._config.labels if has_head else ())
-    encoder = encoder_for(outline, tokenizer, settings.max_length, choices.chat_template, labels)
+    encoder = encoder_for(
+        outline,
+        tokenizer,
+        settings.max_length,
+        choices.chat_template,
+        labels,
+        choices.window,
+        by_number=True,
+    )
     examples = encoder.encode(training), encoder.encode(validation)
     remarks += encoder.remarks()
     for purpose, part in zip(("train", "validate"), examples, strict=True):

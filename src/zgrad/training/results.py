@@ -27,7 +27,7 @@ from zgrad.training.examples import Examples
 from zgrad.training.finetune import FinetuneRun
 from zgrad.training.loop import load_newest_parameters
 from zgrad.training.objectives import Classification, NextToken, Scores, evaluate, logits_of
-from zgrad.training.prepare import encoder_for, layouts_for
+from zgrad.training.prepare import DEFAULT_WINDOW, encoder_for, layouts_for
 from zgrad.training.run_folder import BYTE_DECODER, RunFolder
 from zgrad.training.usage import Usage
 
@@ -124,7 +124,17 @@ class Result:
         model = self.model
         labels = self.labels() if rows[0].layout == records.LABELLED else None
         usual = self.usage.max_length if self.usage else model._context_length
-        encoder = encoder_for(model, self.tokenizer, max_length or usual, chat, labels)
+        window = self.usage.data.window if self.usage else min(DEFAULT_WINDOW, usual)
+        by_number = not self.usage or self.usage.data.has_class_numbers
+        encoder = encoder_for(
+            model,
+            self.tokenizer,
+            max_length or usual,
+            chat,
+            labels,
+            max_length or window,
+            by_number,
+        )
         if not (examples := encoder.encode(rows)):
             raise ValueError(f"no row is left. {'; '.join(encoder.remarks())}")
         return examples, encoder.remarks()
