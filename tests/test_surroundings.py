@@ -10,6 +10,8 @@ import pytest
 from helpers import TINY, metrics, run_python
 from launching import mpiexec, run_ranks
 from zgrad.backends.simd.cpu_limits import cpu_quotas
+from zgrad.cli import finetune
+from zgrad.cli.arguments import Parser
 from zgrad.distributed.launcher import launched, may_have_peers
 from zgrad.training.memory import memory_limit
 from zgrad.training.run_folder import RunFolder
@@ -161,3 +163,9 @@ def test_every_limit_on_memory_counts(tmp_path, membership, files):
 def test_a_resumed_run_that_reads_no_file_takes_no_encoding(command):
     command(f"train {TINY} --steps 1 --out run")
     assert "--encoding" in command("train --resume --out run --encoding cp1252", status=2).err
+
+
+def test_a_flag_that_takes_a_list_keeps_all_that_it_is_given():
+    finetune.add_arguments(parser := Parser())
+    args = parser.parse_args(["--lora-targets", "q_proj", "--lora-targets", "v_proj"])
+    assert args.lora_targets == ["q_proj", "v_proj"]

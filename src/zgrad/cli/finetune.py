@@ -62,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--lora-targets",
         nargs="+",
+        action="extend",
         metavar="NAME",
         help="such as q_proj (default: all projections)",
     )

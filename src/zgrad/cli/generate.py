@@ -60,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
     if not chat:
         arguments.refuse_given(args, ["system"], "no chat template is in use")
     if isinstance(result, ByteResult):
+        arguments.refuse_given(args, ["no_chat_template"], "a byte-level model has none")
         count = DEFAULT_TOKENS if args.max_tokens is None else args.max_tokens
         pieces = generate_bytes(result.model, args.prompt, count, _sampling(args, Fields({})))
     elif isinstance(result.model, LanguageModel):
@@ -88,6 +89,8 @@ def _messages(args: argparse.Namespace) -> list[dict[str, str]]:
 def _sampling(args: argparse.Namespace, config: Fields) -> Sampling:
     seed = Generator().seed() if args.seed is None else args.seed
     choices = sampling_choices(config, args.temperature, args.top_k, args.top_p)
+    if not choices[0]:
+        arguments.refuse_given(args, ["top_k", "top_p"], "at --temperature 0 nothing is sampled")
     return Sampling(Generator().manual_seed(seed), *choices)
 
 
