@@ -10,7 +10,7 @@ import pytest
 import zgrad
 from helpers import run_python
 from zgrad.formats import files
-from zgrad.formats.signals import fatal_signals
+from zgrad.formats.signals import unhandled_signals
 
 ACCESS, DEFAULT = "system.posix_acl_access", "system.posix_acl_default"
 
@@ -111,7 +111,7 @@ with files.new_folder(pathlib.Path("out")) as draft, files.replacing(pathlib.Pat
 
 
 def test_saving_leaves_the_handlers_as_they_were(tmp_path):
-    before = fatal_signals()
+    before = unhandled_signals()
     zgrad.save([1], tmp_path / "state")
-    assert fatal_signals() == before
+    assert unhandled_signals() == before
     assert signal.SIGUSR2 in before
