@@ -50,14 +50,15 @@ def test_values_dtypes_and_gradients(op, dtype, tolerance):
             assert_same(*pair, tolerance, call)
 
 
-@every_op
+@pytest.mark.parametrize("op", [op for op in OPS if not op.definition], ids=lambda op: op.path)
 def test_pytorch_refuses_the_same_calls(op):
-    for call in op.refused if op.definition is None else ():
+    errors = RuntimeError, IndexError, TypeError, ValueError
+    for call in op.refused:
         variables, arguments = call.bind(torch, "float32")
         args, kwargs = arguments(*(x.detach() for x in variables))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            with pytest.raises((RuntimeError, IndexError, TypeError, ValueError, AssertionError)):  # noqa: PT012
+            with pytest.raises((*errors, AssertionError, AttributeError)):  # noqa: PT012
                 op.function(torch)(*args, **kwargs)
                 pytest.fail(f"PyTorch accepts {call}")
 

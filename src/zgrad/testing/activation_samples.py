@@ -75,7 +75,7 @@ FUNCTIONS = [
         [Call([1.0]), Call(mask(2)), Call(real(2), 1, -1)],
     ),
     Op("relu6", [*_UNARY, Call(below(9, 8, low=-3))], [Call([1.0]), Call(mask(2))]),
-    Op("softsign", [*_UNARY, Call(below(3, 4))]),
+    Op("softsign", [*_UNARY, Call(below(3, 4))], [Call([1.0])]),
     Op(
         "prelu",
         [

@@ -345,6 +345,7 @@ SPARSE = [
             Call(below(3, 0), real(3, 2), sparse=True),
             Call(below(3, 4), constant(4, 2), None, 2.0, 1.0),
         ],
+        [Call(below(9, 2, low=4), real(4, 2), sparse=True), Call(below(4, 2), real(4, 2), 4)],
     ),
     Op(
         "sparse_coo_tensor",
@@ -381,7 +382,12 @@ SPARSE = [
         [Call(real(2), 2)],
         observe=_parts,
     ),
-    Op("Tensor.to_dense", [Call(real(3, 4)), Call(complex_(5)), Call(real(0, 2))], prepare=_sparse),
+    Op(
+        "Tensor.to_dense",
+        [Call(real(3, 4)), Call(complex_(5)), Call(real(0, 2))],
+        [Call([1.0])],
+        prepare=_sparse,
+    ),
     Op("Tensor.coalesce", [Call(real(3, 4))], [Call(real(2))], prepare=_sparse, observe=_parts),
     Op(
         "sparse.mm",

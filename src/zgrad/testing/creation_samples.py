@@ -24,7 +24,7 @@ OPS = [
     ),
     Op("full_like", [Call(*x.args, 1, **x.kwargs) for x in _MODELS], [Call([1.0], 1)]),
     Op("tensor", _DATA, [Call([[1], [2, 3]]), Call(["one"]), Call([1j], dtype=_HALF)]),
-    Op("as_tensor", [*_DATA, Call(real(2, 3))]),
+    Op("as_tensor", [*_DATA, Call(real(2, 3))], [Call([[1], [2, 3]]), Call(["one"])]),
     Op(
         "arange",
         [Call(5), Call(0), Call(5, 0, -2), Call(0, 1, 0.3), Call(3, dtype=_HALF)],
@@ -39,6 +39,7 @@ OPS = [
     Op(
         "nn.Parameter",
         [Call(constant(2, 3)), Call(constant()), Call(below(5, 2), requires_grad=False)],
+        [Call(below(5, 2)), Call(mask(2))],
         observe=lambda fw, leaf: (leaf.detach(), fw.tensor([leaf.requires_grad, leaf.is_leaf])),
     ),
     Op(

@@ -89,6 +89,11 @@ OPS: list[Op] = [
             ),
             Call({**_HEADS, "bias": False}, real(2, 4), real(3, 4), real(3, 4)),
         ],
+        [
+            Call({**_HEADS, "num_heads": 3}, _SHORT, _LONG, _LONG),
+            Call(_HEADS, _SHORT, _LONG, _SHORT),
+            Call(_HEADS, _SHORT, _LONG, _LONG, attn_mask=constant(5, 3)),
+        ],
     ),
     ModuleOp(
         "nn.TransformerEncoderLayer",
@@ -109,6 +114,7 @@ OPS: list[Op] = [
             Call(_DOWN, real(1, 2, 4, 4)),
             Call({**_DOWN, "out_channels": 3, "time_features": 3}, real(2, 2, 3, 3), real(2, 3)),
         ],
+        [Call(_DOWN, real(2, 4, 4)), Call(_DOWN, real(1, 2, 4, 4), real(1, 3))],
         definition=_unet_down,
     ),
     ModuleOp(
@@ -117,6 +123,7 @@ OPS: list[Op] = [
             Call(_UP, real(1, 1, 2, 2), real(1, 2, 4, 4)),
             Call({**_UP, "time_features": 3}, real(2, 1, 3, 1), real(2, 2, 5, 2), real(2, 3)),
         ],
+        [Call(_UP, real(1, 1, 2, 2), real(1, 2, 5, 4)), Call(_UP, real(1, 2, 2), real(2, 4, 4))],
         definition=_unet_up,
     ),
 ]

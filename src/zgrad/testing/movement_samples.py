@@ -335,8 +335,11 @@ SEQUENCES = [
 ]
 
 SECOND_NAMES = [
-    Op("concatenate", _PAIRS[2:3]),
-    *(Op(name, [Call(real(2, 1, 3), 0, -1)]) for name in ("moveaxis", "swapaxes", "swapdims")),
+    Op("concatenate", _PAIRS[2:3], [Call([]), Call([real(2, 3), real(2, 4)])]),
+    *(
+        Op(name, [Call(real(2, 1, 3), 0, -1)], [Call(real(2, 3), 0, 2)])
+        for name in ("moveaxis", "swapaxes", "swapdims")
+    ),
 ]
 
 OPS = [*REARRANGING, *PICKING, *SEQUENCES, *SECOND_NAMES, *DIAGONALS, *SCATTERING, *PADDING]

@@ -66,10 +66,18 @@ class Call:
         return f"Call{self.args}{self.kwargs or ''}"
 
     @property
-    def is_complex(self) -> bool:
+    def tensors(self) -> list[Values]:
         found: list[Values] = []
         _substitute([self.args, list(self.kwargs.values())], Values, found.append)
-        return any(spec.is_complex for spec in found)
+        return found
+
+    @property
+    def is_complex(self) -> bool:
+        return any(spec.is_complex for spec in self.tensors)
+
+    @property
+    def has_variables(self) -> bool:
+        return any(spec.differentiable and not spec.dtype for spec in self.tensors)
 
     def in_complex(self) -> "Call":
         """The same call, with complex numbers in place of its floating-point tensors."""
@@ -126,7 +134,7 @@ class Op:
 
     path: str  # below the framework's top module
     samples: Sequence[Call]
-    refused: Sequence[Call] = ()
+    refused: Sequence[Call]
     # For an op that PyTorch lacks: the same thing, from the framework and the op's arguments.
     definition: Callable[..., Any] | None = None
     # Calls whose results depend on the framework's own random numbers.

@@ -59,13 +59,17 @@ _BINARY = {
 }
 _INTEGERS_ONLY = ("gcd", "lcm", "bitwise_left_shift", "bitwise_right_shift")
 
+# The calls that each takes, and those that it refuses.
 _SECOND_NAMES = {
-    "absolute negative arcsin arccos arctan arcsinh arctanh": _within(-0.9, 0.9)[1:2],
-    "arccosh": _within(1.2, 4)[1:2],
-    "subtract multiply divide true_divide": _POSITIVE[1:2],
-    "fix": [_WHOLE],
-    "arctan2": _INTEGERS,
-    "less less_equal greater greater_equal not_equal": [Call(below(3, 9), 1)],
+    "absolute negative arcsin arccos arctan arcsinh arctanh": (
+        _within(-0.9, 0.9)[1:2],
+        _NOT_A_TENSOR,
+    ),
+    "arccosh": (_within(1.2, 4)[1:2], _NOT_A_TENSOR),
+    "subtract multiply divide true_divide": (_POSITIVE[1:2], _MISFITS),
+    "fix": ([_WHOLE, Call(real(3))], _NOT_A_TENSOR),
+    "arctan2": (_INTEGERS + _POSITIVE[1:2], _MISFITS),
+    "less less_equal greater greater_equal not_equal": ([Call(below(3, 9), 1)], _MISFITS),
 }
 
 # For each method, lists of arguments that it takes, and one that it refuses.
@@ -124,6 +128,6 @@ OPS = [
         for names, calls in _BINARY.items()
         for name in names.split()
     ),
-    *(Op(name, calls) for names, calls in _SECOND_NAMES.items() for name in names.split()),
+    *(Op(name, *calls) for names, calls in _SECOND_NAMES.items() for name in names.split()),
     *RANDOM,
 ]

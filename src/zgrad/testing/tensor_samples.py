@@ -83,7 +83,7 @@ ELEMENTWISE = [
             Call(below(3, 2), 0, rounding_mode="floor"),
         ],
     ),
-    Op("floor_divide", _INTEGER_PAIRS, _MISFITS),
+    Op("floor_divide", [*_INTEGER_PAIRS, Call(constant(5), 0.3)], _MISFITS),
     Op(
         "pow",
         [
@@ -253,7 +253,14 @@ SHAPES = [
     ),
     Op("Tensor.view_as", [Call(real(6), mask(2, 3))], [Call(real(6), real(4))]),
     Op("Tensor.reshape_as", [Call(real(3, 2), mask(2, 3))], [Call(real(6), real(4))]),
-    Op("Tensor.contiguous", _UNARY),
+    Op(
+        "Tensor.contiguous",
+        _UNARY,
+        [
+            Call(real(2, 3), memory_format=Named("channels_last")),
+            Call(real(2), memory_format="rows"),
+        ],
+    ),
     Op(
         "flatten",
         [*_UNARY, Call(real(2, 3, 2), 1), Call(real(2, 3, 2), 0, -2)],

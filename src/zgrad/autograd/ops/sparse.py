@@ -91,7 +91,10 @@ def dense_dim(self: Tensor) -> int:
 
 def to_dense(self: Tensor) -> Tensor:
     """This tensor with its zeros stored too."""
-    return self.to_dense() if self.is_sparse else self
+    if getattr(self, "is_sparse", False):
+        return self.to_dense()
+    array_of("to_dense", self)
+    return self
 
 
 def to_sparse(self: Tensor, sparse_dim: int | None = None) -> Tensor:
