@@ -39,6 +39,7 @@ void adamw_step(const Walk& walk, const AdamWArgs& args) {
   const float step_size = args.lr / (1 - __builtin_pow(args.beta1, args.step));
   const float unbias = 1 / __builtin_sqrt(1 - __builtin_pow(args.beta2, args.step));
   const float least = eps < 1e-16f ? kLeastSquare : 0;  // a larger eps hides what underflows
+  const uint32_t lowest = bit_cast<uint32_t>(least), span = bit_cast<uint32_t>(kInfinity) - lowest;
 
   map_vectors<4, 3>(walk, [=, &args](const Vec* in, Vec* out) {
     const Vec parameter = in[0];
@@ -47,7 +48,9 @@ void adamw_step(const Walk& walk, const AdamWArgs& args) {
     Vec average = fma(grad - in[1], splat(rest1), in[1]);
     Vec square_average = fma(grad * rest2, grad, in[2] * beta2);
     Vec update = average / fma(sqrt(square_average), splat(unbias), splat(eps));
-    const auto beyond = (in[2] < 0.0f) | (square_average < least) | (square_average == kInfinity);
+    // One comparison finds an average that was negative, and one that leaves [least, infinity).
+    const Bits place = bit_cast<Bits>(square_average) | (bit_cast<Bits>(in[2]) & kSignBit);
+    const auto beyond = place - lowest >= span;
     if (any_lane(beyond)) {  // only those lanes change, so no element depends on its neighbours
       const Averages precise = advance_precisely(in[1], in[2], grad, args, unbias, least);
       average = beyond ? precise.plain : average;

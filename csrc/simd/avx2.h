@@ -18,6 +18,7 @@ using Bits = uint32_t __attribute__((vector_size(32)));
 
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 inline Vec sqrt(Vec x) { return _mm256_sqrt_ps(x); }
+inline bool any_lane(Ints mask) { return _mm256_movemask_ps((__m256)mask); }
 
 inline __m256i first_lanes(int count) { return (__m256i)(Ints{0, 1, 2, 3, 4, 5, 6, 7} < count); }
 inline Vec load_first(const float* source, int count) {

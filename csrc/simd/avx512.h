@@ -19,6 +19,7 @@ using Ints = int32_t __attribute__((vector_size(64)));
 using Bits = uint32_t __attribute__((vector_size(64)));
 
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+inline bool any_lane(Ints mask) { return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask); }
 // Here and below, the unmasked intrinsic sets off a false "uninitialized" warning in GCC 12.
 inline Vec sqrt(Vec x) { return _mm512_mask_sqrt_ps(x, 0xffff, x); }
 

@@ -102,7 +102,7 @@ ZGRAD_INLINE float first_lane(Vec x) {
   return lanes[0];
 }
 
-// Of a comparison's result.
+// Of a comparison's result. An ISA's header may have a faster overload.
 template <class Mask>
 ZGRAD_INLINE bool any_lane(Mask mask) {
   uint64_t words[(sizeof mask + 7) / 8] = {}, all = 0;

@@ -14,7 +14,7 @@ from zgrad.autograd.tape import Branch, Grads, Wanted
 from zgrad.autograd.tensor import Tensor, describe, node_of, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import context, in_phase
-from zgrad.backends.dtypes import BY_NUMPY
+from zgrad.backends.dtypes import BY_NUMPY, HALVES
 from zgrad.backends.locks import fork_safe_lock
 from zgrad.backends.storage import empty_like, repeats_elements, storage_of
 
@@ -22,6 +22,8 @@ Tensors = Tensor | Iterable[Tensor]
 MaybeTensors = Tensor | Iterable[Tensor | None] | None
 # Receives a node's whole gradient, and whether it is free to keep and change it.
 Sink = Callable[[Node, Tensor, bool], None]
+
+_MOST_HALF_TERMS = 4  # a longer sum of half-precision gradients is kept in float32
 
 
 class Watcher(Protocol):
@@ -175,6 +177,8 @@ class _Pass:
         grad, owned = self.sums.pop(node, (None, False))
         wanted = [parent in self.waiting for parent in node.parents]
         if grad is not None:
+            if node.dtype.itemsize == 2 and not isinstance(grad, dict):
+                grad = grad.to(BY_NUMPY[node.dtype])  # it may have been summed in float32
             if node.hooks:
                 grad, owned = _run_hooks(node, grad.conj()).conj(), False
             if node.keeper if self.targets is None else node in self.targets:
@@ -212,13 +216,15 @@ class _Pass:
     def _add(self, node: Node, grad: Tensor, owned: bool) -> None:
         owned = owned and not grad_mode.enabled and not repeats_elements(grad._array)
         if node not in self.sums:
+            if self.waiting[node] > _MOST_HALF_TERMS and grad.dtype in HALVES:
+                grad, owned = grad.float(), not (grad_mode.enabled or grad.is_sparse)
             self.sums[node] = grad, owned
             return
         total, total_is_owned = self.sums[node]
         if total.is_sparse or grad.is_sparse:
             self.sums[node] = total + grad, False
             return
-        if total_is_owned or owned:
+        if total_is_owned or (owned and total._array.dtype == grad._array.dtype):
             total, addend = (total, grad) if total_is_owned else (grad, total)
             kernels.add_(total._array, addend._array)
         else:

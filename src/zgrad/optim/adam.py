@@ -8,7 +8,7 @@ from zgrad.autograd.ops.creation import zeros, zeros_like
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
 from zgrad.backends.context import context
-from zgrad.backends.dtypes import HALVES, float32, promote_types
+from zgrad.backends.dtypes import float32, promote_types
 from zgrad.backends.recording import on_host, only_once
 from zgrad.backends.storage import Array, adopt
 from zgrad.optim.optimizer import (
@@ -73,11 +73,13 @@ class Adam(Optimizer):
         for parameter, grad in pairs:
             state = self.state[parameter]
             self._fill(state, parameter, grad)
-            if parameter.dtype in HALVES:
-                with master_weight(parameter, state) as weight:
-                    _fused_update(weight, grad.float(), state, settings)
-            else:
-                _fused_update(parameter, grad, state, settings)
+            weight = master_weight(parameter, state)
+            operands = [weight, state["exp_avg"], state["exp_avg_sq"], state["step"], grad]
+            if parameter._array.dtype.kind == "c":
+                operands = list(map(as_reals, operands))
+            kernels.adamw_step(*[tensor._array for tensor in operands] + [settings])
+            if weight is not parameter:
+                parameter.copy_(weight)
             if (recorder := context.recorder) is not None:
                 recorder.watch(vars(self), self.state, state)
 
@@ -99,13 +101,6 @@ class Adam(Optimizer):
                 for name in ("exp_avg", "exp_avg_sq"):
                     state[name] = zeros_like(parameter, dtype=promote_types(grad.dtype, float32))
         self._check_operands(parameter, state["exp_avg"], state["exp_avg_sq"], grad)
-
-
-def _fused_update(parameter: Tensor, grad: Tensor, state: Options, settings: Array) -> None:
-    operands = [parameter, state["exp_avg"], state["exp_avg_sq"], state["step"], grad]
-    if parameter._array.dtype.kind == "c":
-        operands = list(map(as_reals, operands))
-    kernels.adamw_step(*[tensor._array for tensor in operands] + [settings])
 
 
 def _is_fused(group: Options) -> bool:

@@ -4,8 +4,7 @@ import copy
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from zgrad.autograd.grad_mode import enable_grad, no_grad
@@ -28,6 +27,7 @@ _TAKES_CLOSURE = "passes a closure to an optimizer that defines its own step"
 _MOVES_STATE = "saves or restores an optimizer's state"
 _COUNTERS = ("step", "mu_product")  # float32, whatever the parameter is
 _MASTER = "master_weight"  # a half-precision parameter in float32
+_OWN_DTYPES = (*_COUNTERS, _MASTER)
 # Past these, float32 cannot hold a gradient's squares and their products, or loses some that count.
 _LARGEST_NORM, _LEAST_EPS = 2.0**30, 1e-16
 
@@ -175,31 +175,24 @@ class Optimizer:
                 self._update_group(group, pairs)
 
     def _update_group(self, group: Options, pairs: Pairs) -> None:
+        eps = self._divisor_eps(group)
         for parameter, grad in pairs:
             self._check_operands(parameter, *(() if grad.is_sparse else (grad,)))
             state = self.state.get(parameter, {})
-            grad = grad.to(self._working_dtype(grad, state, group))
+            grad = _in_working_dtype(grad, state, eps)
             if grad.is_sparse:
                 self._update_sparse(parameter, grad, state, group)
             else:
-                with master_weight(parameter, state) as weight:
-                    self._update(weight, grad, state, group)
+                self._update_dense(parameter, grad, state, group)
             if state:
                 self.state[parameter] = state
 
-    def _working_dtype(self, grad: Tensor, state: Options, group: Options) -> DType:
-        """At least float32. Once squares need float64, the state moves to that and stays there."""
-        buffers = {key: value for key, value in state.items() if _is_buffer(key, value)}
-        dtype = functools.reduce(
-            promote_types, (x.dtype for x in (grad, *buffers.values())), float32
-        )
-        eps = self._divisor_eps(group)
-        if eps is not None and dtype.to_real() is float32:
-            norm = kernels.grad_norm(as_reals(stored_values(grad))._array)
-            if eps < _LEAST_EPS or wrap(norm).item() > _LARGEST_NORM:
-                dtype = promote_types(dtype, float64)
-        state.update({key: value.to(dtype) for key, value in buffers.items()})
-        return dtype
+    def _update_dense(
+        self, parameter: Tensor, grad: Tensor, state: Options, group: Options
+    ) -> None:
+        self._update(weight := master_weight(parameter, state), grad, state, group)
+        if weight is not parameter:
+            parameter.copy_(weight)
 
     def _divisor_eps(self, _group: Options, /) -> float | None:
         """If it divides by the root of the gradient's squares, the least that divisor can be."""
@@ -316,25 +309,33 @@ class Optimizer:
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
 
 
-def _is_buffer(key: str, value: Any) -> bool:
-    return isinstance(value, Tensor) and key not in (*_COUNTERS, _MASTER)
+def _in_working_dtype(grad: Tensor, state: Options, eps: float | None) -> Tensor:
+    """At least float32. Once squares need float64, the state moves to that and stays there."""
+    buffers = [key for key in state if isinstance(state[key], Tensor) and key not in _OWN_DTYPES]
+    held = {grad.dtype, *(state[key].dtype for key in buffers)}
+    dtype = functools.reduce(promote_types, held - {float32}, float32)
+    if eps is not None and dtype.to_real() is float32:
+        norm = wrap(kernels.grad_norm(as_reals(stored_values(grad))._array)).item()
+        if eps < _LEAST_EPS or norm > _LARGEST_NORM:
+            dtype = promote_types(dtype, float64)
+    if held == {dtype}:
+        return grad
+    state.update({key: state[key].to(dtype) for key in buffers})
+    return grad.to(dtype)
 
 
-@contextmanager
-def master_weight(parameter: Tensor, state: Options) -> Iterator[Tensor]:
+def master_weight(parameter: Tensor, state: Options) -> Tensor:
     """What a step changes: the parameter or, for a half-precision one, a copy in float32.
 
     Steps too small for the parameter add up in the copy. It follows whatever else is written to it.
     """
     if parameter.dtype not in HALVES:
-        yield parameter
-        return
+        return parameter
     if _MASTER not in state:
         with only_once():
             state[_MASTER] = parameter.float()
-    master = state[_MASTER]
-    yield master.copy_(master.where(master.to(parameter.dtype) == parameter, parameter))
-    parameter.copy_(master)
+    master: Tensor = state[_MASTER]
+    return master.copy_(master.where(master.to(parameter.dtype) == parameter, parameter))
 
 
 def move_towards(average: Tensor, value: Tensor, share: float) -> Tensor:

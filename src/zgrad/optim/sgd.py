@@ -1,7 +1,7 @@
 """Stochastic gradient descent."""
 
 from zgrad.autograd.tensor import Tensor
-from zgrad.optim.optimizer import Optimizer, Options, Parameters, master_weight
+from zgrad.optim.optimizer import Optimizer, Options, Parameters
 
 
 class SGD(Optimizer):
@@ -40,8 +40,7 @@ class SGD(Optimizer):
         self, parameter: Tensor, grad: Tensor, state: Options, group: Options
     ) -> None:
         if group["momentum"] or group["weight_decay"]:  # these move every element
-            with master_weight(parameter, state) as weight:
-                self._update(weight, grad.to_dense(), state, group)
+            self._update_dense(parameter, grad.to_dense(), state, group)
         else:
             parameter.add_(grad, alpha=group["lr"] if group["maximize"] else -group["lr"])
 

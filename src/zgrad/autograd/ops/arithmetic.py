@@ -1,6 +1,7 @@
 """Elementwise arithmetic. Operands broadcast, and may be tensors or numbers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from zgrad.autograd.ops.promotion import (
     Operand,
     check_operands,
     common_dtype,
+    is_beyond,
     promote,
+    promote_by_value,
     promote_to_tensors,
     raw,
     reject_bool,
+    result_type,
     rounded_once,
     sparse_among,
     widened,
@@ -24,18 +28,23 @@ from zgrad.autograd.ops.promotion import (
 from zgrad.autograd.tape import Grads, Output, Wanted, needed_by, record, record_joint
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
-from zgrad.backends.dtypes import HALVES
+from zgrad.backends.dtypes import HALVES, iinfo
 from zgrad.backends.storage import Array
 
 
 def _with_alpha(combine: Callable[..., Tensor], a: Any, b: Any, alpha: float) -> Tensor:
     op = combine.__name__
-    dtype = a.dtype if isinstance(a, Tensor) else b.dtype
+    dtype = result_type(a, b)
     if isinstance(alpha, float) and not dtype._has_gradients:
         raise RuntimeError(f"{op}: alpha must be an integer for {dtype}, got {alpha}")
     if isinstance(alpha, complex) and not dtype.is_complex:
         raise RuntimeError(f"{op}: alpha must be a real number for {dtype}, got {alpha}")
-    return rounded_once(lambda x, y: combine(x, y * alpha), a, b)
+
+    def formula(x: Operand, y: Operand) -> Tensor:
+        x, y = promote(op, x, y)
+        return combine(x, y * alpha)
+
+    return rounded_once(formula, *check_operands(op, a, b))
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
@@ -43,8 +52,8 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     if (sparse := sparse_among(input, other)) is not None:
         return sparse._add("add", input, other, alpha)  # type: ignore[no-any-return]
     a, b = promote("add", input, other)
-    if alpha != 1:
-        return _with_alpha(add, a, b, alpha)
+    if alpha != 1 or ((a is not input or b is not other) and _narrows_a_scalar(input, other)):
+        return _with_alpha(add, input, other, alpha)
     return record_joint("add", kernels.add(raw(a), raw(b)), _add_backward, (a, b))
 
 
@@ -59,8 +68,8 @@ def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     reject_bool("sub", input)
     reject_bool("sub", other)
     a, b = promote("sub", input, other)
-    if alpha != 1:
-        return _with_alpha(sub, a, b, alpha)
+    if alpha != 1 or ((a is not input or b is not other) and _narrows_a_scalar(input, other)):
+        return _with_alpha(sub, input, other, alpha)
     return record_joint("sub", kernels.sub(raw(a), raw(b)), _sub_backward, (a, b))
 
 
@@ -116,7 +125,8 @@ def _div_backward(grad: Tensor, wanted: Wanted, a: Operand, b: Operand) -> Grads
 
 def _rounded_quotient(op: str, kernel: kernels.Elementwise, a: Operand, b: Operand) -> Tensor:
     operands = _division_operands(op, a, b)
-    return record_joint(op, kernel(*map(raw, operands)), _flat_backward, operands)
+    quotient = record_joint(op, kernel(*map(raw, operands)), _flat_backward, operands)
+    return quotient.to(result_type(a, b))
 
 
 def _flat_backward(grad: Tensor, wanted: Wanted) -> Grads:
@@ -124,7 +134,7 @@ def _flat_backward(grad: Tensor, wanted: Wanted) -> Grads:
 
 
 def _division_operands(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
-    dividend, divisor = promote_to_tensors(op, a, b)
+    dividend, divisor = promote_by_value(op, a, b)
     reject_bool(op, dividend)
 
     def check_divisors(values: Array) -> None:
@@ -145,9 +155,9 @@ def remainder(input: Operand, other: Operand) -> Tensor:
     """`input % other`, which has the sign of `other`."""
     a, b = _division_operands("remainder", input, other)
     rest = kernels.remainder(a._array, b._array)
-    return record_joint(
-        "remainder", rest, _remainder_backward, (a, b), needed_by(b, a), needed_by(b, b)
-    )
+    saved = needed_by(b, a), needed_by(b, b)
+    result = record_joint("remainder", rest, _remainder_backward, (a, b), *saved)
+    return result.to(result_type(input, other))
 
 
 def _remainder_backward(grad: Tensor, wanted: Wanted, a: Tensor, b: Tensor) -> Grads:
@@ -170,6 +180,12 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
         fast = _FAST_POWERS.get(power)
         result = fast(base._array) if fast else kernels.pow(base._array, power)
         return record("pow", result, _constant_power_backward, base, base, power)
+    if power.dtype in HALVES and (
+        not isinstance(input, Tensor) or _narrows_a_scalar(input, exponent)
+    ):
+        return rounded_once(pow, input, exponent)
+    if is_beyond(power.dtype, exponent) and exponent > 0:
+        raise RuntimeError(f"pow: {exponent} does not fit in {power.dtype}")
     base, power = promote_to_tensors("pow", base, power)
     reject_bool("pow", base)
     if isinstance(exponent, int) and exponent < 0 and not base.is_complex():
@@ -232,6 +248,10 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     clamped = input
     for bound, kernel in ((min, kernels.maximum), (max, kernels.minimum)):
         if bound is not None:
+            if isinstance(clamped, Tensor) and is_beyond(clamped.dtype, bound):
+                if (bound > 0) == (kernel is kernels.maximum):
+                    raise RuntimeError(f"clamp: {bound} does not fit in {clamped.dtype}")
+                bound = iinfo(clamped.dtype).max if bound > 0 else iinfo(clamped.dtype).min
             x, edge = promote_to_tensors("clamp", clamped, bound)
             ordered = (x, edge) if kernel is kernels.maximum else (edge, x)
             limited = kernel(x._array, edge._array)
@@ -262,13 +282,21 @@ def _from_nearer_end(start: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return add(base, mul(sub(end * 0.5, start * 0.5), weight * 2))  # halves cannot overflow
 
 
+def _add_term(join: Callable[..., Tensor], value: float, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """A small `value` is applied first, since without it the term may overflow."""
+    if isinstance(value, float) and abs(value) < 1 and result_type(a, b)._has_gradients:
+        a, b = promote_to_tensors(join.__name__, a, b)
+        return add(x, join(a * value, b))
+    return add(x, join(a, b), alpha=value)
+
+
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`"""
     operands = check_operands("addcmul", input, tensor1, tensor2)
-    return rounded_once(lambda x, a, b: add(x, mul(a, b), alpha=value), *operands)
+    return rounded_once(partial(_add_term, mul, value), *operands)
 
 
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`"""
     operands = check_operands("addcdiv", input, tensor1, tensor2)
-    return rounded_once(lambda x, a, b: add(x, div(a, b), alpha=value), *operands)
+    return rounded_once(partial(_add_term, div, value), *operands)

@@ -7,7 +7,12 @@ from typing import Any
 from zgrad.autograd.ops.checks import array_of, check_same_dtype, common_shape
 from zgrad.autograd.ops.conversion import cast
 from zgrad.autograd.ops.creation import as_element, full_like
-from zgrad.autograd.ops.promotion import Operand, check_operands, promote_to_tensors
+from zgrad.autograd.ops.promotion import (
+    Operand,
+    check_operands,
+    promote_by_value,
+    promote_to_tensors,
+)
 from zgrad.autograd.tape import Grads, Wanted, record_joint
 from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import dtypes, kernels
@@ -18,7 +23,7 @@ Binary = Callable[[Tensor, Operand], Tensor]
 
 def _comparison(op: str, symbol: str, kernel: Callable[[Array, Array], Array]) -> Binary:
     def compare(input: Tensor, other: Operand) -> Tensor:
-        a, b = promote_to_tensors(op, input, other)
+        a, b = promote_by_value(op, input, other)
         return wrap(kernel(a._array, b._array))
 
     compare.__name__, compare.__doc__ = op, f"`input {symbol} other`, for each element."
@@ -113,7 +118,9 @@ def isclose(
     wide = dtypes.complex128 if input.is_complex() else dtypes.float64
     a, b = cast(input.detach(), wide), cast(other.detach(), wide)
     distance = (a - b).abs()
-    close = (a == b) | (isfinite(distance) & (distance <= atol + rtol * b.abs()))
+    if input.dtype in (dtypes.int64, dtypes.uint64):  # which float64 does not hold exactly
+        distance = (input.maximum(other) - input.minimum(other)).to(dtypes.uint64).double()
+    close = (input == other) | (isfinite(distance) & (distance <= atol + rtol * b.abs()))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 

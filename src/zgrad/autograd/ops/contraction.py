@@ -195,8 +195,15 @@ def einsum(*args: Any) -> Tensor:
     dtype = functools.reduce(dtypes.promote_types, (term.tensor.dtype for term in terms))
     if len(terms) == 1 and len(set(terms[0].labels)) > len(wanted):
         dtype = dtypes.int64 if dtype._numpy.kind in "bui" else dtype  # as for `sum`
-    terms = [_without_repeats(_Term(tensor.to(dtype), labels)) for tensor, labels in terms]
+    # A step on the way may leave float16's range although the result does not.
+    working = (
+        dtypes.float32
+        if dtype is dtypes.float16 and len(terms) > 1 and not context.autocast
+        else dtype
+    )
+    terms = [_without_repeats(_Term(tensor.to(working), labels)) for tensor, labels in terms]
     while len(terms) > 1:
         terms = _merge_cheapest_pair(terms, wanted)
     result, labels = _summed(terms[0], set(wanted))
+    result = result if working is dtype else result.to(dtype)
     return result.permute([labels.index(label) for label in wanted])

@@ -4,6 +4,7 @@ import functools
 import math
 import typing
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -236,6 +237,8 @@ def arange(
     bounds = (0, start, step) if end is None else (0 if start is None else start, end, step)
     operands = [checked_operand("arange", x) for x in bounds]
     numbers: list[Any] = [x.item() if isinstance(x, Tensor) else x for x in operands]
+    if dtype in (dtypes.int64, dtypes.uint64) and all(x % 1 == 0 for x in numbers):
+        numbers = list(map(int, numbers))  # as floats, large ones would be rounded
     first, stop, stride = numbers
     if not all(map(math.isfinite, numbers)) or stride == 0 or (stop - first) * stride < 0:
         raise RuntimeError(f"arange: cannot get from {first} to {stop} in steps of {stride}")
@@ -262,11 +265,17 @@ def linspace(
     dtype = chosen_dtype("linspace", dtype, device, dtypes.of_number(0j if is_complex else 0.0))
     if is_complex and not dtype.is_complex:
         raise RuntimeError(f"linspace: {dtype} cannot hold the numbers from {start} to {end}")
-    if dtype._numpy.kind in "ui":  # as in PyTorch, the ends lose their fractions first
-        first, last = np.trunc([first.real, last.real])
-    values = (
-        np.linspace(first, last, count) if is_complex else np.linspace(first.real, last.real, count)
-    )
+    if dtype._numpy.kind in "ui" and max(abs(first), abs(last)) < 2**53:
+        # As in PyTorch, the ends lose their fractions first.
+        values = np.linspace(int(first.real), int(last.real), count)
+    elif dtype._numpy.kind in "ui":  # which float64 would round
+        low, high, gaps = int(start), int(end), max(count - 1, 1)
+        exact = [int(low + Fraction((high - low) * i, gaps)) for i in range(count)]
+        return tensor(exact, dtype=dtype, requires_grad=requires_grad)
+    else:
+        ends: Any = (first, last) if is_complex else (first.real, last.real)
+        room = 2 if abs(last - first) == math.inf else 1
+        values = np.linspace(ends[0] / room, ends[1] / room, count) * room
     return from_values(values, dtype, requires_grad)
 
 

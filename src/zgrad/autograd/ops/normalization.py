@@ -15,7 +15,7 @@ from zgrad.autograd.ops.checks import (
     wrap_dims,
 )
 from zgrad.autograd.ops.promotion import widened
-from zgrad.autograd.ops.reductions import centered, reduced_axes, shrunk
+from zgrad.autograd.ops.reductions import centered, magnitude, reduced_axes, shrunk
 from zgrad.autograd.tape import Grads, Output, Wanted, record, record_joint, wrap_all
 from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes, kernels, spatial_kernels
@@ -114,7 +114,8 @@ def rms_norm(
 
 def over_rms(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
     """`x / sqrt(mean(x ** 2) + eps)` from simple ops, and 1 over that root."""
-    unit, scale = shrunk(x, dims)
+    scale = magnitude(x := widened(x), dims).clamp(min=max(eps, 0) ** 0.5)
+    unit = x / scale
     factor = ((unit * unit).mean(dims, keepdim=True) + eps / scale / scale).rsqrt()
     return unit * factor, factor / scale
 

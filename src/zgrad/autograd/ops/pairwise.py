@@ -11,6 +11,8 @@ from zgrad.autograd.ops.promotion import (
     check_operands,
     promote,
     promote_to_tensors,
+    result_type,
+    rounded_once,
     widened,
 )
 from zgrad.autograd.ops.transcendental import signbit
@@ -34,9 +36,11 @@ def _backward(grad: Tensor, wanted: Wanted, a: Tensor, b: Tensor, rules: list[Ru
 def _of_floats(kernel: kernels.Elementwise, summary: str, *rules: Rule) -> Pairwise:
     op = kernel.name
 
+    def in_full(a: Operand, b: Operand) -> Tensor:
+        return _recorded(kernel, *promote_to_tensors(op, *promote(op, a, b, to_float=True)), *rules)
+
     def function(input: Operand, other: Operand) -> Tensor:
-        a, b = promote_to_tensors(op, *promote(op, input, other, to_float=True))
-        return _recorded(kernel, a, b, *rules)
+        return rounded_once(in_full, *check_operands(op, input, other))
 
     function.__name__, function.__doc__ = op, f"{summary}, for each pair."
     return function
@@ -86,7 +90,7 @@ def fmod(input: Tensor, other: Operand) -> Tensor:
         *_division_operands("fmod", input, other),
         lambda grad, _a, _b: grad,
         lambda grad, a, b: -grad * div(a, b, rounding_mode="trunc"),
-    )
+    ).to(result_type(input, other))
 
 
 def fmax(input: Tensor, other: Tensor) -> Tensor:

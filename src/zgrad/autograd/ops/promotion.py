@@ -115,6 +115,22 @@ def promote_to_tensors(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]
     return first, second
 
 
+def promote_by_value(op: str, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+    """Like `promote_to_tensors`, but wide enough that an integer does not wrap around."""
+    for tensor, number in ((a, b), (b, a)):
+        if isinstance(tensor, Tensor) and is_beyond(tensor.dtype, number):
+            wide = cast(tensor, dtypes.float64 if tensor.dtype is dtypes.uint64 else dtypes.int64)
+            a, b = (wide, b) if tensor is a else (a, wide)
+    return promote_to_tensors(op, a, b)
+
+
+def is_beyond(dtype: DType, number: object) -> bool:
+    """Whether it is an integer that an integer dtype cannot hold."""
+    if dtype._numpy.kind not in "iu" or not isinstance(number, int | np.integer):
+        return False
+    return not dtypes.iinfo(dtype).min <= int(number) <= dtypes.iinfo(dtype).max
+
+
 def as_floating(op: str, input: Tensor) -> Tensor:
     """Integers and booleans become the default float."""
     if array_of(op, input).dtype.kind in "bui":

@@ -206,6 +206,8 @@ def uniform_(
     check_inexact("uniform_", self)
     if not (math.isfinite(b - a) and a <= b):
         raise RuntimeError(f"uniform_: expected finite bounds in order, got {a} and {b}")
+    if b - a > dtypes.finfo(dtypes.promote_types(self.dtype.to_real(), dtypes.float32)).max:
+        raise RuntimeError(f"uniform_: the range from {a} to {b} is too wide for {self.dtype}")
     low = complex(a, a) if self.is_complex() else float(a)
     return _redrawn("uniform_", self, _uniform, float(b - a), low, generator)
 

@@ -80,7 +80,9 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
     def formula(x: Tensor) -> Tensor:
         limit = float(threshold)
-        return _softplus(x, limit) if beta == 1 else _softplus(x * beta, limit) / beta
+        if beta == 1:
+            return _softplus(x, limit)
+        return where((scaled := x * beta) > limit, x, _softplus(scaled, limit) / beta)
 
     return _activation("softplus", input, formula)
 

@@ -104,12 +104,12 @@ def magnitude(input: Tensor, axes: Shape) -> Tensor:
 
     Dividing by it rounds nothing, and leaves numbers whose squares are in range.
     """
-    sizes, limit = input.detach().abs(), -math.log2(dtypes.finfo(input.dtype.to_real()).tiny)
     if not reduced_count(input, axes):
-        return sizes.new_ones(())
-    return (
-        _extreme("amax", kernels.amax, sizes, axes, True).log2().floor().clamp(-limit, limit).exp2()
-    )
+        return input.new_ones((), dtype=input.dtype.to_real())
+    limit = -math.log2(dtypes.finfo(input.dtype.to_real()).tiny)
+    largest = kernels.amax(input.detach().abs()._array, wrap_dims("magnitude", axes, input.ndim))
+    exponent = kernels.floor(kernels.log2(largest))
+    return wrap(kernels.exp2(kernels.minimum(kernels.maximum(exponent, -limit), limit)))
 
 
 def shrunk(input: Tensor, axes: Shape) -> tuple[Tensor, Tensor]:
@@ -137,6 +137,9 @@ def _mean_square_backward(grad: Tensor, x: Tensor, divisor: float) -> Tensor:
 
 def _root_of_powers(op: str, x: Tensor, order: float, axes: Shape, divisor: float = 1) -> Tensor:
     """`(sum(|x| ** order) / divisor) ** (1 / order)`, scaled so that the powers stay in range."""
+    if (order, divisor, len(axes)) == (2, 1, x.ndim) and not x.is_complex():  # a kernel's one pass
+        root = kernels.grad_norm(x._array).reshape((1,) * x.ndim)
+        return record(op, root, _root_backward, x, x, Output(root), order, divisor)
     if order == 2 or not reduced_count(x, axes):
         scale = magnitude(x, axes)
         powers = _squared_sizes(x.detach() / scale)
@@ -254,7 +257,10 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
         amax(wide.detach().real, axes, True) if reduced_count(input, axes) else wide.new_zeros(())
     )
     shift = where(shift.isinf(), 0, shift)
-    result = sum((wide - shift).exp(), axes, True).log() + shift
+    # The largest term is 1, which is kept apart since it may drown the others.
+    is_top = (wide == shift).to(wide.dtype)
+    excess = sum((wide - shift).exp() - is_top, axes, True) + (sum(is_top, axes, True) - 1)
+    result = excess.log1p() + shift
     return cast(result if keepdim else result.squeeze(axes), input.dtype)
 
 

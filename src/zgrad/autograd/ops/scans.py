@@ -189,4 +189,4 @@ def trapezoid(
         widths = diff(x, dim=dim)
     leading = (slice(None),) * dim
     left, right = y[(*leading, slice(-1))], y[(*leading, slice(1, None))]
-    return rounded_once(lambda a, b, width: ((a + b) * width).sum(dim) / 2, left, right, widths)
+    return rounded_once(lambda a, b, width: ((a / 2 + b / 2) * width).sum(dim), left, right, widths)

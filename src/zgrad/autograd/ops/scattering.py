@@ -55,6 +55,8 @@ def combined(
 ) -> Tensor:
     """`input`, with `values` reduced into the elements that `picks` names."""
     dtype, input, values = input.dtype, widened(input), widened(values)
+    if reduce == "mean" and dtype._numpy.kind in "fVi":  # its sum may not fit
+        input, values = (x.double() if x.is_floating_point() else x.long() for x in (input, values))
     if not include_self:
         input = written(op, input, picks, input.new_full((), identity_of(reduce, dtype)), False)
     if reduce in ("sum", "mean"):

@@ -131,7 +131,7 @@ def _histogram(input: Tensor, bins: int, min: float, max: float) -> Tensor:
         min, max = min - 1, max + 1
     if not 0 < max - min < math.inf:
         raise RuntimeError(f"histc: cannot cut the range from {min} to {max} into {bins} bins")
-    values = widened(input.detach())
+    values = widened(input.detach()) if (max - min) * bins < 1e38 else input.detach().double()
     inside = values[(values >= min) & (values <= max)]
     places = ((inside - min) * bins / (max - min)).long().clamp(max=bins - 1)
     return bincount(places, minlength=bins).to(input.dtype)

@@ -86,9 +86,13 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, after limiting `input` to [eps, 1 - eps] if that is given."""
     input = as_floating("logit", input)
     x = widened(input)
-    if eps is not None and eps >= 0:
-        x = where(x < eps, eps, x.clamp(max=1 - eps))
-    return (x / (1 - x)).log().to(input.dtype)
+    rest = 1 - x
+    if eps is not None and eps >= 0:  # each on its own, since 1 - eps may round to 1
+        x, rest = (
+            where(x < eps, eps, x.clamp(max=1 - eps)),
+            where(x < eps, 1 - eps, rest.clamp(eps)),
+        )
+    return (x / rest).log().to(input.dtype)
 
 
 def sinc(input: Tensor) -> Tensor:

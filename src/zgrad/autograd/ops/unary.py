@@ -6,7 +6,7 @@ from typing import Literal
 
 from zgrad.autograd.ops.checks import array_of, check_floats, whole_number
 from zgrad.autograd.ops.creation import zeros_like
-from zgrad.autograd.ops.promotion import as_floating, reject_bool
+from zgrad.autograd.ops.promotion import as_floating, reject_bool, widened
 from zgrad.autograd.tape import Output, record, recorded_parents
 from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
@@ -85,8 +85,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     if not whole_number("round", "decimals", decimals):
         return _round(input)
     check_floats("round", input)
-    wide = input if input.element_size() > 2 else input.float()
     scale = 10.0 ** max(decimals, -decimals)
+    wide = widened(input) if scale < 1e38 else input.double()
     rounded = _round(wide * scale) / scale if decimals > 0 else _round(wide / scale) * scale
     # A number that overflows when it is scaled has no such decimals.
     return rounded.where(rounded.isfinite() | (decimals < 0), wide.detach()).to(input.dtype)
