@@ -89,7 +89,8 @@ class CompiledFunction:
         for place, entry in enumerate(self._entries):
             made = entry.recording
             if entry.key == call.key and (made is None or made.applies(call.inputs)):
-                self._entries.insert(0, self._entries.pop(place))
+                if place:
+                    self._entries.insert(0, self._entries.pop(place))
                 return entry
         return None
 

@@ -4,7 +4,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain, compress
+from itertools import chain, compress, starmap
 from typing import Any, NamedTuple
 
 from zgrad.backends._native import Storage
@@ -42,7 +42,7 @@ class Guards:
     def add_items(self, where: str, *views: Collection[Any]) -> None:
         """A container, or a dict's keys and values, must keep the present items in their order."""
         self.add(where, len, views[0])
-        self._collections += views
+        self._collections += filter(len, views)
         self._items += [_Fact(where, item) for view in views for item in view]
 
     def add_rewind(self, get: Callable[[], Any], put: Callable[[Any], None]) -> None:
@@ -74,8 +74,10 @@ class Guards:
             return "a variable, by deleting it"
 
     def hold(self) -> bool:
-        is_as_it_was = self.changed() is None and not self.have_moved()
-        return is_as_it_was and all(holds() for holds in self._conditions)
+        for holds in self._conditions:
+            if not holds():
+                return False
+        return self.changed() is None and not self.have_moved()
 
     def have_moved(self) -> bool:
         return list(map(_rebinds_of, self._storages)) != self._rebinds
@@ -97,7 +99,7 @@ class Guards:
 
     def _readings(self) -> Iterator[Any]:
         # The lengths come before the items, which another length would shift.
-        return chain(*[map(*loop) for loop in self._loops], chain.from_iterable(self._collections))
+        return chain(*starmap(map, self._loops), *self._collections)
 
 
 def _is_same(a: Any, b: Any) -> bool:

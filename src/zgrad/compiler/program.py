@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from zgrad.backends.storage import Array, Storage, empty, settle, storage_of
 from zgrad.compiler.arena import BYTE, Planner
 from zgrad.compiler.chains import Chain
 from zgrad.compiler.trace import Buffer, Route, Section, Step, View, arrays_of
+
+_pending_of = attrgetter("pending")
 
 
 class _Launches(NamedTuple):
@@ -35,9 +38,8 @@ class _Stretch:
         self.written: set[Storage] = set()
 
     def __call__(self) -> None:
-        for storage, array in self.read.items():
-            if storage.pending is not None:
-                settle(array)
+        for storage in filter(_pending_of, self.read):
+            settle(self.read[storage])
         for storage in self.written:
             storage.version += 1
         if not context.observers:
@@ -63,6 +65,8 @@ class _Callback:
             outcome = step.function(*self._args)
         finally:
             context.phase, context.accelerator = outer
+        if outcome is None:
+            return
         for planned, array in zip(self._results, arrays_of(outcome), strict=True):
             if planned is not None:
                 _deliver(planned, array)

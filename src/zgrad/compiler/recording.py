@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from zgrad.autograd.tensor import Tensor, wrap
+from zgrad.autograd.tensor import Tensor, node_of, wrap
 from zgrad.backends import kernels
 from zgrad.backends.storage import Array, empty_like, storage_of
 from zgrad.compiler import program
@@ -23,7 +23,7 @@ def layout_of(tensor: Tensor | None) -> tuple[Any, ...] | None:
     if tensor is None or tensor.is_sparse:
         return None if tensor is None else ()
     array = tensor._array
-    return array.shape, array.strides, array.dtype, tensor.requires_grad
+    return array.shape, array.strides, array.dtype, node_of(tensor) is not None
 
 
 def copy_of(array: Array) -> Array:
@@ -76,6 +76,7 @@ class Recording:
         self.written = {storage: array for storage, (array, _) in recorder.overwritten.items()}
         self._overwrites = self._fixed.keys() - self.only_read
         self.writes = {x: x.version - first for x, first in recorder.first_versions.items()}
+        self._replaced = [effect.owner for effect in effects if not effect.keeps]
         self.grad_owners = [effect.owner for effect in effects]
         self._planner: Planner | None = None
 
@@ -115,18 +116,18 @@ class Recording:
     def replay(self, arguments: Sequence[Tensor], workspace: Workspace) -> list[Array]:
         """Run the first section, and return a copy of each result."""
         inputs = self._inputs(arguments)
-        for effect in self._effects:
-            if not effect.keeps:
-                effect.owner._grad = None
+        for owner in self._replaced:
+            owner._grad = None
         workspace.call_in_loans()
-        (part, *_), loans = self._built(workspace)
-        part.run(inputs)
-        outputs = part.outputs
+        parts, loans = self._built(workspace)
+        parts[0].run(inputs)
+        outputs = parts[0].outputs
         for place, output in self._changed.items():
             kernels.copy(inputs[place], outputs[output])
+        workspace.lend(loans.values())
         for owner, _, _, _, outgoing in self._effects:
             if isinstance(outgoing, int):
-                owner._grad = wrap(workspace.lend(loans[outgoing]))
+                owner._grad = wrap(loans[outgoing].array)
             elif outgoing is not None:
                 owner._grad = outgoing
         for latest, owners in self._moved_grads:
@@ -149,7 +150,7 @@ class Recording:
 
     def _built(self, workspace: Workspace) -> tuple[list[Part], dict[int, Loan]]:
         """Not before the first replay, since a shape may never come again."""
-        if self not in workspace.programs:
+        if (built := workspace.programs.get(self)) is None:
             if self._planner is None:
                 fuse_epilogues(self._sections)
                 fuse_chains(self._sections)
@@ -157,8 +158,8 @@ class Recording:
             workspace.reserve(self._planner.size)
             parts = program.build(self._sections, self._planner, workspace.arena)
             places = (e.outgoing for e in self._effects if isinstance(e.outgoing, int))
-            workspace.programs[self] = parts, {i: Loan(parts[0].outputs[i]) for i in places}
-        return workspace.programs[self]
+            built = workspace.programs[self] = parts, {i: Loan(parts[0].outputs[i]) for i in places}
+        return built
 
     def _inputs(self, arguments: Sequence[Tensor]) -> list[Array]:
         grads = [e.owner._grad for e in self._reads if e.incoming] if self._reads else ()

@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from zgrad.backends import _native
@@ -16,7 +16,7 @@ class Workspace:
         self.arena = empty((0,), BYTE)
         # For each recording, what runs in this arena, and a loan for each gradient that it leaves.
         self.programs = weakref.WeakKeyDictionary[object, tuple[list[Part], dict[int, Loan]]]()
-        self._loans: list[Loan] = []
+        self._loans: Collection[Loan] = ()
         self._holder: Callable[[], object] = lambda: None
 
     def reserve(self, nbytes: int) -> None:
@@ -34,15 +34,20 @@ class Workspace:
     def is_held(self) -> bool:
         return self._holder() is not None
 
-    def lend(self, loan: "Loan") -> Array:
-        self._loans.append(loan)
-        return loan.open()
+    def lend(self, loans: Collection["Loan"]) -> None:
+        self._loans = loans
+        for loan in loans:
+            loan.storage.version += 1
+            loan.storage.pending = loan.fetch
 
     def call_in_loans(self) -> None:
         """Before anything overwrites the arena."""
         for loan in self._loans:
-            loan.close()
-        self._loans.clear()
+            # Every view refers to the array, or else it was lent to NumPy, which fetched it.
+            if sys.getrefcount(loan.array) + loan.storage.aliases > loan.own_references:
+                settle(loan.array)
+                loan.renew()
+        self._loans = ()
 
 
 class Loan:
@@ -53,27 +58,13 @@ class Loan:
 
     def __init__(self, source: Array) -> None:
         self._source = source
-        self._fetch = partial(_copy_out, source)
-        self._renew()
+        self.fetch = partial(_copy_out, source)
+        self.renew()
 
-    def open(self) -> Array:
-        storage = storage_of(self._array)
-        storage.version += 1
-        storage.pending = self._fetch
-        return self._array
-
-    def close(self) -> None:
-        if self._references() > self._own_references:
-            settle(self._array)
-            self._renew()
-
-    def _renew(self) -> None:
-        self._array = _native.empty_like(self._source, self._source.dtype)
-        self._own_references = self._references()
-
-    def _references(self) -> int:
-        """Every view refers to the array, or else it was lent to NumPy, which fetched it."""
-        return sys.getrefcount(self._array) + storage_of(self._array).aliases
+    def renew(self) -> None:
+        self.array = _native.empty_like(self._source, self._source.dtype)
+        self.storage = storage_of(self.array)
+        self.own_references: int = sys.getrefcount(self.array) + self.storage.aliases
 
 
 def _copy_out(source: Array, view: Array) -> None:
