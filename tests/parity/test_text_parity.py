@@ -68,6 +68,7 @@ def write_trained(folder, kind, family, **settings):
         *(("BPE", family, "LlamaTokenizerFast") for family in ("llama", "mistral", "qwen2")),
         *(("BPE", family, "GPT2Tokenizer") for family in ("llama", "granite")),
         ("BPE", "llama", "GPTNeoXTokenizer"),
+        ("BPE", "llama", "CodeLlamaTokenizer"),
         ("BPE", "gpt2", "PreTrainedTokenizerFast"),
         ("WordPiece", "bert", None),
         ("WordPiece", "bert", "ElectraTokenizer"),

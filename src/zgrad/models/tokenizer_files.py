@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from zgrad.formats.extras import hf_library
 from zgrad.formats.json_files import JsonObject, read_object_if_any
 
-QWEN_WORDS = (
+_QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -53,7 +53,7 @@ def _qwen(backend: Any, settings: JsonObject, library: Any) -> None:
     _neox(backend, settings, library)
     steps, as_bytes = library.pre_tokenizers, backend.pre_tokenizer
     as_bytes.use_regex = False
-    words = steps.Split(library.Regex(QWEN_WORDS), "isolated")
+    words = steps.Split(library.Regex(_QWEN_WORDS), "isolated")
     backend.pre_tokenizer = steps.Sequence([words, as_bytes])
 
 
@@ -97,6 +97,9 @@ def _tokens(**texts: str) -> JsonObject:
 
 _GPT2 = _tokens(unk=_END_OF_TEXT, bos=_END_OF_TEXT, eos=_END_OF_TEXT)
 _LLAMA = _tokens(unk="<unk>", bos="<s>", eos="</s>")
+_CODE_LLAMA = _LLAMA | _tokens(
+    prefix="▁<PRE>", middle="▁<MID>", suffix="▁<SUF>", eot="▁<EOT>", fill="<FILL_ME>"
+)
 _ROBERTA = _LLAMA | _tokens(sep="</s>", cls="<s>", pad="<pad>", mask="<mask>")
 _BERT = _tokens(unk="[UNK]", sep="[SEP]", pad="[PAD]", cls="[CLS]", mask="[MASK]")
 _BERT_FRAMES = ("cls $A sep", "cls $A sep $B:1 sep:1")
@@ -114,7 +117,7 @@ _CLASSES = {
         "BPE", _qwen, _tokens(unk=_END_OF_TEXT, eos=_END_OF_TEXT, pad=_END_OF_TEXT)
     ),
     "LlamaTokenizer": _Class("BPE", _llama, _LLAMA),
-    "CodeLlamaTokenizer": _Class("BPE", _code_llama, _LLAMA, ("bos $A", "bos $A bos:1 $B:1")),
+    "CodeLlamaTokenizer": _Class("BPE", _code_llama, _CODE_LLAMA, ("bos $A", "bos $A bos:1 $B:1")),
 }
 _ALIASES = {"PreTrainedTokenizer": _GENERIC, "ElectraTokenizer": "BertTokenizer"}
 # By model_type: the class if none is named, and the class whichever is named.
