@@ -126,6 +126,7 @@ def test_memory_does_not_grow_with_the_text(tmp_path, tokenizer, small_pieces, n
         finally:
             tracemalloc.stop()
 
+    peak(30)  # what is done only once, such as compiling the template
     assert peak(300) - peak(30) < 270_000 / 3
 
 
