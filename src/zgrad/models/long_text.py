@@ -73,8 +73,8 @@ def encode_end(encode: Encode, text: str, enough: int) -> list[Part]:
     return parts
 
 
-def _middle(encoded: Any, overlap_start: int) -> tuple[int, list[tuple[int, int]]]:
-    """The number of the first token in the middle of the overlap, and each one's id and place."""
+def _middle(encoded: Any, overlap_start: int) -> tuple[int, list[list[int]]]:
+    """The number of the first token in the middle of the overlap, and the ids and places there."""
 
     def place(number: int) -> int:
         return int(encoded.token_to_chars(number)[0]) - overlap_start
@@ -83,4 +83,4 @@ def _middle(encoded: Any, overlap_start: int) -> tuple[int, list[tuple[int, int]
         bisect.bisect_left(range(len(encoded)), edge, key=place)
         for edge in (OVERLAP // 4, 3 * OVERLAP // 4)
     )
-    return first, list(zip(encoded.ids[first:stop], map(place, range(first, stop)), strict=True))
+    return first, [encoded.ids[first:stop], list(map(place, range(first, stop)))]
