@@ -78,7 +78,7 @@ def _has_tiny_elements(values: Array) -> bool:
     bits = values.view(f"u{values.itemsize}")
     least = int(np.float32(abi.SMALLEST).view(np.uint32)) / 2 ** (32 - 8 * values.itemsize)
     # Doubling drops the sign, and zero wraps around.
-    return int((bits + bits - 1).min()) + 1 < 2 * least
+    return bool(int((bits + bits - 1).min()) + 1 < 2 * least)
 
 
 class ZTensor:

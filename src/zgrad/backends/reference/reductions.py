@@ -12,7 +12,7 @@ _HEADROOM = 2.0**64  # more than any count of terms
 def sum(x: Array, axes: Shape, divisor: float = 1) -> Array:
     """Over `divisor`, so that a mean need not overflow with its sum."""
     wide = {"f": np.float64, "c": np.complex128}.get(x.dtype.kind, np.int64)
-    total = np.sum(x, axes, dtype=wide, keepdims=True)
+    total: Array = np.sum(x, axes, dtype=wide, keepdims=True)
     total = total if divisor == 1 else total / np.float64(divisor)
     if x.dtype == np.float64 and not np.isfinite(total).all():
         shrunk = np.sum(x / _HEADROOM, axes, keepdims=True)
