@@ -117,7 +117,6 @@ def test_a_stopped_run_resumes_bit_for_bit(command, monkeypatch, stop, at_step):
         ("generate .", "not a model's folder"),
         ("generate done --system S", "--system does not apply"),
         ("generate done --no-chat-template", "--no-chat-template does not apply"),
-        ("generate done --temperature 0 --top-p 0.5", "--top-p does not apply"),
         ("eval done --data fox.txt --no-chat-template", "--no-chat-template does not apply"),
         ("predict done --data fox.txt", "does not classify"),
         ("export done --format hf --to out", "byte-level"),

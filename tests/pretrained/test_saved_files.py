@@ -95,7 +95,7 @@ def test_every_variant_of_a_text_gives_the_clean_files_results(results, command)
     for variant, save in SAVINGS.items():
         assert results(lines, "a.txt", save(TEXT), variant) == expected, variant
     for line in lines:
-        assert "a.txt: it looks like EBCDIC" in command(f"{line} --data a.txt", status=2).err
+        assert "IBM-1047 (EBCDIC)" in command(f"{line} --data a.txt", status=2).err
 
 
 @pytest.mark.heavy
@@ -115,6 +115,6 @@ def test_users_text_stays_text_in_the_plot_and_in_predictions(command):
     header, *printed = csv.reader(io.StringIO(out))
     assert header[2:4] == [f"p({markup})", "p(=HYPERLINK(1))"]
     assert {row[1] for row in printed} <= {markup, "'=HYPERLINK(1)"}
-    quoted = [f"'{text}" for text in texts[:5]]
+    quoted = ["'=1+1", "' @SUM(A1)", "\t'+A1", "'-2+3", "'\uff1d1"]
     assert [row[-1] for row in printed] == [*quoted, "-1.5", "a\ufffd[2J", ""]
     assert f"1 row with no text, for which a label means nothing (first: {data}, line 9)" in err

@@ -89,8 +89,6 @@ def _messages(args: argparse.Namespace) -> list[dict[str, str]]:
 def _sampling(args: argparse.Namespace, config: Fields) -> Sampling:
     seed = Generator().seed() if args.seed is None else args.seed
     choices = sampling_choices(config, args.temperature, args.top_k, args.top_p)
-    if not choices[0]:
-        arguments.refuse_given(args, ["top_k", "top_p"], "at --temperature 0 nothing is sampled")
     return Sampling(Generator().manual_seed(seed), *choices)
 
 

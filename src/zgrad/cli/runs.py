@@ -98,11 +98,8 @@ def train(
     empty_cache()  # or the allocator would size its cache by what loading took
     with nnpa.reported(offload):
         with profile() if profiled else nullcontext() as kernel_times:
-            if baseline and not trainer.step:
-                print(
-                    f"Validation loss at the start: {trainer.validate()['val_loss']:.4f} {unit}",
-                    flush=True,
-                )
+            if baseline and not trainer.step and (scores := trainer.validate()):
+                print(f"Validation loss at the start: {scores['val_loss']:.4f} {unit}", flush=True)
             try:
                 status = follow(trainer, unit)
             except Diverged as error:

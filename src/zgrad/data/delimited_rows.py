@@ -41,7 +41,9 @@ def delimited_rows(text: StoredText, wanted: Wanted) -> Iterator[Row]:
             raise ValueError(
                 f"{text.path}, line {dialect.header_line}: two columns are called {name!r}"
             )
-    for number, (line, cells) in enumerate(records, 1):
+    # A sheet's empty row is saved as empty cells, which make a blank line only in a lone column.
+    rows = (x for x in records if len(x[1]) > 1 or len(header) == 1 or "".join(x[1]).strip())
+    for number, (line, cells) in enumerate(rows, 1):
         if any(map(str.strip, cells[len(header) :])):
             raise ValueError(
                 f"{text.path}, line {line}: {len(cells)} cells under a header of {len(header)}; put"

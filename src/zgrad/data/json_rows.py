@@ -21,16 +21,17 @@ Value = tuple[int, bool, Any]  # its line, whether it is in a list, and itself
 def json_rows(text: StoredText, wanted: Wanted) -> Iterator[Row]:
     """`wanted` tells a row that holds a list, as a chat does, from an object around the rows."""
     values = _wrapped(text) if _is_wrapper(text, wanted) else _values(text)
-    by_line, number = text.path.suffix.lower() != ".json", 0
-    for line, is_listed, value in values:
-        number = max(number + 1, line if by_line and not is_listed else 0)
-        place = f"{text.path}, line {line}" + f", row {number}" * is_listed
-        if not isinstance(value, dict):
-            raise ValueError(f"{place}: a row must be a JSON object, not {json.dumps(value)[:30]}")
-        cells = {plain_name(name): cell for name, cell in value.items()}
-        if len(cells) < len(value):
-            raise ValueError(f"{place}: two of its names differ only in case or spacing")
-        yield Row(place, number, cells)
+    for number, (line, is_listed, value) in enumerate(values, 1):
+        yield row_of(value, f"{text.path}, line {line}" + f", row {number}" * is_listed, number)
+
+
+def row_of(value: Any, place: str, number: int) -> Row:
+    if not isinstance(value, dict):
+        raise ValueError(f"{place}: a row must be a JSON object, not {json.dumps(value)[:30]}")
+    cells = {plain_name(name): cell for name, cell in value.items()}
+    if len(cells) < len(value):
+        raise ValueError(f"{place}: two of its names differ only in case or spacing")
+    return Row(place, number, cells)
 
 
 def _values(text: StoredText, unwrap: bool = False) -> Iterator[Value]:

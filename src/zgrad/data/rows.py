@@ -9,7 +9,7 @@ Wanted = Sequence[set[str]]  # sets of columns' plain names, any one of which wi
 
 class Row(NamedTuple):
     place: str  # the file and the line, for messages
-    number: int  # from 1 under the header, where blank rows count too
+    number: int  # from 1 under the header, where a sheet's empty rows count too
     cells: dict[str, Any]  # by `plain_name`
 
 

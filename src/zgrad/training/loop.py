@@ -140,6 +140,8 @@ class Trainer(Generic[M]):
             yield metrics
 
     def validate(self) -> Metrics:
+        if not any(True for _ in self.validation()):
+            return {}
         scores = evaluate(self.objective, self.model, team.own_rows(self.validation()))
         return {f"val_{name}": scores[name] for name in ("loss", "accuracy") if name in scores}
 

@@ -124,6 +124,7 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
     reader = RowReader(layouts_for(outline), choices.columns, choices.ignored, choices.strict)
     training, validation, remarks = _read(reader, choices)
     has_validation_file, everything = bool(validation), training + validation
+    is_all_copies = False
     if not validation:
         groups = copy_groups(training) if choices.strict else np.arange(len(training))
         if copies := len(groups) - len(np.unique(groups)):
@@ -131,6 +132,8 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
                 f"Found {copies:,} repeated inputs; copies stay on one side of the split"
             )
         training, validation = held_out(training, groups, choices.validation_share, settings.seed)
+        if is_all_copies := bool(copies and not validation):
+            remarks.append("There are too few distinct inputs to hold any out for validation")
     labels = None
     if isinstance(outline, Classifier):
         has_head = "architectures" in outline._origin.config and not outline._untrained
@@ -147,7 +150,7 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
     examples = encoder.encode(training), encoder.encode(validation)
     remarks += encoder.remarks()
     for purpose, part in zip(("train", "validate"), examples, strict=True):
-        if not part:
+        if not part and not (purpose == "validate" and is_all_copies):
             causes = "; ".join(remarks) or "There are too few rows"
             raise ValueError(
                 f"{', '.join(choices.files)}: nothing is left to {purpose} on. {causes}"
