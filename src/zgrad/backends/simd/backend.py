@@ -120,19 +120,12 @@ def _grad_matmul(grad: Array, a: Array, b: Array, *wanted: bool) -> tuple[Array 
     return multiply(a, *for_a) if for_a else None, multiply(b, *for_b) if for_b else None
 
 
-def _sum_of_an_older_build(x: Array, axes: Sequence[int], divisor: float = 1) -> Array:
-    total = _native.reduce(x, axes, "sum")
-    if divisor != 1:
-        _native.half_maps["div"](total.dtype, total, divisor, total)
-    return total
-
-
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     **_native.maps,
     **spatial.IMPLEMENTATIONS,
     **{f"{name}_": narrow.in_place(_native.maps[name]) for name in ("add", "sub", "mul", "div")},
     "copy": copy,
-    "sum": getattr(_native, "sum", _sum_of_an_older_build),
+    "sum": _native.sum,
     "amax": lambda x, axes: _native.reduce(x, axes, "amax"),
     "amin": lambda x, axes: _native.reduce(x, axes, "amin"),
     "matmul": lambda a, b: _native.gemm(a, b, None),
