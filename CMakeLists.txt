@@ -57,7 +57,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "s390x")
   zgrad_add_isa(vxe2 -march=z15 -mzvector)
 endif()
 
-file(GLOB bindings CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+file(GLOB_RECURSE bindings CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 pybind11_add_module(_native NO_EXTRAS ${bindings})
 # One unit, so that pybind11's headers are compiled once.
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

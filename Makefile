@@ -38,7 +38,7 @@ test-install: .venv/extra-lint
 	tests/installed/run.sh
 
 test-long: .venv/extra-test
-	$(BIN)/pytest tests/test_kills.py --kills 50
+	$(BIN)/pytest tests/training/test_kills.py --kills 50
 	$(BIN)/mpiexec -n 2 $(BIN)/python tests/ranks/large.py
 	$(BIN)/python benchmarks/memory.py flat
 

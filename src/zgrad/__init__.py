@@ -9,113 +9,6 @@ import typing as _typing
 from math import e, inf, nan, pi
 
 from zgrad import autograd, backends, cuda
-from zgrad.autograd.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
-from zgrad.autograd.autocast import autocast, get_autocast_dtype, is_autocast_enabled
-from zgrad.autograd.dlpack import from_dlpack
-from zgrad.autograd.generator import (
-    Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
-)
-from zgrad.autograd.grad_mode import (
-    enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled,
-)
-from zgrad.autograd.interop import from_numpy
-from zgrad.autograd.memory_formats import MemoryFormat as memory_format
-from zgrad.autograd.ops.activations import relu, sigmoid, tanh
-from zgrad.autograd.ops.arithmetic import (
-    add, addcdiv, addcmul, clamp, div, floor_divide, lerp, maximum, minimum, mul, pow, remainder,
-    sub,
-)
-from zgrad.autograd.ops.bits import bitwise_left_shift, bitwise_right_shift
-from zgrad.autograd.ops.comparison import (
-    allclose, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, eq, equal, ge, gt, isclose,
-    isfinite, isinf, isnan, le, logical_and, logical_not, logical_or, lt, masked_fill, ne,
-    where_or_positions as where,
-)
-from zgrad.autograd.ops.complex_numbers import (
-    adjoint, angle, complex, conj, conj_physical, imag, is_complex, polar, real, resolve_conj, sgn,
-    view_as_complex, view_as_real,
-)
-from zgrad.autograd.ops.contraction import einsum, tensordot
-from zgrad.autograd.ops.conversion import clone, detach
-from zgrad.autograd.ops.creation import (
-    arange, as_tensor, empty, empty_like, eye, full, full_like, linspace, ones, ones_like, tensor,
-    zeros, zeros_like,
-)
-from zgrad.autograd.ops.diagonals import block_diag, diag, diag_embed, diagflat, diagonal, trace
-from zgrad.autograd.ops.distributions import normal, poisson, randint_like
-from zgrad.autograd.ops.indexing import nonzero
-from zgrad.autograd.ops.joining import cat, chunk, repeat_interleave, split, stack, unbind
-from zgrad.autograd.ops.matrices import (
-    addbmm, addmm, addmv, addr, baddbmm, cdist, cross, dist, inner, kron, mv, renorm,
-)
-from zgrad.autograd.ops.matrix_functions import det, matrix_exp, matrix_power, pinverse, svd
-from zgrad.autograd.ops.normalization import log_softmax, softmax
-from zgrad.autograd.ops.pairwise import (
-    atan2, clamp_max, clamp_min, copysign, fmax, fmin, fmod, gcd, heaviside, hypot, lcm, logaddexp,
-    logical_xor, xlogy,
-)
-from zgrad.autograd.ops.picking import masked_select, take, take_along_dim
-from zgrad.autograd.ops.products import bmm, dot, matmul, mm, outer, vdot
-from zgrad.autograd.ops.promotion import result_type
-from zgrad.autograd.ops.random import (
-    bernoulli, multinomial, rand, rand_like, randint, randn, randn_like, randperm,
-)
-from zgrad.autograd.ops.rearranging import (
-    atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, broadcast_tensors, cartesian_prod,
-    column_stack, combinations, dstack, fliplr, flipud, hsplit, hstack, meshgrid, ravel, roll,
-    rot90, tensor_split, tile, vsplit, vstack,
-)
-from zgrad.autograd.ops.rectifiers import celu, prelu, selu
-from zgrad.autograd.ops.recurrent import (
-    gru, gru_cell, lstm, lstm_cell, rnn_relu, rnn_relu_cell, rnn_tanh, rnn_tanh_cell,
-)
-from zgrad.autograd.ops.reductions import (
-    all, amax, amin, any, argmax, argmin, logsumexp, max, mean, min, norm, std, sum, var,
-)
-from zgrad.autograd.ops.scans import (
-    cummax, cummin, cumprod, cumsum, diff, logcumsumexp, prod, trapezoid,
-)
-from zgrad.autograd.ops.scattering import (
-    index_add, index_copy, index_fill, index_put, masked_scatter, scatter_reduce, select_scatter,
-    slice_scatter,
-)
-from zgrad.autograd.ops.searching import (
-    argwhere, bincount, bucketize, histc, isin, searchsorted, unique, unique_consecutive,
-    unravel_index,
-)
-from zgrad.autograd.ops.selection import (
-    flip, gather, index_select, narrow, scatter, scatter_add, select, tril, triu,
-)
-from zgrad.autograd.ops.sequences import (
-    bartlett_window, blackman_window, hamming_window, hann_window, logspace, tril_indices,
-    triu_indices,
-)
-from zgrad.autograd.ops.similarity import bilinear, cosine_similarity, pairwise_distance
-from zgrad.autograd.ops.solving import cholesky_solve, inverse, logdet, slogdet
-from zgrad.autograd.ops.sorting import (
-    argsort, kthvalue, median, mode, nanmedian, quantile, sort, topk,
-)
-from zgrad.autograd.ops.sparse import sparse_coo_tensor
-from zgrad.autograd.ops.statistics import (
-    aminmax, corrcoef, count_nonzero, cov, nanmean, nansum, std_mean, var_mean,
-)
-from zgrad.autograd.ops.transcendental import (
-    acos, acosh, asin, asinh, atan, atanh, cosh, deg2rad, digamma, erfc, erfinv, exp2, frac,
-    isneginf, isposinf, isreal, lgamma, log2, log10, logit, nan_to_num, polygamma, rad2deg, signbit,
-    sinc, sinh, tan, trunc,
-)
-from zgrad.autograd.ops.unary import (
-    abs, ceil, cos, erf, exp, expm1, floor, log, log1p, neg, reciprocal, round, rsqrt, sign, sin,
-    sqrt, square,
-)
-from zgrad.autograd.ops.views import (
-    broadcast_to, flatten, movedim, permute, reshape, squeeze, t, transpose, unflatten, unsqueeze,
-)
-from zgrad.autograd.tensor import Size, Tensor, device, is_tensor, layout
-from zgrad.autograd.tensor_types import (
-    BoolTensor, ByteTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
-    is_floating_point, numel,
-)
 from zgrad.backends.dtypes import (
     DType as dtype, bfloat16, bool_ as bool, can_cast, complex64, complex128, finfo, float16,
     float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64, promote_types,
@@ -123,7 +16,111 @@ from zgrad.backends.dtypes import (
 )
 from zgrad.backends.profiler import profile
 from zgrad.backends.simd.settings import get_num_threads, set_num_threads
+from zgrad.core.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
+from zgrad.core.autocast import autocast, get_autocast_dtype, is_autocast_enabled
+from zgrad.core.dlpack import from_dlpack
+from zgrad.core.generator import (
+    Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state,
+)
+from zgrad.core.grad_mode import (
+    enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled,
+)
+from zgrad.core.interop import from_numpy
+from zgrad.core.memory_formats import MemoryFormat as memory_format
+from zgrad.core.tensor import Size, Tensor, device, is_tensor, layout
 from zgrad.environment import apply_environment as _apply_environment
+from zgrad.ops.casts import clone, detach
+from zgrad.ops.linalg.contraction import einsum, tensordot
+from zgrad.ops.linalg.matrix_functions import det, matrix_exp, matrix_power, pinverse, svd
+from zgrad.ops.linalg.products import addbmm, addmm, addmv, addr, baddbmm, bmm, matmul, mm, mv
+from zgrad.ops.linalg.solvers import cholesky_solve, inverse, logdet, slogdet
+from zgrad.ops.linalg.vectors import cdist, cross, dist, dot, inner, kron, outer, vdot
+from zgrad.ops.nn.activations import celu, prelu, relu, selu, sigmoid, tanh
+from zgrad.ops.nn.sequence.rnn import (
+    gru, gru_cell, lstm, lstm_cell, rnn_relu, rnn_relu_cell, rnn_tanh, rnn_tanh_cell,
+)
+from zgrad.ops.nn.similarity import bilinear, cosine_similarity, pairwise_distance
+from zgrad.ops.nn.softmax import log_softmax, softmax
+from zgrad.ops.promotion import result_type
+from zgrad.ops.sparse.coo_ops import sparse_coo_tensor
+from zgrad.ops.tensor.creation import (
+    as_tensor, empty, empty_like, eye, full, full_like, ones, ones_like, tensor, zeros, zeros_like,
+)
+from zgrad.ops.tensor.diagonals import (
+    block_diag, diag, diag_embed, diagflat, diagonal, trace, tril, triu,
+)
+from zgrad.ops.tensor.elementwise.arithmetic import (
+    add, addcdiv, addcmul, div, floor_divide, gcd, lcm, lerp, mul, pow, remainder, sub,
+)
+from zgrad.ops.tensor.elementwise.binary import (
+    atan2, copysign, fmod, heaviside, hypot, logaddexp, xlogy,
+)
+from zgrad.ops.tensor.elementwise.bitwise import (
+    bitwise_and, bitwise_left_shift, bitwise_not, bitwise_or, bitwise_right_shift, bitwise_xor,
+    logical_and, logical_not, logical_or, logical_xor,
+)
+from zgrad.ops.tensor.elementwise.comparison import (
+    allclose, eq, equal, ge, gt, isclose, isfinite, isinf, isnan, isneginf, isposinf, isreal, le,
+    lt, masked_fill, ne, signbit, where_or_positions as where,
+)
+from zgrad.ops.tensor.elementwise.complex_numbers import (
+    adjoint, angle, complex, conj, conj_physical, imag, is_complex, polar, real, resolve_conj, sgn,
+    view_as_complex, view_as_real,
+)
+from zgrad.ops.tensor.elementwise.extrema import (
+    clamp, clamp_max, clamp_min, fmax, fmin, maximum, minimum,
+)
+from zgrad.ops.tensor.elementwise.unary import (
+    abs, acos, acosh, asin, asinh, atan, atanh, ceil, cos, cosh, deg2rad, digamma, erf, erfc,
+    erfinv, exp, exp2, expm1, floor, frac, lgamma, log, log1p, log2, log10, logit, nan_to_num, neg,
+    polygamma, rad2deg, reciprocal, round, rsqrt, sign, sin, sinc, sinh, sqrt, square, tan, trunc,
+)
+from zgrad.ops.tensor.flips import flip, fliplr, flipud, roll, rot90
+from zgrad.ops.tensor.indexing.gathering import (
+    gather, index_select, masked_select, narrow, select, take, take_along_dim,
+)
+from zgrad.ops.tensor.indexing.scattering import (
+    index_add, index_copy, index_fill, index_put, masked_scatter, scatter, scatter_add,
+    scatter_reduce, select_scatter, slice_scatter,
+)
+from zgrad.ops.tensor.indexing.subscripts import nonzero
+from zgrad.ops.tensor.joining import (
+    cat, chunk, column_stack, dstack, hsplit, hstack, split, stack, tensor_split, unbind, vsplit,
+    vstack,
+)
+from zgrad.ops.tensor.norms import norm, renorm
+from zgrad.ops.tensor.random import (
+    bernoulli, multinomial, normal, poisson, rand, rand_like, randint, randint_like, randn,
+    randn_like, randperm,
+)
+from zgrad.ops.tensor.reductions import (
+    all, amax, amin, aminmax, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min,
+    nanmean, nansum, sum,
+)
+from zgrad.ops.tensor.repeats import cartesian_prod, combinations, meshgrid, repeat_interleave, tile
+from zgrad.ops.tensor.scans import (
+    cummax, cummin, cumprod, cumsum, diff, logcumsumexp, prod, trapezoid,
+)
+from zgrad.ops.tensor.searching import (
+    argwhere, bincount, bucketize, histc, isin, searchsorted, unique, unique_consecutive,
+    unravel_index,
+)
+from zgrad.ops.tensor.sequences import (
+    arange, bartlett_window, blackman_window, hamming_window, hann_window, linspace, logspace,
+    tril_indices, triu_indices,
+)
+from zgrad.ops.tensor.sorting import (
+    argsort, kthvalue, median, mode, nanmedian, quantile, sort, topk,
+)
+from zgrad.ops.tensor.statistics import corrcoef, cov, std, std_mean, var, var_mean
+from zgrad.ops.tensor.typed_constructors import (
+    BoolTensor, ByteTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
+    is_floating_point, numel,
+)
+from zgrad.ops.tensor.views import (
+    atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, broadcast_tensors, broadcast_to, flatten,
+    movedim, permute, ravel, reshape, squeeze, t, transpose, unflatten, unsqueeze,
+)
 from zgrad.version import __version__
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64

@@ -1,5 +1,5 @@
 """Automatic mixed precision, as in `torch.amp`."""
 
-from zgrad.autograd.autocast import autocast
+from zgrad.core.autocast import autocast
 
 __all__ = ["autocast"]

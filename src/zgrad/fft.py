@@ -7,18 +7,13 @@ square root.
 
 from collections.abc import Callable, Sequence
 
-from zgrad.autograd.ops.checks import (
-    Dims,
-    array_of,
-    new_shape,
-    numpy_keywords,
-    whole_number,
-    wrap_dims,
-)
-from zgrad.autograd.ops.creation import Device, arange, chosen_dtype
-from zgrad.autograd.ops.fourier import RealSide, transform
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType, float64
+from zgrad.core.tensor import Tensor
+from zgrad.ops.checks import Device, array_of
+from zgrad.ops.linalg.fourier import RealSide, transform
+from zgrad.ops.shapes import Dims, new_shape, numpy_keywords, whole_number, wrap_dims
+from zgrad.ops.tensor.creation import chosen_dtype
+from zgrad.ops.tensor.sequences import arange
 
 __all__ = [
     "fft",

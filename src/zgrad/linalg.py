@@ -6,19 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from zgrad.autograd.ops import matrices
-from zgrad.autograd.ops.checks import (
-    Dims,
-    array_of,
-    check_choice,
-    check_inexact,
-    check_same_dtype,
-    common_shape,
-    numpy_keywords,
-    wrap_dim,
-    wrap_dims,
-)
-from zgrad.autograd.ops.factoring import (
+from zgrad.backends.dtypes import DType, int64
+from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.autocasting import autocast_float32, autocast_low
+from zgrad.ops.checks import array_of, check_choice, check_inexact, check_same_dtype
+from zgrad.ops.linalg import vectors
+from zgrad.ops.linalg.factorizations import (
     cholesky,
     eig,
     eigh,
@@ -30,18 +23,15 @@ from zgrad.autograd.ops.factoring import (
     svd,
     svdvals,
 )
-from zgrad.autograd.ops.matrix_functions import (
+from zgrad.ops.linalg.matrix_functions import (
     det,
     matrix_exp,
     matrix_power,
     pseudoinverse,
     significant,
 )
-from zgrad.autograd.ops.precision import autocast_float32, autocast_low
-from zgrad.autograd.ops.products import matmul
-from zgrad.autograd.ops.promotion import Operand
-from zgrad.autograd.ops.reductions import norm_operand, p_norm
-from zgrad.autograd.ops.solving import (
+from zgrad.ops.linalg.products import matmul
+from zgrad.ops.linalg.solvers import (
     LinAlgError,
     check_matrices,
     inv,
@@ -50,8 +40,9 @@ from zgrad.autograd.ops.solving import (
     solve,
     solve_triangular,
 )
-from zgrad.autograd.tensor import Tensor, describe
-from zgrad.backends.dtypes import DType, int64
+from zgrad.ops.promotion import Operand
+from zgrad.ops.shapes import Dims, common_shape, numpy_keywords, wrap_dim, wrap_dims
+from zgrad.ops.tensor.norms import norm_operand, p_norm
 
 __all__ = [
     "LinAlgError",
@@ -245,7 +236,7 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
 
 def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """`zgrad.cross`, along the last dimension by default."""
-    return matrices.cross(input, other, dim)
+    return vectors.cross(input, other, dim)
 
 
 @autocast_low

@@ -1,28 +1,25 @@
 """Array ops that PyTorch lacks, in the general forms that XLA and ggml have."""
 
-from zgrad.autograd.ops.barriers import optimization_barrier, scheduling_barrier
-from zgrad.autograd.ops.bits import (
+from zgrad.ops.linalg.contraction import dot_general
+from zgrad.ops.primitives.barriers import optimization_barrier, scheduling_barrier
+from zgrad.ops.primitives.bits import (
     bit_count,
     compare_total_order,
     leading_zeros,
     random_bits,
     reduce_bitwise,
-    shift_right_arithmetic,
-    shift_right_logical,
 )
-from zgrad.autograd.ops.contraction import dot_general
-from zgrad.autograd.ops.padding import pad_general
-from zgrad.autograd.ops.picking import mask_above_diagonal, set_rows, strided_update
-from zgrad.autograd.ops.reshaping import broadcast_in_dim, sum_tiles
-from zgrad.autograd.ops.sequences import iota
-from zgrad.autograd.ops.slices import (
+from zgrad.ops.primitives.reduce_window import reduce_window, select_and_scatter
+from zgrad.ops.primitives.shapes import broadcast_in_dim, iota, pad_general, sum_tiles
+from zgrad.ops.primitives.slices import (
     dynamic_slice,
     dynamic_update_slice,
     gather_slices,
     scatter_slices,
 )
-from zgrad.autograd.ops.statistics import count_equal
-from zgrad.autograd.ops.windows import reduce_window, select_and_scatter
+from zgrad.ops.primitives.updates import mask_above_diagonal, set_rows, strided_update
+from zgrad.ops.tensor.elementwise.bitwise import shift_right_arithmetic, shift_right_logical
+from zgrad.ops.tensor.reductions import count_equal
 
 __all__ = [
     "bit_count",

@@ -1,9 +1,9 @@
 """Ops on sparse tensors, which `zgrad.sparse_coo_tensor` and `Tensor.to_sparse` make."""
 
-from zgrad.autograd.ops.checks import Dims
-from zgrad.autograd.ops.sparse import sparse_product, sparse_sum
-from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.dtypes import DType
+from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.shapes import Dims
+from zgrad.ops.sparse.coo_ops import sparse_product, sparse_sum
 
 __all__ = ["mm", "sum"]
 

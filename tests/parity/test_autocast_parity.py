@@ -9,7 +9,8 @@ import torch
 import zgrad
 from helpers import results_and_gradients, values
 from zgrad import nn
-from zgrad.testing.op_checks import OPS, prepared
+from zgrad.testing.checks.calls import prepared
+from zgrad.testing.ops import OPS
 
 # PyTorch's results for these follow from how it happens to compose them. zgrad's are float32.
 KEPT_WIDE = {

@@ -14,7 +14,8 @@ import zgrad
 from helpers import assert_close, results_and_gradients
 from zgrad.autograd import gradcheck
 from zgrad.backends import dtypes
-from zgrad.testing.op_checks import OPS, prepared
+from zgrad.testing.checks.calls import prepared
+from zgrad.testing.ops import OPS
 
 NAMES = [dtype._name for dtype in dtypes.ALL]
 NEW = ["uint16", "uint32", "uint64", "complex64", "complex128"]

@@ -19,7 +19,7 @@ from tiny_models import (
     trained_adapters,
     write_model,
 )
-from zgrad.autograd.generator import Generator
+from zgrad.core.generator import Generator
 from zgrad.models.generation import Sampling, generate_tokens
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft", "ignore::DeprecationWarning")

@@ -11,7 +11,8 @@ import torch
 
 import zgrad
 from helpers import assert_close, results_and_gradients
-from zgrad.testing.op_checks import OPS, prepared
+from zgrad.testing.checks.calls import prepared
+from zgrad.testing.ops import OPS
 
 every_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.path)
 DTYPES = [

@@ -15,7 +15,7 @@ from zgrad.distributed.reducer import GradientReducer
 from zgrad.models.compression import CompressedParameter
 from zgrad.nn import functional as F
 from zgrad.nn.parallel import DistributedDataParallel
-from zgrad.testing.compressed_samples import compressed
+from zgrad.testing.kernels.compressed import compressed
 from zgrad.utils.checkpoint import checkpoint
 from zgrad.utils.data import DistributedSampler
 

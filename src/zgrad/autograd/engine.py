@@ -3,20 +3,20 @@
 import heapq
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Protocol
 
-from zgrad.autograd.anomaly import anomaly_mode, checked_backward
-from zgrad.autograd.grad_mode import grad_mode, set_grad_enabled
-from zgrad.autograd.node import Node
-from zgrad.autograd.ops.creation import ones_like, zeros_like
-from zgrad.autograd.tape import Branch, Grads, Wanted
-from zgrad.autograd.tensor import Tensor, describe, node_of, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import context, in_phase
 from zgrad.backends.dtypes import BY_NUMPY, HALVES
 from zgrad.backends.locks import fork_safe_lock
 from zgrad.backends.storage import empty_like, repeats_elements, storage_of
+from zgrad.core.anomaly import anomaly_mode, checked_backward
+from zgrad.core.grad_mode import grad_mode, set_grad_enabled
+from zgrad.core.node import Node
+from zgrad.core.tape import Branch, Wanted
+from zgrad.core.tensor import Tensor, describe, node_of, wrap
+from zgrad.ops.tensor.creation import ones_like, zeros_like
 
 Tensors = Tensor | Iterable[Tensor]
 MaybeTensors = Tensor | Iterable[Tensor | None] | None
@@ -115,27 +115,6 @@ def tensor_backward(
 ) -> None:
     """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
-
-
-def differentiate(
-    composition: Callable[..., Tensor],
-    grad_output: Tensor,
-    wanted: Wanted,
-    inputs: Sequence[Tensor | None],
-    *options: Any,
-) -> Grads:
-    """A fused op's rule under `create_graph`: differentiate an equivalent made of simple ops."""
-    # Aliases keep the inputs' gradients apart, even if one is another or was computed from it.
-    aliases = [None if input is None else input.view(input.shape) for input in inputs]
-    targets = [
-        alias for alias, want in zip(aliases, wanted, strict=False) if alias is not None and want
-    ]
-    if not targets:
-        return [None] * len(wanted)
-    output = composition(*aliases, *options)
-    grads = grad(output, targets, grad_output.conj(), create_graph=True, allow_unused=True)
-    found = (None if each is None else each.conj() for each in grads)
-    return [next(found) if want else None for want in wanted]
 
 
 class _Pass:

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.ops.aliasing import check_writable, rebase, untracked_alias
-from zgrad.autograd.ops.checks import broadcasts_to
-from zgrad.autograd.ops.creation import zeros
-from zgrad.autograd.tape import Fork, Grads, Output, Wanted, recorded_parents
-from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends.storage import storage_of
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.tape import Fork, Grads, Output, Wanted, recorded_parents
+from zgrad.core.tensor import Tensor, describe, wrap
+from zgrad.ops.aliasing import check_writable, rebase, untracked_alias
+from zgrad.ops.shapes import broadcasts_to
+from zgrad.ops.tensor.creation import zeros
 
 
 class FunctionCtx:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from zgrad.autograd import engine
-from zgrad.autograd.grad_mode import enable_grad
-from zgrad.autograd.ops.creation import ones_like, zeros_like
-from zgrad.autograd.ops.joining import stack
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.core.grad_mode import enable_grad
+from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.tensor.creation import ones_like, zeros_like
+from zgrad.ops.tensor.joining import stack
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from zgrad.autograd import engine
-from zgrad.autograd.generator import default_generator, private_default
-from zgrad.autograd.grad_mode import enable_grad
-from zgrad.autograd.interop import from_numpy, values_of
-from zgrad.autograd.ops.complex_numbers import view_as_complex
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import float64
 from zgrad.backends.nnpa import offload
 from zgrad.backends.storage import Array, Shape
+from zgrad.core.generator import default_generator, private_default
+from zgrad.core.grad_mode import enable_grad
+from zgrad.core.interop import from_numpy, values_of
+from zgrad.core.tensor import Tensor
+from zgrad.ops.tensor.elementwise.complex_numbers import view_as_complex
 
 Evaluate = Callable[[], Sequence[Tensor]]
 

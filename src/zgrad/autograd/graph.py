@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from zgrad.autograd.grad_mode import no_grad
 from zgrad.autograd.spill import Spill
-from zgrad.autograd.tape import OpNode, Output, StandIn, saving
-from zgrad.autograd.tensor import Tensor, describe, node_of, wrap
 from zgrad.backends.dtypes import BY_NUMPY
 from zgrad.backends.storage import Array, empty, find_storage, root_of, storage_of
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.tape import OpNode, Output, StandIn, saving
+from zgrad.core.tensor import Tensor, describe, node_of, wrap
 
 __all__ = ["save_on_disk", "saved_tensors_hooks"]
 

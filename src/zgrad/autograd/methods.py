@@ -6,56 +6,54 @@ it at import; a type checker sees this class as Tensor's base. operators.py has 
 
 from typing import Any
 
-from zgrad.autograd import copying, dlpack, engine, interop, printing, tensor_types
+from zgrad.autograd import engine
 from zgrad.autograd.operators import Operators
-from zgrad.autograd.ops import (
-    activations,
-    arithmetic,
-    bits,
-    comparison,
-    complex_numbers,
-    conversion,
+from zgrad.backends import dtypes
+from zgrad.core import dlpack, interop, pickling, printing
+from zgrad.core.tensor import Tensor
+from zgrad.ops import casts
+from zgrad.ops.linalg import matrix_functions, products, solvers, vectors
+from zgrad.ops.nn import activations
+from zgrad.ops.nn import softmax as softmax_ops
+from zgrad.ops.sparse import coo_ops
+from zgrad.ops.tensor import (
     creation,
     diagonals,
-    distributions,
-    indexing,
-    inplace,
+    flips,
     joining,
-    matrices,
-    matrix_functions,
-    normalization,
-    pairwise,
-    picking,
-    products,
+    norms,
     random,
-    rearranging,
     reductions,
+    repeats,
     scans,
-    scattering,
     searching,
-    selection,
-    solving,
     sorting,
-    sparse,
     statistics,
-    transcendental,
-    unary,
+    typed_constructors,
     views,
-    windows,
 )
-from zgrad.autograd.tensor import Tensor
-from zgrad.backends import dtypes
+from zgrad.ops.tensor.elementwise import (
+    arithmetic,
+    binary,
+    bitwise,
+    comparison,
+    complex_numbers,
+    extrema,
+    inplace,
+    unary,
+)
+from zgrad.ops.tensor.indexing import gathering, scattering, subscripts
 
 
 class Methods(Operators):
     def __init__(self: Any, *args: Any) -> None:
-        tensor_types.construct(self, *args)
+        typed_constructors.construct(self, *args)
 
     __repr__ = printing.represent
     __format__ = printing.format_tensor
-    __reduce__ = copying.reduce_for_pickle
-    __deepcopy__ = copying.deep_copy
-    _copy_values = copying.copy_values
+    __reduce__ = pickling.reduce_for_pickle
+    __deepcopy__ = pickling.deep_copy
+    _copy_values = pickling.copy_values
     __array__ = interop.as_array
     __dlpack__ = dlpack.export
     __dlpack_device__ = dlpack.device_of
@@ -65,36 +63,37 @@ class Methods(Operators):
     __complex__ = interop.as_complex
     __index__ = interop.as_index
     __contains__ = comparison.contains
-    __getitem__ = indexing.getitem
-    __setitem__ = indexing.setitem
+    __getitem__ = subscripts.getitem
+    __setitem__ = subscripts.setitem
 
     backward = engine.tensor_backward
+    _gradients = staticmethod(engine.grad)  # for the rules that run a backward pass of their own
     item = interop.item
     tolist = interop.tolist
     numpy = interop.numpy
 
-    to = conversion.to
-    type = tensor_types.with_type
-    type_as = conversion.type_as
-    cpu = conversion.itself
-    clone = conversion.clone
-    contiguous = conversion.contiguous
-    detach = conversion.detach
-    detach_ = conversion.detach_
-    bool = conversion.caster(dtypes.bool_)
-    byte = conversion.caster(dtypes.uint8)
-    char = conversion.caster(dtypes.int8)
-    short = conversion.caster(dtypes.int16)
-    int = conversion.caster(dtypes.int32)
-    long = conversion.caster(dtypes.int64)
-    half = conversion.caster(dtypes.float16)
-    bfloat16 = conversion.caster(dtypes.bfloat16)
-    float = conversion.caster(dtypes.float32)
-    double = conversion.caster(dtypes.float64)
-    cfloat = conversion.caster(dtypes.complex64)
-    cdouble = conversion.caster(dtypes.complex128)
+    to = casts.to
+    type = typed_constructors.with_type
+    type_as = casts.type_as
+    cpu = casts.itself
+    clone = casts.clone
+    contiguous = casts.contiguous
+    detach = casts.detach
+    detach_ = casts.detach_
+    bool = casts.caster(dtypes.bool_)
+    byte = casts.caster(dtypes.uint8)
+    char = casts.caster(dtypes.int8)
+    short = casts.caster(dtypes.int16)
+    int = casts.caster(dtypes.int32)
+    long = casts.caster(dtypes.int64)
+    half = casts.caster(dtypes.float16)
+    bfloat16 = casts.caster(dtypes.bfloat16)
+    float = casts.caster(dtypes.float32)
+    double = casts.caster(dtypes.float64)
+    cfloat = casts.caster(dtypes.complex64)
+    cdouble = casts.caster(dtypes.complex128)
 
-    new = tensor_types.new
+    new = typed_constructors.new
     new_tensor = creation.defaulting_to_own_dtype(creation.tensor)
     new_empty = creation.defaulting_to_own_dtype(creation.empty)
     new_zeros = creation.defaulting_to_own_dtype(creation.zeros)
@@ -104,12 +103,12 @@ class Methods(Operators):
     multinomial = random.multinomial
     uniform_ = random.uniform_
     normal_ = random.normal_
-    random_ = distributions.random_
-    bernoulli_ = distributions.bernoulli_
-    geometric_ = distributions.geometric_
-    exponential_ = distributions.exponential_
-    log_normal_ = distributions.log_normal_
-    cauchy_ = distributions.cauchy_
+    random_ = random.random_
+    bernoulli_ = random.bernoulli_
+    geometric_ = random.geometric_
+    exponential_ = random.exponential_
+    log_normal_ = random.log_normal_
+    cauchy_ = random.cauchy_
     copy_ = inplace.copy_
     fill_ = inplace.fill_
     zero_ = inplace.zero_
@@ -137,38 +136,38 @@ class Methods(Operators):
     split = joining.split
     chunk = joining.chunk
     unbind = joining.unbind
-    repeat = joining.repeat
-    repeat_interleave = joining.repeat_interleave
-    roll = rearranging.roll
-    tile = rearranging.tile
-    ravel = rearranging.ravel
-    flipud = rearranging.flipud
-    fliplr = rearranging.fliplr
-    rot90 = rearranging.rot90
-    tensor_split = rearranging.tensor_split
-    hsplit = rearranging.hsplit
-    vsplit = rearranging.vsplit
-    unfold = windows.unfold
+    repeat = repeats.repeat
+    repeat_interleave = repeats.repeat_interleave
+    roll = flips.roll
+    tile = repeats.tile
+    ravel = views.ravel
+    flipud = flips.flipud
+    fliplr = flips.fliplr
+    rot90 = flips.rot90
+    tensor_split = joining.tensor_split
+    hsplit = joining.hsplit
+    vsplit = joining.vsplit
+    unfold = views.unfold
     diagonal = diagonals.diagonal
     diag = diagonals.diag
     diag_embed = diagonals.diag_embed
     diagflat = diagonals.diagflat
     trace = diagonals.trace
 
-    nonzero = indexing.nonzero
+    nonzero = subscripts.nonzero
     argwhere = searching.argwhere
-    take = picking.take
-    take_along_dim = picking.take_along_dim
-    masked_select = picking.masked_select
-    select = selection.select
-    narrow = selection.narrow
-    index_select = selection.index_select
-    gather = selection.gather
-    scatter = selection.scatter
-    scatter_add = selection.scatter_add
-    flip = selection.flip
-    tril = selection.tril
-    triu = selection.triu
+    take = gathering.take
+    take_along_dim = gathering.take_along_dim
+    masked_select = gathering.masked_select
+    select = gathering.select
+    narrow = gathering.narrow
+    index_select = gathering.index_select
+    gather = gathering.gather
+    scatter = scattering.scatter
+    scatter_add = scattering.scatter_add
+    flip = flips.flip
+    tril = diagonals.tril
+    triu = diagonals.triu
     scatter_reduce = scattering.scatter_reduce
     index_add = scattering.index_add
     index_copy = scattering.index_copy
@@ -185,28 +184,28 @@ class Methods(Operators):
     floor_divide = arithmetic.floor_divide
     remainder = arithmetic.remainder
     pow = arithmetic.pow
-    maximum = arithmetic.maximum
-    minimum = arithmetic.minimum
-    clamp = clip = arithmetic.clamp
+    maximum = extrema.maximum
+    minimum = extrema.minimum
+    clamp = clip = extrema.clamp
     lerp = arithmetic.lerp
     addcmul = arithmetic.addcmul
     addcdiv = arithmetic.addcdiv
-    atan2 = arctan2 = pairwise.atan2
-    hypot = pairwise.hypot
-    copysign = pairwise.copysign
-    xlogy = pairwise.xlogy
-    fmod = pairwise.fmod
-    clamp_min = pairwise.clamp_min
-    clamp_max = pairwise.clamp_max
-    heaviside = pairwise.heaviside
-    logical_xor = pairwise.logical_xor
-    gcd = pairwise.gcd
-    lcm = pairwise.lcm
-    logaddexp = pairwise.logaddexp
-    fmax = pairwise.fmax
-    fmin = pairwise.fmin
-    bitwise_left_shift = bits.bitwise_left_shift
-    bitwise_right_shift = bits.bitwise_right_shift
+    atan2 = arctan2 = binary.atan2
+    hypot = binary.hypot
+    copysign = binary.copysign
+    xlogy = binary.xlogy
+    fmod = binary.fmod
+    clamp_min = extrema.clamp_min
+    clamp_max = extrema.clamp_max
+    heaviside = binary.heaviside
+    logical_xor = bitwise.logical_xor
+    gcd = arithmetic.gcd
+    lcm = arithmetic.lcm
+    logaddexp = binary.logaddexp
+    fmax = extrema.fmax
+    fmin = extrema.fmin
+    bitwise_left_shift = bitwise.bitwise_left_shift
+    bitwise_right_shift = bitwise.bitwise_right_shift
 
     neg = negative = __neg__ = unary.neg
     abs = absolute = __abs__ = unary.abs
@@ -225,38 +224,38 @@ class Methods(Operators):
     sin = unary.sin
     cos = unary.cos
     erf = unary.erf
-    trunc = fix = transcendental.trunc
-    frac = transcendental.frac
-    exp2 = transcendental.exp2
-    log2 = transcendental.log2
-    log10 = transcendental.log10
-    tan = transcendental.tan
-    asin = arcsin = transcendental.asin
-    acos = arccos = transcendental.acos
-    atan = arctan = transcendental.atan
-    sinh = transcendental.sinh
-    cosh = transcendental.cosh
-    asinh = arcsinh = transcendental.asinh
-    acosh = arccosh = transcendental.acosh
-    atanh = arctanh = transcendental.atanh
-    erfc = transcendental.erfc
-    erfinv = transcendental.erfinv
-    lgamma = transcendental.lgamma
-    digamma = transcendental.digamma
-    logit = transcendental.logit
-    sinc = transcendental.sinc
-    deg2rad = transcendental.deg2rad
-    rad2deg = transcendental.rad2deg
-    nan_to_num = transcendental.nan_to_num
-    signbit = transcendental.signbit
-    isposinf = transcendental.isposinf
-    isreal = transcendental.isreal
-    isneginf = transcendental.isneginf
+    trunc = fix = unary.trunc
+    frac = unary.frac
+    exp2 = unary.exp2
+    log2 = unary.log2
+    log10 = unary.log10
+    tan = unary.tan
+    asin = arcsin = unary.asin
+    acos = arccos = unary.acos
+    atan = arctan = unary.atan
+    sinh = unary.sinh
+    cosh = unary.cosh
+    asinh = arcsinh = unary.asinh
+    acosh = arccosh = unary.acosh
+    atanh = arctanh = unary.atanh
+    erfc = unary.erfc
+    erfinv = unary.erfinv
+    lgamma = unary.lgamma
+    digamma = unary.digamma
+    logit = unary.logit
+    sinc = unary.sinc
+    deg2rad = unary.deg2rad
+    rad2deg = unary.rad2deg
+    nan_to_num = unary.nan_to_num
+    signbit = comparison.signbit
+    isposinf = comparison.isposinf
+    isreal = comparison.isreal
+    isneginf = comparison.isneginf
     relu = activations.relu
     sigmoid = activations.sigmoid
     tanh = activations.tanh
-    softmax = normalization.softmax
-    log_softmax = normalization.log_softmax
+    softmax = softmax_ops.softmax
+    log_softmax = softmax_ops.log_softmax
 
     eq = comparison.eq
     ne = not_equal = comparison.ne
@@ -264,13 +263,13 @@ class Methods(Operators):
     le = less_equal = comparison.le
     gt = greater = comparison.gt
     ge = greater_equal = comparison.ge
-    bitwise_and = comparison.bitwise_and
-    bitwise_or = comparison.bitwise_or
-    bitwise_xor = comparison.bitwise_xor
-    bitwise_not = __invert__ = comparison.bitwise_not
-    logical_and = comparison.logical_and
-    logical_or = comparison.logical_or
-    logical_not = comparison.logical_not
+    bitwise_and = bitwise.bitwise_and
+    bitwise_or = bitwise.bitwise_or
+    bitwise_xor = bitwise.bitwise_xor
+    bitwise_not = __invert__ = bitwise.bitwise_not
+    logical_and = bitwise.logical_and
+    logical_or = bitwise.logical_or
+    logical_not = bitwise.logical_not
     isnan = comparison.isnan
     isinf = comparison.isinf
     isfinite = comparison.isfinite
@@ -283,9 +282,9 @@ class Methods(Operators):
     sum = reductions.sum
     sum_to_size = reductions.sum_to_size
     mean = reductions.mean
-    var = reductions.var
-    std = reductions.std
-    norm = reductions.norm
+    var = statistics.var
+    std = statistics.std
+    norm = norms.norm
     logsumexp = reductions.logsumexp
     amax = reductions.amax
     amin = reductions.amin
@@ -295,10 +294,10 @@ class Methods(Operators):
     argmin = reductions.argmin
     any = reductions.any
     all = reductions.all
-    count_nonzero = statistics.count_nonzero
-    nansum = statistics.nansum
-    nanmean = statistics.nanmean
-    aminmax = statistics.aminmax
+    count_nonzero = reductions.count_nonzero
+    nansum = reductions.nansum
+    nanmean = reductions.nanmean
+    aminmax = reductions.aminmax
     cov = statistics.cov
     corrcoef = statistics.corrcoef
 
@@ -325,19 +324,19 @@ class Methods(Operators):
     matmul = products.matmul
     mm = products.mm
     bmm = products.bmm
-    dot = products.dot
-    outer = products.outer
-    mv = matrices.mv
-    addmv = matrices.addmv
-    addmm = matrices.addmm
-    baddbmm = matrices.baddbmm
-    addbmm = matrices.addbmm
-    addr = matrices.addr
-    inner = matrices.inner
-    kron = matrices.kron
-    cross = matrices.cross
-    dist = matrices.dist
-    renorm = matrices.renorm
+    dot = vectors.dot
+    outer = vectors.outer
+    mv = products.mv
+    addmv = products.addmv
+    addmm = products.addmm
+    baddbmm = products.baddbmm
+    addbmm = products.addbmm
+    addr = products.addr
+    inner = vectors.inner
+    kron = vectors.kron
+    cross = vectors.cross
+    dist = vectors.dist
+    renorm = norms.renorm
 
     _real = complex_numbers.real
     _imag = complex_numbers.imag
@@ -347,30 +346,30 @@ class Methods(Operators):
     adjoint = complex_numbers.adjoint
     angle = complex_numbers.angle
     sgn = complex_numbers.sgn
-    vdot = products.vdot
+    vdot = vectors.vdot
 
     det = matrix_functions.det
     matrix_exp = matrix_functions.matrix_exp
     matrix_power = matrix_functions.matrix_power
     pinverse = matrix_functions.pinverse
     svd = matrix_functions.svd
-    cholesky_solve = solving.cholesky_solve
-    inverse = solving.inverse
-    logdet = solving.logdet
-    slogdet = solving.slogdet
+    cholesky_solve = solvers.cholesky_solve
+    inverse = solvers.inverse
+    logdet = solvers.logdet
+    slogdet = solvers.slogdet
 
-    to_dense = sparse.to_dense
-    to_sparse = to_sparse_coo = sparse.to_sparse
-    sparse_mask = sparse.sparse_mask
-    sparse_dim = sparse.sparse_dim
-    dense_dim = sparse.dense_dim
-    coalesce = sparse.sparse_only("coalesce", "The entries in order, with repeated ones summed.")
-    is_coalesced = sparse.sparse_only("is_coalesced", "Whether `coalesce` has nothing to do.")
-    indices = sparse.sparse_only("indices", "A coalesced tensor's (sparse dims, entries) indices.")
-    values = sparse.sparse_only("values", "A coalesced tensor's (entries, *dense dims) values.")
-    _indices = sparse.sparse_only("_indices", "The indices, coalesced or not.")
-    _values = sparse.sparse_only("_values", "The values, coalesced or not, with no history.")
-    _nnz = sparse.sparse_only("_nnz", "The number of entries.")
+    to_dense = coo_ops.to_dense
+    to_sparse = to_sparse_coo = coo_ops.to_sparse
+    sparse_mask = coo_ops.sparse_mask
+    sparse_dim = coo_ops.sparse_dim
+    dense_dim = coo_ops.dense_dim
+    coalesce = coo_ops.sparse_only("coalesce", "The entries in order, with repeated ones summed.")
+    is_coalesced = coo_ops.sparse_only("is_coalesced", "Whether `coalesce` has nothing to do.")
+    indices = coo_ops.sparse_only("indices", "A coalesced tensor's (sparse dims, entries) indices.")
+    values = coo_ops.sparse_only("values", "A coalesced tensor's (entries, *dense dims) values.")
+    _indices = coo_ops.sparse_only("_indices", "The indices, coalesced or not.")
+    _values = coo_ops.sparse_only("_values", "The values, coalesced or not, with no history.")
+    _nnz = coo_ops.sparse_only("_nnz", "The number of entries.")
 
 
 def install_methods() -> None:

@@ -5,28 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from zgrad.autograd.ops import (
-    activations,
+from zgrad.core.tensor import Tensor
+from zgrad.ops import casts
+from zgrad.ops.linalg import products
+from zgrad.ops.nn import activations
+from zgrad.ops.promotion import Operand, is_operand
+from zgrad.ops.tensor import creation, diagonals, norms, scans, views
+from zgrad.ops.tensor.elementwise import (
     arithmetic,
-    bits,
+    binary,
+    bitwise,
     comparison,
-    conversion,
-    creation,
+    extrema,
     inplace,
-    matrices,
-    pairwise,
-    products,
-    scans,
-    scattering,
-    selection,
-    transcendental,
     unary,
-    views,
 )
-from zgrad.autograd.ops.inplace import in_place
-from zgrad.autograd.ops.promotion import Operand, is_operand
-from zgrad.autograd.ops.reshaping import reshaping_in_place
-from zgrad.autograd.tensor import Tensor
+from zgrad.ops.tensor.elementwise.inplace import in_place, reshaping_in_place
+from zgrad.ops.tensor.indexing import scattering
 
 Operator = Callable[[Any, Operand], Tensor]
 
@@ -55,27 +50,27 @@ class Operators:
     floor_divide_ = in_place(arithmetic.floor_divide)
     remainder_ = in_place(arithmetic.remainder)
     pow_ = in_place(arithmetic.pow)
-    clamp_ = clip_ = in_place(arithmetic.clamp)
+    clamp_ = clip_ = in_place(extrema.clamp)
     lerp_ = in_place(arithmetic.lerp)
     addcmul_ = in_place(arithmetic.addcmul)
     addcdiv_ = in_place(arithmetic.addcdiv)
-    atan2_ = in_place(pairwise.atan2)
-    hypot_ = in_place(pairwise.hypot)
-    copysign_ = in_place(pairwise.copysign)
-    xlogy_ = in_place(pairwise.xlogy)
-    fmod_ = in_place(pairwise.fmod)
-    clamp_min_ = in_place(pairwise.clamp_min)
-    clamp_max_ = in_place(pairwise.clamp_max)
-    heaviside_ = in_place(pairwise.heaviside)
-    logical_xor_ = in_place(pairwise.logical_xor)
-    gcd_ = in_place(pairwise.gcd)
-    lcm_ = in_place(pairwise.lcm)
-    addmv_ = in_place(matrices.addmv)
-    addmm_ = in_place(matrices.addmm)
-    baddbmm_ = in_place(matrices.baddbmm)
-    addbmm_ = in_place(matrices.addbmm)
-    addr_ = in_place(matrices.addr)
-    renorm_ = in_place(matrices.renorm)
+    atan2_ = in_place(binary.atan2)
+    hypot_ = in_place(binary.hypot)
+    copysign_ = in_place(binary.copysign)
+    xlogy_ = in_place(binary.xlogy)
+    fmod_ = in_place(binary.fmod)
+    clamp_min_ = in_place(extrema.clamp_min)
+    clamp_max_ = in_place(extrema.clamp_max)
+    heaviside_ = in_place(binary.heaviside)
+    logical_xor_ = in_place(bitwise.logical_xor)
+    gcd_ = in_place(arithmetic.gcd)
+    lcm_ = in_place(arithmetic.lcm)
+    addmv_ = in_place(products.addmv)
+    addmm_ = in_place(products.addmm)
+    baddbmm_ = in_place(products.baddbmm)
+    addbmm_ = in_place(products.addbmm)
+    addr_ = in_place(products.addr)
+    renorm_ = in_place(norms.renorm)
     neg_ = in_place(unary.neg)
     abs_ = in_place(unary.abs)
     sign_ = in_place(unary.sign)
@@ -93,51 +88,51 @@ class Operators:
     sin_ = in_place(unary.sin)
     cos_ = in_place(unary.cos)
     erf_ = in_place(unary.erf)
-    trunc_ = in_place(transcendental.trunc)
-    frac_ = in_place(transcendental.frac)
-    exp2_ = in_place(transcendental.exp2)
-    log2_ = in_place(transcendental.log2)
-    log10_ = in_place(transcendental.log10)
-    tan_ = in_place(transcendental.tan)
-    asin_ = in_place(transcendental.asin)
-    acos_ = in_place(transcendental.acos)
-    atan_ = in_place(transcendental.atan)
-    sinh_ = in_place(transcendental.sinh)
-    cosh_ = in_place(transcendental.cosh)
-    asinh_ = in_place(transcendental.asinh)
-    acosh_ = in_place(transcendental.acosh)
-    atanh_ = in_place(transcendental.atanh)
-    erfc_ = in_place(transcendental.erfc)
-    erfinv_ = in_place(transcendental.erfinv)
-    lgamma_ = in_place(transcendental.lgamma)
-    digamma_ = in_place(transcendental.digamma)
-    logit_ = in_place(transcendental.logit)
-    sinc_ = in_place(transcendental.sinc)
-    deg2rad_ = in_place(transcendental.deg2rad)
-    rad2deg_ = in_place(transcendental.rad2deg)
-    nan_to_num_ = in_place(transcendental.nan_to_num)
+    trunc_ = in_place(unary.trunc)
+    frac_ = in_place(unary.frac)
+    exp2_ = in_place(unary.exp2)
+    log2_ = in_place(unary.log2)
+    log10_ = in_place(unary.log10)
+    tan_ = in_place(unary.tan)
+    asin_ = in_place(unary.asin)
+    acos_ = in_place(unary.acos)
+    atan_ = in_place(unary.atan)
+    sinh_ = in_place(unary.sinh)
+    cosh_ = in_place(unary.cosh)
+    asinh_ = in_place(unary.asinh)
+    acosh_ = in_place(unary.acosh)
+    atanh_ = in_place(unary.atanh)
+    erfc_ = in_place(unary.erfc)
+    erfinv_ = in_place(unary.erfinv)
+    lgamma_ = in_place(unary.lgamma)
+    digamma_ = in_place(unary.digamma)
+    logit_ = in_place(unary.logit)
+    sinc_ = in_place(unary.sinc)
+    deg2rad_ = in_place(unary.deg2rad)
+    rad2deg_ = in_place(unary.rad2deg)
+    nan_to_num_ = in_place(unary.nan_to_num)
     sigmoid_ = in_place(activations.sigmoid)
     tanh_ = in_place(activations.tanh)
-    bitwise_and_ = in_place(comparison.bitwise_and)
-    bitwise_or_ = in_place(comparison.bitwise_or)
-    bitwise_xor_ = in_place(comparison.bitwise_xor)
-    bitwise_not_ = in_place(comparison.bitwise_not)
-    logical_and_ = in_place(comparison.logical_and)
-    logical_or_ = in_place(comparison.logical_or)
-    logical_not_ = in_place(comparison.logical_not)
+    bitwise_and_ = in_place(bitwise.bitwise_and)
+    bitwise_or_ = in_place(bitwise.bitwise_or)
+    bitwise_xor_ = in_place(bitwise.bitwise_xor)
+    bitwise_not_ = in_place(bitwise.bitwise_not)
+    logical_and_ = in_place(bitwise.logical_and)
+    logical_or_ = in_place(bitwise.logical_or)
+    logical_not_ = in_place(bitwise.logical_not)
     eq_ = in_place(comparison.eq)
     ne_ = in_place(comparison.ne)
     lt_ = in_place(comparison.lt)
     le_ = in_place(comparison.le)
     gt_ = in_place(comparison.gt)
     ge_ = in_place(comparison.ge)
-    bitwise_left_shift_ = in_place(bits.bitwise_left_shift)
-    bitwise_right_shift_ = in_place(bits.bitwise_right_shift)
+    bitwise_left_shift_ = in_place(bitwise.bitwise_left_shift)
+    bitwise_right_shift_ = in_place(bitwise.bitwise_right_shift)
     masked_fill_ = in_place(comparison.masked_fill)
-    scatter_ = in_place(selection.scatter)
-    scatter_add_ = in_place(selection.scatter_add)
-    tril_ = in_place(selection.tril)
-    triu_ = in_place(selection.triu)
+    scatter_ = in_place(scattering.scatter)
+    scatter_add_ = in_place(scattering.scatter_add)
+    tril_ = in_place(diagonals.tril)
+    triu_ = in_place(diagonals.triu)
     scatter_reduce_ = in_place(scattering.scatter_reduce)
     index_add_ = in_place(scattering.index_add)
     index_copy_ = in_place(scattering.index_copy)
@@ -151,7 +146,7 @@ class Operators:
     transpose_ = reshaping_in_place(views.transpose)
     t_ = reshaping_in_place(views.t)
 
-    __pos__ = conversion.itself
+    __pos__ = casts.itself
     __hash__ = object.__hash__
     __eq__ = _operator(comparison.eq)  # type: ignore[assignment]
     __ne__ = _operator(comparison.ne)  # type: ignore[assignment]
@@ -181,18 +176,18 @@ class Operators:
     __pow__ = _operator(arithmetic.pow)
     __rpow__ = _reflected(arithmetic.pow)
     __ipow__ = _operator(pow_)
-    __xor__ = _operator(comparison.bitwise_xor)
-    __rxor__ = _reflected(comparison.bitwise_xor)
+    __xor__ = _operator(bitwise.bitwise_xor)
+    __rxor__ = _reflected(bitwise.bitwise_xor)
     __ixor__ = _operator(bitwise_xor_)
-    __and__ = _operator(comparison.bitwise_and)
-    __rand__ = _reflected(comparison.bitwise_and)
+    __and__ = _operator(bitwise.bitwise_and)
+    __rand__ = _reflected(bitwise.bitwise_and)
     __iand__ = _operator(bitwise_and_)
-    __or__ = _operator(comparison.bitwise_or)
-    __ror__ = _reflected(comparison.bitwise_or)
+    __or__ = _operator(bitwise.bitwise_or)
+    __ror__ = _reflected(bitwise.bitwise_or)
     __ior__ = _operator(bitwise_or_)
-    __lshift__ = _operator(bits.bitwise_left_shift)
-    __rlshift__ = _reflected(bits.bitwise_left_shift)
+    __lshift__ = _operator(bitwise.bitwise_left_shift)
+    __rlshift__ = _reflected(bitwise.bitwise_left_shift)
     __ilshift__ = _operator(bitwise_left_shift_)
-    __rshift__ = _operator(bits.bitwise_right_shift)
-    __rrshift__ = _reflected(bits.bitwise_right_shift)
+    __rshift__ = _operator(bitwise.bitwise_right_shift)
+    __rrshift__ = _reflected(bitwise.bitwise_right_shift)
     __irshift__ = _operator(bitwise_right_shift_)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends.storage import Array, byte_offset, empty, retyped, root_of, settle, storage_of
+from zgrad.core.tensor import Tensor, wrap
 
 _SMALLEST = 4096  # bytes that are worth writing
 # A file goes once nothing in it is needed, so a long-lived graph holds on to little besides itself.

@@ -2,8 +2,10 @@
 
 from zgrad.backends import nnpa, simd
 from zgrad.backends.dispatch import install_backend
+from zgrad.backends.reference import ReferenceBackend
 from zgrad.backends.simd.backend import SimdBackend
 
 __all__ = ["nnpa", "simd"]
 
+install_backend(ReferenceBackend())
 install_backend(SimdBackend())

@@ -1,30 +1,17 @@
-"""A compressed matrix, its kernels, and how it is made. reference/compressed.py has the layout."""
+"""A compressed matrix, and how it is made. kernels/quantized.py has the layout."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from zgrad.backends import flops, kernels
-from zgrad.backends.dispatch import Kernel
+from zgrad.backends import kernels
 from zgrad.backends.dtypes import bfloat16, float32
-from zgrad.backends.reference import compressed
-from zgrad.backends.reference.compressed import BLOCK
+from zgrad.backends.kernels.quantized import BLOCK, compressed_matmul, expand_rows
 from zgrad.backends.storage import Array, adopt, empty, settle
 
 FORMATS = ("bf16", "int8", "int4")
-
-
-def _product_flops(x: Array, codes: Array, *rest: Any) -> int:
-    """2 * rows * inputs * outputs"""
-    _scales, _bias, width, _transposed = rest
-    return 2 * len(x) * len(codes) * int(width)
-
-
-compressed_matmul = Kernel(compressed.compressed_matmul, "matmul", 4, _product_flops)
-expand_rows = Kernel(compressed.expand_rows, "movement", 3, flops.none)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,6 @@ from zgrad.backends._native import Shortcut, signature
 from zgrad.backends.callers import calling_op
 from zgrad.backends.context import context, report
 from zgrad.backends.dtypes import BY_NUMPY, HALVES, DType, float32
-from zgrad.backends.reference.backend import ReferenceBackend
 from zgrad.backends.storage import Array, empty_like, settle, storage_of
 
 P = ParamSpec("P")
@@ -39,7 +38,7 @@ class Placement(NamedTuple):
 
 
 registry: dict[str, "AnyKernel"] = {}
-backends: list[Backend] = [ReferenceBackend()]  # fastest first
+backends: list[Backend] = []  # fastest first
 
 
 def install_backend(backend: Backend) -> None:

@@ -7,11 +7,11 @@ import re
 import sys
 from collections.abc import Iterable
 
-from zgrad.autograd.generator import Generator
 from zgrad.cli import arguments
 from zgrad.cli.arguments import natural, non_negative_float, positive_int
 from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import printable
+from zgrad.core.generator import Generator
 from zgrad.models.chat import Chat
 from zgrad.models.config_fields import Fields
 from zgrad.models.generation import Sampling, generate_bytes, generate_text

@@ -13,11 +13,11 @@ from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.problems import Declined
 from zgrad.cli.arguments import positive_int
 from zgrad.formats.files import replacing
-from zgrad.testing.acceptance import acceptance
-from zgrad.testing.backend_checks import Target, check, measure, targets_named
-from zgrad.testing.conformance import Verdict
-from zgrad.testing.gradient_checks import gradient_verdict
-from zgrad.testing.op_checks import OPS
+from zgrad.testing.checks.acceptance import acceptance
+from zgrad.testing.checks.backends import Target, check, measure, targets_named
+from zgrad.testing.checks.conformance import Verdict
+from zgrad.testing.checks.gradients import gradient_verdict
+from zgrad.testing.ops import OPS
 
 _CALIBRATION_SIZES = (32, 64, 128, 256, 512, 1024)
 _ABSENT = "no such kernel on this backend"

@@ -4,10 +4,10 @@ import argparse
 import dataclasses
 import sys
 
-from zgrad.autograd.generator import Generator
 from zgrad.cli import folders, nnpa, runs, savings
 from zgrad.cli.arguments import flag, positive_int, refuse_given
 from zgrad.cli.generate import print_stream
+from zgrad.core.generator import Generator
 from zgrad.models.decoder import Decoder
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.models.generation import Sampling, generate_bytes

@@ -5,17 +5,17 @@ from contextlib import contextmanager
 from functools import partial
 
 from zgrad.autograd import engine
-from zgrad.autograd.grad_mode import grad_mode
-from zgrad.autograd.node import Node
-from zgrad.autograd.tape import Fork, Grads, OpNode, Wanted
-from zgrad.autograd.tensor import Tensor, node_of, wrap
 from zgrad.backends import kernels
 from zgrad.backends.storage import Array, empty
 from zgrad.compiler.recorder import StepRecorder
-from zgrad.compiler.recording import Recording, copy_of
+from zgrad.compiler.replay import Recording, copy_of
 from zgrad.compiler.rerun import Rerun
 from zgrad.compiler.trace import Section
 from zgrad.compiler.workspace import Workspace
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.node import Node
+from zgrad.core.tape import Fork, Grads, OpNode, Wanted
+from zgrad.core.tensor import Tensor, node_of, wrap
 
 Seeds = dict[int, Tensor]  # the gradients of the results that backward has reached, by place
 # Gives a gradient or None for each source, or else says why it cannot.

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from zgrad.autograd.anomaly import anomaly_mode
-from zgrad.autograd.grad_mode import grad_mode
-from zgrad.autograd.node import Node
-from zgrad.autograd.ops.aliasing import rebase
-from zgrad.autograd.tape import pass_through, record
-from zgrad.autograd.tensor import Tensor, move, node_of
 from zgrad.backends import _native
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import get_default_dtype
 from zgrad.backends.storage import settle, storage_of
-from zgrad.compiler.kinds import UNCHANGING
 from zgrad.compiler.nesting import flattened, swapped
 from zgrad.compiler.recorder import StepRecorder
-from zgrad.compiler.recording import layout_of
+from zgrad.compiler.replay import layout_of
+from zgrad.compiler.watching.kinds import UNCHANGING
+from zgrad.core.anomaly import anomaly_mode
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.node import Node
+from zgrad.core.tape import pass_through, record
+from zgrad.core.tensor import Tensor, move, node_of
+from zgrad.ops.aliasing import rebase
 
 _PLAIN = {Tensor, int, float}
 

@@ -10,19 +10,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from zgrad.autograd.engine import accumulating
-from zgrad.autograd.generator import are_draws_logged
-from zgrad.autograd.tape import saving
-from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends.context import context
 from zgrad.compiler.backward import Backward
 from zgrad.compiler.calls import Call
-from zgrad.compiler.kinds import UNCHANGING, is_own
 from zgrad.compiler.nesting import mapped
-from zgrad.compiler.reach import SELF_REPORTING
 from zgrad.compiler.recorder import StepRecorder
-from zgrad.compiler.recording import RESULT, Recording, copy_of
+from zgrad.compiler.replay import RESULT, Recording, copy_of
 from zgrad.compiler.rerun import Rerun, contents_of
+from zgrad.compiler.watching.kinds import UNCHANGING, is_own
+from zgrad.compiler.watching.reach import SELF_REPORTING
 from zgrad.compiler.workspace import Workspace
+from zgrad.core.generator import are_draws_logged
+from zgrad.core.tape import saving
+from zgrad.core.tensor import Tensor, wrap
 
 MOST_RECORDINGS = 16
 _MOST_FOR_A_KEY = 4  # training or not, with a gradient to add to or not

@@ -10,8 +10,8 @@ from zgrad.backends import _native, kernels
 from zgrad.backends.context import Phase, context, in_phase, report
 from zgrad.backends.dispatch import Kernel, backends
 from zgrad.backends.storage import Array, Storage, empty, settle, storage_of
-from zgrad.compiler.arena import BYTE, Planner
-from zgrad.compiler.chains import Chain
+from zgrad.compiler.passes.arena import BYTE, Planner
+from zgrad.compiler.passes.chains import Chain
 from zgrad.compiler.trace import Buffer, Route, Section, Step, View, arrays_of
 
 _pending_of = attrgetter("pending")

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zgrad.autograd.node import Node, next_serial
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dispatch, kernels
 from zgrad.backends.context import context
 from zgrad.backends.dispatch import AnyKernel
@@ -25,9 +23,11 @@ from zgrad.backends.storage import (
     settle,
     storage_of,
 )
-from zgrad.compiler.guards import Guards
 from zgrad.compiler.trace import Buffer, Route, Section, Step, View, arrays_of
-from zgrad.compiler.watcher import Watcher
+from zgrad.compiler.watching.guards import Guards
+from zgrad.compiler.watching.watcher import Watcher
+from zgrad.core.node import Node, next_serial
+from zgrad.core.tensor import Tensor
 
 _READS_VALUES = "reads a tensor's values in Python, as item(), an `if`, a boolean index or MPI does"
 

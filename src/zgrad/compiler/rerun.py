@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from zgrad.autograd.generator import DrawLog
-from zgrad.autograd.grad_mode import enable_grad
-from zgrad.autograd.tape import pass_through, record
-from zgrad.autograd.tensor import Tensor, node_of
 from zgrad.backends.context import context, in_phase
 from zgrad.backends.storage import Array, Storage, bytes_of, settle
 from zgrad.compiler.calls import Call
 from zgrad.compiler.nesting import mapped, swapped
-from zgrad.compiler.recording import Recording, copy_of
+from zgrad.compiler.replay import Recording, copy_of
+from zgrad.core.generator import DrawLog
+from zgrad.core.grad_mode import enable_grad
+from zgrad.core.tape import pass_through, record
+from zgrad.core.tensor import Tensor, node_of
 
 Contents = dict[Storage, tuple[Array, Array]]  # an array over each, and a copy of its bytes
 

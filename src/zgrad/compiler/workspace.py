@@ -7,7 +7,7 @@ from functools import partial
 
 from zgrad.backends import _native
 from zgrad.backends.storage import Array, empty, root_of, settle, storage_of
-from zgrad.compiler.arena import BYTE
+from zgrad.compiler.passes.arena import BYTE
 from zgrad.compiler.program import Part
 
 

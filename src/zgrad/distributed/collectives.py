@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from zgrad.autograd.ops.checks import check_same_dtype
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed import transfer as transfers
 from zgrad.distributed.channel import Channel
 from zgrad.distributed.reductions import ReduceOp, Reduction
 from zgrad.distributed.transfer import Transfer, Work, as_bytes, outline, pieces, writable_array
 from zgrad.distributed.world import ProcessGroup, channel_of, for_members
+from zgrad.ops.checks import check_same_dtype
 
 Group = ProcessGroup | None
 

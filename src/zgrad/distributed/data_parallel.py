@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from zgrad.autograd import engine
-from zgrad.autograd.grad_mode import grad_mode
-from zgrad.autograd.ops.joining import cat
-from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.dtypes import uint8
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed.collectives import broadcast, broadcast_each
 from zgrad.distributed.reducer import DEFAULT_BUCKET_BYTES, MEBIBYTE, GradientReducer
 from zgrad.distributed.reductions import ReduceOp
 from zgrad.distributed.transfer import Transfer
 from zgrad.distributed.world import ProcessGroup, channel_of
 from zgrad.nn.module import Module
+from zgrad.ops.tensor.joining import cat
 
 _NAME = "DistributedDataParallel"
 

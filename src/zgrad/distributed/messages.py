@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from zgrad.autograd.interop import from_numpy, values_of
-from zgrad.autograd.ops import creation
-from zgrad.autograd.ops.checks import whole_number
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import int64, uint8
 from zgrad.backends.storage import Array
+from zgrad.core.interop import from_numpy, values_of
+from zgrad.core.tensor import Tensor
 from zgrad.distributed.channel import FAREWELL_TAG, Channel, mpi
 from zgrad.distributed.transfer import (
     LABEL_BYTES,
@@ -25,6 +23,8 @@ from zgrad.distributed.transfer import (
 )
 from zgrad.distributed.world import ProcessGroup, channel_of, for_members
 from zgrad.formats.state import load, save
+from zgrad.ops.shapes import whole_number
+from zgrad.ops.tensor import creation
 
 MAX_TAG = 32766  # every MPI has tags up to 32767
 

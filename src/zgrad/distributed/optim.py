@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from zgrad.autograd.grad_mode import enable_grad
-from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.context import in_phase
 from zgrad.backends.dtypes import DType
+from zgrad.core.grad_mode import enable_grad
+from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed.collectives import broadcast_each
 from zgrad.distributed.messages import receive_state, sending_state
 from zgrad.distributed.transfer import Transfer

@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from zgrad.autograd.engine import backward
-from zgrad.autograd.grad_mode import grad_mode, set_grad_enabled
-from zgrad.autograd.ops.checks import whole_number
-from zgrad.autograd.ops.conversion import check_device
-from zgrad.autograd.ops.creation import Device, empty
-from zgrad.autograd.ops.joining import cat
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.core.grad_mode import grad_mode, set_grad_enabled
+from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed.messages import Receiving, receive_state, sending, sending_state
 from zgrad.distributed.transfer import Transfer
 from zgrad.distributed.world import ProcessGroup, channel_of, private_channel
 from zgrad.nn.module import Module
+from zgrad.ops.casts import check_device
+from zgrad.ops.checks import Device
+from zgrad.ops.shapes import whole_number
+from zgrad.ops.tensor.creation import empty
+from zgrad.ops.tensor.joining import cat
 
 __all__ = ["PipelineStage", "Schedule1F1B", "ScheduleGPipe"]
 

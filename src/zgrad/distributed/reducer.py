@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from zgrad.autograd import engine
-from zgrad.autograd.interop import values_of
-from zgrad.autograd.ops.creation import empty, tensor
-from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import in_phase
 from zgrad.backends.dtypes import int32
+from zgrad.core.interop import values_of
+from zgrad.core.tensor import Tensor, describe, wrap
 from zgrad.distributed.reductions import ReduceOp, Reduction
 from zgrad.distributed.transfer import Transfer
 from zgrad.distributed.world import ProcessGroup, private_channel
+from zgrad.ops.tensor.creation import empty, tensor
 
 MEBIBYTE = 2**20
 DEFAULT_BUCKET_BYTES = 25 * MEBIBYTE

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
 from zgrad.backends.storage import Array
+from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed.channel import mpi
 from zgrad.distributed.transfer import Transfer, dense_array, pieces
 

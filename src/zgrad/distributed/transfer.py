@@ -10,14 +10,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.ops.aliasing import check_writable
-from zgrad.autograd.ops.checks import array_of
-from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends import kernels
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array, empty, settle, storage_of
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.tensor import Tensor, describe, wrap
 from zgrad.distributed.channel import Channel, mpi
+from zgrad.ops.aliasing import check_writable
+from zgrad.ops.checks import array_of
 
 MAX_BYTES = 2**30  # in one call of MPI, whose counts may have only 32 bits
 LABEL_BYTES = 128

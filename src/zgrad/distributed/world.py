@@ -14,11 +14,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from zgrad.autograd.ops.checks import check_choice, whole_number
 from zgrad.distributed.channel import Channel, mpi
 from zgrad.distributed.cores import share_cores
 from zgrad.distributed.launcher import abort_on_errors, launched
 from zgrad.distributed.transfer import Traffic, Transfer
+from zgrad.ops.checks import check_choice
+from zgrad.ops.shapes import whole_number
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zgrad.autograd.ops.creation import empty
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.simd.settings import get_num_threads
 from zgrad.backends.storage import Array, adopt
+from zgrad.core.tensor import Tensor
 from zgrad.formats import safetensors
+from zgrad.ops.tensor.creation import empty
 
 _PIECE_BYTES = 16 << 20  # of a file that are resident at once
 _SLICE_ELEMENTS = 1 << 18

@@ -9,11 +9,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from zgrad.autograd.compressed_tensor import dense
-from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array, empty, settle
+from zgrad.core.compressed_tensor import dense
+from zgrad.core.tensor import Tensor, wrap
 from zgrad.formats.json_files import parse_json
 
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit

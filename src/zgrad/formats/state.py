@@ -15,16 +15,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from zgrad.autograd.ops.complex_numbers import view_as_complex, view_as_real
-from zgrad.autograd.ops.conversion import check_device
-from zgrad.autograd.ops.creation import Device
-from zgrad.autograd.ops.sparse import sparse_coo_tensor
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends import dtypes
+from zgrad.core.tensor import Tensor
 from zgrad.formats import safetensors
 from zgrad.formats.files import replacing
 from zgrad.formats.json_files import parse_json
 from zgrad.formats.safetensors import FormatError
+from zgrad.ops.casts import check_device
+from zgrad.ops.checks import Device
+from zgrad.ops.sparse.coo_ops import sparse_coo_tensor
+from zgrad.ops.tensor.elementwise.complex_numbers import view_as_complex, view_as_real
 
 # A file gets the oldest version that can describe it. 2 adds complex128, complex numbers and
 # sparse tensors, and 3 checksums.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends.storage import adopt
+from zgrad.core.tensor import Tensor, wrap
 from zgrad.models.layers import join_heads
 from zgrad.nn import functional as F
 

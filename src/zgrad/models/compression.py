@@ -3,10 +3,10 @@
 import numpy as np
 
 from zgrad import nn
-from zgrad.autograd.compressed_tensor import CompressedTensor
-from zgrad.autograd.interop import values_of
 from zgrad.backends.compressed import CompressedMatrix
 from zgrad.backends.simd.settings import empty_cache
+from zgrad.core.compressed_tensor import CompressedTensor
+from zgrad.core.interop import values_of
 from zgrad.formats.mapped import StoredTensor
 from zgrad.models.lora import freeze_base
 from zgrad.models.pretrained import Pretrained

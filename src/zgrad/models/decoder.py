@@ -1,7 +1,7 @@
 """The decoder of Llama and its kin, with the parameter names of their checkpoints."""
 
 from zgrad import nn
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.tensor import Tensor
 from zgrad.models.causal import CausalPass
 from zgrad.models.decoder_config import DecoderConfig
 from zgrad.models.language_model import LanguageModel

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from zgrad import nn
-from zgrad.autograd.ops.creation import arange, zeros
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.tensor import Tensor
 from zgrad.models.encoder_config import MULTI_LABEL, SINGLE_LABEL, EncoderConfig
 from zgrad.models.layers import (
     ACTIVATIONS,
@@ -18,6 +17,8 @@ from zgrad.models.layers import (
 )
 from zgrad.models.pretrained import Checkpointable, Pretrained
 from zgrad.nn import functional as F
+from zgrad.ops.tensor.creation import zeros
+from zgrad.ops.tensor.sequences import arange
 
 # The same parts go by different paths in each family's checkpoints.
 _BERT_LAYER = {

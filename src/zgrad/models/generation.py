@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zgrad.autograd.generator import Generator
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.interop import values_of
-from zgrad.autograd.ops.creation import tensor
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.generator import Generator
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.interop import values_of
+from zgrad.core.tensor import Tensor
 from zgrad.models.causal import KeyValueCache
 from zgrad.models.chat import Chat
 from zgrad.models.config_fields import Fields
 from zgrad.models.generation_config import Rules
 from zgrad.models.language_model import LanguageModel
 from zgrad.models.tokenizer import Tokenizer
+from zgrad.ops.tensor.creation import tensor
 
 
 class Sampling(NamedTuple):

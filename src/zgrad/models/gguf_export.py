@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from zgrad.autograd.interop import values_of
 from zgrad.backends.storage import Array
+from zgrad.core.interop import values_of
 from zgrad.formats import gguf
 from zgrad.formats.gguf import LazyTensor
 from zgrad.models.config_fields import Fields

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from zgrad import nn
-from zgrad.autograd.ops.creation import arange
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.tensor import Tensor
 from zgrad.models.causal import CausalPass
 from zgrad.models.config_fields import MOST_LAYERS, MOST_ROWS, Fields, check_size
 from zgrad.models.language_model import LanguageModel
@@ -19,6 +18,7 @@ from zgrad.models.layers import (
     split_heads,
 )
 from zgrad.models.pretrained import Checkpointable
+from zgrad.ops.tensor.sequences import arange
 
 
 @dataclass(frozen=True)

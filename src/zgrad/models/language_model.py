@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from zgrad import nn
-from zgrad.autograd.grad_mode import is_grad_enabled, set_grad_enabled
-from zgrad.autograd.ops.checks import array_of
-from zgrad.autograd.ops.creation import full
-from zgrad.autograd.ops.joining import cat
-from zgrad.autograd.ops.linear_loss import IGNORED, linear_cross_entropy
-from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.context import autocast_as, context
 from zgrad.backends.storage import Array
+from zgrad.core.grad_mode import is_grad_enabled, set_grad_enabled
+from zgrad.core.tensor import Tensor, describe
 from zgrad.models.causal import CausalPass, KeyValueCache
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.token_rows import TokenRows
+from zgrad.ops.checks import array_of
+from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED, linear_cross_entropy
+from zgrad.ops.tensor.creation import full
+from zgrad.ops.tensor.joining import cat
 
 
 class LanguageModel(Pretrained):

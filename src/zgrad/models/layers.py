@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from zgrad import nn
-from zgrad.autograd.ops.creation import empty
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.tensor import Tensor
 from zgrad.models.config_fields import Fields
 from zgrad.nn import functional as F
+from zgrad.ops.tensor.creation import empty
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,

@@ -6,7 +6,6 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 
-from zgrad.autograd.ops.checks import check_choice, whole_number
 from zgrad.backends import compressed
 from zgrad.formats.json_files import JsonObject, read_object
 from zgrad.formats.mapped import StoredTensor, fingerprint
@@ -20,6 +19,8 @@ from zgrad.models.hub import Source
 from zgrad.models.pretrained import Origin, Pretrained
 from zgrad.models.stored_adapter import StoredAdapter
 from zgrad.nn import init
+from zgrad.ops.checks import check_choice
+from zgrad.ops.shapes import whole_number
 
 MODEL_TYPES = (*decoder_config.FAMILIES, "gpt2", *encoder_config.FAMILIES)
 BASE_DTYPES = ("fp32", *compressed.FORMATS)

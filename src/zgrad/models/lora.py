@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from zgrad import nn
-from zgrad.autograd.compressed_tensor import dense
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.ops.checks import check_probability, whole_number
-from zgrad.autograd.ops.low_rank import low_rank_linear
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.context import in_phase
+from zgrad.core.compressed_tensor import dense
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.tensor import Tensor
 from zgrad.models.layers import TransposedLinear
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.token_rows import token_layers
+from zgrad.ops.checks import check_probability
+from zgrad.ops.nn.low_rank import low_rank_linear
+from zgrad.ops.shapes import whole_number
 
 M = TypeVar("M", bound=nn.Module)
 

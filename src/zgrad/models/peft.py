@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from zgrad import nn
-from zgrad.autograd.compressed_tensor import dense
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.compressed_tensor import dense
+from zgrad.core.tensor import Tensor
 from zgrad.formats import safetensors
 from zgrad.formats.files import new_folder
 from zgrad.formats.json_files import JsonObject, write_object

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from zgrad import nn
-from zgrad.autograd.ops.checks import array_of
-from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends.context import context
+from zgrad.core.tensor import Tensor, describe
 from zgrad.formats.json_files import JsonObject
 from zgrad.models.hub import Source
+from zgrad.ops.checks import array_of
 from zgrad.utils.checkpoint import checkpoint
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zgrad.autograd.ops.creation import from_values
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
 from zgrad.backends.recording import only_once
 from zgrad.backends.storage import Array
+from zgrad.core.tensor import Tensor
 from zgrad.models.config_fields import MOST_ROWS, Fields
+from zgrad.ops.tensor.creation import from_values
 
 YARN_TURNS = 1.0, 32.0
 

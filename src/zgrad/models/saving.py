@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from zgrad.autograd.ops.checks import check_choice
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
 from zgrad.formats import safetensors
@@ -15,6 +14,7 @@ from zgrad.models.encoder import Classifier
 from zgrad.models.language_model import LanguageModel
 from zgrad.models.lora import MergedWeights
 from zgrad.models.pretrained import Pretrained
+from zgrad.ops.checks import check_choice
 
 
 def save(model: Pretrained, folder: str | os.PathLike[str], dtype: DType = dtypes.float32) -> None:

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from zgrad import nn
-from zgrad.autograd.compressed_tensor import CompressedTensor
-from zgrad.autograd.grad_mode import no_grad
 from zgrad.backends.storage import Shape
+from zgrad.core.compressed_tensor import CompressedTensor
+from zgrad.core.grad_mode import no_grad
 from zgrad.formats.json_files import parse_json, read_object, read_object_if_any
 from zgrad.formats.mapped import StoredTensor, map_file
 from zgrad.models import hub, lora, peft

@@ -9,12 +9,13 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from zgrad import nn
-from zgrad.autograd.compressed_tensor import dense
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.ops.creation import arange, full, tensor, zeros
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.context import in_phase
+from zgrad.core.compressed_tensor import dense
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
+from zgrad.ops.tensor.creation import full, tensor, zeros
+from zgrad.ops.tensor.sequences import arange
 
 # A row is untrained if it is this near to another, or to zero, as a share of the rows' spread.
 # SmolLM2-135M's end of turn is 0.02 from another row in the base, and 0.19 in the chat model.

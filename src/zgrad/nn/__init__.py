@@ -8,48 +8,47 @@ import importlib as _importlib
 import typing as _typing
 
 from zgrad.nn import functional, init, utils
-from zgrad.nn.activations import (
-    GELU, LeakyReLU, LogSoftmax, ReLU, SiLU, Sigmoid, Softmax, SwiGLU, Tanh,
-)
-from zgrad.nn.attention import MultiheadAttention, RotaryEmbedding
-from zgrad.nn.channel_norms import (
-    BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, InstanceNorm1d, InstanceNorm2d,
-    InstanceNorm3d,
-)
 from zgrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from zgrad.nn.convolution import (
+from zgrad.nn.layers.activations import (
+    CELU, ELU, GELU, GLU, SELU, Hardsigmoid, Hardswish, Hardtanh, LeakyReLU, LogSigmoid, LogSoftmax,
+    Mish, PReLU, QuickGELU, ReLU, ReLU6, Sigmoid, SiLU, Softmax, Softplus, Softsign, SwiGLU, Tanh,
+)
+from zgrad.nn.layers.attention import MultiheadAttention, RotaryEmbedding
+from zgrad.nn.layers.convolution import (
     Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, Fold, Unfold,
 )
-from zgrad.nn.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
-from zgrad.nn.layers import Embedding, Flatten, Identity, Linear, Unflatten
-from zgrad.nn.losses import (
+from zgrad.nn.layers.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
+from zgrad.nn.layers.embedding import Embedding
+from zgrad.nn.layers.linear import Bilinear, Identity, Linear
+from zgrad.nn.layers.losses import (
     BCELoss, BCEWithLogitsLoss, CosineEmbeddingLoss, CrossEntropyLoss, HingeEmbeddingLoss,
-    HuberLoss, KLDivLoss, L1Loss, MSELoss, MarginRankingLoss, MultiLabelSoftMarginLoss,
+    HuberLoss, KLDivLoss, L1Loss, MarginRankingLoss, MSELoss, MultiLabelSoftMarginLoss,
     MultiMarginLoss, NLLLoss, PoissonNLLLoss, SmoothL1Loss, SoftMarginLoss, TripletMarginLoss,
 )
-from zgrad.nn.module import Module
-from zgrad.nn.normalization import LayerNorm, RMSNorm
-from zgrad.nn.padding import (
+from zgrad.nn.layers.normalization import (
+    BatchNorm1d, BatchNorm2d, BatchNorm3d, GroupNorm, InstanceNorm1d, InstanceNorm2d,
+    InstanceNorm3d, LayerNorm, RMSNorm,
+)
+from zgrad.nn.layers.padding import (
     CircularPad1d, CircularPad2d, CircularPad3d, ConstantPad1d, ConstantPad2d, ConstantPad3d,
     ReflectionPad1d, ReflectionPad2d, ReflectionPad3d, ReplicationPad1d, ReplicationPad2d,
     ReplicationPad3d, ZeroPad1d, ZeroPad2d, ZeroPad3d,
 )
-from zgrad.nn.parameter import Parameter
-from zgrad.nn.pooling import (
+from zgrad.nn.layers.pooling import (
     AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool1d, AdaptiveMaxPool2d,
-    AdaptiveMaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d, Upsample,
-    UpsamplingBilinear2d, UpsamplingNearest2d,
+    AdaptiveMaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d,
+    MaxUnpool1d, MaxUnpool2d, MaxUnpool3d, Upsample, UpsamplingBilinear2d, UpsamplingNearest2d,
 )
-from zgrad.nn.rectifiers import (
-    CELU, ELU, GLU, SELU, Hardsigmoid, Hardswish, Hardtanh, LogSigmoid, Mish, PReLU, QuickGELU,
-    ReLU6, Softplus, Softsign,
+from zgrad.nn.layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from zgrad.nn.layers.shapes import Flatten, PixelShuffle, PixelUnshuffle, Unflatten
+from zgrad.nn.layers.similarity import CosineSimilarity, PairwiseDistance
+from zgrad.nn.layers.transformer import (
+    Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder,
+    TransformerEncoderLayer,
 )
-from zgrad.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from zgrad.nn.similarity import Bilinear, CosineSimilarity, PairwiseDistance
-from zgrad.nn.transformer import Transformer, TransformerDecoder, TransformerEncoder
-from zgrad.nn.transformer_layers import TransformerDecoderLayer, TransformerEncoderLayer
-from zgrad.nn.unet import UNetDownBlock, UNetUpBlock
-from zgrad.nn.unpooling import MaxUnpool1d, MaxUnpool2d, MaxUnpool3d, PixelShuffle, PixelUnshuffle
+from zgrad.nn.layers.unet import UNetDownBlock, UNetUpBlock
+from zgrad.nn.module import Module
+from zgrad.nn.parameter import Parameter
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "GRU", "LSTM", "RNN", "SELU", "AdaptiveAvgPool1d",

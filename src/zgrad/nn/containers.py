@@ -4,7 +4,7 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, TypeVar
 
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.tensor import Tensor
 from zgrad.nn.module import Module, Role
 from zgrad.nn.parameter import Parameter
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from zgrad.autograd.function import Function
-from zgrad.autograd.tape import recorded_parents
-from zgrad.autograd.tensor import Tensor
-
-if TYPE_CHECKING:
-    from zgrad.nn.module import Module
+from zgrad.core.tape import recorded_parents
+from zgrad.core.tensor import Tensor
 
 Values = tuple[Any, ...]
 
@@ -23,7 +20,7 @@ class CallHooks:
         self.before_backward: dict[int, Callable[..., Any]] = {}
         self.after_backward: dict[int, Callable[..., Any]] = {}
 
-    def call(self, module: Module, args: Values, kwargs: dict[str, Any]) -> Any:
+    def call(self, module: Any, args: Values, kwargs: dict[str, Any]) -> Any:
         for hook, with_kwargs in list(self.before.values()):
             changed = hook(module, args, kwargs) if with_kwargs else hook(module, args)
             if changed is not None:
@@ -45,7 +42,7 @@ class CallHooks:
 class _Backward:
     """The backward hooks of one call."""
 
-    def __init__(self, hooks: CallHooks, module: Module) -> None:
+    def __init__(self, hooks: CallHooks, module: Any) -> None:
         self.before = list(hooks.before_backward.values())
         self.after = list(hooks.after_backward.values())
         self.module = module

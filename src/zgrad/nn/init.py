@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from zgrad.autograd.generator import Generator
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.interop import values_of
-from zgrad.autograd.ops.checks import check_choice, check_floats
-from zgrad.autograd.ops.creation import eye, from_values
-from zgrad.autograd.ops.random import rand, randn
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import float64
+from zgrad.core.generator import Generator
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.interop import values_of
+from zgrad.core.tensor import Tensor
+from zgrad.ops.checks import check_choice, check_floats
+from zgrad.ops.tensor.creation import eye, from_values
+from zgrad.ops.tensor.random import rand, randn
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_",

@@ -7,16 +7,16 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from zgrad.autograd.copying import attributes_of
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.hooks import RemovableHandle
-from zgrad.autograd.ops.conversion import requested_dtype
-from zgrad.autograd.ops.creation import Device
-from zgrad.autograd.tensor import Tensor, clear_gradients
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.hooks import RemovableHandle
+from zgrad.core.pickling import attributes_of
+from zgrad.core.tensor import Tensor, clear_gradients
 from zgrad.nn.hooks import CallHooks
 from zgrad.nn.parameter import Parameter
+from zgrad.ops.casts import requested_dtype
+from zgrad.ops.checks import Device
 
 M = TypeVar("M", bound="Module")
 Role = Literal["parameter", "buffer", "unsaved buffer", "computed", "module"]

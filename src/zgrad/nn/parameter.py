@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable
 
-from zgrad.autograd.ops.checks import array_of
-from zgrad.autograd.ops.creation import Device, Sizes, empty
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
+from zgrad.core.tensor import Tensor
 from zgrad.nn import init
+from zgrad.ops.checks import Device, array_of
+from zgrad.ops.shapes import Sizes
+from zgrad.ops.tensor.creation import empty
 
 
 class Parameter(Tensor):

@@ -2,8 +2,8 @@
 
 import math
 
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import finfo, float32
+from zgrad.core.tensor import Tensor
 from zgrad.optim.optimizer import Optimizer, Options, Parameters, count_step, move_towards
 
 _AVERAGED_DIMS = {"row_var": -1, "col_var": -2}

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from zgrad.autograd.ops.creation import zeros, zeros_like
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends import kernels
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import float32, promote_types
 from zgrad.backends.recording import on_host, only_once
 from zgrad.backends.storage import Array, adopt
+from zgrad.core.tensor import Tensor
+from zgrad.ops.tensor.creation import zeros, zeros_like
 from zgrad.optim.optimizer import (
     Optimizer,
     Options,

@@ -2,9 +2,9 @@
 
 import math
 
-from zgrad.autograd.ops.creation import ones
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType, float32
+from zgrad.core.tensor import Tensor
+from zgrad.ops.tensor.creation import ones
 from zgrad.optim.elementwise import ElementwiseOptimizer, average_square
 from zgrad.optim.optimizer import Options, Parameters, move_towards
 

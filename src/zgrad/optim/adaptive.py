@@ -1,6 +1,6 @@
 """Adagrad, RMSprop and Adadelta: each divides the gradient by the root of its past squares."""
 
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.tensor import Tensor
 from zgrad.optim.elementwise import ElementwiseOptimizer, average_square
 from zgrad.optim.optimizer import Options, Parameters, move_towards
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from zgrad.autograd.ops.creation import zeros_like
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
+from zgrad.core.tensor import Tensor
+from zgrad.ops.tensor.creation import zeros_like
 from zgrad.optim.optimizer import Optimizer, Options, as_reals, count_step
 
 

@@ -2,9 +2,9 @@
 
 import math
 
-from zgrad.autograd.ops.creation import zeros_like
-from zgrad.autograd.ops.reductions import shrunk
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.tensor.creation import zeros_like
+from zgrad.ops.tensor.reductions import shrunk
 from zgrad.optim.optimizer import Optimizer, Options, Parameters
 
 

@@ -7,17 +7,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from zgrad.autograd.grad_mode import enable_grad, no_grad
-from zgrad.autograd.ops.aliasing import check_writable
-from zgrad.autograd.ops.complex_numbers import view_as_real
-from zgrad.autograd.ops.creation import zeros
-from zgrad.autograd.sparse_tensor import stored_values
-from zgrad.autograd.tensor import Tensor, clear_gradients, describe, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import context, in_phase
 from zgrad.backends.dtypes import HALVES, DType, float32, float64, promote_types
 from zgrad.backends.recording import give_up, on_host, only_once
 from zgrad.backends.storage import Array
+from zgrad.core.grad_mode import enable_grad, no_grad
+from zgrad.core.tensor import Tensor, clear_gradients, describe, wrap
+from zgrad.ops.aliasing import check_writable
+from zgrad.ops.sparse.coo_tensor import stored_values
+from zgrad.ops.tensor.creation import zeros
+from zgrad.ops.tensor.elementwise.complex_numbers import view_as_real
 
 Options = dict[str, Any]
 Parameters = Iterable[Tensor] | Iterable[Options]

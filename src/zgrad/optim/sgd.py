@@ -1,6 +1,6 @@
 """Stochastic gradient descent."""
 
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.tensor import Tensor
 from zgrad.optim.optimizer import Optimizer, Options, Parameters
 
 

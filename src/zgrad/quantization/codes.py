@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from zgrad.autograd.interop import check_values
-from zgrad.autograd.ops.checks import array_of, check_choice, check_floats, whole_number
-from zgrad.autograd.ops.creation import from_host, from_values, tensor
-from zgrad.autograd.ops.promotion import widened
-from zgrad.autograd.tape import Grads, Wanted, record_joint
-from zgrad.autograd.tensor import Tensor, describe, wrap
-from zgrad.backends import block_kernels, dtypes
+from zgrad.backends import dtypes, kernels
 from zgrad.backends.dtypes import DType
-from zgrad.backends.reference import float8
+from zgrad.backends.kernels import quantized
 from zgrad.backends.storage import Array
+from zgrad.core.interop import check_values
+from zgrad.core.tape import Grads, Wanted, record_joint
+from zgrad.core.tensor import Tensor, describe, wrap
+from zgrad.ops.checks import array_of, check_choice, check_floats
+from zgrad.ops.promotion import widened
+from zgrad.ops.shapes import whole_number
+from zgrad.ops.tensor.creation import from_host, from_values, tensor
 from zgrad.quantization.scales import LIMITS, absmax_scale, checked_scale, spread
 
 Scale = Tensor | float
@@ -21,7 +22,7 @@ ZeroPoint = Tensor | int
 def _zero_point(op: str, zero_point: ZeroPoint, format: str, like: Tensor) -> Tensor:
     if not isinstance(zero_point, Tensor):
         zero_point = tensor(whole_number(op, "zero_point", zero_point))
-    low, high = (0, 0) if format in float8.FORMATS else LIMITS[format]
+    low, high = (0, 0) if format in quantized.FP8_FORMATS else LIMITS[format]
     if zero_point._array.dtype.kind not in "iu":
         raise TypeError(f"{op}: zero_point must hold integers, got {describe(zero_point)}")
 
@@ -104,11 +105,11 @@ def _unpacked(codes: Array) -> Array:
 
 
 def _encoded(steps: Tensor, format: str, saturate: bool) -> Tensor:
-    return wrap(block_kernels.encode_fp8(steps._array, format, saturate))
+    return wrap(kernels.encode_fp8(steps._array, format, saturate))
 
 
 def _decoded(codes: Tensor, format: str) -> Tensor:
-    table = from_values(float8.code_values(format), dtypes.float32)
+    table = from_values(quantized.code_values(format), dtypes.float32)
     return table.index_select(0, codes.long().flatten()).view(codes.shape)
 
 
@@ -120,13 +121,13 @@ def quantize_fp8(
     What is too large becomes the largest number or, without `saturate`, NaN in "e4m3" and infinity
     in "e5m2".
     """
-    check_choice("quantize_fp8", "format", format, list(float8.FORMATS))
+    check_choice("quantize_fp8", "format", format, list(quantized.FP8_FORMATS))
     return _encoded(_steps("quantize_fp8", input, scale), format, bool(saturate))
 
 
 def dequantize_fp8(codes: Tensor, scale: Scale = 1.0, format: str = "e4m3") -> Tensor:
     """The numbers that uint8 `codes` stand for, times `scale`."""
-    check_choice("dequantize_fp8", "format", format, list(float8.FORMATS))
+    check_choice("dequantize_fp8", "format", format, list(quantized.FP8_FORMATS))
     _check_codes("dequantize_fp8", codes, dtypes.uint8)
     factor = checked_scale("dequantize_fp8", scale, codes)
     return _scaled(_decoded(codes, format), factor)
@@ -147,7 +148,7 @@ def fake_quantize(
     factor = checked_scale(op, absmax_scale(input, format) if scale is None else scale, input)
     zero = _zero_point(op, zero_point, format, input)
     steps = widened(input.detach()) / factor.detach()
-    if format in float8.FORMATS:
+    if format in quantized.FP8_FORMATS:
         rounded = _decoded(_encoded(steps, format, False), format)
         levels = _decoded(_encoded(steps, format, True), format).to(steps.dtype)
     else:

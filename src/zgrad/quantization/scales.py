@@ -3,14 +3,15 @@
 import math
 import numbers
 
-from zgrad.autograd.interop import check_values
-from zgrad.autograd.ops.checks import check_choice, check_floats, existing_dim, whole_number
-from zgrad.autograd.ops.creation import tensor
-from zgrad.autograd.ops.promotion import widened
-from zgrad.autograd.tensor import Tensor, describe
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Array
+from zgrad.core.interop import check_values
+from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.checks import check_choice, check_floats
+from zgrad.ops.promotion import widened
+from zgrad.ops.shapes import existing_dim, whole_number
+from zgrad.ops.tensor.creation import tensor
 
 # The range of each format.
 LIMITS = {"int8": (-128, 127), "int4": (-8, 7), "e4m3": (-448, 448), "e5m2": (-57344, 57344)}

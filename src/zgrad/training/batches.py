@@ -5,12 +5,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from zgrad.autograd.generator import Generator
-from zgrad.autograd.interop import from_numpy, values_of
-from zgrad.autograd.ops.linear_loss import IGNORED
-from zgrad.autograd.ops.random import randint, randperm
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.storage import Array
+from zgrad.core.generator import Generator
+from zgrad.core.interop import from_numpy, values_of
+from zgrad.core.tensor import Tensor
+from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
+from zgrad.ops.tensor.random import randint, randperm
 
 _USUAL_LENGTH = 512
 

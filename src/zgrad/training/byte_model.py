@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from zgrad.autograd.generator import manual_seed
 from zgrad.backends.storage import Array
+from zgrad.core.generator import manual_seed
 from zgrad.data.spool import Spool
 from zgrad.data.text import StoredText, read_text
 from zgrad.formats.json_files import JsonObject

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from zgrad.autograd.interop import from_numpy
-from zgrad.autograd.ops.linear_loss import IGNORED
-from zgrad.autograd.ops.random import randperm
 from zgrad.backends.storage import Array
+from zgrad.core.interop import from_numpy
 from zgrad.data.spool import SpooledNumbers
+from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
+from zgrad.ops.tensor.random import randperm
 from zgrad.training.batches import Batch, epoch_generator
 
 _GROUP_BATCHES = 50  # sorted by length together; more would pad less, but shuffle less too

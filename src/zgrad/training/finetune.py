@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from zgrad.autograd.generator import manual_seed
+from zgrad.core.generator import manual_seed
 from zgrad.formats.fields import check_among, check_number_fields
 from zgrad.formats.json_files import JsonObject, read_object, write_object
 from zgrad.formats.mapped import sampled_fingerprint

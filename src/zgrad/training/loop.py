@@ -9,11 +9,11 @@ from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
 from zgrad import nn, optim
-from zgrad.autograd.autocast import autocast
-from zgrad.autograd.generator import get_rng_state, set_rng_state
 from zgrad.autograd.graph import save_on_disk
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import bfloat16
+from zgrad.core.autocast import autocast
+from zgrad.core.generator import get_rng_state, set_rng_state
+from zgrad.core.tensor import Tensor
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.distributed.reducer import GradientReducer
 from zgrad.models.pretrained import Pretrained

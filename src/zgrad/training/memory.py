@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zgrad import nn
-from zgrad.autograd.ops.linear_loss import CHUNK_LOGITS
 from zgrad.backends.cgroups import cgroup_folders, limit_in, text_of
 from zgrad.models import lora
 from zgrad.models.language_model import LanguageModel
 from zgrad.models.pretrained import Pretrained
+from zgrad.ops.nn.losses.linear_cross_entropy import CHUNK_LOGITS
 
 _FLOAT = 4  # bytes
 _BYTES = {"fp32": 4, "bf16": 2, "int8": 1.125, "int4": 0.625}  # for a number, with its scales

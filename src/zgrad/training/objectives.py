@@ -7,13 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from zgrad import nn
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.interop import values_of
-from zgrad.autograd.ops.creation import tensor
-from zgrad.autograd.ops.linear_loss import IGNORED
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.storage import Array
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.interop import values_of
+from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
+from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
+from zgrad.ops.tensor.creation import tensor
 from zgrad.training import team
 from zgrad.training.batches import Batch, in_parts
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.interop import values_of
 from zgrad.backends.storage import Array
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.interop import values_of
 from zgrad.data import records
 from zgrad.data.folders import files_to_test
 from zgrad.data.layouts import RowReader

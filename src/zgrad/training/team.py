@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zgrad import distributed
-from zgrad.autograd.generator import manual_seed
-from zgrad.autograd.interop import from_numpy, values_of
-from zgrad.autograd.ops.creation import tensor, zeros
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import uint8
 from zgrad.backends.storage import Array
+from zgrad.core.generator import manual_seed
+from zgrad.core.interop import from_numpy, values_of
+from zgrad.core.tensor import Tensor
+from zgrad.ops.tensor.creation import tensor, zeros
 from zgrad.training.batches import Batch
 
 LEADER = 0  # the rank that writes and prints

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from zgrad.autograd.generator import Generator
-from zgrad.autograd.ops.random import randperm
 from zgrad.backends.storage import Array
+from zgrad.core.generator import Generator
 from zgrad.data.records import CHAT, Record, Records
 from zgrad.data.rows import plain_name
 from zgrad.data.text import StoredText
+from zgrad.ops.tensor.random import randperm
 
 _LONGEST_WORD = 100  # that a document is not cut inside
 _DOCUMENT = -1  # in place of a class

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
-from zgrad.autograd.generator import DrawLog
-from zgrad.autograd.grad_mode import enable_grad, grad_mode
 from zgrad.autograd.graph import NOTHING, Stowing
-from zgrad.autograd.journal import Journal
-from zgrad.autograd.tape import OpNode, pass_through
-from zgrad.autograd.tensor import Tensor, describe, wrap
 from zgrad.backends.context import context
+from zgrad.core.generator import DrawLog
+from zgrad.core.grad_mode import enable_grad, grad_mode
+from zgrad.core.journal import Journal
+from zgrad.core.tape import OpNode, pass_through
+from zgrad.core.tensor import Tensor, describe, wrap
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
 

@@ -1,4 +1,4 @@
-"""The native module's functions under the names and signatures of `spatial_kernels`."""
+"""The native convolution, pooling, channel norms and recurrent steps, under the kernels' names."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

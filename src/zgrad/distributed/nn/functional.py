@@ -6,17 +6,17 @@ all ranks or on none.
 
 from collections.abc import Callable, Sequence
 
-from zgrad.autograd.grad_mode import grad_mode
-from zgrad.autograd.ops.creation import empty, zeros, zeros_like
-from zgrad.autograd.ops.joining import stack
-from zgrad.autograd.tape import Grads, Wanted, record, record_joint
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.tape import Grads, Wanted, record, record_joint
+from zgrad.core.tensor import Tensor
 from zgrad.distributed import collectives, messages
 from zgrad.distributed.collectives import Group
 from zgrad.distributed.reductions import ReduceOp
 from zgrad.distributed.transfer import dense_array, fresh_copy
 from zgrad.distributed.world import channel_of, get_rank
+from zgrad.ops.tensor.creation import empty, zeros, zeros_like
+from zgrad.ops.tensor.joining import stack
 
 __all__ = ["all_gather", "all_reduce", "broadcast", "recv", "reduce", "reduce_scatter", "send"]
 

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from zgrad.autograd.ops.creation import Device
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import DType
+from zgrad.core.tensor import Tensor
 from zgrad.distributed.collectives import Group, broadcast
 from zgrad.distributed.nn.shards import (
     parallel_all_reduce,
@@ -15,9 +14,10 @@ from zgrad.distributed.nn.shards import (
 )
 from zgrad.distributed.world import channel_of
 from zgrad.nn import functional as F
-from zgrad.nn.layers import Linear
+from zgrad.nn.layers.linear import Linear
 from zgrad.nn.module import Module
 from zgrad.nn.parameter import Parameter
+from zgrad.ops.checks import Device
 
 L = TypeVar("L", bound="_ParallelLinear")
 

@@ -4,14 +4,14 @@ Here the ranks compute one loss together, so a whole tensor has the same, whole 
 The four functions are two pairs, in which each is the other's gradient rule.
 """
 
-from zgrad.autograd.ops.checks import existing_dim
-from zgrad.autograd.ops.creation import empty
-from zgrad.autograd.tape import record
-from zgrad.autograd.tensor import Tensor
+from zgrad.core.tape import record
+from zgrad.core.tensor import Tensor
 from zgrad.distributed import collectives
 from zgrad.distributed.collectives import Group
 from zgrad.distributed.transfer import dense_array, fresh_copy
 from zgrad.distributed.world import channel_of
+from zgrad.ops.shapes import existing_dim
+from zgrad.ops.tensor.creation import empty
 
 
 def parallel_copy(input: Tensor, group: Group = None) -> Tensor:

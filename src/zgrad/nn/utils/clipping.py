@@ -5,17 +5,17 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from zgrad.autograd.interop import check_values
-from zgrad.autograd.ops.checks import check_floats
-from zgrad.autograd.ops.creation import zeros
-from zgrad.autograd.ops.joining import stack
-from zgrad.autograd.ops.promotion import widened
-from zgrad.autograd.sparse_tensor import stored_values
-from zgrad.autograd.tensor import Tensor, wrap
 from zgrad.backends import kernels
 from zgrad.backends.context import in_phase
 from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array
+from zgrad.core.interop import check_values
+from zgrad.core.tensor import Tensor, wrap
+from zgrad.ops.checks import check_floats
+from zgrad.ops.promotion import widened
+from zgrad.ops.sparse.coo_tensor import stored_values
+from zgrad.ops.tensor.creation import zeros
+from zgrad.ops.tensor.joining import stack
 
 _LEAST_FACTOR = 2.0**-100
 

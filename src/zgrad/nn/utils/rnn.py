@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from zgrad.autograd.ops.checks import array_of, check_choice, check_same_dtype
-from zgrad.autograd.ops.creation import as_tensor, tensor
-from zgrad.autograd.ops.joining import cat, stack
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.dtypes import int64
+from zgrad.core.tensor import Tensor
+from zgrad.ops.checks import array_of, check_choice, check_same_dtype
+from zgrad.ops.tensor.creation import as_tensor, tensor
+from zgrad.ops.tensor.joining import cat, stack
 
 __all__ = [
     "PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence",

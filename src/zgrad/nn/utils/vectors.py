@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from zgrad.autograd.ops.checks import array_of
-from zgrad.autograd.ops.joining import cat
-from zgrad.autograd.tensor import Tensor, describe
+from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.checks import array_of
+from zgrad.ops.tensor.joining import cat
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

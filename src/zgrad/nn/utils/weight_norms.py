@@ -2,13 +2,12 @@
 
 from typing import Any, TypeVar
 
-from zgrad.autograd.grad_mode import no_grad
-from zgrad.autograd.ops.checks import existing_dim
-from zgrad.autograd.ops.random import randn
-from zgrad.autograd.tensor import Tensor
-from zgrad.nn.convolution import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.tensor import Tensor
 from zgrad.nn.module import Module
 from zgrad.nn.parameter import Parameter
+from zgrad.ops.shapes import existing_dim
+from zgrad.ops.tensor.random import randn
 
 M = TypeVar("M", bound=Module)
 
@@ -128,7 +127,7 @@ def spectral_norm(
     if n_power_iterations < 1:
         raise ValueError(f"{op}: n_power_iterations must be positive, got {n_power_iterations}")
     if dim is None:
-        dim = int(isinstance(module, ConvTranspose1d | ConvTranspose2d | ConvTranspose3d))
+        dim = int(getattr(module, "transposed", False))  # as a transposed convolution is
     hook.dim = existing_dim(op, dim, weight._array)
     hook.iterations, hook.eps = n_power_iterations, eps
     u, v = (hook.unit(randn(size, dtype=weight.dtype)) for size in hook.matrix(weight).shape)

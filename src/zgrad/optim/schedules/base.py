@@ -7,9 +7,9 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from zgrad.autograd.tensor import Tensor
 from zgrad.backends.context import context
 from zgrad.backends.recording import give_up, on_host
+from zgrad.core.tensor import Tensor
 from zgrad.optim.optimizer import Optimizer, Options
 
 _MOVES_STATE = "saves or restores a scheduler's state"

@@ -1,7 +1,8 @@
 """Datasets, samplers and the loader."""
 
-from zgrad.data.collate import default_collate, default_convert
-from zgrad.data.datasets import (
+from zgrad.utils.data import distributed
+from zgrad.utils.data.collate import default_collate, default_convert
+from zgrad.utils.data.datasets import (
     ChainDataset,
     ConcatDataset,
     Dataset,
@@ -11,8 +12,9 @@ from zgrad.data.datasets import (
     TensorDataset,
     random_split,
 )
-from zgrad.data.loader import DataLoader
-from zgrad.data.samplers import (
+from zgrad.utils.data.distributed import DistributedSampler
+from zgrad.utils.data.loader import DataLoader
+from zgrad.utils.data.samplers import (
     BatchSampler,
     RandomSampler,
     Sampler,
@@ -20,8 +22,6 @@ from zgrad.data.samplers import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
-from zgrad.utils.data import distributed
-from zgrad.utils.data.distributed import DistributedSampler
 
 __all__ = [
     "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",

@@ -3,9 +3,9 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sized
 
-from zgrad.autograd.generator import Generator
-from zgrad.autograd.ops.random import randperm
-from zgrad.data.samplers import Sampler
+from zgrad.core.generator import Generator
+from zgrad.ops.tensor.random import randperm
+from zgrad.utils.data.samplers import Sampler
 
 __all__ = ["DistributedSampler"]
 

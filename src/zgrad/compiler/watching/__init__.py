@@ -1,0 +1,1 @@
+"""Finding the Python state that a recording depends on, and guarding it."""

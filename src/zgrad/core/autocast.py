@@ -1,0 +1,74 @@
+"""Whether this thread's products run in half precision. ops/autocasting.py has what ops do then."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from zgrad.backends.context import context
+from zgrad.backends.dtypes import HALVES, DType, bfloat16, float16
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _is_cpu(op: str, device_type: str) -> bool:
+    if device_type not in ("cpu", "cuda"):
+        raise RuntimeError(f"{op}: expected the device type 'cpu', got {device_type!r}")
+    return device_type == "cpu"
+
+
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """Whether this thread is inside `autocast`. As in PyTorch, you must ask about "cpu"."""
+    return _is_cpu("is_autocast_enabled", device_type) and context.autocast is not None
+
+
+def get_autocast_dtype(device_type: str) -> DType:
+    """The dtype of products inside `autocast`: the present one, or else the default."""
+    return (context.autocast or bfloat16) if _is_cpu("get_autocast_dtype", device_type) else float16
+
+
+class autocast:
+    """Run products, convolutions and attention in `dtype`, and losses in float32.
+
+    A context manager or a decorator. Parameters and their gradients keep their own dtype.
+    `cache_enabled` allows cast weights to be kept, which changes no result; zgrad keeps none.
+    """
+
+    def __init__(
+        self,
+        device_type: str,
+        dtype: DType | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,  # noqa: ARG002
+    ) -> None:
+        self._is_cpu = _is_cpu("autocast", device_type)
+        dtype = get_autocast_dtype(device_type) if dtype is None else dtype
+        if not isinstance(dtype, DType):
+            raise TypeError(f"autocast: expected a dtype such as zgrad.bfloat16, got {dtype!r}")
+        is_possible = self._is_cpu and dtype in HALVES
+        if enabled and not is_possible:
+            warnings.warn(
+                f"autocast: does only bfloat16 and float16 on 'cpu', so it is off for {dtype} on"
+                f" {device_type!r}",
+                stacklevel=2,
+            )
+        self._dtype = dtype if enabled and is_possible else None
+
+    def __enter__(self) -> "autocast":
+        # The outer states belong to the thread, so threads may share one `autocast`.
+        context.outer_autocasts = (*context.outer_autocasts, context.autocast)
+        if self._is_cpu:
+            context.autocast = self._dtype
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        context.autocast = context.outer_autocasts[-1]
+        context.outer_autocasts = context.outer_autocasts[:-1]
+
+    def __call__(self, function: F) -> F:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return cast(F, call)

@@ -1,0 +1,1 @@
+"""The modules that `zgrad.nn` offers, a family to a file."""

@@ -1,0 +1,272 @@
+"""Activations as modules."""
+
+from zgrad.backends.dtypes import DType
+from zgrad.core.tensor import Tensor
+from zgrad.nn import functional as F
+from zgrad.nn.init import constant_
+from zgrad.nn.layers.linear import Linear
+from zgrad.nn.module import Module
+from zgrad.nn.parameter import blank_parameter
+from zgrad.ops.checks import Device, check_choice
+
+
+class MaybeInPlace(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def extra_repr(self) -> str:
+        return "inplace=True" if self.inplace else ""
+
+
+class ReLU(MaybeInPlace):
+    """`max(input, 0)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.relu(input, self.inplace)
+
+
+class LeakyReLU(MaybeInPlace):
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.negative_slope = negative_slope
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.leaky_relu(input, self.negative_slope, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("negative_slope", "inplace")
+
+
+class SiLU(MaybeInPlace):
+    """`input * sigmoid(input)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.silu(input, self.inplace)
+
+
+class GELU(Module):
+    """`input` times the normal distribution function: exact, or approximated with "tanh"."""
+
+    def __init__(self, approximate: str = "none") -> None:
+        super().__init__()
+        check_choice("GELU", "approximate", approximate, ("none", "tanh"))
+        self.approximate = approximate
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.gelu(input, self.approximate)
+
+    def extra_repr(self) -> str:
+        return self._settings("approximate")
+
+
+class Sigmoid(Module):
+    """`1 / (1 + exp(-input))`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.sigmoid(input)
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanh(input)
+
+
+class _AlongDim(Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def extra_repr(self) -> str:
+        return self._settings("dim")
+
+
+class Softmax(_AlongDim):
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmax(input, self.dim)
+
+
+class LogSoftmax(_AlongDim):
+    """The logarithm of the softmax along `dim`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.log_softmax(input, self.dim)
+
+
+class SwiGLU(Module):
+    """Llama's feed-forward block, `down(silu(gate(x)) * up(x))`: (..., features) to the same."""
+
+    def __init__(
+        self,
+        features: int,
+        hidden_features: int,
+        bias: bool = False,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.gate_proj = Linear(features, hidden_features, bias, device, dtype)
+        self.up_proj = Linear(features, hidden_features, bias, device, dtype)
+        self.down_proj = Linear(hidden_features, features, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        result: Tensor = self.down_proj(F.swiglu(self.gate_proj(input), self.up_proj(input)))
+        return result
+
+
+class ELU(MaybeInPlace):
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.elu(input, self.alpha, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("alpha", "inplace")
+
+
+class CELU(MaybeInPlace):
+    """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.celu(input, self.alpha, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("alpha", "inplace")
+
+
+class SELU(MaybeInPlace):
+    """`1.0507 * elu(input, 1.6733)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.selu(input, self.inplace)
+
+
+class Mish(MaybeInPlace):
+    """`input * tanh(softplus(input))`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.mish(input, self.inplace)
+
+
+class Hardsigmoid(MaybeInPlace):
+    """`input / 6 + 1 / 2`, limited to [0, 1]."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardsigmoid(input, self.inplace)
+
+
+class Hardswish(MaybeInPlace):
+    """`input * hardsigmoid(input)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardswish(input, self.inplace)
+
+
+class ReLU6(MaybeInPlace):
+    """Limits each element to [0, 6]."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.relu6(input, self.inplace)
+
+
+class Hardtanh(MaybeInPlace):
+    """Limits each element to [min_val, max_val]."""
+
+    def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.min_val, self.max_val = min_val, max_val
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+    def extra_repr(self) -> str:
+        return self._settings("min_val", "max_val", "inplace")
+
+
+class Softplus(Module):
+    """`log(1 + exp(beta * input)) / beta`; or `input`, where `beta * input` passes `threshold`."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        super().__init__()
+        self.beta, self.threshold = beta, threshold
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softplus(input, self.beta, self.threshold)
+
+    def extra_repr(self) -> str:
+        return self._settings("beta", "threshold")
+
+
+class Softsign(Module):
+    """`input / (1 + |input|)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softsign(input)
+
+
+class LogSigmoid(Module):
+    """The logarithm of the sigmoid."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.logsigmoid(input)
+
+
+class QuickGELU(Module):
+    """`input * sigmoid(1.702 * input)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.quick_gelu(input)
+
+
+class GLU(Module):
+    """The first half of `dim`, times the sigmoid of its second half."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.glu(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return self._settings("dim")
+
+
+class PReLU(Module):
+    """A leaky ReLU that learns its slope, or one slope for each channel. They start at `init`."""
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: Device = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = blank_parameter(num_parameters, device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Set every slope to `init`."""
+        constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return self._settings("num_parameters")

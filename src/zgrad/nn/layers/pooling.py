@@ -1,0 +1,240 @@
+"""Layers that pool, unpool or resize ([batch], channels, ...)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from zgrad.core.tensor import Tensor
+from zgrad.nn import functional as F
+from zgrad.nn.module import Module
+from zgrad.ops.nn.spatial.pooling import OutputSize
+from zgrad.ops.nn.spatial.resizing import Factors
+from zgrad.ops.nn.spatial.windows import PerAxis
+
+
+class _Resampling(Module):
+    """Keeps its settings as attributes, and passes them to `_function` by name."""
+
+    _function: Callable[..., Any]
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        self._names = tuple(settings)
+        vars(self).update(settings)
+
+    def forward(self, input: Tensor) -> Any:
+        return self._function(input, **{name: getattr(self, name) for name in self._names})
+
+    def extra_repr(self) -> str:
+        return self._settings(*self._names)
+
+
+class _MaxPool(_Resampling):
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=kernel_size if stride is None else stride,
+            padding=padding,
+            dilation=dilation,
+            return_indices=return_indices,
+            ceil_mode=ceil_mode,
+        )
+
+
+class _AvgPool(_Resampling):
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=kernel_size if stride is None else stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            count_include_pad=count_include_pad,
+            divisor_override=divisor_override,
+        )
+
+
+class _AdaptiveMaxPool(_Resampling):
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+        super().__init__(output_size=output_size, return_indices=return_indices)
+
+
+class _AdaptiveAvgPool(_Resampling):
+    def __init__(self, output_size: OutputSize) -> None:
+        super().__init__(output_size=output_size)
+
+
+class MaxPool1d(_MaxPool):
+    """The largest value of each window over ([batch], channels, length)."""
+
+    _function = staticmethod(F.max_pool1d)
+
+
+class MaxPool2d(_MaxPool):
+    """The largest value of each window over ([batch], channels, height, width)."""
+
+    _function = staticmethod(F.max_pool2d)
+
+
+class MaxPool3d(_MaxPool):
+    """The largest value of each window over ([batch], channels, depth, height, width)."""
+
+    _function = staticmethod(F.max_pool3d)
+
+
+class AvgPool1d(_Resampling):
+    """The mean of each window over ([batch], channels, length)."""
+
+    _function = staticmethod(F.avg_pool1d)
+
+    def __init__(
+        self,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=kernel_size if stride is None else stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            count_include_pad=count_include_pad,
+        )
+
+
+class AvgPool2d(_AvgPool):
+    """The mean of each window over ([batch], channels, height, width)."""
+
+    _function = staticmethod(F.avg_pool2d)
+
+
+class AvgPool3d(_AvgPool):
+    """The mean of each window over ([batch], channels, depth, height, width)."""
+
+    _function = staticmethod(F.avg_pool3d)
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """Max pooling to `output_size` of ([batch], channels, length)."""
+
+    _function = staticmethod(F.adaptive_max_pool1d)
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """Max pooling to `output_size` of ([batch], channels, height, width)."""
+
+    _function = staticmethod(F.adaptive_max_pool2d)
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """Max pooling to `output_size` of ([batch], channels, depth, height, width)."""
+
+    _function = staticmethod(F.adaptive_max_pool3d)
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """Average pooling to `output_size` of ([batch], channels, length)."""
+
+    _function = staticmethod(F.adaptive_avg_pool1d)
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """Average pooling to `output_size` of ([batch], channels, height, width)."""
+
+    _function = staticmethod(F.adaptive_avg_pool2d)
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """Average pooling to `output_size` of ([batch], channels, depth, height, width)."""
+
+    _function = staticmethod(F.adaptive_avg_pool3d)
+
+
+class Upsample(_Resampling):
+    """Resizes the axes of (batch, channels, ...), as `functional.interpolate` does."""
+
+    _function = staticmethod(F.interpolate)
+
+    def __init__(
+        self,
+        size: PerAxis | None = None,
+        scale_factor: Factors | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__(
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+            recompute_scale_factor=recompute_scale_factor,
+        )
+
+
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` in mode "nearest"."""
+
+    def __init__(self, size: PerAxis | None = None, scale_factor: Factors | None = None) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` in mode "bilinear", with the corners aligned."""
+
+    def __init__(self, size: PerAxis | None = None, scale_factor: Factors | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)
+
+
+class _MaxUnpool(Module):
+    _function: Callable[..., Tensor]
+
+    def __init__(
+        self, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.padding = kernel_size, padding
+        self.stride = kernel_size if stride is None else stride
+
+    def forward(
+        self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
+    ) -> Tensor:
+        options = self.kernel_size, self.stride, self.padding, output_size
+        return self._function(input, indices, *options)
+
+    def extra_repr(self) -> str:
+        return self._settings("kernel_size", "stride", "padding")
+
+
+class MaxUnpool1d(_MaxUnpool):
+    """Puts the values of a `MaxPool1d` back at their indices, among zeros."""
+
+    _function = staticmethod(F.max_unpool1d)
+
+
+class MaxUnpool2d(_MaxUnpool):
+    """Puts the values of a `MaxPool2d` back at their indices, among zeros."""
+
+    _function = staticmethod(F.max_unpool2d)
+
+
+class MaxUnpool3d(_MaxUnpool):
+    """Puts the values of a `MaxPool3d` back at their indices, among zeros."""
+
+    _function = staticmethod(F.max_unpool3d)

@@ -1,0 +1,1 @@
+"""The functions of `zgrad.nn.functional`, and the fused ops of the pretrained models."""

@@ -1,0 +1,288 @@
+"""Activations. A fused backward kernel gives way to a formula in ops under `create_graph`."""
+
+import math
+from collections.abc import Callable
+
+from zgrad.backends import kernels
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.tape import record, recorded_parents
+from zgrad.core.tensor import Tensor, describe, wrap
+from zgrad.ops.autocasting import autocast_low
+from zgrad.ops.checks import array_of, check_choice, check_floats
+from zgrad.ops.promotion import as_floating, reject_bool, widened
+from zgrad.ops.tensor.elementwise.comparison import where
+from zgrad.ops.tensor.elementwise.inplace import in_place, overwrite
+from zgrad.ops.tensor.elementwise.unary import elementwise
+
+Rule = Callable[[Tensor, Tensor], Tensor]
+
+
+def _fused(kernel: kernels.Elementwise, formula: Rule) -> Rule:
+    def rule(grad: Tensor, saved: Tensor) -> Tensor:
+        return (
+            formula(grad, saved) if grad_mode.enabled else wrap(kernel(grad._array, saved._array))
+        )
+
+    return rule
+
+
+def _relu_formula(grad: Tensor, y: Tensor) -> Tensor:
+    return where(y <= 0, 0, grad)
+
+
+def _sigmoid_formula(grad: Tensor, y: Tensor) -> Tensor:
+    return grad * (1 - y) * y
+
+
+def _tanh_formula(grad: Tensor, y: Tensor) -> Tensor:
+    return grad * (1 - y * y)
+
+
+def _silu_formula(grad: Tensor, x: Tensor) -> Tensor:
+    gate = sigmoid(x)
+    return grad * gate * (1 + x * (1 - gate))
+
+
+def _gelu_formula(grad: Tensor, x: Tensor) -> Tensor:
+    density = (-0.5 * x * x).exp() / math.sqrt(2 * math.pi)
+    return grad * (0.5 + 0.5 * (x / math.sqrt(2)).erf() + x * density)
+
+
+def _gelu_tanh_formula(grad: Tensor, x: Tensor) -> Tensor:
+    scale, cubic = 2 * math.sqrt(2 / math.pi), 0.044715
+    gate = sigmoid(scale * (x + cubic * x**3))
+    return grad * (gate + x * gate * (1 - gate) * scale * (1 + 3 * cubic * x * x))
+
+
+_relu_rule = _fused(kernels.relu_backward, _relu_formula)
+_sigmoid_rule = _fused(kernels.sigmoid_backward, _sigmoid_formula)
+_tanh_rule = _fused(kernels.tanh_backward, _tanh_formula)
+_silu_rule = _fused(kernels.silu_backward, _silu_formula)
+_gelu_rule = _fused(kernels.gelu_backward, _gelu_formula)
+_gelu_tanh_rule = _fused(kernels.gelu_tanh_backward, _gelu_tanh_formula)
+
+# Each activation's rule, and whether that takes the forward input or the output.
+RULES = {
+    "relu": (_relu_rule, "output"),
+    "sigmoid": (_sigmoid_rule, "output"),
+    "tanh": (_tanh_rule, "output"),
+    "silu": (_silu_rule, "input"),
+    "gelu": (_gelu_rule, "input"),
+    "gelu_tanh": (_gelu_tanh_rule, "input"),
+}
+
+relu = elementwise(kernels.relu, "`max(input, 0)`", _relu_rule, "output", keeps_integers=True)
+sigmoid = elementwise(kernels.sigmoid, "`1 / (1 + exp(-input))`", _sigmoid_rule, "output")
+tanh = elementwise(kernels.tanh, "The hyperbolic tangent", _tanh_rule, "output")
+_silu = elementwise(kernels.silu, "SiLU", _silu_rule, "input")
+_gelu = elementwise(kernels.gelu, "GELU", _gelu_rule, "input")
+_gelu_tanh = elementwise(kernels.gelu_tanh, "GELU through tanh", _gelu_tanh_rule, "input")
+
+relu_ = in_place(relu)
+_silu_ = in_place(_silu)
+
+
+def functional_relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(input, 0)`"""
+    return relu_(input) if inplace else relu(input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+    check_floats("leaky_relu", input)
+    if inplace:
+        return _leaky_relu_(input, negative_slope)
+    slope = float(negative_slope)
+    result = kernels.leaky_relu(input._array, slope)
+    return record("leaky_relu", result, _leaky_relu_backward, input, input, slope)
+
+
+def _leaky_relu_backward(grad: Tensor, x: Tensor, slope: float) -> Tensor:
+    if grad_mode.enabled:
+        return where(x > 0, grad, grad * slope)
+    return wrap(kernels.leaky_relu_backward(grad._array, x._array, slope))
+
+
+_leaky_relu_ = in_place(leaky_relu)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`"""
+    check_floats("silu", input)
+    return _silu_(input) if inplace else _silu(input)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution function: exact, or approximated with "tanh"."""
+    check_floats("gelu", input)
+    check_choice("gelu", "approximate", approximate, ("none", "tanh"))
+    return _gelu(input) if approximate == "none" else _gelu_tanh(input)
+
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+Formula = Callable[[Tensor], Tensor]
+
+
+def _stored(op: str, input: Tensor, formula: Formula, inplace: bool) -> Tensor:
+    if not inplace:
+        return formula(input)
+    # Backward needs the values that are about to be overwritten.
+    kept = input.clone() if recorded_parents((input,)) else input
+    return overwrite(op, input, formula(kept))
+
+
+def _activation(op: str, input: Tensor, formula: Formula, inplace: bool = False) -> Tensor:
+    """Half precision is rounded once, however many steps the formula has."""
+    check_floats(op, input)
+    return _stored(op, input, lambda x: formula(widened(x)).to(x.dtype), inplace)
+
+
+def _elu(x: Tensor, alpha: float) -> Tensor:
+    return record("elu", kernels.elu(x._array, alpha), _elu_backward, x, x, alpha)
+
+
+def _elu_backward(grad: Tensor, x: Tensor, alpha: float) -> Tensor:
+    if grad_mode.enabled:
+        return where(x > 0, grad, grad * alpha * x.clamp(max=0).exp())
+    return wrap(kernels.elu_backward(grad._array, x._array, alpha))
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+    return _activation("elu", input, lambda x: _elu(x, float(alpha)), inplace)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`1.0507 * elu(input, 1.6733)`, which keeps a standard normal's mean and variance."""
+    return _activation("selu", input, lambda x: _elu(x, _SELU_ALPHA) * _SELU_SCALE, inplace)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
+    if not alpha:
+        raise RuntimeError("celu: alpha cannot be 0")
+
+    def formula(x: Tensor) -> Tensor:
+        return x.relu() + alpha * (x.clamp(max=0) / alpha).expm1()
+
+    return _activation("celu", input, formula, inplace)
+
+
+def _softplus(x: Tensor, threshold: float = math.inf) -> Tensor:
+    result = kernels.softplus(x._array, threshold)
+    return record("softplus", result, _softplus_backward, x, x, threshold)
+
+
+def _softplus_backward(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
+    if grad_mode.enabled:
+        return where(x > threshold, grad, grad * sigmoid(x))
+    return wrap(kernels.softplus_backward(grad._array, x._array, threshold))
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`; or `input`, where `beta * input` passes `threshold`."""
+
+    def formula(x: Tensor) -> Tensor:
+        limit = float(threshold)
+        if beta == 1:
+            return _softplus(x, limit)
+        return where((scaled := x * beta) > limit, x, _softplus(scaled, limit) / beta)
+
+    return _activation("softplus", input, formula)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """The logarithm of `sigmoid`, accurate also where that underflows."""
+    return _activation("logsigmoid", input, lambda x: -_softplus(-x))
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`"""
+    return _activation("mish", input, lambda x: x * tanh(_softplus(x)), inplace)
+
+
+def quick_gelu(input: Tensor) -> Tensor:
+    """`input * sigmoid(1.702 * input)`, the approximation of GELU that CLIP uses."""
+    return _activation("quick_gelu", input, lambda x: x * sigmoid(1.702 * x))
+
+
+def _limited(x: Tensor, low: float, high: float) -> Tensor:
+    """`clamp`, but an element that equals a bound gets no gradient."""
+    result = x.detach().clamp(low, high).to(x.dtype)
+    return record("hardtanh", result._array, _limited_backward, x, x, low, high)
+
+
+def _limited_backward(grad: Tensor, x: Tensor, low: float, high: float) -> Tensor:
+    where_positive, x = RULES["relu"][0], x.detach()
+    return where_positive(where_positive(grad, x - low), high - x)
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """Limit each element to [min_val, max_val]."""
+    array_of("hardtanh", input)
+    reject_bool("hardtanh", input)
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
+    return _stored("hardtanh", input, lambda x: _limited(x, min_val, max_val), inplace)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """Limit each element to [0, 6]."""
+    array_of("relu6", input)
+    reject_bool("relu6", input)
+    return _stored("relu6", input, lambda x: _limited(x, 0, 6), inplace)
+
+
+def _ramp(x: Tensor) -> Tensor:
+    return (_limited(x, -3, 3) + 3) / 6
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input / 6 + 1 / 2`, limited to [0, 1]."""
+    return _activation("hardsigmoid", input, _ramp, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`"""
+    return _activation("hardswish", input, lambda x: x * _ramp(x), inplace)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + |input|)`"""
+    return _activation("softsign", as_floating("softsign", input), _softsign)
+
+
+def _softsign(x: Tensor) -> Tensor:
+    result = x.detach() / (1 + x.detach().abs())
+    return record("softsign", result._array, _softsign_backward, x, x)
+
+
+def _softsign_backward(grad: Tensor, x: Tensor) -> Tensor:
+    """The quotient rule would cancel."""
+    divisor = 1 + x.abs()
+    return grad / divisor / divisor
+
+
+def softcap(input: Tensor, cap: float) -> Tensor:
+    """`cap * tanh(input / cap)`: close to `input` while that is small, and never beyond `cap`."""
+    if not 0 < cap < math.inf:
+        raise ValueError(f"softcap: cap must be positive and finite, got {cap}")
+    return _activation("softcap", input, lambda x: tanh(x / cap) * cap)
+
+
+@autocast_low
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` of (batch, channels, ...), with one learned slope or one for each channel."""
+    check_floats("prelu", weight)
+    check_floats("prelu", input, weight)
+    channels = input.size(1) if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(
+            f"prelu: {describe(input)} needs a vector of 1 or {channels} slopes,"
+            f" got {describe(weight)}"
+        )
+    slopes = weight.reshape(() if weight.numel() == 1 else (channels, *[1] * (input.ndim - 2)))
+    return where(input > 0, input, input * slopes)

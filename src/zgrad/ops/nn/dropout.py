@@ -1,0 +1,71 @@
+"""Dropout. The mask is never stored: its seed makes it again."""
+
+from zgrad.backends import kernels
+from zgrad.core.generator import Key, default_generator
+from zgrad.core.tape import record
+from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.checks import array_of, check_floats, check_probability
+from zgrad.ops.tensor.elementwise.inplace import in_place
+
+
+def drop(input: Tensor, probability: float, seed: Key) -> Tensor:
+    """Linear in `input`, and its own gradient rule."""
+    result = kernels.dropout(input._array, probability, seed)
+    return record("dropout", result, drop, input, probability, seed)
+
+
+_drop_ = in_place(drop, saves_operands=False)
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """While training, zero each element with probability `p`, and scale the rest by 1 / (1 - p)."""
+    array_of("dropout", input)
+    check_probability("dropout", p)
+    if not training or p == 0:
+        return input
+    check_floats("dropout", input)
+    return (_drop_ if inplace else drop)(input, p, default_generator._next_key())
+
+
+def _drop_channels(
+    op: str, input: Tensor, leading: int, p: float, training: bool, inplace: bool
+) -> Tensor:
+    """One draw for each position in the `leading` dimensions."""
+    check_probability(op, p)
+    if not training or p == 0:
+        return input
+    check_floats(op, input)
+    shape = [size if dim < leading else 1 for dim, size in enumerate(input.shape)]
+    factors = drop(input.new_ones(shape), p, default_generator._next_key())
+    return input.mul_(factors) if inplace else input * factors
+
+
+def _rank(op: str, input: Tensor, *allowed: int) -> int:
+    if array_of(op, input).ndim not in allowed:
+        expected = " or ".join(map(str, allowed))
+        raise RuntimeError(f"{op}: expected {expected} dimensions, got {describe(input)}")
+    return input.ndim
+
+
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of ([batch,] channels, length)."""
+    leading = _rank("dropout1d", input, 2, 3) - 1
+    return _drop_channels("dropout1d", input, leading, p, training, inplace)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of (batch, channels, [height,] width)."""
+    _rank("dropout2d", input, 3, 4)
+    return _drop_channels("dropout2d", input, 2, p, training, inplace)
+
+
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of ([batch,] channels, depth, height, width)."""
+    leading = _rank("dropout3d", input, 4, 5) - 3
+    return _drop_channels("dropout3d", input, leading, p, training, inplace)

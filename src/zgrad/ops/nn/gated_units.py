@@ -1,0 +1,59 @@
+"""Gated linear units."""
+
+from collections.abc import Callable
+
+from zgrad.backends import kernels
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.tape import Grads, Wanted, record_joint, wrap_all
+from zgrad.core.tensor import Tensor
+from zgrad.ops.checks import array_of, check_choice, check_floats
+from zgrad.ops.composition import differentiate
+from zgrad.ops.nn.activations import gelu, quick_gelu, relu, sigmoid, silu
+from zgrad.ops.promotion import rounded_once
+from zgrad.ops.shapes import common_shape, wrap_dim
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half of `dim`, times the sigmoid of its second half."""
+    check_floats("glu", input)
+    dim = wrap_dim("glu", dim, input.ndim)
+    if not input.ndim or input.size(dim) % 2:
+        raise RuntimeError(f"glu: dim {dim} of shape {list(input.shape)} cannot be halved")
+    values, gate = input.split([input.size(dim) // 2] * 2, dim)
+    return rounded_once(lambda x, y: x * sigmoid(y), values, gate)
+
+
+def _gated(op: str, activation: Callable[[Tensor], Tensor], gate: Tensor, up: Tensor) -> Tensor:
+    check_floats(op, gate, up)
+    common_shape(op, gate._array.shape, array_of(op, up).shape)
+    return rounded_once(lambda x, y: activation(x) * y, gate, up)
+
+
+def reglu(gate: Tensor, up: Tensor) -> Tensor:
+    """`relu(gate) * up`"""
+    return _gated("reglu", relu, gate, up)
+
+
+def geglu(gate: Tensor, up: Tensor, approximate: str = "none") -> Tensor:
+    """`gelu(gate, approximate) * up`"""
+    check_choice("geglu", "approximate", approximate, ("none", "tanh"))
+    return _gated("geglu", lambda x: gelu(x, approximate), gate, up)
+
+
+def quick_geglu(gate: Tensor, up: Tensor) -> Tensor:
+    """`quick_gelu(gate) * up`"""
+    return _gated("quick_geglu", quick_gelu, gate, up)
+
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    """`silu(gate) * up`, in one pass each way."""
+    check_floats("swiglu", gate, up)
+    common_shape("swiglu", gate._array.shape, up._array.shape)
+    result = kernels.swiglu(gate._array, up._array)
+    return record_joint("swiglu", result, _swiglu_backward, (gate, up), gate, up)
+
+
+def _swiglu_backward(grad: Tensor, wanted: Wanted, gate: Tensor, up: Tensor) -> Grads:
+    if grad_mode.enabled:
+        return differentiate(lambda gate, up: silu(gate) * up, grad, wanted, (gate, up))
+    return wrap_all(kernels.swiglu_backward(grad._array, gate._array, up._array))

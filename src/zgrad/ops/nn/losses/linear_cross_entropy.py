@@ -1,0 +1,164 @@
+"""An output layer and its cross-entropy as one op, so that the whole of the logits never exists.
+
+Rows go through in chunks. A chunk's logits give its losses and, at once, its share of both
+gradients, so backward has only to scale those: the same three products as the unfused op.
+"""
+
+import numpy as np
+
+from zgrad.backends import dtypes, kernels
+from zgrad.backends.context import context, in_phase
+from zgrad.backends.recording import on_host
+from zgrad.backends.storage import Array, adopt, empty
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
+from zgrad.core.tensor import Tensor, describe, wrap
+from zgrad.ops.autocasting import autocast_like, lowered
+from zgrad.ops.checks import array_of, check_floats, check_indices
+from zgrad.ops.composition import differentiate
+from zgrad.ops.nn.embedding import embedding
+from zgrad.ops.nn.linear import linear
+from zgrad.ops.nn.linear_weights import (
+    Weight,
+    as_tensor,
+    gradient_product,
+    held,
+    linear_product,
+    matrix_of,
+)
+from zgrad.ops.nn.losses.classification import cross_entropy
+from zgrad.ops.tensor.creation import zeros, zeros_like
+
+IGNORED = -100
+# Each chunk packs the whole weight again, so chunks of fewer rows than this allows cost speed.
+CHUNK_LOGITS = 1 << 24  # of float32; twice as many of bfloat16
+
+_OP = "linear_cross_entropy"
+
+# Some classes (count), and what is added to their rows of the weight (count, width). So those can
+# learn, with no gradient for all the rest.
+Added = tuple[Tensor, Tensor]
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    divisor: float | None = None,
+    added: Added | None = None,
+) -> Tensor:
+    """The summed cross-entropy of `linear(input, weight)`, over `divisor` or the targets' count.
+
+    (..., width), (classes, width), int64 (...) -> (). A row whose target is IGNORED costs nothing.
+    """
+    check_floats(_OP, input, None if context.autocast or weight.is_compressed else weight)
+    shape, targets = input._array.shape, array_of(_OP, target)
+    fits = weight.ndim == 2 and shape == (*targets.shape, weight.size(1))
+    if not fits or target.dtype is not dtypes.int64:
+        raise RuntimeError(
+            f"{_OP}: expected (..., width), (classes, width) and int64 (...); got"
+            f" {describe(input)}, {describe(weight)} and {describe(target)}"
+        )
+    is_recorded = context.recorder is not None  # then any row may count in a later step
+    if is_recorded and divisor is None:
+        count = (target != IGNORED).sum()
+        # Without a target, the loss is NaN but its gradient zero.
+        total = linear_cross_entropy(input, weight, target, 1, added)
+        return total / count.clamp(min=1) + 0 / count
+    classes = target.flatten().clone()._array
+    check_indices(_OP, classes, 0, len(weight), f"{len(weight)} classes", IGNORED)
+    rows = input.reshape(len(classes), shape[-1])
+    if not is_recorded and len(counted := np.flatnonzero(classes != IGNORED)) < len(classes):
+        rows = embedding(wrap(adopt(counted.astype(classes.dtype))), rows)
+        classes = adopt(classes[counted])
+    if context.autocast is dtypes.bfloat16:
+        rows = lowered(rows)
+    elif rows.dtype in dtypes.HALVES:
+        rows, weight = rows.float(), weight if weight.is_compressed else weight.float()
+
+    divisor = len(classes) if divisor is None else divisor
+    added = added and (added[0], added[1].to(rows.dtype))
+    operands = (rows, weight, added[1]) if added else (rows, weight)
+    wanted = [parent is not None for parent in recorded_parents(operands) or [None] * len(operands)]
+    loss, grads = _loss_and_gradients(rows, weight, added, classes, divisor, wanted)
+    saved = rows, held(weight), classes, divisor, grads, *(added or ())
+    return record_joint(_OP, loss, _backward, operands, *saved)
+
+
+def _loss_and_gradients(
+    rows: Tensor,
+    weight: Tensor,
+    added: Added | None,
+    classes: Array,
+    divisor: float,
+    wanted: Wanted,
+) -> tuple[Array, list[Array | None]]:
+    x, matrix = rows._array, matrix_of(weight)
+    total = zeros((), dtype=dtypes.promote_types(rows.dtype, dtypes.float32))
+    grad_x = empty(x.shape, x.dtype) if wanted[0] else None
+    grad_weight = zeros_like(weight)._array if wanted[1] and not len(x) else None
+    grad_added = [zeros_like(added[1])._array] if added else []
+    most_logits = CHUNK_LOGITS * (2 if rows.dtype is dtypes.bfloat16 else 1)
+    chunks = -(-len(x) // max(1, most_logits // len(matrix)))
+    factor = 1 / (divisor or 1)
+    for chunk in range(chunks):
+        part = slice(len(x) * chunk // chunks, len(x) * (chunk + 1) // chunks)
+        logits = linear_product(x[part], matrix)
+        if added:
+            wrap(logits).index_add_(1, added[0], wrap(linear_product(x[part], added[1]._array)))
+        if any(wanted):
+            losses = kernels.cross_entropy_gradient_(logits, classes[part], factor, IGNORED)
+        else:
+            losses = kernels.cross_entropy(logits, classes[part], None, IGNORED)[0]
+        total += wrap(losses).sum()
+        with in_phase("backward"):
+            if grad_x is not None:
+                kernels.copy(grad_x[part], gradient_product(logits, matrix))
+            if grad_weight is not None:
+                kernels.add_matmul_(grad_weight, logits.T, x[part])
+            elif wanted[1]:
+                grad_weight = gradient_product(logits.T, x[part], weight.dtype)
+            if added and any(wanted):
+                theirs = wrap(logits).index_select(1, added[0])._array
+                kernels.add_matmul_(grad_added[0], theirs.T, x[part])
+                if grad_x is not None:
+                    kernels.add_matmul_(grad_x[part], theirs, added[1]._array)
+        del logits  # or two chunks would be alive at once
+    return (total / divisor)._array, [grad_x, grad_weight, *grad_added]
+
+
+def _backward(
+    grad: Tensor,
+    wanted: Wanted,
+    rows: Tensor,
+    saved_weight: Weight,
+    classes: Array,
+    divisor: float,
+    ready: list[Array | None],
+    *saved_added: Tensor,
+) -> Grads:
+    weight = as_tensor(saved_weight)
+    added = (saved_added[0], saved_added[1]) if saved_added else None
+
+    def composed(rows: Tensor, weight: Tensor, *more: Tensor) -> Tensor:
+        logits = linear(rows, weight)
+        if added:
+            logits = logits.index_add(1, added[0], linear(rows, *more))
+        return cross_entropy(logits, wrap(classes), reduction="sum") / (divisor or 1)
+
+    if grad_mode.enabled:
+        with autocast_like(rows):
+            return differentiate(composed, grad, wanted, (rows, weight, *saved_added[1:]))
+    # The first pass gives forward's arrays away, so a pass over a retained graph makes its own.
+    grads = wrap_all(ready or _loss_and_gradients(rows, weight, added, classes, divisor, wanted)[1])
+    ready.clear()
+    arrays = [unit._array for unit in grads if unit is not None]
+    on_host(_scale_, *arrays, grad._array, writes=len(arrays))
+    return grads
+
+
+def _scale_(*arrays: Array) -> None:
+    """By the last, which is usually 1."""
+    if (factor := wrap(arrays[-1]).item()) != 1:
+        for array in arrays[:-1]:
+            kernels.mul_(array, factor)

@@ -1,0 +1,1 @@
+"""Normalisation: of rows, of channels, and fused with a neighbouring op."""

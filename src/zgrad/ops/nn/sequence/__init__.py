@@ -1,0 +1,1 @@
+"""Ops that carry a state along a sequence."""

@@ -1,0 +1,55 @@
+"""Softmax and its logarithm."""
+
+from collections.abc import Callable
+
+from zgrad.backends import kernels
+from zgrad.backends.dtypes import DType
+from zgrad.backends.storage import Array
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.tape import Output, record
+from zgrad.core.tensor import Tensor, wrap
+from zgrad.ops.checks import array_of, check_floats
+from zgrad.ops.shapes import wrap_dim
+
+
+def _along_dim(
+    op: str,
+    kernel: Callable[[Array], Array],
+    rule: Callable[..., Tensor],
+    input: Tensor,
+    dim: int,
+    dtype: DType | None,
+) -> Tensor:
+    """Apply a kernel that works on the last dimension."""
+    dim = wrap_dim(op, dim, array_of(op, input).ndim)
+    x = input.to(dtype=dtype)
+    check_floats(op, x)
+    if not x.ndim:
+        return _along_dim(op, kernel, rule, x.view(1), 0, None).view(())
+    if dim != x.ndim - 1:
+        moved = _along_dim(op, kernel, rule, x.transpose(dim, -1), -1, None)
+        return moved.transpose(dim, -1).contiguous()
+    y = kernel(x._array)
+    return record(op, y, rule, x, Output(y))
+
+
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    return _along_dim("softmax", kernels.softmax, _softmax_backward, input, dim, dtype)
+
+
+def _softmax_backward(grad: Tensor, y: Tensor) -> Tensor:
+    if grad_mode.enabled:
+        return y * (grad - (grad * y).sum(-1, keepdim=True))
+    return wrap(kernels.softmax_backward(grad._array, y._array))
+
+
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """The logarithm of `softmax`, accurate also where that underflows."""
+    return _along_dim("log_softmax", kernels.log_softmax, _log_softmax_backward, input, dim, dtype)
+
+
+def _log_softmax_backward(grad: Tensor, y: Tensor) -> Tensor:
+    if grad_mode.enabled:
+        return grad - y.exp() * grad.sum(-1, keepdim=True)
+    return wrap(kernels.log_softmax_backward(grad._array, y._array))

@@ -1,0 +1,1 @@
+"""Ops on the axes of (batch, channels, ...): convolution, pooling and resizing."""

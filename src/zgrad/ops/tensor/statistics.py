@@ -1,0 +1,137 @@
+"""Variances and covariances."""
+
+import builtins
+
+from zgrad.backends.storage import Shape
+from zgrad.core.tape import record
+from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.autocasting import autocast_float32
+from zgrad.ops.checks import array_of, check_floats, check_inexact
+from zgrad.ops.promotion import as_floating, widened
+from zgrad.ops.shapes import Dims, numpy_keywords
+from zgrad.ops.tensor.norms import root_of_powers, squared_sizes
+from zgrad.ops.tensor.reductions import (
+    finished,
+    magnitude,
+    mean,
+    reduced_axes,
+    reduced_count,
+    sum_over,
+)
+
+
+def centered(input: Tensor, axes: Shape) -> Tensor:
+    """`input` less its mean. The second subtraction takes out the rounding error of the first."""
+    rough = input - mean(input, axes, keepdim=True)
+    return rough - mean(rough.detach(), axes, keepdim=True)
+
+
+def _mean_square(x: Tensor, axes: Shape, divisor: float) -> Tensor:
+    scale = magnitude(x, axes)
+    result = sum_over(squared_sizes(x.detach() / scale), axes, True, divisor) * scale * scale
+    return record("var", result._array, _mean_square_backward, x, x, divisor)
+
+
+def _mean_square_backward(grad: Tensor, x: Tensor, divisor: float) -> Tensor:
+    return grad * (x.conj() / (divisor / 2))
+
+
+def _deviations(
+    op: str, input: Tensor, dim: Dims, unbiased: bool | None, correction: float | None
+) -> tuple[Tensor, Shape, float]:
+    """From the mean; and the axes, and the degrees of freedom."""
+    check_inexact(op, input)
+    if isinstance(dim, bool):  # var(unbiased)
+        dim, unbiased = None, dim
+    if correction is not None and unbiased is not None:
+        raise TypeError(f"{op}: give correction or unbiased, not both")
+    lost = (unbiased is not False) if correction is None else correction
+    axes = reduced_axes(op, input, dim)
+    return centered(widened(input), axes), axes, builtins.max(reduced_count(input, axes) - lost, 0)
+
+
+@numpy_keywords
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The variance: squared deviations over the count less `correction`, which defaults to 1."""
+    x, axes, freedom = _deviations("var", input, dim, unbiased, correction)
+    return finished(_mean_square(x, axes, freedom), input, axes, keepdim)
+
+
+@numpy_keywords
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    x, axes, freedom = _deviations("std", input, dim, unbiased, correction)
+    return finished(root_of_powers("std", x, 2, axes, freedom), input, axes, keepdim)
+
+
+def _mean_beside(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    check_floats(op, input)
+    return input.mean(reduced_axes(op, input, None if isinstance(dim, bool) else dim), keepdim)
+
+
+@numpy_keywords
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """(`var`, `mean`)"""
+    mean = _mean_beside("var_mean", input, dim, keepdim)
+    return input.var(dim, unbiased, keepdim, correction=correction), mean
+
+
+@numpy_keywords
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """(`std`, `mean`)"""
+    mean = _mean_beside("std_mean", input, dim, keepdim)
+    return input.std(dim, unbiased, keepdim, correction=correction), mean
+
+
+def _centered_rows(op: str, input: Tensor) -> Tensor:
+    if array_of(op, input).ndim > 2 or input._array.dtype.kind in "bc":
+        raise RuntimeError(f"{op}: expected at most a matrix of numbers, got {describe(input)}")
+    rows = widened(as_floating(op, input)).reshape((1, 1, *input.shape)[-2:])
+    return centered(rows, (1,))
+
+
+@autocast_float32
+def cov(input: Tensor, *, correction: int = 1) -> Tensor:
+    """The covariances of the rows of (variables, observations). One variable gives a number."""
+    rows = _centered_rows("cov", input)
+    covariance = rows / max(rows.size(1) - correction, 0) @ rows.mT
+    return covariance.squeeze().to(as_floating("cov", input).dtype)
+
+
+@autocast_float32
+def corrcoef(input: Tensor) -> Tensor:
+    """The correlations of the rows of (variables, observations). One variable gives a number."""
+    rows = _centered_rows("corrcoef", input)
+    units = rows / magnitude(rows, (1,))
+    covariance = units @ units.mT
+    spread = covariance.diagonal().sqrt()
+    correlation = (covariance / spread / spread.unsqueeze(1)).clamp(-1, 1)
+    return correlation.squeeze().to(as_floating("corrcoef", input).dtype)

@@ -1,0 +1,1 @@
+"""Checking ops and kernels on this machine."""

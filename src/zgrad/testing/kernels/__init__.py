@@ -1,0 +1,1 @@
+"""Arguments for every kernel, and plain definitions of some."""

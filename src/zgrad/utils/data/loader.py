@@ -1,0 +1,92 @@
+"""Batches from a dataset."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+from zgrad.core.generator import Generator, default_generator
+from zgrad.utils.data.collate import default_collate, default_convert
+from zgrad.utils.data.datasets import IterableDataset, TensorDataset
+from zgrad.utils.data.samplers import BatchSampler, RandomSampler, SequentialSampler
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class DataLoader(Generic[T_co]):
+    """Iterates over a dataset in batches or, if `batch_size` is None, a sample at a time.
+
+    `num_workers` threads fetch batches ahead, in order. What a batch draws from the generators of
+    zgrad, `random` and `numpy.random` then follows from `generator`, or from `manual_seed`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        *,
+        generator: Generator | None = None,
+    ) -> None:
+        self._streams = isinstance(dataset, IterableDataset)
+        ordered = bool(shuffle) or sampler is not None
+        conflicts = {
+            "num_workers cannot be negative": num_workers < 0,
+            "sampler and shuffle exclude each other": shuffle and sampler is not None,
+            "drop_last needs a batch_size": drop_last and batch_size is None,
+            "batch_sampler excludes batch_size, shuffle, sampler and drop_last": (
+                batch_sampler is not None and (batch_size != 1 or ordered or drop_last)
+            ),
+            "an IterableDataset takes no shuffle, sampler, batch_sampler or num_workers": (
+                self._streams and (ordered or batch_sampler is not None or num_workers)
+            ),
+        }
+        for message, applies in conflicts.items():
+            if applies:
+                raise ValueError(f"DataLoader: {message}")
+        if pin_memory:
+            warnings.warn("DataLoader: there is no device to pin memory for", stacklevel=2)
+
+        self.dataset = dataset
+        self.num_workers, self.drop_last, self.generator = num_workers, drop_last, generator
+        self.batch_size = batch_size if batch_sampler is None else None
+        if self._streams:
+            sampler = self.dataset  # the samples stand in for their own indices
+        elif shuffle:
+            sampler = RandomSampler(self.dataset, generator=generator)
+        self.sampler = SequentialSampler(self.dataset) if sampler is None else sampler
+        if self.batch_size is not None:
+            batch_sampler = BatchSampler(self.sampler, self.batch_size, drop_last)
+        self.batch_sampler = batch_sampler
+        self.collate_fn = collate_fn or (
+            default_convert if batch_sampler is None else default_collate
+        )
+
+    def _requests(self) -> Any:
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+    def _fetch(self, request: Any) -> Any:
+        if self._streams:
+            return self.collate_fn(request)
+        if self.batch_sampler is None:
+            return self.collate_fn(self.dataset[request])
+        if type(self.dataset) is TensorDataset and self.collate_fn is default_collate:
+            return list(self.dataset[list(request)])  # one lookup a tensor, not one a sample
+        return self.collate_fn([self.dataset[index] for index in request])
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.num_workers:
+            # Not `map`, which would take a dataset's stray StopIteration for the end of the epoch.
+            return (self._fetch(request) for request in self._requests())
+        from zgrad.utils.data.workers import Workers  # slow to import
+
+        workers = Workers(self._fetch, self.num_workers, self.generator or default_generator)
+        return workers.batches(self._requests())
+
+    def __len__(self) -> int:
+        return len(self._requests())
