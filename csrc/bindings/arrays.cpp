@@ -38,7 +38,7 @@ void WalkBuilder::add_operand(py::handle operand) {
   const double number = PyFloat_AsDouble(operand.ptr());
   if (number == -1 && PyErr_Occurred()) throw py::error_already_set();
   numbers_[operands_] = static_cast<float>(number);
-  data_[operands_] = const_cast<float*>(lasting(&numbers_[operands_], 1));
+  data_[operands_] = const_cast<float*>(persistent(&numbers_[operands_], 1));
   for (int d = 0; d < dims_; ++d) strides_[d][operands_] = 0;
   ++operands_;
 }

@@ -2,7 +2,7 @@
 //
 // While a thread captures a Program, bindings check and allocate as ever, but their launches are
 // only stored. So a binding touches values nowhere but in a launch, and what a launch points to
-// must be an array or have gone through `lasting`.
+// must be an array or have gone through `persistent`.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -18,7 +18,7 @@ namespace py = pybind11;
 
 struct Program {
   std::vector<std::function<void()>> launches;
-  std::vector<std::shared_ptr<const void>> tables;  // what `lasting` has copied
+  std::vector<std::shared_ptr<const void>> tables;  // what `persistent` has copied
   py::object allocate;  // while capturing: from a count of bytes to an array that holds as many
 };
 
@@ -27,7 +27,7 @@ inline thread_local Program* capture = nullptr;
 
 // These items, where a launch will find them whenever it runs.
 template <class T>
-const T* lasting(const T* items, size_t count) {
+const T* persistent(const T* items, size_t count) {
   if (!capture) return items;
   const auto copy = std::make_shared<const std::vector<T>>(items, items + count);
   capture->tables.push_back(copy);

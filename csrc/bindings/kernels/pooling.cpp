@@ -60,8 +60,10 @@ class Sampling {
     std::vector<float> weights{1};
 
     Taps taps() const {
-      return {input, static_cast<int64_t>(starts.size()) - 1, lasting(starts.data(), starts.size()),
-              lasting(positions.data(), positions.size()), lasting(weights.data(), weights.size())};
+      return {input, static_cast<int64_t>(starts.size()) - 1,
+              persistent(starts.data(), starts.size()),
+              persistent(positions.data(), positions.size()),
+              persistent(weights.data(), weights.size())};
     }
     void check() const {
       require(!starts.empty() && starts[0] == 0 && std::is_sorted(starts.begin(), starts.end()) &&

@@ -44,17 +44,17 @@ class View(NamedTuple):
         offset = self.offset - byte_offset(memory)
         return retyped(memory, self.dtype, self.shape, self.strides, offset)
 
-    def outline(self) -> Array:
+    def meta_array(self) -> Array:
         """An array of this layout, whose addresses may be compared but must never be read."""
         start = _NOWHERE.ctypes.data + self.offset
         layout = {"shape": self.shape, "strides": self.strides, "data": (start, True)}
-        outline = _Outline()
-        outline.__array_interface__ = {
+        interface = _ArrayInterface()
+        interface.__array_interface__ = {
             "version": 3,
             "typestr": f"|V{self.dtype.itemsize}",
             **layout,
         }
-        return np.asarray(outline)
+        return np.asarray(interface)
 
     @property
     def fills_buffer(self) -> bool:
@@ -67,7 +67,7 @@ class View(NamedTuple):
         return reach == self.buffer.nbytes
 
 
-class _Outline:
+class _ArrayInterface:
     __array_interface__: dict[str, Any]
 
 

@@ -41,7 +41,7 @@ class CompressedTensor(Tensor):
         raise self._refusal(calling_op("data"), "replaced")
 
     @property
-    def _outline(self) -> Array:
+    def _meta(self) -> Array:
         return broadcast_view(empty((), dtypes.float32._numpy), self._matrix.shape)
 
     @property

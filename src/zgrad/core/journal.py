@@ -33,7 +33,7 @@ class Journal:
         if storage_of(target).serial < self._start:
             self._entries.append((target, _clone(target)))
 
-    def lasting(self, array: Array) -> Array:
+    def preserved(self, array: Array) -> Array:
         """The array, or a copy if the end of `undone` will change it."""
         storage = storage_of(array)
         return _clone(array) if any(storage_of(x) is storage for x, _ in self._entries) else array

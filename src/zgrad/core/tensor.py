@@ -102,7 +102,7 @@ class Tensor(Methods):
     layout = layout.strided
 
     @property
-    def _outline(self) -> Array:
+    def _meta(self) -> Array:
         """An array of this shape and dtype, which a sparse tensor has too."""
         return self._array
 
@@ -222,7 +222,7 @@ class Tensor(Methods):
             raise RuntimeError(
                 f"requires_grad_: only floats and complex numbers have gradients, got {self.dtype}"
             )
-        array = self._outline
+        array = self._meta
         node = self._node = self._leaf or Node("leaf", (), array)
         node.shape, node.dtype, node.keeper = array.shape, array.dtype, weakref.ref(self)
         self._view = None  # a leaf's history starts here, whatever memory it shares
@@ -321,7 +321,7 @@ def move(tensor: Tensor, array: Array) -> None:
 
 def _note_new_role(tensor: Tensor) -> None:
     """It outdates the recordings that use the tensor, unless it is part of one."""
-    if context.recorder is None and type(tensor)._outline is Tensor._outline:
+    if context.recorder is None and type(tensor)._meta is Tensor._meta:
         storage_of(tensor._array).rebinds += 1
 
 

@@ -13,7 +13,7 @@ from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed import transfer as transfers
 from zgrad.distributed.channel import Channel
 from zgrad.distributed.reductions import ReduceOp, Reduction
-from zgrad.distributed.transfer import Transfer, Work, as_bytes, outline, pieces, writable_array
+from zgrad.distributed.transfer import Transfer, Work, as_bytes, pieces, signature, writable_array
 from zgrad.distributed.world import ProcessGroup, channel_of, for_members
 from zgrad.ops.checks import check_same_dtype
 
@@ -37,7 +37,7 @@ def broadcast(tensor: Tensor, src: int, group: Group = None, async_op: bool = Fa
     root = transfer.channel.place_of(transfer.op, "src", src)
     if root != transfer.channel.rank:
         writable_array(transfer.op, tensor)
-    transfer.agree(f"{outline(transfer.op, tensor)}, src={src}", not async_op)
+    transfer.agree(f"{signature(transfer.op, tensor)}, src={src}", not async_op)
     _post_broadcast(transfer, tensor, root)
     return _end(transfer, async_op)
 
@@ -187,23 +187,23 @@ def _one_for_each(transfer: Transfer, tensors: Sequence[Tensor], mine: Tensor) -
     op, channel = transfer.op, transfer.channel
     if len(tensors) != channel.size:
         raise ValueError(f"{op}: expected a list of {channel.size} tensors, got {len(tensors)}")
-    outlines = [outline(op, tensor) for tensor in tensors]
-    if outlines[channel.rank] != outline(op, mine):
+    signatures = [signature(op, tensor) for tensor in tensors]
+    if signatures[channel.rank] != signature(op, mine):
         raise RuntimeError(
             f"{op}: this rank's tensor is {describe(mine)}, but its place in the list has"
-            f" {outlines[channel.rank]}"
+            f" {signatures[channel.rank]}"
         )
     check_same_dtype(op, *tensors)
-    return ", ".join(outlines)
+    return ", ".join(signatures)
 
 
 def _parts(transfer: Transfer, whole: Tensor, part: Tensor) -> Sequence[Tensor]:
     """A view of `whole` for each rank, shaped like `part`."""
     op, size = transfer.op, transfer.channel.size
-    outlines = outline(op, whole), outline(op, part)
+    signatures = signature(op, whole), signature(op, part)
     check_same_dtype(op, whole, part)
     if whole.shape == (size, *part.shape):
         return whole.detach().unbind()
     if part.ndim and whole.shape == (size * len(part), *part.shape[1:]):
         return whole.detach().tensor_split(size)
-    raise RuntimeError(f"{op}: {outlines[0]} is not {size} of {outlines[1]}, joined or stacked")
+    raise RuntimeError(f"{op}: {signatures[0]} is not {size} of {signatures[1]}, joined or stacked")

@@ -17,8 +17,8 @@ from zgrad.distributed.transfer import (
     Work,
     as_bytes,
     label,
-    outline,
     pieces,
+    signature,
     text_of,
 )
 from zgrad.distributed.world import ProcessGroup, channel_of, for_members
@@ -63,7 +63,7 @@ def irecv(
 
 def sending(op: str, channel: Channel, tensor: Tensor, peer: int, tag: int = 0) -> Transfer:
     transfer, tag = Transfer(op, channel), _wire_tag(op, tag)
-    heading, vector = transfer.hold(label(outline(op, tensor))), transfer.outgoing(tensor)
+    heading, vector = transfer.hold(label(signature(op, tensor))), transfer.outgoing(tensor)
     transfer.add(_post(channel.comm.Isend, heading, vector, peer, tag))
     channel.messages[peer] += 1
     Traffic.bytes += vector.nbytes
@@ -77,7 +77,7 @@ class Receiving(Transfer):
         self, op: str, channel: Channel, tensor: Tensor, peer: int | None, tag: int = 0
     ) -> None:
         super().__init__(op, channel)
-        tag, self._expected, self._peer = _wire_tag(op, tag), outline(op, tensor), peer
+        tag, self._expected, self._peer = _wire_tag(op, tag), signature(op, tensor), peer
         self._heading, self._status = np.zeros(LABEL_BYTES, np.uint8), mpi().Status()
         self._has_arrived = False
         source = mpi().ANY_SOURCE if peer is None else peer

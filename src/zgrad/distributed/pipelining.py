@@ -54,8 +54,8 @@ class PipelineStage:
     def _send(self, tensors: Sequence[Tensor | None], offset: int) -> None:
         """To the stage at `offset` from this one. It is complete after `_flush`."""
         channel, peer = self._channel, self.stage_index + offset
-        outlines = [None if x is None else (x.shape, x.dtype, x.requires_grad) for x in tensors]
-        self._sending += sending_state(_NAME, channel, outlines, peer)
+        specs = [None if x is None else (x.shape, x.dtype, x.requires_grad) for x in tensors]
+        self._sending += sending_state(_NAME, channel, specs, peer)
         self._sending += [sending(_NAME, channel, x, peer) for x in tensors if x is not None]
 
     def _receive(self, offset: int) -> list[Any]:
@@ -66,9 +66,7 @@ class PipelineStage:
             Receiving(_NAME, self._channel, tensor, peer).wait()
             return tensor.requires_grad_(requires_grad)
 
-        return [
-            outline and filled(*outline) for outline in receive_state(_NAME, self._channel, peer)
-        ]
+        return [spec and filled(*spec) for spec in receive_state(_NAME, self._channel, peer)]
 
     def _flush(self) -> None:
         """Call before computing, during which MPI moves nothing, but after receiving: the

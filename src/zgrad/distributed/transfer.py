@@ -191,7 +191,7 @@ def fresh_copy(op: str, tensor: Tensor) -> Tensor:
     return wrap(copy)
 
 
-def outline(op: str, tensor: Tensor) -> str:
+def signature(op: str, tensor: Tensor) -> str:
     """What the ranks must agree on about a tensor."""
     dense_array(op, tensor)
     return describe(tensor)

@@ -125,11 +125,11 @@ class _Arguments:
                 tensors.append(tensor)
             return places[id(tensor)]
 
-        self._outline = _mapped((args, kwargs), Tensor, place)
+        self._structure = _mapped((args, kwargs), Tensor, place)
         self._holder = OpNode("checkpoint", (), NOTHING, pass_through, tensors)
 
     def restored(self) -> Any:
-        return _mapped(self._outline, _Place, self._holder.unpack().__getitem__)
+        return _mapped(self._structure, _Place, self._holder.unpack().__getitem__)
 
 
 class _Slot:
@@ -186,7 +186,7 @@ class _Replay:
         found: list[tuple[Tensor, int]] = []
 
         def collect(tensor: Tensor) -> None:
-            kept = wrap(self.writes.lasting(tensor._array))
+            kept = wrap(self.writes.preserved(tensor._array))
             found.append((kept, kept._version))
             if self.stops_early and len(found) == len(self._slots):
                 raise _AllSaved

@@ -129,6 +129,6 @@ def _overlap(a: View, b: View) -> bool:
     if a.buffer is not b.buffer or a == b:
         return False
     try:
-        return bool(np.shares_memory(a.outline(), b.outline(), max_work=1000))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a.meta_array(), b.meta_array(), max_work=1000))  # type: ignore[arg-type]
     except RuntimeError:  # too hard to tell
         return True

@@ -54,7 +54,7 @@ class SparseTensor(Tensor):
         )
 
     @property
-    def _outline(self) -> Array:
+    def _meta(self) -> Array:
         return broadcast_view(self._entries.new_zeros(())._array, self._shape)
 
     @property
@@ -83,7 +83,7 @@ class SparseTensor(Tensor):
         return self.ndim
 
     def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self._shape[existing_dim("size", dim, self._outline)]
+        return self.shape if dim is None else self._shape[existing_dim("size", dim, self._meta)]
 
     def numel(self) -> int:
         return prod(self._shape)
@@ -95,7 +95,7 @@ class SparseTensor(Tensor):
         return self.dtype.is_complex
 
     def __len__(self) -> int:
-        return len(self._outline)
+        return len(self._meta)
 
     def __repr__(self) -> str:
         return represent_sparse(self)
@@ -206,7 +206,7 @@ def _recorded(
     op: str, result: SparseTensor, rule: Callable[..., Tensor], input: Tensor, *saved: Any
 ) -> SparseTensor:
     if parents := recorded_parents((input,)):
-        result._node = _SparseNode(op, parents, result._outline, rule, saved)
+        result._node = _SparseNode(op, parents, result._meta, rule, saved)
     return result
 
 
