@@ -9,10 +9,7 @@ _NOT_A_TENSOR = Call([1j])
 _BAD_PARTS = [Call(real(2), real(3)), Call(below(3, 2), below(3, 2)), Call(real(2), complex_(2))]
 
 OPS = [
-    *(
-        Op(name, _EITHER, [_NOT_A_TENSOR])
-        for name in ("real", "conj", "conj_physical", "resolve_conj", "angle", "sgn")
-    ),
+    *Op.each("real conj conj_physical resolve_conj angle sgn", _EITHER, [_NOT_A_TENSOR]),
     Op("imag", _COMPLEX, [_NOT_A_TENSOR, Call(real(2))]),
     Op("view_as_real", _COMPLEX[:2], [_NOT_A_TENSOR, Call(real(2))]),
     Op(
@@ -22,14 +19,11 @@ OPS = [
         prepare=lambda _, pairs: pairs.contiguous(),
         takes_halves=False,
     ),
-    *(
-        Op(
-            name,
-            [Call(positive(2, 1), real(3)), Call(positive(), real()), Call(positive(0), real(1))],
-            _BAD_PARTS,
-            takes_halves=False,
-        )
-        for name in ("complex", "polar")
+    *Op.each(
+        "complex polar",
+        [Call(positive(2, 1), real(3)), Call(positive(), real()), Call(positive(0), real(1))],
+        _BAD_PARTS,
+        takes_halves=False,
     ),
     Op("adjoint", [Call(complex_(2, 3, 2)), Call(real(0, 2))], [Call(complex_(2))]),
     Op(

@@ -27,9 +27,24 @@ _MODELS = [Call(constant(2, 3)), Call(mask(0)), Call(below(3), dtype=_HALF)]
 _DATA = [Call(2.5), Call([[1, 2], [3, 4]]), Call([]), Call([True, 1j]), Call([1.9], dtype=_INT8)]
 _WORDS = [below(2**31, 2, 4, low=-(2**31)), below(2**31, 1)]
 
-CREATION = [
-    *(Op(name, _SIZES, _BAD_SIZES) for name in ("zeros", "ones")),
-    *(Op(name, _MODELS, [Call([1.0])]) for name in ("zeros_like", "ones_like")),
+
+BIT_CASTS = [Call(words, dtype) for words in _WORDS for dtype in (_INT8, _UINT16, _INT32)]
+
+
+# For each method, lists of arguments that it takes, and one that it refuses.
+_FILLS: dict[str, Any] = {
+    "random_": ([(5,), (-3, 3)], (3, 3)),
+    "bernoulli_": ([(), (0.2,), (Values((3,), 0, 1, differentiable=False),)], (1.5,)),
+    "geometric_": ([(0.3,)], (0,)),
+    "exponential_": ([(), (2,)], (-1,)),
+    "log_normal_": ([(0, 0.5)], (0, -1)),
+    "cauchy_": ([(), (1, 0.5)], (0, -1)),
+}
+
+
+OPS = [
+    *Op.each("zeros ones", _SIZES, _BAD_SIZES),
+    *Op.each("zeros_like ones_like", _MODELS, [Call([1.0])]),
     Op(
         "full",
         [Call((2, 3), 7), Call((), True), Call((0,), 0.5), Call((2,), 1j)],
@@ -74,27 +89,16 @@ CREATION = [
         [Call(real(2), real(3))],
     ),
     Op("Tensor.fill_", [Call(real(2, 3), 2), Call(real(2), real())], [Call(real(2), real(2))]),
-]
-
-BIT_CASTS = [Call(words, dtype) for words in _WORDS for dtype in (_INT8, _UINT16, _INT32)]
-
-SEQUENCES = [
-    *(
-        Op(
-            f"{name}_window",
-            [Call(6), Call(5, periodic=False), Call(1), Call(0)],
-            [Call(-1), Call(2, dtype=Named("int64"))],
-        )
-        for name in ("hann", "hamming", "blackman", "bartlett")
+    *Op.each(
+        "hann_window hamming_window blackman_window bartlett_window",
+        [Call(6), Call(5, periodic=False), Call(1), Call(0)],
+        [Call(-1), Call(2, dtype=Named("int64"))],
     ),
     Op("logspace", [Call(-1, 2, 4), Call(0, 3, 1, base=2), Call(0, 1, 0)], [Call(0, 1, -1)]),
-    *(
-        Op(
-            name,
-            [Call(3, 4), Call(4, 3, -1), Call(2, 2, 5, dtype=Named("int32")), Call(0, 2)],
-            [Call(-1, 2)],
-        )
-        for name in ("tril_indices", "triu_indices")
+    *Op.each(
+        "tril_indices triu_indices",
+        [Call(3, 4), Call(4, 3, -1), Call(2, 2, 5, dtype=Named("int32")), Call(0, 2)],
+        [Call(-1, 2)],
     ),
     Op(
         "broadcast_shapes",
@@ -102,19 +106,6 @@ SEQUENCES = [
         [Call((2,), (3,))],
         observe=lambda framework, shape: framework.tensor(list(shape)),
     ),
-]
-
-# For each method, lists of arguments that it takes, and one that it refuses.
-_FILLS: dict[str, Any] = {
-    "random_": ([(5,), (-3, 3)], (3, 3)),
-    "bernoulli_": ([(), (0.2,), (Values((3,), 0, 1, differentiable=False),)], (1.5,)),
-    "geometric_": ([(0.3,)], (0,)),
-    "exponential_": ([(), (2,)], (-1,)),
-    "log_normal_": ([(0, 0.5)], (0, -1)),
-    "cauchy_": ([(), (1, 0.5)], (0, -1)),
-}
-
-RANDOM = [
     Op(
         "normal",
         [Call(constant(2, 3), 0.0), Call(constant(), 0), Call(2, 0, (2, 0)), Call(2, 0, size=(3,))],
@@ -143,5 +134,3 @@ RANDOM = [
         for name, (accepted, refused) in _FILLS.items()
     ),
 ]
-
-OPS = CREATION + SEQUENCES + RANDOM

@@ -16,51 +16,49 @@ _WITH_NUMBERS = [*BINARY, Call(real(3), 2), Call(real(3), -0.75), Call(below(9, 
 _INTEGER_PAIRS = [Call(below(9, 6, low=-9), below(5, 6, low=1)), Call(below(9, 6, low=-9), -4)]
 _LOGICAL = [Call(mask(2, 3), mask(3)), Call(below(4, 3), below(4, 2, 1))]
 
-ELEMENTWISE = [
-    *(
-        Op(name, UNARY + INTEGERS, [NOT_A_TENSOR])
-        for name in (
-            "neg",
-            "abs",
-            "sign",
-            "floor",
-            "ceil",
-            "square",
-            "exp",
-            "expm1",
-            "sin",
-            "cos",
-            "erf",
-            "relu",
-            "sigmoid",
-            "tanh",
-            "isnan",
-            "isinf",
-            "isfinite",
-            "logical_not",
-            "clone",
-        )
+
+_WHOLE = Call(below(3, 4, low=1))
+
+
+def _within(low: float, high: float) -> list[Call]:
+    return [Call(Values(shape, low, high)) for shape in SHAPES_OF_ONE]
+
+
+_FLOATS = [Call(real(*a), real(*b)) for a, b in SHAPES_OF_TWO]
+_DIVISIONS = [Call(below(30, 6, low=-30), below(9, 6, low=1))]
+_NUMBERS = [Call(real(3), 2), Call(below(9, 3, low=1), 1.5)]
+_SHIFTS = [
+    Call(Values((12,), low, 100, name), Values((12,), -2 * bool(low), bits + 2, name))
+    for name, low, bits in [
+        ("uint8", 0, 8),
+        ("int8", -99, 8),
+        ("int16", -99, 16),
+        ("int32", -99, 32),
+    ]
+]
+
+
+# The calls that each takes, and those that it refuses.
+
+
+OPS = [
+    *Op.each("neg abs sign floor ceil square exp expm1 sin", UNARY + INTEGERS, [NOT_A_TENSOR]),
+    *Op.each(
+        "cos erf relu sigmoid tanh isnan isinf isfinite logical_not clone",
+        UNARY + INTEGERS,
+        [NOT_A_TENSOR],
     ),
     Op(
         "round",
         [*UNARY, *INTEGERS, Call(real(5), decimals=1), Call(constant(5), decimals=-1)],
         [NOT_A_TENSOR, Call(below(9, 2), decimals=1)],
     ),
-    *(
-        Op(name, _POSITIVE + INTEGERS, [NOT_A_TENSOR])
-        for name in ("log", "log1p", "sqrt", "rsqrt", "reciprocal")
-    ),
-    *(
-        Op(name, _WITH_NUMBERS + _INTEGER_PAIRS, _MISFITS)
-        for name in ("mul", "remainder", "eq", "ne", "lt", "le", "gt", "ge")
-    ),
-    *(
-        Op(
-            name,
-            [*_WITH_NUMBERS, *_INTEGER_PAIRS, Call(real(3), real(3), alpha=0.5)],
-            [*_MISFITS, Call(below(3, 2), below(3, 2), alpha=0.5)],
-        )
-        for name in ("add", "sub")
+    *Op.each("log log1p sqrt rsqrt reciprocal", _POSITIVE + INTEGERS, [NOT_A_TENSOR]),
+    *Op.each("mul remainder eq ne lt le gt ge", _WITH_NUMBERS + _INTEGER_PAIRS, _MISFITS),
+    *Op.each(
+        "add sub",
+        [*_WITH_NUMBERS, *_INTEGER_PAIRS, Call(real(3), real(3), alpha=0.5)],
+        [*_MISFITS, Call(below(3, 2), below(3, 2), alpha=0.5)],
     ),
     Op(
         "div",
@@ -91,7 +89,7 @@ ELEMENTWISE = [
         ],
         [*_MISFITS, Call(below(3, 2), -1)],
     ),
-    *(Op(name, [*BINARY, _INTEGER_PAIRS[0]], _MISFITS) for name in ("maximum", "minimum")),
+    *Op.each("maximum minimum", [*BINARY, _INTEGER_PAIRS[0]], _MISFITS),
     Op(
         "clamp",
         [
@@ -110,20 +108,18 @@ ELEMENTWISE = [
         [Call(real(3), real(2, 3), 0.25), Call(real(3), real(3), real(3))],
         [Call(real(2), real(3), 0.5)],
     ),
-    *(
-        Op(
-            name,
-            [Call(real(2, 3), real(2, 1), positive(3), value=0.5)],
-            [Call(real(2), real(3), real(3))],
-        )
-        for name in ("addcmul", "addcdiv")
+    *Op.each(
+        "addcmul addcdiv",
+        [Call(real(2, 3), real(2, 1), positive(3), value=0.5)],
+        [Call(real(2), real(3), real(3))],
     ),
-    *(
-        Op(name, _LOGICAL, [Call(real(2), real(2)), Call(mask(2), mask(3))])
-        for name in ("bitwise_and", "bitwise_or", "bitwise_xor")
+    *Op.each(
+        "bitwise_and bitwise_or bitwise_xor",
+        _LOGICAL,
+        [Call(real(2), real(2)), Call(mask(2), mask(3))],
     ),
     Op("bitwise_not", [Call(mask(4)), *INTEGERS], [Call(real(2))]),
-    *(Op(name, _LOGICAL + BINARY, _MISFITS) for name in ("logical_and", "logical_or")),
+    *Op.each("logical_and logical_or", _LOGICAL + BINARY, _MISFITS),
     Op(
         "isclose",
         [Call(real(9), real(9), 0.5, 0.5)],
@@ -149,76 +145,25 @@ ELEMENTWISE = [
         ],
         [Call(real(2), real(2), 0), Call(real(2), mask(3), 0), Call(real(2), mask(2), real(2))],
     ),
-]
-
-_WHOLE = Call(below(3, 4, low=1))
-
-
-def _within(low: float, high: float) -> list[Call]:
-    return [Call(Values(shape, low, high)) for shape in SHAPES_OF_ONE]
-
-
-_OF_ONE = {
-    "trunc exp2 atan sinh cosh asinh erfc sinc deg2rad rad2deg": [*_within(-2, 2), _WHOLE],
-    "signbit isposinf isneginf isreal": [*_within(-2, 2), _WHOLE],
-    "frac": _within(-2, 2),
-    "tan asin acos atanh erfinv": [*_within(-0.9, 0.9), Call(below(1, 2))],
-    "log2 log10 acosh": [*_within(1.2, 4), _WHOLE],
-    "lgamma digamma": [*_within(0.5, 4), Call(Values((3,), -1.8, -1.2)), _WHOLE],
-    "logit": [*_within(0.1, 0.9), Call(Values((9,), -0.2, 1.2), eps=0.2)],
-    "nan_to_num": [*_within(-2, 2), _WHOLE, Call(real(2), 1, posinf=2, neginf=3)],
-}
-
-_FLOATS = [Call(real(*a), real(*b)) for a, b in SHAPES_OF_TWO]
-_DIVISIONS = [Call(below(30, 6, low=-30), below(9, 6, low=1))]
-_NUMBERS = [Call(real(3), 2), Call(below(9, 3, low=1), 1.5)]
-_SHIFTS = [
-    Call(Values((12,), low, 100, name), Values((12,), -2 * bool(low), bits + 2, name))
-    for name, low, bits in [
-        ("uint8", 0, 8),
-        ("int8", -99, 8),
-        ("int16", -99, 16),
-        ("int32", -99, 32),
-    ]
-]
-
-_OF_TWO = {
-    "hypot logaddexp": _FLOATS,
-    "atan2 fmax fmin": _FLOATS + _DIVISIONS,
-    "copysign clamp_min clamp_max": _FLOATS + _DIVISIONS + _NUMBERS,
-    "xlogy": [*BINARY, *_DIVISIONS, *_NUMBERS, Call(2, positive(3))],
-    "fmod": [*BINARY, *_DIVISIONS, *_NUMBERS, Call(below(9, 6, low=-9), -4)],
-    "heaviside": [Call(below(2, 2, 9, low=-1), below(9, 9)), Call(constant(3), constant())],
-    "logical_xor": [Call(mask(2, 3), mask(3)), Call(below(2, 5), real()), Call(mask(0), mask())],
-    "gcd lcm": [*_DIVISIONS, Call(below(2, 9), below(3, 9, low=-3)), Call(below(9), below(9, 0))],
-    "bitwise_left_shift bitwise_right_shift": [
-        *_SHIFTS,
-        Call(below(9, 2, 3, low=-9), 62),
-        Call(below(9, low=-9), below(70)),
-        Call(-5, below(4, 3)),
-        Call(below(9, 0), 1),
-    ],
-}
-_INTEGERS_ONLY = ("gcd", "lcm", "bitwise_left_shift", "bitwise_right_shift")
-
-# The calls that each takes, and those that it refuses.
-_SECOND_NAMES = {
-    "absolute negative arcsin arccos arctan arcsinh arctanh": (
-        _within(-0.9, 0.9)[1:2],
+    *Op.each(
+        "trunc exp2 atan sinh cosh asinh erfc sinc deg2rad rad2deg",
+        [*_within(-2, 2), _WHOLE],
         [NOT_A_TENSOR],
     ),
-    "arccosh": (_within(1.2, 4)[1:2], [NOT_A_TENSOR]),
-    "subtract multiply divide true_divide": (BINARY[1:2], _MISFITS),
-    "fix": ([_WHOLE, Call(real(3))], [NOT_A_TENSOR]),
-    "arctan2": (_DIVISIONS + BINARY[1:2], _MISFITS),
-    "less less_equal greater greater_equal not_equal": ([Call(below(3, 9), 1)], _MISFITS),
-}
-
-FUNCTIONS = [
-    *(
-        Op(name, calls, [NOT_A_TENSOR])
-        for names, calls in _OF_ONE.items()
-        for name in names.split()
+    *Op.each("signbit isposinf isneginf isreal", [*_within(-2, 2), _WHOLE], [NOT_A_TENSOR]),
+    Op("frac", _within(-2, 2), [NOT_A_TENSOR]),
+    *Op.each(
+        "tan asin acos atanh erfinv", [*_within(-0.9, 0.9), Call(below(1, 2))], [NOT_A_TENSOR]
+    ),
+    *Op.each("log2 log10 acosh", [*_within(1.2, 4), _WHOLE], [NOT_A_TENSOR]),
+    *Op.each(
+        "lgamma digamma", [*_within(0.5, 4), Call(Values((3,), -1.8, -1.2)), _WHOLE], [NOT_A_TENSOR]
+    ),
+    Op("logit", [*_within(0.1, 0.9), Call(Values((9,), -0.2, 1.2), eps=0.2)], [NOT_A_TENSOR]),
+    Op(
+        "nan_to_num",
+        [*_within(-2, 2), _WHOLE, Call(real(2), 1, posinf=2, neginf=3)],
+        [NOT_A_TENSOR],
     ),
     Op(
         "polygamma",
@@ -229,12 +174,46 @@ FUNCTIONS = [
         ],
         [Call(-1, real(2)), Call(1, 2)],
     ),
-    *(
-        Op(name, calls, _MISFITS + _FLOATS[:1] * (name in _INTEGERS_ONLY))
-        for names, calls in _OF_TWO.items()
-        for name in names.split()
+    *Op.each("hypot logaddexp", _FLOATS, _MISFITS),
+    *Op.each("atan2 fmax fmin", _FLOATS + _DIVISIONS, _MISFITS),
+    *Op.each("copysign clamp_min clamp_max", _FLOATS + _DIVISIONS + _NUMBERS, _MISFITS),
+    Op("xlogy", [*BINARY, *_DIVISIONS, *_NUMBERS, Call(2, positive(3))], _MISFITS),
+    Op("fmod", [*BINARY, *_DIVISIONS, *_NUMBERS, Call(below(9, 6, low=-9), -4)], _MISFITS),
+    Op(
+        "heaviside",
+        [Call(below(2, 2, 9, low=-1), below(9, 9)), Call(constant(3), constant())],
+        _MISFITS,
     ),
-    *(Op(name, *calls) for names, calls in _SECOND_NAMES.items() for name in names.split()),
+    Op(
+        "logical_xor",
+        [Call(mask(2, 3), mask(3)), Call(below(2, 5), real()), Call(mask(0), mask())],
+        _MISFITS,
+    ),
+    *Op.each(
+        "gcd lcm",
+        [*_DIVISIONS, Call(below(2, 9), below(3, 9, low=-3)), Call(below(9), below(9, 0))],
+        _MISFITS + _FLOATS[:1],
+    ),
+    *Op.each(
+        "bitwise_left_shift bitwise_right_shift",
+        [
+            *_SHIFTS,
+            Call(below(9, 2, 3, low=-9), 62),
+            Call(below(9, low=-9), below(70)),
+            Call(-5, below(4, 3)),
+            Call(below(9, 0), 1),
+        ],
+        _MISFITS + _FLOATS[:1],
+    ),
+    # Second names
+    *Op.each(
+        "absolute negative arcsin arccos arctan arcsinh arctanh",
+        _within(-0.9, 0.9)[1:2],
+        [NOT_A_TENSOR],
+    ),
+    Op("arccosh", _within(1.2, 4)[1:2], [NOT_A_TENSOR]),
+    *Op.each("subtract multiply divide true_divide", BINARY[1:2], _MISFITS),
+    Op("fix", [_WHOLE, Call(real(3))], [NOT_A_TENSOR]),
+    Op("arctan2", _DIVISIONS + BINARY[1:2], _MISFITS),
+    *Op.each("less less_equal greater greater_equal not_equal", [Call(below(3, 9), 1)], _MISFITS),
 ]
-
-OPS = ELEMENTWISE + FUNCTIONS

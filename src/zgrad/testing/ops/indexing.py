@@ -45,7 +45,28 @@ _BAD_PICKS = [
     Call(real(2, 3), 1, real(2, 2)),
 ]
 
-INDEXING = [
+
+_REDUCTIONS = [
+    (reduce, {"include_self": flag})
+    for reduce in ("sum", "prod", "mean", "amax", "amin")
+    for flag in (True, False)
+]
+_SLICES = [
+    (real(4, 2), 0, below(4, 3), real(3, 2)),
+    (real(2, 3), -1, below(3, 5), real(2, 5)),
+    (real(3), 0, below(3, 0), real(0)),
+    (real(), 0, below(1, 1), real()),
+]
+_BAD_SLICES = [
+    (real(3), 0, below(9, 2, low=3), real(2)),
+    (real(3, 2), 0, below(3, 2), real(3, 2)),
+    (real(3), 1, below(3, 2), real(2)),
+    (real(3), 0, real(2), real(2)),
+    (real(3), 0, below(3, 2), below(3, 2)),
+]
+
+
+OPS = [
     Op(
         "Tensor.__getitem__",
         [Call(real(3, 4, 5), index) for index in [*_INDICES, [0, 0, 2], below(3, 2, 4, low=-3)]],
@@ -114,32 +135,40 @@ INDEXING = [
         ]
     ),
     Op("flip", [Call(real(2, 3), dims=(0, -1)), Call(real(3), ())], REPEATED_DIM),
-    *(
-        Op(name, [Call(real(3, 4)), Call(real(2, 4, 3), -1), Call(mask(3, 3), 1)], [Call(real(3))])
-        for name in ("tril", "triu")
+    *Op.each(
+        "tril triu",
+        [Call(real(3, 4)), Call(real(2, 4, 3), -1), Call(mask(3, 3), 1)],
+        [Call(real(3))],
     ),
-]
-
-_REDUCTIONS = [
-    (reduce, {"include_self": flag})
-    for reduce in ("sum", "prod", "mean", "amax", "amin")
-    for flag in (True, False)
-]
-_SLICES = [
-    (real(4, 2), 0, below(4, 3), real(3, 2)),
-    (real(2, 3), -1, below(3, 5), real(2, 5)),
-    (real(3), 0, below(3, 0), real(0)),
-    (real(), 0, below(1, 1), real()),
-]
-_BAD_SLICES = [
-    (real(3), 0, below(9, 2, low=3), real(2)),
-    (real(3, 2), 0, below(3, 2), real(3, 2)),
-    (real(3), 1, below(3, 2), real(2)),
-    (real(3), 0, real(2), real(2)),
-    (real(3), 0, below(3, 2), below(3, 2)),
-]
-
-SCATTERING = [
+    Op(
+        "masked_select",
+        [
+            Call(real(2, 3), mask(3)),
+            Call(real(3), mask(2, 3)),
+            Call(real(), mask()),
+            Call(real(0), mask(0)),
+        ],
+        [Call(real(2), real(2)), Call(real(2), mask(3))],
+    ),
+    Op(
+        "take",
+        [
+            Call(real(2, 3), below(6, 2, 4, low=-6)),
+            Call(real(), below(1)),
+            Call(real(2), below(2, 0)),
+        ],
+        [Call(real(2), below(9, 2, low=2)), Call(real(2), real(2))],
+    ),
+    Op(
+        "take_along_dim",
+        [
+            Call(real(2, 3), below(6, 2, 2)),
+            Call(real(2, 3, 2), below(3, 2, 4, 1), -2),
+            Call(real(1, 3), below(3, 2, 2, low=-3), dim=1),
+            Call(real(0, 3), below(3, 1, 2), 1),
+        ],
+        [Call(real(2, 3), below(3, 3), 1), Call(real(2, 3), below(3, 3, 1), 1)],
+    ),
     Op(
         "scatter_reduce",
         [
@@ -215,37 +244,3 @@ SCATTERING = [
         [Call(real(2, 3), real(2), 0, 0), Call(real(3), real(), 0, 3)],
     ),
 ]
-
-PICKING = [
-    Op(
-        "masked_select",
-        [
-            Call(real(2, 3), mask(3)),
-            Call(real(3), mask(2, 3)),
-            Call(real(), mask()),
-            Call(real(0), mask(0)),
-        ],
-        [Call(real(2), real(2)), Call(real(2), mask(3))],
-    ),
-    Op(
-        "take",
-        [
-            Call(real(2, 3), below(6, 2, 4, low=-6)),
-            Call(real(), below(1)),
-            Call(real(2), below(2, 0)),
-        ],
-        [Call(real(2), below(9, 2, low=2)), Call(real(2), real(2))],
-    ),
-    Op(
-        "take_along_dim",
-        [
-            Call(real(2, 3), below(6, 2, 2)),
-            Call(real(2, 3, 2), below(3, 2, 4, 1), -2),
-            Call(real(1, 3), below(3, 2, 2, low=-3), dim=1),
-            Call(real(0, 3), below(3, 1, 2), 1),
-        ],
-        [Call(real(2, 3), below(3, 3), 1), Call(real(2, 3), below(3, 3, 1), 1)],
-    ),
-]
-
-OPS = INDEXING + PICKING + SCATTERING

@@ -17,6 +17,7 @@ from zgrad.testing.ops.records import (
 )
 
 _Op = functools.partial(Op, takes_halves=False)
+_each = functools.partial(Op.each, takes_halves=False)
 _NORMS = ("forward", "backward", "ortho")
 
 
@@ -49,17 +50,15 @@ def _transforms(name: str, takes_complex: bool) -> list[Op]:
 FOURIER = [
     *(op for name in ("fft", "ifft", "irfft", "hfft") for op in _transforms(name, True)),
     *(op for name in ("rfft", "ihfft") for op in _transforms(name, False)),
-    *(
-        Op(
-            f"fft.{name}",
-            [Call(real(5)), Call(complex_(3, 4)), Call(real(3, 4), -1), Call(real(0, 3), (1,))],
-            [Call(real(2), 1)],
-        )
-        for name in ("fftshift", "ifftshift")
+    *Op.each(
+        "fft.fftshift fft.ifftshift",
+        [Call(real(5)), Call(complex_(3, 4)), Call(real(3, 4), -1), Call(real(0, 3), (1,))],
+        [Call(real(2), 1)],
     ),
-    *(
-        Op(f"fft.{name}", [Call(5), Call(4, 0.1), Call(1, dtype=Named("float16"))], [Call(-4)])
-        for name in ("fftfreq", "rfftfreq")
+    *Op.each(
+        "fft.fftfreq fft.rfftfreq",
+        [Call(5), Call(4, 0.1), Call(1, dtype=Named("float16"))],
+        [Call(-4)],
     ),
 ]
 
@@ -141,14 +140,10 @@ SOLVING = [
         _with([*_BAD_SYSTEMS, Call(real(2, 2), real(2))], upper=True),
         prepare=_regular,
     ),
-    *(
-        _Op(path, _ALL_SQUARE, [*_NOT_SQUARE, Call(_SINGULAR)], prepare=_regular)
-        for path in ("linalg.inv", "inverse")
-    ),
-    *(_Op(path, _ALL_SQUARE, _NOT_SQUARE) for path in ("linalg.det", "det")),
-    *(
-        _Op(path, _ALL_SQUARE, _NOT_SQUARE, prepare=lambda fw, x: -_regular(fw, x))
-        for path in ("linalg.slogdet", "slogdet")
+    *_each("linalg.inv inverse", _ALL_SQUARE, [*_NOT_SQUARE, Call(_SINGULAR)], prepare=_regular),
+    *_each("linalg.det det", _ALL_SQUARE, _NOT_SQUARE),
+    *_each(
+        "linalg.slogdet slogdet", _ALL_SQUARE, _NOT_SQUARE, prepare=lambda fw, x: -_regular(fw, x)
     ),
     _Op("logdet", _ALL_SQUARE, _NOT_SQUARE, prepare=_regular),
     _Op(
@@ -182,16 +177,13 @@ SOLVING = [
         _NOT_MATRICES[:2],
         prepare=_regular,
     ),
-    *(
-        _Op(
-            path,
-            [Call(*call.args, n) for call in _SQUARE[:2] for n in (0, 1, 2, 3, -2)],
-            [Call(real(2, 3), 2), Call(real(2, 2), 0.5), Call(_SINGULAR, -1)],
-            prepare=_regular,
-        )
-        for path in ("linalg.matrix_power", "matrix_power")
+    *_each(
+        "linalg.matrix_power matrix_power",
+        [Call(*call.args, n) for call in _SQUARE[:2] for n in (0, 1, 2, 3, -2)],
+        [Call(real(2, 3), 2), Call(real(2, 2), 0.5), Call(_SINGULAR, -1)],
+        prepare=_regular,
     ),
-    *(_Op(path, _ALL_SQUARE, _NOT_SQUARE) for path in ("linalg.matrix_exp", "matrix_exp")),
+    *_each("linalg.matrix_exp matrix_exp", _ALL_SQUARE, _NOT_SQUARE),
 ]
 
 FACTORING = [
@@ -240,9 +232,11 @@ FACTORING = [
         _NOT_SQUARE,
         prepare=_hermitian,
     ),
-    *(
-        _Op(f"linalg.{name}", [*_ALL_SQUARE, Call(real(4, 4))], _NOT_SQUARE, observe=_sorted_pairs)
-        for name in ("eig", "eigvals")
+    *_each(
+        "linalg.eig linalg.eigvals",
+        [*_ALL_SQUARE, Call(real(4, 4))],
+        _NOT_SQUARE,
+        observe=_sorted_pairs,
     ),
 ]
 

@@ -18,7 +18,55 @@ _PRODUCT_SHAPES = [
     ((0, 2, 3), (3, 2)),
 ]
 
-PRODUCTS = [
+
+_EQUATIONS: dict[str, list[tuple[int, ...]]] = {
+    "ij,jk->ik": [(2, 3), (3, 4)],
+    "bhqd, bhkd -> bhqk": [(2, 1, 2, 3), (2, 2, 3, 3)],
+    "ij,jk,kl,l->i": [(2, 3), (3, 2), (2, 4), (4,)],
+    "bn,anm,bm->ba": [(2, 3), (2, 3, 2), (2, 2)],
+    "...ij,...jk": [(2, 1, 2, 3), (2, 3, 2)],
+    "i...j,j->...": [(2, 2, 3), (3,)],
+    "...i->i": [(2, 2, 3)],
+    "ja,aB": [(2, 3), (3, 4)],
+    "ij,ij->": [(2, 1), (2, 3)],
+    "i,j": [(2,), (3,)],
+    "ii": [(3, 3)],
+    "iji,j->ji": [(2, 3, 2), (3,)],
+    "iii->i": [(2, 2, 2)],
+    "ba": [(2, 3)],
+    ",i->i": [(), (2,)],
+    "": [()],
+    "ik,kj": [(2, 0), (0, 3)],
+    "bi,bi->b": [(0, 2), (0, 2)],
+}
+
+
+_FACTORS = {
+    "addmv": [(2,), (2, 3), (3,)],
+    "addmm": [(2,), (2, 3), (3, 2)],
+    "baddbmm": [(2, 1), (2, 2, 3), (2, 3, 2)],
+    "addbmm": [(2, 2), (2, 2, 3), (2, 3, 2)],
+    "addr": [(2, 3), (2,), (3,)],
+}
+
+
+def _plus_product(name: str) -> Op:
+    addend, *factors = (real(*shape) for shape in _FACTORS[name])
+    whole = real(*{"addmm": (2, 2), "baddbmm": (2, 2, 2)}.get(name, addend.shape))
+    return Op(
+        name,
+        [
+            Call(addend, *factors),
+            Call(real(), *factors),
+            Call(whole, *factors, beta=0.5, alpha=-2),
+            Call(whole, *factors, beta=0),
+            Call(*(below(5, *x.shape) for x in (whole, *factors)), beta=2, alpha=3),
+        ],
+        [Call(real(5), *factors), Call(addend, factors[0], real(1, 1, 1, 1))],
+    )
+
+
+OPS = [
     Op(
         "matmul",
         [
@@ -44,30 +92,6 @@ PRODUCTS = [
         [Call(real(3), real(4)), Call(real(1, 3), real(3))],
     ),
     Op("outer", [Call(real(2), real(3))], [Call(real(2, 2), real(3))]),
-]
-
-_EQUATIONS: dict[str, list[tuple[int, ...]]] = {
-    "ij,jk->ik": [(2, 3), (3, 4)],
-    "bhqd, bhkd -> bhqk": [(2, 1, 2, 3), (2, 2, 3, 3)],
-    "ij,jk,kl,l->i": [(2, 3), (3, 2), (2, 4), (4,)],
-    "bn,anm,bm->ba": [(2, 3), (2, 3, 2), (2, 2)],
-    "...ij,...jk": [(2, 1, 2, 3), (2, 3, 2)],
-    "i...j,j->...": [(2, 2, 3), (3,)],
-    "...i->i": [(2, 2, 3)],
-    "ja,aB": [(2, 3), (3, 4)],
-    "ij,ij->": [(2, 1), (2, 3)],
-    "i,j": [(2,), (3,)],
-    "ii": [(3, 3)],
-    "iji,j->ji": [(2, 3, 2), (3,)],
-    "iii->i": [(2, 2, 2)],
-    "ba": [(2, 3)],
-    ",i->i": [(), (2,)],
-    "": [()],
-    "ik,kj": [(2, 0), (0, 3)],
-    "bi,bi->b": [(0, 2), (0, 2)],
-}
-
-CONTRACTIONS = [
     Op(
         "einsum",
         [
@@ -109,34 +133,6 @@ CONTRACTIONS = [
             Call(real(2), below(3, 2), 1),
         ],
     ),
-]
-
-_FACTORS = {
-    "addmv": [(2,), (2, 3), (3,)],
-    "addmm": [(2,), (2, 3), (3, 2)],
-    "baddbmm": [(2, 1), (2, 2, 3), (2, 3, 2)],
-    "addbmm": [(2, 2), (2, 2, 3), (2, 3, 2)],
-    "addr": [(2, 3), (2,), (3,)],
-}
-
-
-def _plus_product(name: str) -> Op:
-    addend, *factors = (real(*shape) for shape in _FACTORS[name])
-    whole = real(*{"addmm": (2, 2), "baddbmm": (2, 2, 2)}.get(name, addend.shape))
-    return Op(
-        name,
-        [
-            Call(addend, *factors),
-            Call(real(), *factors),
-            Call(whole, *factors, beta=0.5, alpha=-2),
-            Call(whole, *factors, beta=0),
-            Call(*(below(5, *x.shape) for x in (whole, *factors)), beta=2, alpha=3),
-        ],
-        [Call(real(5), *factors), Call(addend, factors[0], real(1, 1, 1, 1))],
-    )
-
-
-MATRICES = [
     *map(_plus_product, _FACTORS),
     Op(
         "mv",
@@ -189,5 +185,3 @@ MATRICES = [
         [Call(real(3), 2, 0, 1), Call(real(2, 2), 0, 0, 1), Call(real(2, 2), 2, 0, -1)],
     ),
 ]
-
-OPS = PRODUCTS + CONTRACTIONS + MATRICES

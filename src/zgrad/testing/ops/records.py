@@ -145,6 +145,11 @@ class Op:
     observe: Callable[..., Any] | None = None
     takes_halves: bool = True
 
+    @classmethod
+    def each(cls, paths: str, *fields: Any, **named_fields: Any) -> list["Op"]:
+        """The same record for each of several ops, whose paths are separated by spaces."""
+        return [cls(path, *fields, **named_fields) for path in paths.split()]
+
     @property
     def name(self) -> str:
         return self.path.rpartition(".")[2]

@@ -25,20 +25,17 @@ REDUCTIONS = [
         BAD_DIMS + REPEATED_DIM,
     ),
     Op("mean", _ONE_DIM + _MANY_DIMS, BAD_DIMS + REPEATED_DIM + INTEGERS),
-    *(
-        Op(
-            name,
-            [
-                _ONE_DIM[0],
-                *_ONE_DIM[3:5],
-                *_MANY_DIMS,
-                Call(real(2, 4), 1, correction=0),
-                Call(real(4), unbiased=False),
-                Call(real(4), False),
-            ],
-            BAD_DIMS + INTEGERS,
-        )
-        for name in ("var", "std")
+    *Op.each(
+        "var std",
+        [
+            _ONE_DIM[0],
+            *_ONE_DIM[3:5],
+            *_MANY_DIMS,
+            Call(real(2, 4), 1, correction=0),
+            Call(real(4), unbiased=False),
+            Call(real(4), False),
+        ],
+        BAD_DIMS + INTEGERS,
     ),
     Op(
         "norm",
@@ -51,26 +48,19 @@ REDUCTIONS = [
         [Call(real(2), 2, 1), Call(real(2), "max"), *INTEGERS],
     ),
     Op("logsumexp", [*_ONE_DIM[2:], *_MANY_DIMS], BAD_DIMS),
-    *(Op(name, _ONE_DIM + _MANY_DIMS, BAD_DIMS + _NOTHING_TO_PICK) for name in ("amax", "amin")),
-    *(
-        Op(
-            name,
-            [*_ONE_DIM, *INTEGERS, *BINARY, Call(real(3), other=real(3))],
-            BAD_DIMS + _NOTHING_TO_PICK,
-        )
-        for name in ("max", "min")
+    *Op.each("amax amin", _ONE_DIM + _MANY_DIMS, BAD_DIMS + _NOTHING_TO_PICK),
+    *Op.each(
+        "max min",
+        [*_ONE_DIM, *INTEGERS, *BINARY, Call(real(3), other=real(3))],
+        BAD_DIMS + _NOTHING_TO_PICK,
     ),
-    *(
-        Op(name, [*_ONE_DIM, Call(real(2, 3), keepdim=True)], BAD_DIMS + _NOTHING_TO_PICK)
-        for name in ("argmax", "argmin")
+    *Op.each(
+        "argmax argmin", [*_ONE_DIM, Call(real(2, 3), keepdim=True)], BAD_DIMS + _NOTHING_TO_PICK
     ),
-    *(
-        Op(
-            name,
-            [*_ONE_DIM, Call(mask(4, 2), 1), Call(mask(2, 2, 3), (0, 1)), Call(mask(0))],
-            BAD_DIMS,
-        )
-        for name in ("any", "all")
+    *Op.each(
+        "any all",
+        [*_ONE_DIM, Call(mask(4, 2), 1), Call(mask(2, 2, 3), (0, 1)), Call(mask(0))],
+        BAD_DIMS,
     ),
     Op(
         "Tensor.sum_to_size",
@@ -94,20 +84,17 @@ _TIES = [Call(below(3, 2, 9), 1)]
 _MODES = ("linear", "lower", "higher", "midpoint", "nearest")
 
 SORTING = [
-    *(
-        Op(
-            name,
-            [
-                *_ALONG,
-                *_ALONG_NOTHING,
-                Call(real(2, 3)),
-                Call(real(3, 2), 0, True),
-                *(Call(below(3, 20), descending=flag, stable=True) for flag in (False, True)),
-                Call(mask(9), stable=True),
-            ],
-            _REFUSED_DIMS,
-        )
-        for name in ("sort", "argsort")
+    *Op.each(
+        "sort argsort",
+        [
+            *_ALONG,
+            *_ALONG_NOTHING,
+            Call(real(2, 3)),
+            Call(real(3, 2), 0, True),
+            *(Call(below(3, 20), descending=flag, stable=True) for flag in (False, True)),
+            Call(mask(9), stable=True),
+        ],
+        _REFUSED_DIMS,
     ),
     Op(
         "topk",
@@ -129,20 +116,10 @@ SORTING = [
         [Call(real(2, 5), 2), Call(real(4, 3), 4, -2, True), Call(real(), 1), Call(real(0, 2), 1)],
         [Call(real(3), 0), Call(real(3), 4), Call(real(3), 1, 1)],
     ),
-    *(
-        Op(
-            name,
-            [
-                *_ALONG,
-                *_KEEPING,
-                Call(real(2, 3)),
-                Call(real()),
-                Call(constant(0)),
-                Call(below(9, 6)),
-            ],
-            _REFUSED_DIMS + _ALONG_NOTHING,
-        )
-        for name in ("median", "nanmedian")
+    *Op.each(
+        "median nanmedian",
+        [*_ALONG, *_KEEPING, Call(real(2, 3)), Call(real()), Call(constant(0)), Call(below(9, 6))],
+        _REFUSED_DIMS + _ALONG_NOTHING,
     ),
     Op("mode", [*_ALONG, *_KEEPING, *_TIES, Call(real(2, 3))], _REFUSED_DIMS + _ALONG_NOTHING),
     Op(
@@ -169,20 +146,17 @@ SORTING = [
 _RUNNING = [*_ALONG, *_ALONG_NOTHING, *_TIES]
 
 SCANS = [
-    *(
-        Op(
-            name,
-            [
-                *_RUNNING,
-                Call(below(4, 3), 0, dtype=Named("int16")),
-                Call(mask(4), 0),
-                Call(Values((4,), 1, 4, "uint8"), 0),
-            ],
-            _REFUSED_DIMS,
-        )
-        for name in ("cumsum", "cumprod")
+    *Op.each(
+        "cumsum cumprod",
+        [
+            *_RUNNING,
+            Call(below(4, 3), 0, dtype=Named("int16")),
+            Call(mask(4), 0),
+            Call(Values((4,), 1, 4, "uint8"), 0),
+        ],
+        _REFUSED_DIMS,
     ),
-    *(Op(name, _RUNNING, _REFUSED_DIMS) for name in ("cummax", "cummin")),
+    *Op.each("cummax cummin", _RUNNING, _REFUSED_DIMS),
     Op("logcumsumexp", _ALONG + _ALONG_NOTHING, _REFUSED_DIMS),
     Op(
         "prod",
@@ -256,7 +230,7 @@ STATISTICS = [
         [Call(real(2, 3)), Call(real()), Call(real(3, 2), dim=-2, keepdim=True), Call(mask(3))],
         [Call(real(0)), Call(real(2), dim=1)],
     ),
-    *(Op(name, _SPREADS, [*_REFUSED_DIMS, Call(below(3, 2))]) for name in ("var_mean", "std_mean")),
+    *Op.each("var_mean std_mean", _SPREADS, [*_REFUSED_DIMS, Call(below(3, 2))]),
     *(
         Op(
             name,

@@ -18,7 +18,16 @@ _BAD_RESHAPES = [
     Call(real(6), (2.0, 3)),
 ]
 
-SHAPES = [
+
+_NOT_A_TENSOR = [Call("text")]
+_RANKS = [Call(real(*shape)) for shape in [(), (3,), (2, 3), (2, 1, 2), (0, 2)]]
+_PAIRS = [Call([real(*shape), real(*shape)]) for shape in [(), (3,), (2, 3), (2, 1, 2), (0, 2)]]
+
+
+_OFFSETS = [Call(real(3, 4), offset) for offset in (0, 2, -1, 5)]
+
+
+OPS = [
     Op("reshape", [*_RESHAPES, Call(real(4), shape=(2, 2))], _BAD_RESHAPES),
     Op(
         "Tensor.view",
@@ -64,13 +73,10 @@ SHAPES = [
         [Call(real(2, 3, 4), 0, -1), Call(real(2, 3, 4), (0, 1), (2, 0))],
         [Call(real(2, 3), (0, 1), (0,))],
     ),
-    *(
-        Op(
-            path,
-            [Call(real(3, 1), (2, -1, 4)), Call(real(), size=(2,)), Call(real(1), (0,))],
-            [Call(real(3), (4,)), Call(real(2, 3), (3,)), Call(real(3), (-1, 3))],
-        )
-        for path in ("Tensor.expand", "broadcast_to")
+    *Op.each(
+        "Tensor.expand broadcast_to",
+        [Call(real(3, 1), (2, -1, 4)), Call(real(), size=(2,)), Call(real(1), (0,))],
+        [Call(real(3), (4,)), Call(real(2, 3), (3,)), Call(real(3), (-1, 3))],
     ),
     Op("Tensor.expand_as", [Call(real(3), mask(2, 3))], [Call(real(3), real(4))]),
     Op(
@@ -122,13 +128,6 @@ SHAPES = [
         ],
         [Call(real(2), -1), Call(real(2), 2, 1), Call(real(2), below(3, 3))],
     ),
-]
-
-_NOT_A_TENSOR = [Call("text")]
-_RANKS = [Call(real(*shape)) for shape in [(), (3,), (2, 3), (2, 1, 2), (0, 2)]]
-_PAIRS = [Call([real(*shape), real(*shape)]) for shape in [(), (3,), (2, 3), (2, 1, 2), (0, 2)]]
-
-REARRANGING = [
     Op(
         "roll",
         [
@@ -151,7 +150,7 @@ REARRANGING = [
         ],
         [Call(real(2), (-1,)), Call(real(2), (1.5,))],
     ),
-    *(Op(name, _RANKS, _NOT_A_TENSOR) for name in ("ravel", "diagflat")),
+    *Op.each("ravel diagflat", _RANKS, _NOT_A_TENSOR),
     Op("flipud", _RANKS[1:], _RANKS[:1]),
     Op("fliplr", _RANKS[2:], _RANKS[:2]),
     Op(
@@ -159,17 +158,15 @@ REARRANGING = [
         [*_RANKS[2:], *(Call(real(2, 1, 3), k, (-1, 0)) for k in range(-1, 4))],
         [*_RANKS[:2], Call(real(2, 2), 1, (0, 0)), Call(real(2, 2), 1, (0,))],
     ),
-    *(
-        Op(f"atleast_{n}d", [*_RANKS, Call(real(), real(2)), _PAIRS[1]], _NOT_A_TENSOR)
-        for n in (1, 2, 3)
+    *Op.each(
+        "atleast_1d atleast_2d atleast_3d",
+        [*_RANKS, Call(real(), real(2)), _PAIRS[1]],
+        _NOT_A_TENSOR,
     ),
-    *(
-        Op(
-            name,
-            [*_PAIRS, Call([real(2), below(3, 2)])],
-            [Call([]), Call([real(2, 3), real(3, 2)])],
-        )
-        for name in ("hstack", "vstack", "dstack", "column_stack")
+    *Op.each(
+        "hstack vstack dstack column_stack",
+        [*_PAIRS, Call([real(2), below(3, 2)])],
+        [Call([]), Call([real(2, 3), real(3, 2)])],
     ),
     Op(
         "tensor_split",
@@ -236,11 +233,8 @@ REARRANGING = [
         ],
         [Call(real(3), 0, 4, 1), Call(real(3), 0, 2, 0), Call(real(3), 1, 1, 1)],
     ),
-]
-
-_OFFSETS = [Call(real(3, 4), offset) for offset in (0, 2, -1, 5)]
-
-DIAGONALS = [
+    Op("concatenate", _PAIRS[2:3], [Call([]), Call([real(2, 3), real(2, 4)])]),
+    *Op.each("moveaxis swapaxes swapdims", [Call(real(2, 1, 3), 0, -1)], [Call(real(2, 3), 0, 2)]),
     Op(
         "diagonal",
         [*_OFFSETS, Call(real(3, 2, 3), 1, -1, 0), Call(real(0, 2))],
@@ -263,9 +257,6 @@ DIAGONALS = [
         [Call(real(2, 3), real(2), real(), below(5, 1, 1)), Call(real(0, 2), real(2, 0))],
         [Call(real(2, 2, 2))],
     ),
-]
-
-PADDING = [
     Op(
         "nn.functional.pad",
         [
@@ -301,13 +292,3 @@ PADDING = [
         ],
     ),
 ]
-
-SECOND_NAMES = [
-    Op("concatenate", _PAIRS[2:3], [Call([]), Call([real(2, 3), real(2, 4)])]),
-    *(
-        Op(name, [Call(real(2, 1, 3), 0, -1)], [Call(real(2, 3), 0, 2)])
-        for name in ("moveaxis", "swapaxes", "swapdims")
-    ),
-]
-
-OPS = SHAPES + REARRANGING + SECOND_NAMES + DIAGONALS + PADDING

@@ -56,8 +56,8 @@ def _gate(name: str, activation: Callable[..., Any], *more: Call) -> Op:
 
 
 FUNCTIONS = [
-    *(Op(name, _UNARY, _NOT_FLOATS) for name in ("selu", "mish", "logsigmoid")),
-    *(Op(name, _UNARY, _NOT_FLOATS) for name in ("hardsigmoid", "hardswish")),
+    *Op.each("selu mish logsigmoid", _UNARY, _NOT_FLOATS),
+    *Op.each("hardsigmoid hardswish", _UNARY, _NOT_FLOATS),
     Op("elu", [*_UNARY, Call(_WIDE, 0.3), Call(_WIDE, alpha=-2)], _NOT_FLOATS),
     Op(
         "celu",

@@ -74,13 +74,10 @@ FUNCTIONS = [
         [Call(real(2), real(3))],
         definition=lambda framework, gate, up: framework.nn.functional.silu(gate) * up,
     ),
-    *(
-        Op(
-            name,
-            [Call(real(2, 5), -1), Call(real(3, 2, 4), 0), Call(real(), 0), Call(real(2, 0), 1)],
-            [Call(real(2, 3), 2), Call(below(3, 2), 0)],
-        )
-        for name in ("softmax", "log_softmax")
+    *Op.each(
+        "softmax log_softmax",
+        [Call(real(2, 5), -1), Call(real(3, 2, 4), 0), Call(real(), 0), Call(real(2, 0), 1)],
+        [Call(real(2, 3), 2), Call(below(3, 2), 0)],
     ),
     Op(
         "linear",
