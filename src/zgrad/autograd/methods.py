@@ -1,13 +1,15 @@
 """The table of Tensor's methods.
 
 The ops import Tensor, so Tensor cannot import them. They are listed here instead, and copied onto
-it at import; a type checker sees this class as Tensor's base. operators.py has the rest.
+it at import; a type checker sees this class as Tensor's base.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+
+import numpy as np
 
 from zgrad.autograd import engine
-from zgrad.autograd.operators import Operators
 from zgrad.backends import dtypes
 from zgrad.core import dlpack, interop, pickling, printing
 from zgrad.core.tensor import Tensor
@@ -15,6 +17,7 @@ from zgrad.ops import casts
 from zgrad.ops.linalg import matrix_functions, products, solvers, vectors
 from zgrad.ops.nn import activations
 from zgrad.ops.nn import softmax as softmax_ops
+from zgrad.ops.promotion import Operand, is_operand
 from zgrad.ops.sparse import coo_ops
 from zgrad.ops.tensor import (
     creation,
@@ -42,10 +45,40 @@ from zgrad.ops.tensor.elementwise import (
     inplace,
     unary,
 )
+from zgrad.ops.tensor.elementwise.inplace import in_place, reshaping_in_place
 from zgrad.ops.tensor.indexing import gathering, scattering, subscripts
 
+P = ParamSpec("P")
+Method = Callable[Concatenate[Tensor, P], Tensor]
+Operator = Callable[[Any, Operand], Tensor]
 
-class Methods(Operators):
+
+def _operator(op: Callable[..., Tensor]) -> Operator:
+    def method(self: Tensor, other: Any) -> Any:
+        if isinstance(other, Tensor) or is_operand(other):
+            return op(self, other)
+        if isinstance(other, np.ndarray):
+            return op(self, creation.as_tensor(other))
+        return NotImplemented  # a foreign type may have an operator of its own
+
+    return method
+
+
+def _operators(
+    op: Callable[..., Tensor], op_: Callable[..., Tensor]
+) -> tuple[Operator, Operator, Operator]:
+    """As in `tensor + other`, `other + tensor` and `tensor += other`."""
+    return _operator(op), _operator(lambda self, other: op(other, self)), _operator(op_)
+
+
+def _both(
+    op: Method[P], form: Callable[[Method[P]], Method[P]] = in_place
+) -> tuple[Method[P], Method[P]]:
+    """An op, and its in-place form."""
+    return op, form(op)
+
+
+class Methods:
     def __init__(self: Any, *args: Any) -> None:
         typed_constructors.construct(self, *args)
 
@@ -124,11 +157,12 @@ class Methods(Operators):
     reshape_as = views.reshape_as
     flatten = views.flatten
     unflatten = views.unflatten
-    squeeze = views.squeeze
-    unsqueeze = views.unsqueeze
+    squeeze, squeeze_ = _both(views.squeeze, reshaping_in_place)
+    unsqueeze, unsqueeze_ = _both(views.unsqueeze, reshaping_in_place)
     permute = views.permute
-    transpose = swapaxes = swapdims = views.transpose
-    t = views.t
+    transpose, transpose_ = _both(views.transpose, reshaping_in_place)
+    swapaxes = swapdims = transpose
+    t, t_ = _both(views.t, reshaping_in_place)
     movedim = moveaxis = views.movedim
     expand = views.expand
     expand_as = views.expand_as
@@ -163,113 +197,135 @@ class Methods(Operators):
     narrow = gathering.narrow
     index_select = gathering.index_select
     gather = gathering.gather
-    scatter = scattering.scatter
-    scatter_add = scattering.scatter_add
+    scatter, scatter_ = _both(scattering.scatter)
+    scatter_add, scatter_add_ = _both(scattering.scatter_add)
     flip = flips.flip
-    tril = diagonals.tril
-    triu = diagonals.triu
-    scatter_reduce = scattering.scatter_reduce
-    index_add = scattering.index_add
-    index_copy = scattering.index_copy
-    index_fill = scattering.index_fill
-    index_put = scattering.index_put
-    masked_scatter = scattering.masked_scatter
+    tril, tril_ = _both(diagonals.tril)
+    triu, triu_ = _both(diagonals.triu)
+    scatter_reduce, scatter_reduce_ = _both(scattering.scatter_reduce)
+    index_add, index_add_ = _both(scattering.index_add)
+    index_copy, index_copy_ = _both(scattering.index_copy)
+    index_fill, index_fill_ = _both(scattering.index_fill)
+    index_put, index_put_ = _both(scattering.index_put)
+    masked_scatter, masked_scatter_ = _both(scattering.masked_scatter)
     slice_scatter = scattering.slice_scatter
     select_scatter = scattering.select_scatter
 
     add = arithmetic.add
+    add_ = inplace.add_
     sub = subtract = arithmetic.sub
+    sub_ = inplace.sub_
     mul = multiply = arithmetic.mul
+    mul_ = inplace.mul_
     div = divide = true_divide = arithmetic.div
-    floor_divide = arithmetic.floor_divide
-    remainder = arithmetic.remainder
-    pow = arithmetic.pow
+    div_ = inplace.div_
+    floor_divide, floor_divide_ = _both(arithmetic.floor_divide)
+    remainder, remainder_ = _both(arithmetic.remainder)
+    pow, pow_ = _both(arithmetic.pow)
     maximum = extrema.maximum
     minimum = extrema.minimum
-    clamp = clip = extrema.clamp
-    lerp = arithmetic.lerp
-    addcmul = arithmetic.addcmul
-    addcdiv = arithmetic.addcdiv
-    atan2 = arctan2 = binary.atan2
-    hypot = binary.hypot
-    copysign = binary.copysign
-    xlogy = binary.xlogy
-    fmod = binary.fmod
-    clamp_min = extrema.clamp_min
-    clamp_max = extrema.clamp_max
-    heaviside = binary.heaviside
-    logical_xor = bitwise.logical_xor
-    gcd = arithmetic.gcd
-    lcm = arithmetic.lcm
+    clamp, clamp_ = _both(extrema.clamp)
+    clip, clip_ = clamp, clamp_
+    lerp, lerp_ = _both(arithmetic.lerp)
+    addcmul, addcmul_ = _both(arithmetic.addcmul)
+    addcdiv, addcdiv_ = _both(arithmetic.addcdiv)
+    atan2, atan2_ = _both(binary.atan2)
+    arctan2 = atan2
+    hypot, hypot_ = _both(binary.hypot)
+    copysign, copysign_ = _both(binary.copysign)
+    xlogy, xlogy_ = _both(binary.xlogy)
+    fmod, fmod_ = _both(binary.fmod)
+    clamp_min, clamp_min_ = _both(extrema.clamp_min)
+    clamp_max, clamp_max_ = _both(extrema.clamp_max)
+    heaviside, heaviside_ = _both(binary.heaviside)
+    logical_xor, logical_xor_ = _both(bitwise.logical_xor)
+    gcd, gcd_ = _both(arithmetic.gcd)
+    lcm, lcm_ = _both(arithmetic.lcm)
     logaddexp = binary.logaddexp
     fmax = extrema.fmax
     fmin = extrema.fmin
-    bitwise_left_shift = bitwise.bitwise_left_shift
-    bitwise_right_shift = bitwise.bitwise_right_shift
+    bitwise_left_shift, bitwise_left_shift_ = _both(bitwise.bitwise_left_shift)
+    bitwise_right_shift, bitwise_right_shift_ = _both(bitwise.bitwise_right_shift)
 
-    neg = negative = __neg__ = unary.neg
-    abs = absolute = __abs__ = unary.abs
-    sign = unary.sign
-    floor = unary.floor
-    ceil = unary.ceil
-    round = unary.round
-    exp = unary.exp
-    expm1 = unary.expm1
-    log = unary.log
-    log1p = unary.log1p
-    sqrt = unary.sqrt
-    rsqrt = unary.rsqrt
-    square = unary.square
-    reciprocal = unary.reciprocal
-    sin = unary.sin
-    cos = unary.cos
-    erf = unary.erf
-    trunc = fix = unary.trunc
-    frac = unary.frac
-    exp2 = unary.exp2
-    log2 = unary.log2
-    log10 = unary.log10
-    tan = unary.tan
-    asin = arcsin = unary.asin
-    acos = arccos = unary.acos
-    atan = arctan = unary.atan
-    sinh = unary.sinh
-    cosh = unary.cosh
-    asinh = arcsinh = unary.asinh
-    acosh = arccosh = unary.acosh
-    atanh = arctanh = unary.atanh
-    erfc = unary.erfc
-    erfinv = unary.erfinv
-    lgamma = unary.lgamma
-    digamma = unary.digamma
-    logit = unary.logit
-    sinc = unary.sinc
-    deg2rad = unary.deg2rad
-    rad2deg = unary.rad2deg
-    nan_to_num = unary.nan_to_num
+    neg, neg_ = _both(unary.neg)
+    negative = __neg__ = neg
+    abs, abs_ = _both(unary.abs)
+    absolute = __abs__ = abs
+    sign, sign_ = _both(unary.sign)
+    floor, floor_ = _both(unary.floor)
+    ceil, ceil_ = _both(unary.ceil)
+    round, round_ = _both(unary.round)
+    exp, exp_ = _both(unary.exp)
+    expm1, expm1_ = _both(unary.expm1)
+    log, log_ = _both(unary.log)
+    log1p, log1p_ = _both(unary.log1p)
+    sqrt, sqrt_ = _both(unary.sqrt)
+    rsqrt, rsqrt_ = _both(unary.rsqrt)
+    square, square_ = _both(unary.square)
+    reciprocal, reciprocal_ = _both(unary.reciprocal)
+    sin, sin_ = _both(unary.sin)
+    cos, cos_ = _both(unary.cos)
+    erf, erf_ = _both(unary.erf)
+    trunc, trunc_ = _both(unary.trunc)
+    fix = trunc
+    frac, frac_ = _both(unary.frac)
+    exp2, exp2_ = _both(unary.exp2)
+    log2, log2_ = _both(unary.log2)
+    log10, log10_ = _both(unary.log10)
+    tan, tan_ = _both(unary.tan)
+    asin, asin_ = _both(unary.asin)
+    arcsin = asin
+    acos, acos_ = _both(unary.acos)
+    arccos = acos
+    atan, atan_ = _both(unary.atan)
+    arctan = atan
+    sinh, sinh_ = _both(unary.sinh)
+    cosh, cosh_ = _both(unary.cosh)
+    asinh, asinh_ = _both(unary.asinh)
+    arcsinh = asinh
+    acosh, acosh_ = _both(unary.acosh)
+    arccosh = acosh
+    atanh, atanh_ = _both(unary.atanh)
+    arctanh = atanh
+    erfc, erfc_ = _both(unary.erfc)
+    erfinv, erfinv_ = _both(unary.erfinv)
+    lgamma, lgamma_ = _both(unary.lgamma)
+    digamma, digamma_ = _both(unary.digamma)
+    logit, logit_ = _both(unary.logit)
+    sinc, sinc_ = _both(unary.sinc)
+    deg2rad, deg2rad_ = _both(unary.deg2rad)
+    rad2deg, rad2deg_ = _both(unary.rad2deg)
+    nan_to_num, nan_to_num_ = _both(unary.nan_to_num)
     signbit = comparison.signbit
     isposinf = comparison.isposinf
     isreal = comparison.isreal
     isneginf = comparison.isneginf
     relu = activations.relu
-    sigmoid = activations.sigmoid
-    tanh = activations.tanh
+    relu_ = activations.relu_
+    sigmoid, sigmoid_ = _both(activations.sigmoid)
+    tanh, tanh_ = _both(activations.tanh)
     softmax = softmax_ops.softmax
     log_softmax = softmax_ops.log_softmax
 
-    eq = comparison.eq
-    ne = not_equal = comparison.ne
-    lt = less = comparison.lt
-    le = less_equal = comparison.le
-    gt = greater = comparison.gt
-    ge = greater_equal = comparison.ge
-    bitwise_and = bitwise.bitwise_and
-    bitwise_or = bitwise.bitwise_or
-    bitwise_xor = bitwise.bitwise_xor
-    bitwise_not = __invert__ = bitwise.bitwise_not
-    logical_and = bitwise.logical_and
-    logical_or = bitwise.logical_or
-    logical_not = bitwise.logical_not
+    eq, eq_ = _both(comparison.eq)
+    ne, ne_ = _both(comparison.ne)
+    not_equal = ne
+    lt, lt_ = _both(comparison.lt)
+    less = lt
+    le, le_ = _both(comparison.le)
+    less_equal = le
+    gt, gt_ = _both(comparison.gt)
+    greater = gt
+    ge, ge_ = _both(comparison.ge)
+    greater_equal = ge
+    bitwise_and, bitwise_and_ = _both(bitwise.bitwise_and)
+    bitwise_or, bitwise_or_ = _both(bitwise.bitwise_or)
+    bitwise_xor, bitwise_xor_ = _both(bitwise.bitwise_xor)
+    bitwise_not, bitwise_not_ = _both(bitwise.bitwise_not)
+    __invert__ = bitwise_not
+    logical_and, logical_and_ = _both(bitwise.logical_and)
+    logical_or, logical_or_ = _both(bitwise.logical_or)
+    logical_not, logical_not_ = _both(bitwise.logical_not)
     isnan = comparison.isnan
     isinf = comparison.isinf
     isfinite = comparison.isfinite
@@ -277,7 +333,7 @@ class Methods(Operators):
     allclose = comparison.allclose
     equal = comparison.equal
     where = comparison.where_method
-    masked_fill = comparison.masked_fill
+    masked_fill, masked_fill_ = _both(comparison.masked_fill)
 
     sum = reductions.sum
     sum_to_size = reductions.sum_to_size
@@ -302,8 +358,8 @@ class Methods(Operators):
     corrcoef = statistics.corrcoef
 
     prod = scans.prod
-    cumsum = scans.cumsum
-    cumprod = scans.cumprod
+    cumsum, cumsum_ = _both(scans.cumsum)
+    cumprod, cumprod_ = _both(scans.cumprod)
     logcumsumexp = scans.logcumsumexp
     cummax = scans.cummax
     cummin = scans.cummin
@@ -327,16 +383,16 @@ class Methods(Operators):
     dot = vectors.dot
     outer = vectors.outer
     mv = products.mv
-    addmv = products.addmv
-    addmm = products.addmm
-    baddbmm = products.baddbmm
-    addbmm = products.addbmm
-    addr = products.addr
+    addmv, addmv_ = _both(products.addmv)
+    addmm, addmm_ = _both(products.addmm)
+    baddbmm, baddbmm_ = _both(products.baddbmm)
+    addbmm, addbmm_ = _both(products.addbmm)
+    addr, addr_ = _both(products.addr)
     inner = vectors.inner
     kron = vectors.kron
     cross = vectors.cross
     dist = vectors.dist
-    renorm = norms.renorm
+    renorm, renorm_ = _both(norms.renorm)
 
     _real = complex_numbers.real
     _imag = complex_numbers.imag
@@ -371,8 +427,34 @@ class Methods(Operators):
     _values = coo_ops.sparse_only("_values", "The values, coalesced or not, with no history.")
     _nnz = coo_ops.sparse_only("_nnz", "The number of entries.")
 
+    __pos__ = casts.itself
+    __hash__ = object.__hash__
+    __eq__ = _operator(comparison.eq)  # type: ignore[assignment]
+    __ne__ = _operator(comparison.ne)  # type: ignore[assignment]
+    __lt__ = _operator(comparison.lt)
+    __le__ = _operator(comparison.le)
+    __gt__ = _operator(comparison.gt)
+    __ge__ = _operator(comparison.ge)
+    __matmul__ = _operator(products.matmul)
+    __add__, __radd__, __iadd__ = _operators(arithmetic.add, add_)
+    __sub__, __rsub__, __isub__ = _operators(arithmetic.sub, sub_)
+    __mul__, __rmul__, __imul__ = _operators(arithmetic.mul, mul_)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.div, div_)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide, floor_divide_)
+    __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder, remainder_)
+    __pow__, __rpow__, __ipow__ = _operators(arithmetic.pow, pow_)
+    __xor__, __rxor__, __ixor__ = _operators(bitwise.bitwise_xor, bitwise_xor_)
+    __and__, __rand__, __iand__ = _operators(bitwise.bitwise_and, bitwise_and_)
+    __or__, __ror__, __ior__ = _operators(bitwise.bitwise_or, bitwise_or_)
+    __lshift__, __rlshift__, __ilshift__ = _operators(
+        bitwise.bitwise_left_shift, bitwise_left_shift_
+    )
+    __rshift__, __rrshift__, __irshift__ = _operators(
+        bitwise.bitwise_right_shift, bitwise_right_shift_
+    )
+
 
 def install_methods() -> None:
-    for name, method in (vars(Operators) | vars(Methods)).items():
+    for name, method in vars(Methods).items():
         if callable(method):
             setattr(Tensor, name, method)
