@@ -3,6 +3,7 @@
 import math
 
 from zgrad.backends.dtypes import finfo, float32
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.optim.optimizer import Optimizer, Options, Parameters, count_step, move_towards
 
@@ -27,15 +28,7 @@ class Adafactor(Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "beta2_decay": beta2_decay,
-            "eps": eps,
-            "d": d,
-            "weight_decay": weight_decay,
-            "maximize": maximize,
-        }
-        super().__init__(params, defaults)
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _check_options(self, group: Options) -> None:
         self._check_not_negative(group, "lr", "weight_decay")

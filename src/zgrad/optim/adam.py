@@ -9,6 +9,7 @@ from zgrad.backends.context import context
 from zgrad.backends.dtypes import float32, promote_types
 from zgrad.backends.recording import on_host, only_once
 from zgrad.backends.storage import Array, adopt
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.ops.tensor.creation import zeros, zeros_like
 from zgrad.optim.optimizer import (
@@ -43,17 +44,7 @@ class Adam(Optimizer):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "amsgrad": amsgrad,
-            "maximize": maximize,
-            "fused": fused,
-            "decoupled_weight_decay": decoupled_weight_decay,
-        }
-        super().__init__(params, defaults)
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _check_options(self, group: Options) -> None:
         name = type(self).__name__

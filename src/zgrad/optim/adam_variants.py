@@ -3,6 +3,7 @@
 import math
 
 from zgrad.backends.dtypes import DType, float32
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.ops.tensor.creation import ones
 from zgrad.optim.elementwise import ElementwiseOptimizer, average_square
@@ -39,8 +40,7 @@ class Adamax(_TwoAverages):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, {**defaults, "maximize": maximize})
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _buffers(self, _group: Options) -> dict[str, float]:
         return {"exp_avg": 0, "exp_inf": 0}
@@ -69,16 +69,7 @@ class NAdam(_TwoAverages):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "momentum_decay": momentum_decay,
-            "decoupled_weight_decay": decoupled_weight_decay,
-            "maximize": maximize,
-        }
-        super().__init__(params, defaults)
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _fill(self, state: Options, parameter: Tensor, dtype: DType, group: Options) -> None:
         super()._fill(state, parameter, dtype, group)
@@ -112,15 +103,7 @@ class RAdam(_TwoAverages):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "decoupled_weight_decay": decoupled_weight_decay,
-            "maximize": maximize,
-        }
-        super().__init__(params, defaults)
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _change(self, grad: Tensor, step: float, state: Options, group: Options) -> Tensor:
         beta1, beta2 = group["betas"]
@@ -146,7 +129,7 @@ class SparseAdam(_TwoAverages):
         eps: float = 1e-8,
         maximize: bool = False,
     ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "maximize": maximize})
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _refusal(self, grad: Tensor, _group: Options) -> str | None:
         return None if grad.is_sparse else "expected a sparse gradient (Adam takes dense ones)"

@@ -1,5 +1,6 @@
 """Adagrad, RMSprop and Adadelta: each divides the gradient by the root of its past squares."""
 
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.optim.elementwise import ElementwiseOptimizer, average_square
 from zgrad.optim.optimizer import Options, Parameters, move_towards
@@ -22,15 +23,7 @@ class Adagrad(ElementwiseOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "lr_decay": lr_decay,
-            "weight_decay": weight_decay,
-            "initial_accumulator_value": initial_accumulator_value,
-            "eps": eps,
-            "maximize": maximize,
-        }
-        super().__init__(params, defaults)
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _check_options(self, group: Options) -> None:
         self._check_not_negative(group, "lr", "lr_decay", "weight_decay", "eps")
@@ -67,16 +60,7 @@ class RMSprop(ElementwiseOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "alpha": alpha,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "momentum": momentum,
-            "centered": centered,
-            "maximize": maximize,
-        }
-        super().__init__(params, defaults)
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _check_options(self, group: Options) -> None:
         self._check_not_negative(group, "lr", "alpha", "eps", "weight_decay", "momentum")
@@ -113,8 +97,7 @@ class Adadelta(ElementwiseOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, {**defaults, "maximize": maximize})
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _check_options(self, group: Options) -> None:
         self._check_not_negative(group, "lr", "eps", "weight_decay")

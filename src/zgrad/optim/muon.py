@@ -2,6 +2,7 @@
 
 import math
 
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.tensor.creation import zeros_like
 from zgrad.ops.tensor.reductions import shrunk
@@ -28,17 +29,7 @@ class Muon(Optimizer):
         ns_steps: int = 5,
         adjust_lr_fn: str | None = None,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "weight_decay": weight_decay,
-            "momentum": momentum,
-            "nesterov": nesterov,
-            "ns_coefficients": ns_coefficients,
-            "eps": eps,
-            "ns_steps": ns_steps,
-            "adjust_lr_fn": adjust_lr_fn,
-        }
-        super().__init__(params, defaults)
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _check_options(self, group: Options) -> None:
         self._check_not_negative(group, "lr", "weight_decay", "momentum", "eps", "ns_steps")

@@ -1,5 +1,6 @@
 """Stochastic gradient descent."""
 
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.optim.optimizer import Optimizer, Options, Parameters
 
@@ -18,15 +19,7 @@ class SGD(Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "momentum": momentum,
-            "dampening": dampening,
-            "weight_decay": weight_decay,
-            "nesterov": nesterov,
-            "maximize": maximize,
-        }
-        super().__init__(params, defaults)
+        super().__init__(params, arguments_in(locals(), but="params"))
 
     def _check_options(self, group: Options) -> None:
         self._check_not_negative(group, "lr", "momentum", "weight_decay")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
 from zgrad.nn.module import Module
@@ -38,14 +39,8 @@ class _MaxPool(_Resampling):
         return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
-        super().__init__(
-            kernel_size=kernel_size,
-            stride=kernel_size if stride is None else stride,
-            padding=padding,
-            dilation=dilation,
-            return_indices=return_indices,
-            ceil_mode=ceil_mode,
-        )
+        stride = kernel_size if stride is None else stride
+        super().__init__(**arguments_in(locals()))
 
 
 class _AvgPool(_Resampling):
@@ -58,14 +53,8 @@ class _AvgPool(_Resampling):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        super().__init__(
-            kernel_size=kernel_size,
-            stride=kernel_size if stride is None else stride,
-            padding=padding,
-            ceil_mode=ceil_mode,
-            count_include_pad=count_include_pad,
-            divisor_override=divisor_override,
-        )
+        stride = kernel_size if stride is None else stride
+        super().__init__(**arguments_in(locals()))
 
 
 class _AdaptiveMaxPool(_Resampling):
@@ -109,13 +98,8 @@ class AvgPool1d(_Resampling):
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> None:
-        super().__init__(
-            kernel_size=kernel_size,
-            stride=kernel_size if stride is None else stride,
-            padding=padding,
-            ceil_mode=ceil_mode,
-            count_include_pad=count_include_pad,
-        )
+        stride = kernel_size if stride is None else stride
+        super().__init__(**arguments_in(locals()))
 
 
 class AvgPool2d(_AvgPool):
@@ -179,13 +163,7 @@ class Upsample(_Resampling):
         align_corners: bool | None = None,
         recompute_scale_factor: bool | None = None,
     ) -> None:
-        super().__init__(
-            size=size,
-            scale_factor=scale_factor,
-            mode=mode,
-            align_corners=align_corners,
-            recompute_scale_factor=recompute_scale_factor,
-        )
+        super().__init__(**arguments_in(locals()))
 
 
 class UpsamplingNearest2d(Upsample):
