@@ -39,6 +39,7 @@ class Module:
     # Members are ordinary attributes, so reading one costs nothing. This says which they are.
     _roles: dict[str, Role]
     _hooks: CallHooks | None
+    _shown: tuple[str, ...] = ()  # the attributes that `extra_repr` lists
 
     def __init__(self) -> None:
         vars(self).update(training=True, _roles={}, _hooks=None)
@@ -342,7 +343,7 @@ class Module:
 
     def extra_repr(self) -> str:
         """The settings to show in `repr`."""
-        return ""
+        return self._settings(*self._shown)
 
     def _settings(self, *names: str) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)

@@ -10,24 +10,26 @@ from zgrad.nn.parameter import blank_parameter
 from zgrad.ops.checks import Device, check_choice
 
 
-class MaybeInPlace(Module):
+class _MaybeInPlace(Module):
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
         self.inplace = inplace
 
     def extra_repr(self) -> str:
-        return "inplace=True" if self.inplace else ""
+        return super().extra_repr() or ("inplace=True" if self.inplace else "")
 
 
-class ReLU(MaybeInPlace):
+class ReLU(_MaybeInPlace):
     """`max(input, 0)`"""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
 
 
-class LeakyReLU(MaybeInPlace):
+class LeakyReLU(_MaybeInPlace):
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
+
+    _shown = ("negative_slope", "inplace")
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -36,11 +38,8 @@ class LeakyReLU(MaybeInPlace):
     def forward(self, input: Tensor) -> Tensor:
         return F.leaky_relu(input, self.negative_slope, self.inplace)
 
-    def extra_repr(self) -> str:
-        return self._settings("negative_slope", "inplace")
 
-
-class SiLU(MaybeInPlace):
+class SiLU(_MaybeInPlace):
     """`input * sigmoid(input)`"""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -50,6 +49,8 @@ class SiLU(MaybeInPlace):
 class GELU(Module):
     """`input` times the normal distribution function: exact, or approximated with "tanh"."""
 
+    _shown = ("approximate",)
+
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
         check_choice("GELU", "approximate", approximate, ("none", "tanh"))
@@ -57,9 +58,6 @@ class GELU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.gelu(input, self.approximate)
-
-    def extra_repr(self) -> str:
-        return self._settings("approximate")
 
 
 class Sigmoid(Module):
@@ -77,12 +75,11 @@ class Tanh(Module):
 
 
 class _AlongDim(Module):
+    _shown = ("dim",)
+
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.dim = dim
-
-    def extra_repr(self) -> str:
-        return self._settings("dim")
 
 
 class Softmax(_AlongDim):
@@ -120,71 +117,67 @@ class SwiGLU(Module):
         return result
 
 
-class ELU(MaybeInPlace):
-    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+class _Exponential(_MaybeInPlace):
+    _shown = ("alpha", "inplace")
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
         self.alpha = alpha
+
+
+class ELU(_Exponential):
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.elu(input, self.alpha, self.inplace)
 
-    def extra_repr(self) -> str:
-        return self._settings("alpha", "inplace")
 
-
-class CELU(MaybeInPlace):
+class CELU(_Exponential):
     """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
-
-    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__(inplace)
-        self.alpha = alpha
 
     def forward(self, input: Tensor) -> Tensor:
         return F.celu(input, self.alpha, self.inplace)
 
-    def extra_repr(self) -> str:
-        return self._settings("alpha", "inplace")
 
-
-class SELU(MaybeInPlace):
+class SELU(_MaybeInPlace):
     """`1.0507 * elu(input, 1.6733)`"""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.selu(input, self.inplace)
 
 
-class Mish(MaybeInPlace):
+class Mish(_MaybeInPlace):
     """`input * tanh(softplus(input))`"""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.mish(input, self.inplace)
 
 
-class Hardsigmoid(MaybeInPlace):
+class Hardsigmoid(_MaybeInPlace):
     """`input / 6 + 1 / 2`, limited to [0, 1]."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardsigmoid(input, self.inplace)
 
 
-class Hardswish(MaybeInPlace):
+class Hardswish(_MaybeInPlace):
     """`input * hardsigmoid(input)`"""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.hardswish(input, self.inplace)
 
 
-class ReLU6(MaybeInPlace):
+class ReLU6(_MaybeInPlace):
     """Limits each element to [0, 6]."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu6(input, self.inplace)
 
 
-class Hardtanh(MaybeInPlace):
+class Hardtanh(_MaybeInPlace):
     """Limits each element to [min_val, max_val]."""
+
+    _shown = ("min_val", "max_val", "inplace")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -193,12 +186,11 @@ class Hardtanh(MaybeInPlace):
     def forward(self, input: Tensor) -> Tensor:
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
-    def extra_repr(self) -> str:
-        return self._settings("min_val", "max_val", "inplace")
-
 
 class Softplus(Module):
     """`log(1 + exp(beta * input)) / beta`; or `input`, where `beta * input` passes `threshold`."""
+
+    _shown = ("beta", "threshold")
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
@@ -206,9 +198,6 @@ class Softplus(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.softplus(input, self.beta, self.threshold)
-
-    def extra_repr(self) -> str:
-        return self._settings("beta", "threshold")
 
 
 class Softsign(Module):
@@ -232,22 +221,20 @@ class QuickGELU(Module):
         return F.quick_gelu(input)
 
 
-class GLU(Module):
+class GLU(_AlongDim):
     """The first half of `dim`, times the sigmoid of its second half."""
 
     def __init__(self, dim: int = -1) -> None:
-        super().__init__()
-        self.dim = dim
+        super().__init__(dim)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.glu(input, self.dim)
 
-    def extra_repr(self) -> str:
-        return self._settings("dim")
-
 
 class PReLU(Module):
     """A leaky ReLU that learns its slope, or one slope for each channel. They start at `init`."""
+
+    _shown = ("num_parameters",)
 
     def __init__(
         self,
@@ -267,6 +254,3 @@ class PReLU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.prelu(input, self.weight)
-
-    def extra_repr(self) -> str:
-        return self._settings("num_parameters")

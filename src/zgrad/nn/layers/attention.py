@@ -25,6 +25,8 @@ class RotaryEmbedding(Module):
     At position p, pair i turns by p * base ** (-2 i / dim).
     """
 
+    _shown = ("dim", "base")
+
     def __init__(self, dim: int, base: float = 10000.0) -> None:
         super().__init__()
         if dim <= 0 or dim % 2 or not base > 0:
@@ -43,9 +45,6 @@ class RotaryEmbedding(Module):
         end = offset + input.size(-2)
         cos, sin = _angle_tables(self.dim, self.base, 1 << end.bit_length(), input.dtype)
         return F.rope(input, cos[offset:end], sin[offset:end])
-
-    def extra_repr(self) -> str:
-        return self._settings("dim", "base")
 
 
 @functools.lru_cache(maxsize=8)

@@ -203,6 +203,8 @@ class ConvTranspose3d(_ConvTranspose):
 class Unfold(Module):
     """([batch], channels, height, width) -> ([batch], channels * taps, positions)"""
 
+    _shown = ("kernel_size", "dilation", "padding", "stride")
+
     def __init__(
         self, kernel_size: PerAxis, dilation: PerAxis = 1, padding: PerAxis = 0, stride: PerAxis = 1
     ) -> None:
@@ -213,12 +215,11 @@ class Unfold(Module):
     def forward(self, input: Tensor) -> Tensor:
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
-    def extra_repr(self) -> str:
-        return self._settings("kernel_size", "dilation", "padding", "stride")
-
 
 class Fold(Module):
     """The transpose of `Unfold`, which sums the patches where they overlap."""
+
+    _shown = ("output_size", "kernel_size", "dilation", "padding", "stride")
 
     def __init__(
         self,
@@ -235,6 +236,3 @@ class Fold(Module):
     def forward(self, input: Tensor) -> Tensor:
         options = self.kernel_size, self.dilation, self.padding, self.stride
         return F.fold(input, self.output_size, *options)
-
-    def extra_repr(self) -> str:
-        return self._settings("output_size", "kernel_size", "dilation", "padding", "stride")

@@ -7,13 +7,12 @@ from zgrad.ops.checks import check_probability
 
 
 class _Dropout(Module):
+    _shown = ("p", "inplace")
+
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
         check_probability(type(self).__name__, p)
         self.p, self.inplace = p, inplace
-
-    def extra_repr(self) -> str:
-        return self._settings("p", "inplace")
 
 
 class Dropout(_Dropout):

@@ -19,14 +19,11 @@ class _Resampling(Module):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
-        self._names = tuple(settings)
+        self._shown = tuple(settings)
         vars(self).update(settings)
 
     def forward(self, input: Tensor) -> Any:
-        return self._function(input, **{name: getattr(self, name) for name in self._names})
-
-    def extra_repr(self) -> str:
-        return self._settings(*self._names)
+        return self._function(input, **{name: getattr(self, name) for name in self._shown})
 
 
 class _MaxPool(_Resampling):
@@ -182,6 +179,7 @@ class UpsamplingBilinear2d(Upsample):
 
 class _MaxUnpool(Module):
     _function: Callable[..., Tensor]
+    _shown = ("kernel_size", "stride", "padding")
 
     def __init__(
         self, kernel_size: PerAxis, stride: PerAxis | None = None, padding: PerAxis = 0
@@ -195,9 +193,6 @@ class _MaxUnpool(Module):
     ) -> Tensor:
         options = self.kernel_size, self.stride, self.padding, output_size
         return self._function(input, indices, *options)
-
-    def extra_repr(self) -> str:
-        return self._settings("kernel_size", "stride", "padding")
 
 
 class MaxUnpool1d(_MaxUnpool):

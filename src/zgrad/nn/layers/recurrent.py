@@ -15,10 +15,11 @@ from zgrad.ops.shapes import whole_number
 
 
 class _Recurrent(Module):
-    def __init__(self, kind: str, input_size: int, hidden_size: int, bias: bool) -> None:
+    _kind: str
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
-        self._kind, self.bias = kind, bias
-        self.input_size, self.hidden_size = input_size, hidden_size
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         self._check_positive("input_size", "hidden_size")
 
     def _check_positive(self, *names: str) -> None:
@@ -89,14 +90,13 @@ class _Cell(_Recurrent):
 
     def __init__(
         self,
-        kind: str,
         input_size: int,
         hidden_size: int,
-        bias: bool,
-        device: Device,
-        dtype: DType | None,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType | None = None,
     ) -> None:
-        super().__init__(kind, input_size, hidden_size, bias)
+        super().__init__(input_size, hidden_size, bias)
         self._add_weights("", input_size, 0, device, dtype)
         self.reset_parameters()
 
@@ -121,10 +121,8 @@ class RNNCell(_Cell):
         device: Device = None,
         dtype: DType | None = None,
     ) -> None:
-        super().__init__(
-            _rnn_kind("RNNCell", nonlinearity), input_size, hidden_size, bias, device, dtype
-        )
-        self.nonlinearity = nonlinearity
+        self._kind, self.nonlinearity = _rnn_kind("RNNCell", nonlinearity), nonlinearity
+        super().__init__(input_size, hidden_size, bias, device, dtype)
 
     def extra_repr(self) -> str:
         unusual = "" if self.nonlinearity == "tanh" else f", nonlinearity={self.nonlinearity}"
@@ -134,35 +132,18 @@ class RNNCell(_Cell):
 class GRUCell(_Cell):
     """One step of a `GRU`."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: Device = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__("gru", input_size, hidden_size, bias, device, dtype)
+    _kind = "gru"
 
 
 class LSTMCell(_Cell):
     """One step of an `LSTM`. Its state is a pair of the hidden state and the cell."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: Device = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__("lstm", input_size, hidden_size, bias, device, dtype)
+    _kind = "lstm"
 
 
 class _Layers(_Recurrent):
     def __init__(
         self,
-        kind: str,
         input_size: int,
         hidden_size: int,
         num_layers: int,
@@ -174,7 +155,7 @@ class _Layers(_Recurrent):
         device: Device,
         dtype: DType | None,
     ) -> None:
-        super().__init__(kind, input_size, hidden_size, bias)
+        super().__init__(input_size, hidden_size, bias)
         name = type(self).__name__
         self.num_layers, self.batch_first, self.dropout = num_layers, batch_first, float(dropout)
         self.bidirectional, self.proj_size = bidirectional, proj_size
@@ -263,12 +244,14 @@ class RNN(_Layers):
         dtype: DType | None = None,
     ) -> None:
         options = num_layers, bias, batch_first, dropout, bidirectional, 0, device, dtype
-        super().__init__(_rnn_kind("RNN", nonlinearity), input_size, hidden_size, *options)
-        self.nonlinearity = nonlinearity
+        self._kind, self.nonlinearity = _rnn_kind("RNN", nonlinearity), nonlinearity
+        super().__init__(input_size, hidden_size, *options)
 
 
 class GRU(_Layers):
     """Gated recurrent units. A weight's rows are for the reset, update and candidate gates."""
+
+    _kind = "gru"
 
     def __init__(
         self,
@@ -283,7 +266,7 @@ class GRU(_Layers):
         dtype: DType | None = None,
     ) -> None:
         options = num_layers, bias, batch_first, dropout, bidirectional, 0, device, dtype
-        super().__init__("gru", input_size, hidden_size, *options)
+        super().__init__(input_size, hidden_size, *options)
 
 
 class LSTM(_Layers):
@@ -291,6 +274,8 @@ class LSTM(_Layers):
 
     A state is a pair of the hidden state and the cell. `proj_size` narrows the hidden state.
     """
+
+    _kind = "lstm"
 
     def __init__(
         self,
@@ -306,4 +291,4 @@ class LSTM(_Layers):
         dtype: DType | None = None,
     ) -> None:
         options = num_layers, bias, batch_first, dropout, bidirectional, proj_size, device, dtype
-        super().__init__("lstm", input_size, hidden_size, *options)
+        super().__init__(input_size, hidden_size, *options)

@@ -10,6 +10,8 @@ from zgrad.nn.module import Module
 class Flatten(Module):
     """Merges the dimensions from `start_dim` to `end_dim`."""
 
+    _shown = ("start_dim", "end_dim")
+
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
         self.start_dim, self.end_dim = start_dim, end_dim
@@ -17,12 +19,11 @@ class Flatten(Module):
     def forward(self, input: Tensor) -> Tensor:
         return input.flatten(self.start_dim, self.end_dim)
 
-    def extra_repr(self) -> str:
-        return self._settings("start_dim", "end_dim")
-
 
 class Unflatten(Module):
     """Splits `dim` into several, of `unflattened_size`."""
+
+    _shown = ("dim", "unflattened_size")
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
         super().__init__()
@@ -31,12 +32,11 @@ class Unflatten(Module):
     def forward(self, input: Tensor) -> Tensor:
         return input.unflatten(self.dim, self.unflattened_size)
 
-    def extra_repr(self) -> str:
-        return self._settings("dim", "unflattened_size")
-
 
 class PixelShuffle(Module):
     """(..., channels * r * r, height, width) -> (..., channels, height * r, width * r)"""
+
+    _shown = ("upscale_factor",)
 
     def __init__(self, upscale_factor: int) -> None:
         super().__init__()
@@ -45,12 +45,11 @@ class PixelShuffle(Module):
     def forward(self, input: Tensor) -> Tensor:
         return F.pixel_shuffle(input, self.upscale_factor)
 
-    def extra_repr(self) -> str:
-        return self._settings("upscale_factor")
-
 
 class PixelUnshuffle(Module):
     """The inverse of `PixelShuffle`."""
+
+    _shown = ("downscale_factor",)
 
     def __init__(self, downscale_factor: int) -> None:
         super().__init__()
@@ -58,6 +57,3 @@ class PixelUnshuffle(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.pixel_unshuffle(input, self.downscale_factor)
-
-    def extra_repr(self) -> str:
-        return self._settings("downscale_factor")
