@@ -6,7 +6,7 @@ import pytest
 
 import zgrad
 from helpers import leaf, run_python
-from zgrad.backends import simd
+from zgrad.backends import dispatch, kernels, simd
 
 
 def test_the_profile_gives_phase_backend_flops_and_reason():
@@ -80,3 +80,8 @@ def test_changing_sizes_do_not_grow_the_cache_without_bound():
         zgrad.empty(megabytes << 18)
     use = simd.memory_use()
     assert use.live + use.cached <= use.peak * 1.25 + (32 << 20)
+
+
+def test_each_kernel_has_its_name_in_the_package():
+    """The families are joined by star imports, where a later name would hide an earlier one."""
+    assert {name: getattr(kernels, name) for name in dispatch.registry} == dispatch.registry

@@ -15,34 +15,32 @@ from zgrad.ops.shapes import Sizes, new_shape
 from zgrad.ops.tensor.creation import empty
 
 
-class _Norm(Module):
+class _Affine(Module):
     weight: Parameter | None
 
-    def __init__(
-        self,
-        shape: Sizes,
-        affine: bool,
-        present: dict[str, bool],
-        device: Device,
-        dtype: DType | None,
-    ) -> None:
+    def __init__(self, shape: Sizes, device: Device, dtype: DType | None, **present: bool) -> None:
         super().__init__()
-        self.normalized_shape = shape = new_shape(type(self).__name__, (shape,))
-        self.elementwise_affine = affine
         for name, wanted in present.items():
             self.register_parameter(name, blank_parameter(shape, device, dtype) if wanted else None)
-        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Set the weight to 1, and any bias to 0."""
         for name, parameter in self.named_parameters(recurse=False):
             init.constant_(parameter, 1 if name == "weight" else 0)
 
+
+class _RowNorm(_Affine):
+    def __init__(self, shape: Sizes, device: Device, dtype: DType | None, **present: bool) -> None:
+        shape = new_shape(type(self).__name__, (shape,))
+        super().__init__(shape, device, dtype, **present)
+        self.normalized_shape, self.elementwise_affine = shape, present["weight"]
+        self.reset_parameters()
+
     def extra_repr(self) -> str:
         return f"{self.normalized_shape}, {self._settings('eps', 'elementwise_affine')}"
 
 
-class LayerNorm(_Norm):
+class LayerNorm(_RowNorm):
     """`(input - mean) / sqrt(variance + eps) * weight + bias`"""
 
     bias: Parameter | None
@@ -56,15 +54,15 @@ class LayerNorm(_Norm):
         device: Device = None,
         dtype: DType | None = None,
     ) -> None:
-        present = {"weight": elementwise_affine, "bias": elementwise_affine and bias}
-        super().__init__(normalized_shape, elementwise_affine, present, device, dtype)
+        bias = elementwise_affine and bias
+        super().__init__(normalized_shape, device, dtype, weight=elementwise_affine, bias=bias)
         self.eps = eps
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
-class RMSNorm(_Norm):
+class RMSNorm(_RowNorm):
     """`input / sqrt(mean(input ** 2) + eps) * weight`"""
 
     def __init__(
@@ -75,42 +73,17 @@ class RMSNorm(_Norm):
         device: Device = None,
         dtype: DType | None = None,
     ) -> None:
-        present = {"weight": elementwise_affine}
-        super().__init__(normalized_shape, elementwise_affine, present, device, dtype)
+        super().__init__(normalized_shape, device, dtype, weight=elementwise_affine)
         self.eps = eps
 
     def forward(self, input: Tensor) -> Tensor:
         return F.rms_norm(input, self.normalized_shape, self.weight, self.eps)
 
 
-class _ChannelNorm(Module):
-    weight: Parameter | None
-    bias: Parameter | None
-
-    def __init__(
-        self,
-        channels: int,
-        eps: float,
-        affine: bool,
-        bias: bool,
-        device: Device,
-        dtype: DType | None,
-    ) -> None:
-        super().__init__()
-        self.eps, self.affine = eps, affine
-        for name, wanted in (("weight", affine), ("bias", affine and bias)):
-            self.register_parameter(
-                name, blank_parameter(channels, device, dtype) if wanted else None
-            )
-
-    def reset_parameters(self) -> None:
-        """Set the weight to 1, and any bias to 0."""
-        for name, parameter in self.named_parameters(recurse=False):
-            init.constant_(parameter, 1 if name == "weight" else 0)
-
-
-class GroupNorm(_ChannelNorm):
+class GroupNorm(_Affine):
     """Standardises each item's groups of channels."""
+
+    bias: Parameter | None
 
     def __init__(
         self,
@@ -127,7 +100,8 @@ class GroupNorm(_ChannelNorm):
             raise ValueError(
                 f"GroupNorm: {num_channels} channels do not divide into {num_groups} groups"
             )
-        super().__init__(num_channels, eps, affine, bias, device, dtype)
+        super().__init__(num_channels, device, dtype, weight=affine, bias=affine and bias)
+        self.eps, self.affine = eps, affine
         self.num_groups, self.num_channels = num_groups, num_channels
         self.reset_parameters()
 
@@ -139,10 +113,11 @@ class GroupNorm(_ChannelNorm):
         return f"{self.num_groups}, {self.num_channels}, {settings}, bias={self.bias is not None}"
 
 
-class _TrackingNorm(_ChannelNorm):
+class _TrackingNorm(_Affine):
     """May keep running statistics while it trains, and then uses those in evaluation."""
 
     _ranks: ClassVar[tuple[int, ...]]
+    bias: Parameter | None
     running_mean: Tensor | None
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
@@ -159,7 +134,8 @@ class _TrackingNorm(_ChannelNorm):
         *,
         bias: bool = True,
     ) -> None:
-        super().__init__(num_features, eps, affine, bias, device, dtype)
+        super().__init__(num_features, device, dtype, weight=affine, bias=affine and bias)
+        self.eps, self.affine = eps, affine
         self.num_features, self.momentum = num_features, momentum
         self.track_running_stats = track_running_stats
         for name, shape, kind in (
