@@ -1,7 +1,5 @@
 """A frozen matrix that stays compressed. Linear layers and embeddings read it as it is."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import prod
 from typing import Any, NoReturn

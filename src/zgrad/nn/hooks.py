@@ -1,7 +1,5 @@
 """Runs a module's forward with its hooks around it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
