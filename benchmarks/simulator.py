@@ -7,8 +7,9 @@ from timing import describe_host, median_seconds
 
 import zgrad
 from zgrad.backends import nnpa
-from zgrad.models.decoder import Decoder, random_decoder
-from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.heads.causal_lm import CausalLm
+from zgrad.models.loading import random_decoder
 
 # Each has a config and a batch of (rows, length).
 MODELS = {
@@ -19,7 +20,7 @@ OFFLOADS = [("sim-z16", False), ("sim-z17", False), ("sim-z16", True), ("sim-z17
 
 
 def step(
-    model: Decoder, optimizer: zgrad.optim.Optimizer, ids: zgrad.Tensor, mode: str, backward: bool
+    model: CausalLm, optimizer: zgrad.optim.Optimizer, ids: zgrad.Tensor, mode: str, backward: bool
 ) -> None:
     with nnpa.offload(mode, backward=backward):
         optimizer.zero_grad()

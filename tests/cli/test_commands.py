@@ -14,7 +14,7 @@ import zgrad
 from helpers import assert_close, metrics, run_python
 from tiny_models import EOS, ROLE, edit_json, edit_weights, write_model, write_rows, write_tokenizer
 from zgrad.core.generator import Generator
-from zgrad.models.generation import Sampling
+from zgrad.models.text.generation import Sampling
 from zgrad.training.batches import Batch, in_parts
 from zgrad.training.objectives import Classification
 from zgrad.training.run_folder import RunFolder

@@ -16,9 +16,9 @@ from zgrad.backends import _native
 from zgrad.backends.compressed import CompressedMatrix
 from zgrad.backends.nnpa import offload
 from zgrad.compiler.compiled import MOST_RECORDINGS
-from zgrad.models.compression import CompressedParameter
-from zgrad.models.decoder import random_decoder
-from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.adapters.compression import CompressedParameter
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import random_decoder
 from zgrad.nn import functional as F
 from zgrad.utils.checkpoint import checkpoint
 

@@ -10,9 +10,9 @@ import zgrad
 from helpers import leaf, run_python
 from zgrad import nn
 from zgrad.backends.compressed import FORMATS, CompressedMatrix
-from zgrad.models.compression import CompressedParameter
-from zgrad.models.decoder import Decoder
-from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.adapters.compression import CompressedParameter
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import build_decoder
 
 
 def pickled(value):
@@ -80,7 +80,7 @@ def decoder():
         num_key_value_heads=2,
         max_position_embeddings=8,
     )
-    model = zgrad.models.add_lora(Decoder(config))
+    model = zgrad.models.add_lora(build_decoder(config))
     model.gradient_checkpointing_enable()
     for parameter in model.parameters():
         nn.init.normal_(parameter)

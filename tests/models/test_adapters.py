@@ -10,11 +10,12 @@ import zgrad
 from helpers import assert_close
 from tiny_models import edit_json, edit_weights, padded_batch, trained_adapters, write_model
 from zgrad import nn
-from zgrad.models import add_lora, load, load_adapter, lora, save, save_adapter
-from zgrad.models.gguf_export import export_gguf
+from zgrad.models import add_lora, load, load_adapter, save, save_adapter
+from zgrad.models.adapters import lora
+from zgrad.models.export.gguf import export_gguf
 from zgrad.models.hub import locate
 from zgrad.models.loading import load_from
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.ops.nn.low_rank import low_rank_linear
 
 QUERY = "base_model.model.model.layers.0.self_attn.q_proj"
@@ -83,13 +84,13 @@ def test_a_pooler_that_the_checkpoint_lacks_is_trained_and_stored(tmp_path):
 
 
 def test_an_adapter_brings_its_labels(tmp_path):
-    model = trained_adapters(load_from(locate(write_model(tmp_path / "base", "bert")), "xyz"))
+    model = trained_adapters(load_from(locate(write_model(tmp_path / "base", "bert")), list("xyz")))
     save_adapter(model, tmp_path / "adapter")
     for other in (
         load(tmp_path / "adapter", num_labels=3),
         load_adapter(load(tmp_path / "base", num_labels=3), tmp_path / "adapter"),
     ):
-        assert other._config.labels == ("x", "y", "z")
+        assert other._head.labels == ("x", "y", "z")
 
 
 def test_new_adapters_change_nothing_and_frozen_weights_cost_no_gradient(tmp_path):

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from zgrad.models.template import ChatTemplate
+from zgrad.models.text.template import ChatTemplate
 
 FOR_EVER = "{% for _ in range(99999) %}{% for _ in range(99999) %}"
 DOUBLING = "{%% set x = namespace(y=%s) %%}{%% for _ in range(99) %%}%s{%% endfor %%}"
@@ -62,8 +62,8 @@ def test_a_template_cannot_reach_python_and_fails_clearly(source, cause):
     ids=lambda text: text[-50:],
 )
 def test_a_template_that_runs_away_is_stopped(source, monkeypatch):
-    monkeypatch.setattr("zgrad.models.sandbox.MOST_SECONDS", 0.2)
-    monkeypatch.setattr("zgrad.models.sandbox.MOST_LENGTH", 1 << 20)
+    monkeypatch.setattr("zgrad.models.text.sandbox.MOST_SECONDS", 0.2)
+    monkeypatch.setattr("zgrad.models.text.sandbox.MOST_LENGTH", 1 << 20)
     with pytest.raises(ValueError, match=r"chat template failed: .*(past the limit|MemoryError)"):
         rendered(source)
 

@@ -12,10 +12,10 @@ from tokenizers import models, normalizers, pre_tokenizers
 from data_files import read
 from tiny_models import BOS, EOS, ROLE, TEMPLATE, edit_json, write_model, write_tokenizer
 from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record
-from zgrad.models.chat import Chat
-from zgrad.models.markers import Markers
-from zgrad.models.template import ChatTemplate
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.chat import Chat
+from zgrad.models.text.markers import Markers
+from zgrad.models.text.template import ChatTemplate
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.encoding import ClassEncoder, LanguageEncoder
 
 CALLS = "{% for call in m.tool_calls %}{{ call.function.name }}(ARGUMENTS){% endfor %}"
@@ -283,7 +283,7 @@ def test_generate_prints_what_is_written_and_refuses_what_it_cannot_do(command, 
         prompts.append(prompt)
         return tokenizer.encode(" a\r\x1b")
 
-    monkeypatch.setattr("zgrad.models.generation.generate_tokens", recite)
+    monkeypatch.setattr("zgrad.models.text.generation.generate_tokens", recite)
     assert command("generate model --system </s> --prompt <|role|>").out == " a\r\x1b\n"
     command("generate model --no-chat-template --prompt </s>")
     assert [[id for id in ids if id <= ROLE] for ids in prompts] == [

@@ -14,7 +14,7 @@ from tiny_models import config_of, edit_json, edit_weights, padded_batch, write_
 from zgrad.formats import mapped
 from zgrad.models import load
 from zgrad.models.config_fields import Fields
-from zgrad.models.rotary import frequencies, read_rope
+from zgrad.models.families.rotary import frequencies, read_rope
 
 NORM = "model.norm.weight"
 

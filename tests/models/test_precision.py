@@ -15,9 +15,9 @@ from zgrad.backends.storage import storage_of
 from zgrad.core.compressed_tensor import dense
 from zgrad.formats import mapped
 from zgrad.models import add_lora, load, load_adapter, save, save_adapter
-from zgrad.models.causal import KeyValueCache
-from zgrad.models.gguf_export import export_gguf
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.export.gguf import export_gguf
+from zgrad.models.families.causal import KeyValueCache
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.nn import functional as F
 from zgrad.testing.kernels.compressed import compressed
 

@@ -9,8 +9,8 @@ import zgrad
 from helpers import assert_close
 from oracles import EXACT, hub_folder, llama_cpp, llama_cpp_logits
 from tiny_models import DECODERS, SPECIALS, trained_adapters, write_model
-from zgrad.models.gguf_export import export_gguf
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.export.gguf import export_gguf
+from zgrad.models.text.tokenizer import Tokenizer
 
 TEXT = "The 2025 report:  it's 12,345.60 € over\tbudget, isn't it?\n\n  Größe 東京 🙂 x=f(y);"
 

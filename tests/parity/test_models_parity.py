@@ -20,7 +20,7 @@ from tiny_models import (
     write_model,
 )
 from zgrad.core.generator import Generator
-from zgrad.models.generation import Sampling, generate_tokens
+from zgrad.models.text.generation import Sampling, generate_tokens
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft", "ignore::DeprecationWarning")
 

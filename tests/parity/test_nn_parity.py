@@ -7,8 +7,8 @@ import torch
 
 import zgrad
 from helpers import assert_close, results_and_gradients
-from zgrad.models.decoder import random_decoder
-from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import random_decoder
 
 
 def twins(build):

@@ -13,8 +13,8 @@ from oracles import hub_folder
 from tiny_models import edit_json
 from zgrad.data.records import CHAT, Record
 from zgrad.models import hub
-from zgrad.models.companions import copy_companions
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer_files import copy_tokenizer_files
 from zgrad.training.encoding import LanguageEncoder
 
 CHAT_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"]
@@ -81,7 +81,7 @@ def test_a_chat_is_tokenized_as_transformers_does_and_only_answers_are_learned(n
     ],
 )
 def test_tokenizer_config_overrides_as_in_transformers(tmp_path, name, settings):
-    copy_companions([hub.locate(hub_folder(name))], tmp_path)
+    copy_tokenizer_files([hub.locate(hub_folder(name))], tmp_path)
     shutil.copyfile(hub_folder(name) / "config.json", tmp_path / "config.json")
     usual = Tokenizer(tmp_path).backend.encode(TEXTS[0]).ids
     edit_json(tmp_path / "tokenizer_config.json", **settings)

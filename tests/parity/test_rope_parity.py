@@ -10,8 +10,8 @@ import zgrad
 from helpers import assert_close
 from oracles import llama_cpp_logits
 from tiny_models import write_model, write_rows
-from zgrad.models.causal import KeyValueCache
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.families.causal import KeyValueCache
+from zgrad.models.text.tokenizer import Tokenizer
 
 ORIGINAL = "original_max_position_embeddings"
 YARN = {"rope_type": "yarn", "factor": 4.0, ORIGINAL: 32}

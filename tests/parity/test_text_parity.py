@@ -10,8 +10,8 @@ from tokenizers import models, normalizers, pre_tokenizers, processors, trainers
 
 from tiny_models import EOS, ROLE, TEMPLATE, edit_json, write_model, write_tokenizer
 from zgrad.data.records import LABELLED, Record
-from zgrad.models.chat import Chat
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.chat import Chat
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.encoding import ClassEncoder
 
 SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "[UNK]", "[CLS]", "[SEP]", "<|endoftext|>"]

@@ -12,7 +12,7 @@ from zgrad import nn, optim
 from zgrad.distributed import world
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.distributed.reducer import GradientReducer
-from zgrad.models.compression import CompressedParameter
+from zgrad.models.adapters.compression import CompressedParameter
 from zgrad.nn import functional as F
 from zgrad.nn.parallel import DistributedDataParallel
 from zgrad.testing.kernels.compressed import compressed

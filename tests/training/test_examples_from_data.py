@@ -9,7 +9,7 @@ from data_files import read
 from tiny_models import BOS, EOS, TEMPLATE, write_tokenizer
 from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, Records
 from zgrad.data.rows import plain_name
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.encoding import ClassEncoder, LanguageEncoder
 from zgrad.training.examples import Examples, GroupedByLength
 from zgrad.training.labels import class_weights, labels_of

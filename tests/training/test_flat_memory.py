@@ -9,8 +9,8 @@ import pytest
 import zgrad
 from zgrad.autograd.graph import save_on_disk
 from zgrad.backends import nnpa, simd
-from zgrad.models.decoder import random_decoder
-from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import random_decoder
 
 
 @pytest.mark.heavy

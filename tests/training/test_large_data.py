@@ -16,8 +16,8 @@ from helpers import run_python
 from tiny_models import write_tokenizer
 from zgrad.data.layouts import RowReader
 from zgrad.data.records import LABELLED, TEXT, read_records
-from zgrad.models.long_text import encode_in_pieces
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.long_text import encode_in_pieces
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.byte_model import Corpus
 from zgrad.training.encoding import ClassEncoder, LanguageEncoder
 from zgrad.training.examples import Examples, GroupedByLength

@@ -12,8 +12,8 @@ from tiny_models import ENCODERS, write_model
 from zgrad.autograd.graph import save_on_disk
 from zgrad.backends import simd
 from zgrad.models import add_lora, hub, loading
-from zgrad.models.decoder import Decoder
-from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import build_decoder
 from zgrad.training import memory
 from zgrad.training.memory import Limit, MemoryPlan, WouldNotFit, check_memory, estimate
 
@@ -65,16 +65,16 @@ def test_it_is_a_little_under_the_allocators_peak(tmp_path, family, name):
 
 
 @pytest.fixture
-def outline(monkeypatch):
+def unloaded(monkeypatch):
     """66 million parameters, whose memory is never touched."""
     monkeypatch.setattr(memory, "_resident_now", lambda: 0)
     monkeypatch.setattr(memory, "_SLACK", 0)
-    return Decoder(DecoderConfig(16000, 512, 2048, 12, 8, 8, 4096))
+    return build_decoder(DecoderConfig(16000, 512, 2048, 12, 8, 8, 4096))
 
 
-def advice(outline, megabytes, **plan):
+def advice(unloaded, megabytes, **plan):
     with pytest.raises(WouldNotFit, match="but the test has") as refusal:
-        check_memory(outline, MemoryPlan(**plan), Limit(megabytes * 10**6, "the test"))
+        check_memory(unloaded, MemoryPlan(**plan), Limit(megabytes * 10**6, "the test"))
     return re.sub(r".*?GB\. (It would fit with )?", "", str(refusal.value), count=1)
 
 
@@ -100,18 +100,18 @@ def advice(outline, megabytes, **plan):
         ),
     ],
 )
-def test_the_refusal_names_the_fewest_flags(outline, megabytes, plan, flags):
-    assert advice(outline, megabytes, **{"length": 512, **plan}) == flags
+def test_the_refusal_names_the_fewest_flags(unloaded, megabytes, plan, flags):
+    assert advice(unloaded, megabytes, **{"length": 512, **plan}) == flags
 
 
-def test_a_run_that_just_fits_is_let_through(outline):
+def test_a_run_that_just_fits_is_let_through(unloaded):
     plan = MemoryPlan(2, 64)
-    peak = estimate(outline, plan).peak
-    assert peak == 16 * sum(p.numel() for p in outline.parameters())
-    assert check_memory(outline, plan, Limit(peak, "it")) == peak
+    peak = estimate(unloaded, plan).peak
+    assert peak == 16 * sum(p.numel() for p in unloaded.parameters())
+    assert check_memory(unloaded, plan, Limit(peak, "it")) == peak
     for tighter, limit in [(plan, peak - 1), (replace(plan, ranks=2, ranks_on_host=2), peak)]:
         with pytest.raises(WouldNotFit):
-            check_memory(outline, tighter, Limit(limit, "it"))
+            check_memory(unloaded, tighter, Limit(limit, "it"))
 
 
 @pytest.mark.parametrize(

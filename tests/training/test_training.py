@@ -8,8 +8,8 @@ import pytest
 import zgrad
 from helpers import assert_close
 from zgrad import nn
-from zgrad.models.decoder import random_decoder
-from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import random_decoder
 from zgrad.training.batches import Batch, ShuffledWindows, consecutive_windows
 from zgrad.training.loop import Diverged, Trainer, learning_rate
 from zgrad.training.objectives import NextToken

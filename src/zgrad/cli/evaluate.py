@@ -9,7 +9,7 @@ from zgrad.cli import arguments
 from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import printable
 from zgrad.data.layouts import ROLES
-from zgrad.models.encoder import Classifier
+from zgrad.models.heads.sequence_classification import SequenceClassifier
 from zgrad.training.objectives import Scores
 from zgrad.training.results import ByteResult, open_result
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
             arguments.refuse_given(args, for_rows, "a byte-level model reads plain text")
             scores = result.scores(args.data, args.encoding, args.max_length, args.batch_size)
         else:
-            if isinstance(result.model, Classifier):
+            if isinstance(result.model, SequenceClassifier):
                 arguments.refuse_given(args, ["no_chat_template"], "the model is a classifier")
             columns = arguments.columns_of(args)
             rows = result.read(args.data, args.encoding, columns, args.ignore or [], labelled=True)

@@ -17,7 +17,7 @@ from zgrad.cli.arguments import fraction, positive_float, positive_int, probabil
 from zgrad.data.folders import split_files
 from zgrad.data.layouts import ROLES
 from zgrad.models import hub, loading
-from zgrad.models.encoder import Classifier
+from zgrad.models.heads.sequence_classification import SequenceClassifier
 from zgrad.models.pretrained import Pretrained
 from zgrad.training import finetune, team
 from zgrad.training.batches import rows_at_once
@@ -104,19 +104,19 @@ def run(args: argparse.Namespace) -> int:
 
 def _label_counts(data: Data, model: Pretrained) -> list[str]:
     """A mistyped label shows up here as a class of its own."""
-    if not data.labels or not isinstance(model, Classifier):
+    if not data.labels or not isinstance(model, SequenceClassifier):
         return []
     counts = np.bincount(data.training.targets, minlength=len(data.labels)).tolist()
     rarest = sorted(range(len(data.labels)), key=counts.__getitem__)[:_MOST_LABELS_SHOWN]
     shown = ", ".join(f"{data.labels[number]!r} ({counts[number]:,})" for number in sorted(rarest))
     more = len(data.labels) - len(rarest)
-    head = "a new head" if model._untrained else "the model's own head"
+    head = "a new head" if model._new_modules else "the model's own head"
     return [f"Labels of {head}, with their rows: {shown}" + f", and {more} commoner" * (more > 0)]
 
 
 def _lora(args: argparse.Namespace, outline: Pretrained) -> Lora | None:
     asked = any(getattr(args, name) is not None for name in _LORA_FLAGS)
-    if args.full or (isinstance(outline, Classifier) and not asked):
+    if args.full or (isinstance(outline, SequenceClassifier) and not asked):
         return None
     rank = args.lora_rank or _RANK
     return Lora(rank, args.lora_alpha or 2 * rank, args.lora_dropout or 0.0, args.lora_targets)
@@ -145,9 +145,9 @@ def _started(args: argparse.Namespace) -> Prepared:
         raise ValueError("finetune needs --model and --data (see zgrad finetune --help)")
     offload, source = nnpa.offload_of(args), hub.locate(args.model)
     source.check_no_adapter()
-    source.check_companions()
+    source.check_tokenizer_files()
     outline = loading.build(source)
-    if isinstance(outline, Classifier):
+    if isinstance(outline, SequenceClassifier):
         arguments.refuse_given(args, ["no_chat_template"], "the model is a classifier")
     lora, base_dtype = _lora(args, outline), args.base_dtype or "fp32"
     if lora is None and base_dtype != "fp32":

@@ -12,16 +12,16 @@ from zgrad.cli.arguments import natural, non_negative_float, positive_int
 from zgrad.cli.nnpa import offloading
 from zgrad.cli.printing import printable
 from zgrad.core.generator import Generator
-from zgrad.models.chat import Chat
 from zgrad.models.config_fields import Fields
-from zgrad.models.generation import Sampling, generate_bytes, generate_text
-from zgrad.models.generation_config import (
+from zgrad.models.heads.causal_lm import CausalLm
+from zgrad.models.text.chat import Chat
+from zgrad.models.text.generation import Sampling, generate_bytes, generate_text
+from zgrad.models.text.generation_config import (
     DEFAULT_TEMPERATURE,
     DEFAULT_TOKENS,
     read_generation_config,
     sampling_choices,
 )
-from zgrad.models.language_model import LanguageModel
 from zgrad.training.results import ByteResult, open_result
 
 
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         arguments.refuse_given(args, ["no_chat_template"], "a byte-level model has none")
         count = DEFAULT_TOKENS if args.max_tokens is None else args.max_tokens
         pieces = generate_bytes(result.model, args.prompt, count, _sampling(args, Fields({})))
-    elif isinstance(result.model, LanguageModel):
+    elif isinstance(result.model, CausalLm):
         tokenizer = result.tokenizer
         config, messages = read_generation_config(tokenizer.folder), _messages(args)
         prompt = Chat(tokenizer, messages, {}) if chat else args.prompt

@@ -8,10 +8,10 @@ from zgrad.cli import folders, nnpa, runs, savings
 from zgrad.cli.arguments import flag, positive_int, refuse_given
 from zgrad.cli.generate import print_stream
 from zgrad.core.generator import Generator
-from zgrad.models.decoder import Decoder
-from zgrad.models.decoder_config import DecoderConfig
-from zgrad.models.generation import Sampling, generate_bytes
-from zgrad.models.generation_config import DEFAULT_TEMPERATURE, DEFAULT_TOKENS
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import build_decoder
+from zgrad.models.text.generation import Sampling, generate_bytes
+from zgrad.models.text.generation_config import DEFAULT_TEMPERATURE, DEFAULT_TOKENS
 from zgrad.training import team
 from zgrad.training.byte_model import VOCABULARY, ByteRun, Corpus
 from zgrad.training.run_folder import RunFolder
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     settings = description.settings
     shape = corpus.batches(settings).largest_shape()
     memory = savings.check_fits(
-        args, Decoder(description.config), *shape, settings.precision, pretrained=False
+        args, build_decoder(description.config), *shape, settings.precision, pretrained=False
     )
     model = description.starting_model()
     with folders.claimed(args, None if resumed else description.create) as folder:

@@ -1,9 +1,18 @@
-"""Pretrained models from Hugging Face folders, and LoRA adapters for them."""
+"""Pretrained models from Hugging Face folders, with their tokenizers and LoRA adapters."""
 
+from zgrad.models.adapters.lora import add_lora
+from zgrad.models.adapters.peft import save_adapter
+from zgrad.models.adapters.stored_adapter import load_adapter
+from zgrad.models.auto_tokenizer import Tokenizer, load_tokenizer
+from zgrad.models.export.saving import save
 from zgrad.models.loading import load
-from zgrad.models.lora import add_lora
-from zgrad.models.peft import save_adapter
-from zgrad.models.saving import save
-from zgrad.models.stored_adapter import load_adapter
 
-__all__ = ["add_lora", "load", "load_adapter", "save", "save_adapter"]
+__all__ = [
+    "Tokenizer",
+    "add_lora",
+    "load",
+    "load_adapter",
+    "load_tokenizer",
+    "save",
+    "save_adapter",
+]

@@ -1,8 +1,11 @@
 """Reading config.json so that each field is honoured, refused, or known not to matter."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 MOST_LAYERS = 1024
 MOST_WIDTH = 1 << 18
@@ -44,6 +47,14 @@ def check_size(layers: int, width: int, layer_widths: int, rows: int) -> None:
         )
 
 
+@contextmanager
+def naming_faults(model: str, file: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{model}: in {file}, {error}") from None
+
+
 class Fields:
     """A JSON object whose reads are checked and remembered. A null field counts as absent."""
 
@@ -57,6 +68,18 @@ class Fields:
     def get(self, name: str, default: Any = None) -> Any:
         self._read.add(name)
         return default if self._values.get(name) is None else self._values[name]
+
+    def listed(self, name: str) -> list[Any]:
+        """A field that holds a list, or else one thing."""
+        value = self.get(name, [])
+        return value if isinstance(value, list) else [value]
+
+    def list_of(self, name: str, kind: Any, described: str) -> list[Any]:
+        """As `listed`, with each item checked against a type."""
+        try:
+            return TypeAdapter(list[kind]).validate_json(json.dumps(self.listed(name)), strict=True)
+        except ValidationError:
+            raise self.refusal(name, f"but must be a list of {described}") from None
 
     def refusal(self, name: str, why: str) -> ValueError:
         shown = json.dumps(self._values[name])[:80] if name in self else "missing"

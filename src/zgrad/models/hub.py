@@ -18,11 +18,11 @@ GENERATION_CONFIG, MODULES = "generation_config.json", "modules.json"
 USAGE = "zgrad.json"  # of an export: how its run was shown its data
 TEMPLATES = "chat_template.jinja", "additional_chat_templates/*.jinja"
 _MODEL_FILES = CONFIG, INDEX, ADAPTER_CONFIG
-_READ_COMPANIONS = (
+_READ_TOKENIZER_FILES = (
     TOKENIZER, TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json", *TEMPLATES,
     GENERATION_CONFIG, USAGE,
 )  # fmt: skip
-COMPANIONS = *_READ_COMPANIONS, "tokenizer.model", "vocab.txt", "vocab.json", "merges.txt"
+TOKENIZER_FILES = *_READ_TOKENIZER_FILES, "tokenizer.model", "vocab.txt", "vocab.json", "merges.txt"
 _HEAD_FILES = "model_head.pkl", "value_head.safetensors"  # SetFit's, and a reward model's
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
@@ -38,10 +38,10 @@ class Source(NamedTuple):
         if self.revision and not all((self.folder / name).exists() for name in patterns):
             _download(self.name, self.revision, patterns)
 
-    def check_companions(self) -> None:
+    def check_tokenizer_files(self) -> None:
         """One that was never downloaded must not pass for one that the model does not have."""
         if self.is_partial:
-            _download(self.name, self.revision, _READ_COMPANIONS, local_files_only=True)
+            _download(self.name, self.revision, _READ_TOKENIZER_FILES, local_files_only=True)
 
     def has_model(self) -> bool:
         has_weights = any((self.folder / name).exists() for name in (WEIGHTS, INDEX))
@@ -106,7 +106,9 @@ def locate(name: str | os.PathLike[str], revision: str | None = None) -> Source:
     if not is_hub_name or (len(path.parts) > 1 and path.parent.is_dir()):
         raise ValueError(f"there is no folder {name}")
     try:
-        folder = _download(str(name), revision, (*_MODEL_FILES, MODULES, *COMPANIONS), quiet=True)
+        folder = _download(
+            str(name), revision, (*_MODEL_FILES, MODULES, *TOKENIZER_FILES), quiet=True
+        )
         return Source(str(name), folder.name, folder)
     except ValueError as error:
         try:

@@ -1,32 +1,35 @@
 """Building a model from its config, and filling it from its checkpoint."""
 
-import dataclasses
+import itertools
 import os
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
+from zgrad import nn
 from zgrad.backends import compressed
-from zgrad.formats.json_files import JsonObject, read_object
+from zgrad.formats.json_files import read_object
 from zgrad.formats.mapped import StoredTensor, fingerprint
-from zgrad.models import decoder_config, encoder_config, hub
-from zgrad.models.compression import read_compressed, replace_parameter, vacate_base
-from zgrad.models.config_fields import MOST_WIDTH, Fields, model_fields
-from zgrad.models.decoder import Decoder
-from zgrad.models.encoder import Classifier
-from zgrad.models.gpt2 import Gpt2, read_gpt2_config
+from zgrad.models import hub
+from zgrad.models.adapters.compression import read_compressed, replace_parameter, vacate_base
+from zgrad.models.adapters.stored_adapter import StoredAdapter
+from zgrad.models.config_fields import MOST_WIDTH, Fields, model_fields, naming_faults
+from zgrad.models.families import FAMILIES
+from zgrad.models.families.backbone import Backbone
+from zgrad.models.families.decoder import Decoder
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.heads import CAUSAL_LM, HEADS
+from zgrad.models.heads.causal_lm import CausalLm
 from zgrad.models.hub import Source
-from zgrad.models.pretrained import Origin, Pretrained
-from zgrad.models.stored_adapter import StoredAdapter
-from zgrad.nn import init
+from zgrad.models.pretrained import HeadConfig, Origin, Pretrained, numbered_labels
 from zgrad.ops.checks import check_choice
 from zgrad.ops.shapes import whole_number
 
-MODEL_TYPES = (*decoder_config.FAMILIES, "gpt2", *encoder_config.FAMILIES)
 BASE_DTYPES = ("fp32", *compressed.FORMATS)
 # Unlike those of pretraining, these are never left out unsaid.
 _TASK_HEADS = "classifier.", "pre_classifier.", "qa_outputs."
-Labels = int | Sequence[str] | None  # how many, or their names
+# A whole head; or only its labels, by their number or their names; or None for the checkpoint's.
+WantedHead = HeadConfig | int | list[str] | None
 
 
 def load(
@@ -34,12 +37,21 @@ def load(
 ) -> Pretrained:
     """A Hugging Face model, or a PEFT adapter on its base, in float32 and in eval mode.
 
-    `model(input_ids, attention_mask=None, labels=None)` returns `.loss` and `.logits`, as in
-    transformers. An encoder gets a new, random head unless it has one for `num_labels` classes.
-    A trained head of another kind or size gives way only to `num_labels`, and with a warning.
+    `model(input_ids, attention_mask=None, labels=None)` takes tensors of (batch, length), and
+    returns `.loss` and `.logits` as in transformers. A decoder's logits are (batch, length,
+    vocabulary). An encoder's are (batch, labels), and it takes one label for each row.
 
-    With a `base_dtype` of "bf16", "int8" or "int4", all but a classifier's head is frozen, and its
-    matrices stay compressed in memory. `add_lora` then gives it something to train.
+    Args:
+        name_or_dir: A name on the Hugging Face hub, or the folder of a model or an adapter.
+        num_labels: An encoder gets a new, random head unless it has one for this many classes. A
+            trained head of another kind or size gives way only to this, and with a warning.
+        base_dtype: With "bf16", "int8" or "int4", all but a classifier's head is frozen, and its
+            matrices stay compressed in memory. `add_lora` then gives it something to train.
+
+    Example:
+        >>> model = zgrad.models.load("bert-base-uncased", num_labels=3)
+        >>> model(zgrad.tensor([[5, 6, 7], [8, 9, 10]])).logits.shape
+        zgrad.Size([2, 3])
     """
     if (
         num_labels is not None
@@ -55,82 +67,105 @@ def load(
 
 
 def load_from(
-    source: Source, labels: Labels = None, base: str | None = None, base_dtype: str = "fp32"
+    source: Source, head: WantedHead = None, base: str | None = None, base_dtype: str = "fp32"
 ) -> Pretrained:
     """`base` replaces the model that an adapter names as its own."""
-    if source.has_adapter():
-        adapter = StoredAdapter(source)
-        model = _load_whole(adapter.locate_base(base), labels or adapter.labels(), base_dtype)
-        adapter.apply(model)
-        return model
-    if base is not None:
+    adapter = StoredAdapter(source) if source.has_adapter() else None
+    if adapter:
+        head = head or adapter.labels()
+        model = build(adapter.locate_base(base), head, adapter.task)
+    elif base is None:
+        model = build(source, head)
+    else:
         raise ValueError(f"{source.name} is a whole model, and needs no other as its base")
-    return _load_whole(source, labels, base_dtype)
-
-
-def _load_whole(source: Source, labels: Labels, base_dtype: str) -> Pretrained:
-    model = build(source, labels)
-    stored = source.weights()
-    found = _matched(model, stored)
-    model._dropped_head = source.separate_head()
-    if isinstance(model, Classifier):
-        _start_new_head(model, found)
-        used = {name for name in found if name.rpartition(".")[0] not in model._untrained}
-        if any(name.startswith(_TASK_HEADS) for name in stored.keys() - used):
-            model._dropped_head = _head_of(model._origin.config)
-    if model._dropped_head and labels is None:
-        raise ValueError(f"{source.name} has {model._dropped_head}, which zgrad cannot run")
-    _fill(model, found, base_dtype)
-    model._origin = model._origin._replace(fingerprint=fingerprint(stored.values()))
+    _read_checkpoint(model, base_dtype, may_drop_head=head is not None)
+    if adapter:
+        adapter.apply(model)
+    if isinstance(head, HeadConfig):
+        model._head = head
     return model
 
 
-def read_config(source: Source) -> JsonObject:
+def build(source: Source, head: WantedHead = None, peft_task: str | None = None) -> Pretrained:
+    """The model that config.json describes, with its weights unset.
+
+    Of the heads that would do, that of an adapter's `peft_task` is chosen before the checkpoint's.
+    """
     if not (source.folder / hub.CONFIG).exists():
         is_run = (source.folder / "run.json").exists()
         hint = "; it is a run, which `zgrad export` turns into one" if is_run else ""
         raise ValueError(f"{source.name} is not a model's folder: it has no {hub.CONFIG}{hint}")
-    return read_object(source.folder / hub.CONFIG)
-
-
-def build(source: Source, labels: Labels = None) -> Pretrained:
-    """The model that config.json describes, with its weights unset."""
-    config = read_config(source)
-    try:
-        family = Fields(config).choice("model_type", MODEL_TYPES)
-        fields = model_fields(config)
-        model: Pretrained
-        if family in encoder_config.FAMILIES:
-            model = _classifier(family, fields, labels)
-        elif labels is not None:
-            raise ValueError(f"a {family} model generates text, and has no labels")
-        elif family == "gpt2":
-            model = Gpt2(read_gpt2_config(fields))
-        else:
-            model = Decoder(decoder_config.read_decoder_config(family, fields))
-    except ValueError as error:
-        raise ValueError(f"{source.name}: in {hub.CONFIG}, {error}") from None
+    config = read_object(source.folder / hub.CONFIG)
+    with naming_faults(source.name, hub.CONFIG):
+        model_type = Fields(config).choice("model_type", FAMILIES)
+        family, fields = FAMILIES[model_type], model_fields(config)
+        model = _with_head(family.backbone(family.read_config(fields)), fields, head, peft_task)
     if unknown := fields.unread():
         warnings.warn(
-            f"{source.name}: a {family} model has no use for these fields of {hub.CONFIG}:"
+            f"{source.name}: a {model_type} model has no use for these fields of {hub.CONFIG}:"
             f" {', '.join(unknown)}",
-            stacklevel=5,
+            stacklevel=4,
         )
     model._origin = Origin(source, config, (source,), None, {})
     return model.eval()
 
 
-def _classifier(family: str, fields: Fields, labels: Labels) -> Classifier:
-    config = encoder_config.read_encoder_config(family, fields)
-    names = config.labels if labels in (None, len(config.labels)) else labels
-    names = encoder_config.numbered_labels(names) if isinstance(names, int) else tuple(names or ())
-    architectures = str(fields.get("architectures", "ForSequenceClassification"))
-    keeps_head = names == config.labels and "ForSequenceClassification" in architectures
-    problem = config.problem_type if keeps_head else None
-    model = Classifier(dataclasses.replace(config, labels=names, problem_type=problem))
-    if not keeps_head:
-        model._untrained.append(model._paths["scorer"])
+def build_decoder(config: DecoderConfig) -> CausalLm:
+    """A language model of Llama's kind that has no folder, with its weights unset."""
+    return CausalLm(Decoder(config), HeadConfig(CAUSAL_LM))
+
+
+def random_decoder(config: DecoderConfig) -> CausalLm:
+    """One to train from scratch, with the starting weights of `nn`'s layers."""
+    model = build_decoder(config)
+    for module in model.modules():
+        if isinstance(module, nn.Linear):
+            nn.Linear.reset_parameters(module)
+        elif isinstance(module, nn.Embedding):
+            nn.Embedding.reset_parameters(module)
     return model
+
+
+def _with_head(
+    backbone: Backbone, fields: Fields, wanted: WantedHead, peft_task: str | None
+) -> Pretrained:
+    kinds, lacking = [kind for kind in HEADS if kind._fits(backbone)], "labels"
+    if isinstance(wanted, HeadConfig):
+        kinds, lacking = [k for k in kinds if k._name == wanted.name], f"{wanted.name} head"
+    elif wanted is not None:
+        kinds = [kind for kind in kinds if kind._has_labels]
+    if not kinds:
+        raise ValueError(f"model_type is {fields.get('model_type')}, which has no {lacking}")
+    named = fields.get("architectures")
+    kind = max(kinds, key=lambda k: (k._peft_task == peft_task, k._architecture in str(named)))
+    own = kind._read_head(fields)
+    if is_another := named is not None and kind._architecture not in str(named):
+        own = own._replace(problem_type=None)
+    if isinstance(wanted, HeadConfig):
+        head = wanted
+    elif wanted in (None, len(own.labels), list(own.labels)):
+        head = own
+    else:
+        labels = numbered_labels(wanted) if isinstance(wanted, int) else tuple(wanted or ())
+        head = HeadConfig(own.name, labels)
+    model = kind(backbone, head)
+    if is_another or head.labels != own.labels:
+        model._new_modules += model._head_paths[-1:]
+    return model
+
+
+def _read_checkpoint(model: Pretrained, base_dtype: str, may_drop_head: bool) -> None:
+    source = model._origin.source
+    stored = source.weights()
+    found = _matched(model, stored)
+    _start_new_modules(model, found)
+    used = {name: x for name, x in found.items() if not _is_new(model, name)}
+    drops_head = any(name.startswith(_TASK_HEADS) for name in stored.keys() - used.keys())
+    model._dropped_head = _stored_head(model) if drops_head else source.separate_head()
+    if model._dropped_head and not may_drop_head:
+        raise ValueError(f"{source.name} has {model._dropped_head}, which zgrad cannot run")
+    _fill(model, used, base_dtype)
+    model._origin = model._origin._replace(fingerprint=fingerprint(stored.values()))
 
 
 def _matched(model: Pretrained, stored: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
@@ -140,10 +175,10 @@ def _matched(model: Pretrained, stored: Mapping[str, StoredTensor]) -> dict[str,
     for name, tensor in stored.items():
         modern = re.sub(r"(?<=LayerNorm\.)gamma$", "weight", name)
         modern = re.sub(r"(?<=LayerNorm\.)beta$", "bias", modern)
-        own = modern if modern in parameters else f"{model._base_name}.{modern}"
+        own = modern if modern in parameters else f"{model._backbone_name}.{modern}"
         if own in parameters:
             found[own] = tensor
-        elif not re.fullmatch(model._spare_tensors, name):
+        elif not re.fullmatch(model._backbone._spare_tensors, name):
             raise ValueError(
                 f"{model._origin.source.name}: tensor {name} has no place in the model that its"
                 " config describes"
@@ -151,11 +186,16 @@ def _matched(model: Pretrained, stored: Mapping[str, StoredTensor]) -> dict[str,
     return found
 
 
-def _head_of(config: JsonObject) -> str:
+def _is_new(model: Pretrained, parameter: str) -> bool:
+    return parameter.rpartition(".")[0] in model._new_modules
+
+
+def _stored_head(model: Pretrained) -> str:
+    config = model._origin.config
     kinds = config.get("architectures") or ["an unnamed task, such as labelling tokens"]
-    if "ForSequenceClassification" not in str(kinds):
+    if model._architecture not in str(kinds):
         return f"the trained head of {kinds[0] if isinstance(kinds, list) else kinds}"
-    labels = list(map(repr, encoder_config.read_labels(Fields(config))))
+    labels = list(map(repr, model._read_head(Fields(config)).labels))
     return f"the trained head for {', '.join(labels[:12])}" + ", ..." * (len(labels) > 12)
 
 
@@ -163,17 +203,15 @@ def _fill(model: Pretrained, found: Mapping[str, StoredTensor], base_dtype: str)
     """Everything is checked before anything is read."""
     source = model._origin.source.name
     parameters = dict(model.named_parameters(remove_duplicate=False))
-    new = tuple(f"{path}." for path in getattr(model, "_untrained", ()))
-
     copies: dict[int, list[StoredTensor]] = {id(p): [] for p in parameters.values()}
-    for name in (name for name in found if not name.startswith(new)):
-        if found[name].shape != parameters[name].shape:
+    for name, tensor in found.items():
+        if tensor.shape != parameters[name].shape:
             raise ValueError(
-                f"{source}: tensor {found[name].entry.name} has shape {list(found[name].shape)},"
+                f"{source}: tensor {tensor.entry.name} has shape {list(tensor.shape)},"
                 f" but its config calls for {list(parameters[name].shape)}"
             )
-        copies[id(parameters[name])].append(found[name])
-    wanted = {name: p for name, p in model.named_parameters() if not name.startswith(new)}
+        copies[id(parameters[name])].append(tensor)
+    wanted = {name: p for name, p in model.named_parameters() if not _is_new(model, name)}
     if missing := [name for name, p in wanted.items() if not copies[id(p)]]:
         others = f", and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise ValueError(f"{source} lacks the tensor {missing[0]}{others}")
@@ -197,13 +235,16 @@ def _fill(model: Pretrained, found: Mapping[str, StoredTensor], base_dtype: str)
             model._origin.tensors[name] = first.entry.name, parameter._version
 
 
-def _start_new_head(model: Classifier, found: Mapping[str, StoredTensor]) -> None:
-    pooler, scorer = model._paths["pooler"], model._paths["scorer"]
-    claims_head = "architectures" in model._origin.config and not model._untrained
-    for path in (pooler, scorer):
-        absent = pooler in model._untrained or not any(x.startswith(f"{path}.") for x in found)
-        if absent and not claims_head and path not in model._untrained:
-            model._untrained.append(path)
-    for path in model._untrained:
-        init.normal_(model.get_parameter(f"{path}.weight"), std=model._config.initializer_range)
-        init.zeros_(model.get_parameter(f"{path}.bias"))
+def _start_new_modules(model: Pretrained, found: Mapping[str, StoredTensor]) -> None:
+    """A config that names this very head must have all its tensors."""
+    source, config, *_ = model._origin
+    if model._new_modules or "architectures" not in config:
+        stored = {name.rpartition(".")[0] for name in found}
+        # Whatever follows a layer that is new must be new too.
+        lost = itertools.dropwhile(stored.__contains__, model._head_paths)
+        model._new_modules = list(dict.fromkeys([*model._new_modules, *lost]))
+    for path in model._new_modules:
+        with naming_faults(source.name, hub.CONFIG):
+            spread = Fields(config).number("initializer_range", 0.02)
+        nn.init.normal_(model.get_parameter(f"{path}.weight"), std=spread)
+        nn.init.zeros_(model.get_parameter(f"{path}.bias"))

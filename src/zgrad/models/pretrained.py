@@ -1,4 +1,4 @@
-"""What every model that `load` returns has in common."""
+"""A model is a backbone with a head. This is what every head's class has in common."""
 
 import hashlib
 import json
@@ -6,20 +6,23 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from zgrad import nn
-from zgrad.backends.context import context
-from zgrad.core.tensor import Tensor, describe
 from zgrad.formats.json_files import JsonObject
+from zgrad.models.config_fields import MOST_WIDTH, Fields
+from zgrad.models.families import FAMILIES, Family
+from zgrad.models.families.backbone import Backbone, Checkpointable
 from zgrad.models.hub import Source
-from zgrad.ops.checks import array_of
-from zgrad.utils.checkpoint import checkpoint
 
 
 class Origin(NamedTuple):
     source: Source
     config: JsonObject  # config.json
-    companions: tuple[Source, ...]  # of the tokenizer's files: a base's, and then its adapter's
+    tokenizer_sources: tuple[Source, ...]  # a base, and then its adapter
     fingerprint: str | None  # of the weights, if they came from `source` too
     tensors: dict[str, tuple[str, int]]  # each parameter's stored name, and its version as read
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.config["model_type"]]
 
     def identity(self) -> str:
         """Of the weights and of the config, less the notes on what wrote it."""
@@ -33,30 +36,92 @@ class Origin(NamedTuple):
             self.tensors[name] = self.tensors[name][0], -1
 
 
-class Checkpointable(nn.Module):
-    """One of a model's repeated blocks, whose activations can be recomputed instead of kept."""
-
-    _checkpoint_options: Mapping[str, Any] | None = None
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._checkpoint_options is None:
-            return super().__call__(*args, **kwargs)
-        return checkpoint(super().__call__, *args, **self._checkpoint_options, **kwargs)
+class HeadConfig(NamedTuple):
+    name: str
+    labels: tuple[str, ...] = ()
+    problem_type: str | None = None
 
 
 class Pretrained(nn.Module):
-    # The checkpoint's tensors that are no part of this model, as a regular expression.
-    _spare_tensors: ClassVar[str]
-    _base_name: str  # which the checkpoint of a model without a head leaves off its names
+    """A subclass is a head: it adds its modules, with their checkpoint names, and a `forward`."""
+
+    _name: ClassVar[str]
+    _architecture: ClassVar[str]  # how its classes' names end in transformers
+    _peft_task: ClassVar[str]
+    # By the backbones' names, its linear layers that start at random if a checkpoint has none.
+    _paths: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    _has_labels: ClassVar[bool] = False  # then the last of those has a row for each
+    _reads_every_token: ClassVar[bool] = True  # or else the last block computes only one
+
     _origin: Origin
-    _context_length: int
-    _vocabulary: int
     _dropped_head: str | None = None  # a trained one of the checkpoint's, which this model lacks
+
+    def __init__(self, backbone: Backbone, head: HeadConfig) -> None:
+        super().__init__()
+        self.add_module(backbone._name, backbone)
+        self._backbone_name, self._head = backbone._name, head
+        self._vocabulary, self._context_length = backbone._vocabulary, backbone._context_length
+        self._token_types = backbone._token_types
+        self._head_paths = self._paths.get(backbone._name, ())
+        self._new_modules: list[str] = []  # those of them that the checkpoint did not have
+
+    @classmethod
+    def _fits(cls, backbone: Backbone) -> bool:
+        return backbone._name in cls._paths
+
+    @classmethod
+    def _read_head(cls, fields: Fields) -> HeadConfig:
+        """What config.json says of a head of this kind."""
+        return HeadConfig(cls._name, read_labels(fields) if cls._has_labels else ())
+
+    @property
+    def _backbone(self) -> Backbone:
+        backbone: Backbone = getattr(self, self._backbone_name)
+        return backbone
+
+    @property
+    def _has_new_head(self) -> bool:
+        """Until the weights are read, a config that names no architecture is taken to have none."""
+        if self._head_paths and self._origin.fingerprint is None:
+            return bool(self._new_modules) or "architectures" not in self._origin.config
+        return bool(self._new_modules)
+
+    def _trained_beside_adapters(self) -> list[str]:
+        """A layer within the backbone, as BERT's pooler is, counts as pretrained unless new."""
+        inside = f"{self._backbone_name}."
+        return [x for x in self._head_paths if x in self._new_modules or not x.startswith(inside)]
+
+    def _token_paths(self) -> tuple[str, ...]:
+        """Of the embedding and the output layer, if the head has a row for each token."""
+        return ()
+
+    def _is_tied(self) -> bool:
+        return len({self.get_parameter(f"{path}.weight") for path in self._token_paths()}) == 1
+
+    def _current_config(self) -> JsonObject:
+        """config.json, with the head that the model has now."""
+        config, (_, labels, problem_type) = dict(self._origin.config), self._head
+        if self._head_paths:
+            config["architectures"] = [self._origin.family.name + self._architecture]
+        if self._has_labels:
+            for stale in ("num_labels", "_num_labels"):
+                config.pop(stale, None)
+            config["id2label"] = {str(number): label for number, label in enumerate(labels)}
+            config["label2id"] = {label: number for number, label in enumerate(labels)}
+            config["problem_type"] = problem_type
+        return config
 
     def gradient_checkpointing_enable(
         self, gradient_checkpointing_kwargs: Mapping[str, Any] | None = None
     ) -> None:
-        """Keep only each block's input for backward. The options are those of `checkpoint`."""
+        """Keep only each block's input for backward. The options are those of `checkpoint`.
+
+        Example:
+            >>> model = zgrad.models.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+            >>> model.gradient_checkpointing_enable()
+            >>> model.is_gradient_checkpointing
+            True
+        """
         for block in self._blocks():
             block._checkpoint_options = dict(gradient_checkpointing_kwargs or {})
 
@@ -73,26 +138,16 @@ class Pretrained(nn.Module):
     def _blocks(self) -> list[Checkpointable]:
         return [module for module in self.modules() if isinstance(module, Checkpointable)]
 
-    def _heads(self) -> list[str]:
-        """The modules that are trained whole beside an adapter."""
-        return []
 
-    def _padding_mask(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor | None:
-        """Checks the inputs. True for the keys (batch, 1, 1, length) that may be attended to."""
-        name = type(self).__name__
-        if array_of(name, input_ids).ndim != 2 or not input_ids.numel():
-            raise RuntimeError(
-                f"{name}: input_ids must be (batch, length) and not empty, got"
-                f" {describe(input_ids)}"
-            )
-        if attention_mask is None:
-            return None
-        if array_of(name, attention_mask).shape != input_ids.shape:
-            raise RuntimeError(
-                f"{name}: attention_mask must have input_ids' shape {list(input_ids.shape)}, got"
-                f" {describe(attention_mask)}"
-            )
-        visible = attention_mask != 0
-        # A recorded step must serve later batches too, which may have padding.
-        is_needed = context.recorder is not None or not visible.all()
-        return visible[:, None, None] if is_needed else None
+def numbered_labels(count: int) -> tuple[str, ...]:
+    return tuple(f"LABEL_{number}" for number in range(count))
+
+
+def read_labels(fields: Fields) -> tuple[str, ...]:
+    names = fields.get("id2label")
+    if names is None:
+        return numbered_labels(fields.count("num_labels", 2))
+    numbers = [str(number) for number in range(len(names))] if isinstance(names, dict) else []
+    if not 0 < len(numbers) <= MOST_WIDTH or set(names) != set(numbers):
+        raise fields.refusal("id2label", "but must name the labels from 0 up")
+    return tuple(str(names[number]) for number in numbers)

@@ -13,6 +13,7 @@ from zgrad.backends.context import in_phase
 from zgrad.core.compressed_tensor import dense
 from zgrad.core.grad_mode import no_grad
 from zgrad.core.tensor import Tensor
+from zgrad.models.families.layers import place
 from zgrad.nn import functional as F
 from zgrad.ops.tensor.creation import full, tensor, zeros
 from zgrad.ops.tensor.sequences import arange
@@ -59,9 +60,8 @@ def train_tokens(model: nn.Module, ids: Mapping[str, Sequence[int]]) -> None:
         layer, weight = model.get_submodule(path), model.get_parameter(f"{path}.weight")
         new = nn.Parameter(zeros(len(chosen), weight.size(1), dtype=weight.dtype))
         kind = TokenEmbedding if isinstance(layer, nn.Embedding) else TokenOutput
-        parent, _, name = path.rpartition(".")
         rows = kind(weight, chosen, deltas.setdefault(id(weight), new)).train(layer.training)
-        setattr(model.get_submodule(parent), name, rows)
+        place(model, path, rows)
 
 
 def token_layers(model: nn.Module) -> dict[str, TokenRows]:

@@ -12,8 +12,9 @@ from zgrad.core.generator import manual_seed
 from zgrad.data.spool import Spool
 from zgrad.data.text import StoredText, read_text
 from zgrad.formats.json_files import JsonObject
-from zgrad.models.decoder import Decoder, random_decoder
-from zgrad.models.decoder_config import DecoderConfig
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.heads.causal_lm import CausalLm
+from zgrad.models.loading import build_decoder, random_decoder
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
 from zgrad.training.loop import Trainer, load_newest_parameters
 from zgrad.training.objectives import NextToken
@@ -127,13 +128,13 @@ class ByteRun:
 
         return folder.read_run(BYTE_DECODER, build)
 
-    def starting_model(self) -> Decoder:
+    def starting_model(self) -> CausalLm:
         manual_seed(self.settings.seed)
         return random_decoder(self.config)
 
     def trainer(
-        self, model: Decoder, corpus: Corpus, folder: RunFolder, savings: Savings
-    ) -> Trainer[Decoder]:
+        self, model: CausalLm, corpus: Corpus, folder: RunFolder, savings: Savings
+    ) -> Trainer[CausalLm]:
         settings = self.settings
         return Trainer(
             model,
@@ -148,8 +149,8 @@ class ByteRun:
         )
 
 
-def load_model(folder: RunFolder) -> Decoder:
+def load_model(folder: RunFolder) -> CausalLm:
     """The model of the newest checkpoint, in eval mode."""
-    model = Decoder(ByteRun.read(folder).config)
+    model = build_decoder(ByteRun.read(folder).config)
     load_newest_parameters(model, folder)
     return model.eval()

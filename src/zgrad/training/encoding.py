@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from zgrad.data.records import CHAT, PAIR, TEXT, Record
 from zgrad.data.rows import plain_name
 from zgrad.data.text import StoredText
-from zgrad.models.chat import Chat, Passage
 from zgrad.models.config_fields import Fields
-from zgrad.models.long_text import Part, encode_end, encode_in_pieces, encode_start
-from zgrad.models.markers import Markers
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.chat import Chat, Passage
+from zgrad.models.text.long_text import Part, encode_end, encode_in_pieces, encode_start
+from zgrad.models.text.markers import Markers
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
 from zgrad.training.examples import Examples
 from zgrad.training.labels import class_numbers

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from zgrad.backends import dtypes
-from zgrad.models import lora, peft, saving
-from zgrad.models.companions import gathered
-from zgrad.models.encoder import Classifier
-from zgrad.models.gguf_export import export_gguf
+from zgrad.models.adapters import lora, peft
+from zgrad.models.export import saving
+from zgrad.models.export.gguf import export_gguf
+from zgrad.models.heads.sequence_classification import SequenceClassifier
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer_files import merged_tokenizer_folder
 from zgrad.training.results import Result
 from zgrad.training.usage import stops_of
 
@@ -21,10 +22,10 @@ def export(result: Result, format: str, to: Path, dtype: str, byte_order: str) -
     result.check_trained()
     if format == "peft" and not lora.adapters(model):
         raise ValueError(f"{origin.source.name} has no LoRA adapter; export it with --format hf")
-    with gathered(origin.companions) as staged:
+    with merged_tokenizer_folder(origin.tokenizer_sources) as staged:
         if usage:
-            usage.impose(staged.folder, isinstance(model, Classifier))
-        model._origin = origin._replace(companions=(staged,))
+            usage.impose(staged.folder, isinstance(model, SequenceClassifier))
+        model._origin = origin._replace(tokenizer_sources=(staged,))
         try:
             if format == "gguf":
                 is_chat = bool(usage and usage.is_chat)
@@ -45,8 +46,8 @@ def _peft_remarks(model: Pretrained, companions: Path) -> list[str]:
             "The adapter was trained on a compressed base, so it also holds each matrix that"
             " compression changed"
         )
-    if isinstance(model, Classifier):
-        labels = dict(enumerate(model._config.labels))
+    if isinstance(model, SequenceClassifier):
+        labels = dict(enumerate(model._head.labels))
         resized = ", ignore_mismatched_sizes=True" * bool(model._dropped_head)
         remarks.append(f"PEFT keeps no labels: load the base with id2label={labels}{resized}")
     elif (stops := stops_of(companions)) != stops_of(model._origin.source.folder):

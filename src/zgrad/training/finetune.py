@@ -9,15 +9,14 @@ from zgrad.formats.fields import check_among, check_number_fields
 from zgrad.formats.json_files import JsonObject, read_object, write_object
 from zgrad.formats.mapped import sampled_fingerprint
 from zgrad.models import hub, loading
-from zgrad.models.companions import copy_companions
+from zgrad.models.adapters.lora import add_lora
 from zgrad.models.config_fields import MOST_WIDTH
-from zgrad.models.encoder import Classifier
-from zgrad.models.language_model import LanguageModel
-from zgrad.models.lora import add_lora
+from zgrad.models.heads import SEQUENCE_CLASSIFICATION, HeadConfig
+from zgrad.models.heads.causal_lm import CausalLm
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.saving import current_config
+from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer_files import copy_tokenizer_files
 from zgrad.models.token_rows import train_tokens, untrained_rows
-from zgrad.models.tokenizer import Tokenizer
 from zgrad.training.examples import Examples
 from zgrad.training.loop import Trainer
 from zgrad.training.prepare import Data, DataChoices
@@ -67,8 +66,8 @@ class FinetuneRun:
 
     def create(self, folder: RunFolder, model: Pretrained) -> None:
         def keep_all_but_weights(target: Path) -> None:
-            write_object(target / hub.CONFIG, current_config(model))
-            copy_companions(model._origin.companions, target)
+            write_object(target / hub.CONFIG, model._current_config())
+            copy_tokenizer_files(model._origin.tokenizer_sources, target)
 
         folder.create({"kind": FINETUNE, **asdict(self)}, keep_all_but_weights)
 
@@ -109,7 +108,7 @@ class FinetuneRun:
         if source.has_adapter():
             raise ValueError(f"{source.name} differs from {folder.path}'s base: it has an adapter")
         model = starting_model(source, self.labels, self.lora, self.training.seed, self.base.dtype)
-        same_config = current_config(model) == read_object(folder.model_folder / hub.CONFIG)
+        same_config = model._current_config() == read_object(folder.model_folder / hub.CONFIG)
         is_sampled = folder.description()["format_version"] < 3
         found = sampled_fingerprint(source.weights().values()) if is_sampled else None
         if (found or model._origin.fingerprint) != self.base.fingerprint or not same_config:
@@ -117,7 +116,7 @@ class FinetuneRun:
                 f"{source.name} is not the model that {folder.path} started from: its"
                 f" {'weights differ' if same_config else 'config.json differs'}"
             )
-        model._origin = model._origin._replace(companions=(self._kept(folder),))
+        model._origin = model._origin._replace(tokenizer_sources=(self._kept(folder),))
         return model
 
     def remarks(self, model: Pretrained) -> list[str]:
@@ -126,7 +125,7 @@ class FinetuneRun:
             return [f"A new head, for the data's labels, replaces {model._dropped_head}"]
         if not (self.lora and self.lora.tokens):
             return []
-        backend = self.data.tokenizer(model._origin.companions[0].folder).backend
+        backend = self.data.tokenizer(model._origin.tokenizer_sources[0].folder).backend
         names = ", ".join(repr(backend.id_to_token(id)) for id in self.lora.tokens[:12])
         more = ", ..." * (len(self.lora.tokens) > 12)
         return [f"The base never learned {names}{more}; each gets its own row trained"]
@@ -153,9 +152,8 @@ def starting_model(
     base_dtype: str = "fp32",
 ) -> Pretrained:
     manual_seed(seed)
-    model = loading.load_from(source, labels, base_dtype=base_dtype)
-    if isinstance(model, Classifier):  # whatever it did before, it will choose one label now
-        model._config = replace(model._config, problem_type=None)
+    head = labels and HeadConfig(SEQUENCE_CLASSIFICATION, tuple(labels))
+    model = loading.load_from(source, head or None, base_dtype=base_dtype)
     if lora is not None:
         add_lora(model, lora.rank, lora.alpha, lora.targets, lora.dropout)
         _train_tokens(model, lora.tokens)
@@ -167,7 +165,7 @@ def with_untrained_tokens(
 ) -> Lora:
     """Lets the rows learn of those control tokens that the data has and the base never learned."""
     control = {*tokenizer.backend.get_added_tokens_decoder(), *tokenizer.stop_ids}
-    if not isinstance(model, LanguageModel) or not (used := examples.among(control)):
+    if not isinstance(model, CausalLm) or not (used := examples.among(control)):
         return lora
     weights = {model.get_parameter(f"{path}.weight") for path in model._token_paths()}
     tokens = sorted({id for weight in weights for id in untrained_rows(weight, used)})
@@ -176,7 +174,7 @@ def with_untrained_tokens(
 
 
 def _train_tokens(model: Pretrained, tokens: Sequence[int]) -> None:
-    if tokens and isinstance(model, LanguageModel):
+    if tokens and isinstance(model, CausalLm):
         if not all(0 <= id < model._vocabulary for id in tokens):
             raise ValueError(f"the run trains the tokens {tokens}, which the model does not have")
         train_tokens(model, dict.fromkeys(model._token_paths(), tokens))

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from zgrad import nn
 from zgrad.backends.cgroups import cgroup_folders, limit_in, text_of
-from zgrad.models import lora
-from zgrad.models.language_model import LanguageModel
+from zgrad.models.adapters import lora
+from zgrad.models.families.layers import find
 from zgrad.models.pretrained import Pretrained
 from zgrad.ops.nn.losses.linear_cross_entropy import CHUNK_LOGITS
 
@@ -97,17 +97,17 @@ def _resident_now() -> int:
     return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
 
 
-def estimate(outline: Pretrained, plan: MemoryPlan) -> Estimate:
-    """`outline` is the model with its weights unset, and with no adapters."""
-    everything = list(outline.parameters())
+def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
+    """The model has no adapters yet, and its weights may be unset."""
+    everything = list(model.parameters())
     if plan.lora_rank is None:
-        learning = [module for module in outline.modules() if isinstance(module, nn.Linear)]
+        learning = [module for module in model.modules() if isinstance(module, nn.Linear)]
         trained = sum(p.numel() for p in everything)
         weights = _FLOAT * trained
     else:
-        learning = list(lora.targeted(outline, plan.lora_targets).values())
+        learning = list(lora.targeted(model, plan.lora_targets).values())
         heads = [
-            p for head in lora.heads(outline) for p in outline.get_submodule(head).parameters()
+            p for head in lora.head_modules(model) for p in model.get_submodule(head).parameters()
         ]
         trained = sum(p.numel() for p in heads)
         trained += plan.lora_rank * sum(m.in_features + m.out_features for m in learning)
@@ -117,7 +117,7 @@ def estimate(outline: Pretrained, plan: MemoryPlan) -> Estimate:
         )
         weights = int(frozen) + _FLOAT * trained
     optimizer = 2 * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
-    activations = _BYTES[plan.precision] * _activation_count(outline, plan, set(learning))
+    activations = _BYTES[plan.precision] * _activation_count(model, plan, set(learning))
     return Estimate(weights, optimizer, _FLOAT * trained, int(activations))
 
 
@@ -125,9 +125,9 @@ def _projections(block: nn.Module) -> dict[str, nn.Linear]:
     return {path: m for path, m in block.named_modules() if isinstance(m, nn.Linear)}
 
 
-def _activation_count(outline: Pretrained, plan: MemoryPlan, learning: set[nn.Linear]) -> int:
+def _activation_count(model: Pretrained, plan: MemoryPlan, learning: set[nn.Linear]) -> int:
     """A block saves about what its projections give, and what those that learn are given."""
-    blocks, tokens = outline._blocks(), plan.rows * plan.length
+    blocks, tokens = model._blocks(), plan.rows * plan.length
     projections = _projections(blocks[0])
     width = next(iter(projections.values())).in_features
     in_a_block = tokens * sum(
@@ -135,8 +135,7 @@ def _activation_count(outline: Pretrained, plan: MemoryPlan, learning: set[nn.Li
         + (layer.in_features if layer in learning and not path.endswith(_SHARING_INPUT) else 0)
         for path, layer in projections.items()
     )
-    # A classifier's last block computes only the first token.
-    count = len(blocks) if isinstance(outline, LanguageModel) else len(blocks) - 1
+    count = len(blocks) if model._reads_every_token else len(blocks) - 1
     if plan.offload_activations:
         kept = 0
     else:
@@ -145,30 +144,30 @@ def _activation_count(outline: Pretrained, plan: MemoryPlan, learning: set[nn.Li
     # On top of that comes the loss or, in backward, the block whose turn it is.
     widest = tokens * max(layer.out_features for layer in projections.values())
     working = widest + (in_a_block if plan.checkpoint_activations else 0) if count else 0
-    if isinstance(outline, LanguageModel):
-        head = outline.lm_head
+    for path in model._token_paths()[1:]:  # an output layer with a score for each token
+        head = find(model, path)
         chunks = -(-tokens * head.out_features // CHUNK_LOGITS)
         head_gradient = head.weight.numel() if head in learning else 0
         working = max(working, tokens * head.out_features // chunks + head_gradient)
     return kept + working
 
 
-def _on_host(outline: Pretrained, plan: MemoryPlan) -> int:
+def _on_host(model: Pretrained, plan: MemoryPlan) -> int:
     """To write a checkpoint, one rank gathers the others' shards of the optimizer's state."""
-    parts = estimate(outline, plan)
+    parts = estimate(model, plan)
     gathered = parts.optimizer * (plan.ranks - 1) if plan.shard_optimizer else 0
     between_steps = parts._replace(activations=0).peak
     return max(plan.ranks_on_host * parts.peak, plan.ranks_on_host * between_steps + gathered)
 
 
-def check_memory(outline: Pretrained, plan: MemoryPlan, limit: Limit | None = None) -> int:
+def check_memory(model: Pretrained, plan: MemoryPlan, limit: Limit | None = None) -> int:
     """One rank's estimated peak in bytes. Raises WouldNotFit if the host's ranks exceed `limit`."""
     limit, resident = limit or memory_limit(), _resident_now()
 
     def needed(changes: Changes) -> int:
-        return plan.ranks_on_host * resident + _on_host(outline, replace(plan, **changes))
+        return plan.ranks_on_host * resident + _on_host(model, replace(plan, **changes))
 
-    parts = estimate(outline, plan)
+    parts = estimate(model, plan)
     if needed({}) <= limit.bytes:
         return resident + parts.peak
     shares = ", ".join(f"{name} {gigabytes(count)}" for name, count in parts._asdict().items())

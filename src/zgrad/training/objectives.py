@@ -65,7 +65,7 @@ class NextToken:
 
 
 def logits_of(model: Any, batch: Batch) -> Tensor:
-    types = batch.token_types if model._config.token_types > 1 else None
+    types = batch.token_types if model._token_types > 1 else None
     logits: Tensor = model(batch.inputs, batch.mask, token_type_ids=types).logits
     return logits
 

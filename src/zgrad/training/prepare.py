@@ -14,9 +14,9 @@ from zgrad.data import folders, records
 from zgrad.data.layouts import Layout, RowReader
 from zgrad.data.records import Records
 from zgrad.formats.fields import check_number_fields
-from zgrad.models.encoder import Classifier
+from zgrad.models.heads.sequence_classification import SequenceClassifier
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.encoding import ClassEncoder, Encoder, LanguageEncoder
 from zgrad.training.examples import Examples, GroupedByLength
 from zgrad.training.labels import class_numbers, class_weights, labels_of
@@ -49,11 +49,11 @@ class DataChoices:
             raise ValueError(f"validation_share must be below 1, got {self.validation_share}")
 
     def tokenizer(self, folder: Path) -> Tokenizer:
-        return Tokenizer(folder, datetime.fromisoformat(self.date))
+        return Tokenizer(folder, datetime.fromisoformat(self.date), lenient=not self.strict)
 
 
 def layouts_for(model: Pretrained) -> list[Layout]:
-    if isinstance(model, Classifier):
+    if isinstance(model, SequenceClassifier):
         return [records.LABELLED]
     return [records.CHAT, records.PAIR, records.TEXT]
 
@@ -71,7 +71,7 @@ def encoder_for(
         raise ValueError(
             f"--max-length must be from 2 to this model's {model._context_length}, got {max_length}"
         )
-    if isinstance(model, Classifier):
+    if isinstance(model, SequenceClassifier):
         return ClassEncoder(tokenizer, max_length, model._vocabulary, labels, by_number)
     chat &= tokenizer.template_source is not None
     return LanguageEncoder(tokenizer, max_length, model._vocabulary, chat, window)
@@ -135,9 +135,9 @@ def prepare(outline: Pretrained, choices: DataChoices, settings: TrainingSetting
         if is_all_copies := bool(copies and not validation):
             remarks.append("There are too few distinct inputs to hold any out for validation")
     labels = None
-    if isinstance(outline, Classifier):
-        has_head = "architectures" in outline._origin.config and not outline._untrained
-        labels = labels_of(everything, outline._config.labels if has_head else ())
+    if isinstance(outline, SequenceClassifier):
+        has_head = "architectures" in outline._origin.config and not outline._new_modules
+        labels = labels_of(everything, outline._head.labels if has_head else ())
     encoder = encoder_for(
         outline,
         tokenizer,

@@ -16,11 +16,10 @@ from zgrad.data.folders import files_to_test
 from zgrad.data.layouts import RowReader
 from zgrad.data.records import Records
 from zgrad.models import hub, loading
-from zgrad.models.companions import companion_files, gathered
-from zgrad.models.encoder import Classifier
-from zgrad.models.encoder_config import SINGLE_LABEL
+from zgrad.models.heads.sequence_classification import SINGLE_LABEL, SequenceClassifier
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer_files import merged_tokenizer_folder, tokenizer_files
 from zgrad.training import byte_model
 from zgrad.training.batches import consecutive_windows
 from zgrad.training.examples import Examples
@@ -60,18 +59,18 @@ class Result:
         """A run's own, or the one that an export keeps of its run."""
         if run := self._run:
             return Usage(run.data, run.training.max_length, run.is_chat)
-        path = companion_files(self.model._origin.companions).get(hub.USAGE)
+        path = tokenizer_files(self.model._origin.tokenizer_sources).get(hub.USAGE)
         return Usage.read(path) if path else None
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         read = self.usage.data.tokenizer if self.usage else Tokenizer
-        first, *others = sources = self.model._origin.companions
+        first, *others = sources = self.model._origin.tokenizer_sources
         if not others:
-            first.check_companions()
+            first.check_tokenizer_files()
             return read(first.folder)
         with ExitStack() as stack:
-            tokenizer = read(stack.enter_context(gathered(sources)).folder)
+            tokenizer = read(stack.enter_context(merged_tokenizer_folder(sources)).folder)
             weakref.finalize(tokenizer, stack.pop_all().close)
         return tokenizer
 
@@ -85,17 +84,17 @@ class Result:
 
     def check_trained(self) -> None:
         model, name = self.model, self.model._origin.source.name
-        if isinstance(model, Classifier) and model._untrained and not self._run:
+        if isinstance(model, SequenceClassifier) and model._new_modules and not self._run:
             raise ValueError(f"{name} has no trained classifier; give it one with `zgrad finetune`")
 
     def labels(self) -> tuple[str, ...]:
         model, name = self.model, self.model._origin.source.name
-        if not isinstance(model, Classifier):
+        if not isinstance(model, SequenceClassifier):
             raise ValueError(f"{name} generates text, and does not classify it")
         self.check_trained()
-        if len(model._config.labels) < 2 or model._config.problem_type not in (None, SINGLE_LABEL):
+        if len(model._head.labels) < 2 or model._head.problem_type not in (None, SINGLE_LABEL):
             raise ValueError(f"{name} gives scores, and does not choose one class for each text")
-        return model._config.labels
+        return model._head.labels
 
     def read(
         self,
@@ -140,7 +139,7 @@ class Result:
         return examples, encoder.remarks()
 
     def scores(self, examples: Examples, batch_size: int) -> Scores:
-        classifies = isinstance(self.model, Classifier)
+        classifies = isinstance(self.model, SequenceClassifier)
         objective = Classification(self.labels()) if classifies else NextToken()
         return evaluate(objective, self.model, examples.in_order_of_length(batch_size))
 

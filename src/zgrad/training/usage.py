@@ -10,7 +10,7 @@ from typing import Any
 from zgrad.formats.fields import check_field_types
 from zgrad.formats.json_files import JsonObject, read_object, read_object_if_any, write_object
 from zgrad.models import hub
-from zgrad.models.generation_config import read_generation_config
+from zgrad.models.text.generation_config import read_generation_config
 from zgrad.training.prepare import DataChoices
 
 FORMAT_VERSION = 1

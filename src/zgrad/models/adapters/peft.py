@@ -14,11 +14,10 @@ from zgrad.formats import safetensors
 from zgrad.formats.files import new_folder
 from zgrad.formats.json_files import JsonObject, write_object
 from zgrad.formats.mapped import fingerprint
-from zgrad.models import hub, lora
-from zgrad.models.companions import copy_companions
-from zgrad.models.encoder import Classifier
-from zgrad.models.language_model import LanguageModel
+from zgrad.models import hub
+from zgrad.models.adapters import lora
 from zgrad.models.pretrained import Pretrained
+from zgrad.models.text.tokenizer_files import copy_tokenizer_files
 from zgrad.models.token_rows import token_layers
 
 FORMAT_VERSION = 2
@@ -28,15 +27,20 @@ LABELS_KEY, PROBLEM_KEY = "zgrad.labels", "zgrad.problem_type"
 TOKEN_ROWS = "token_adapter.trainable_tokens_delta"  # despite the name, PEFT stores whole rows
 
 
-def task_type(model: nn.Module) -> str | None:
-    tasks = {Classifier: "SEQ_CLS", LanguageModel: "CAUSAL_LM"}
-    return next((task for kind, task in tasks.items() if isinstance(model, kind)), None)
-
-
 def save_adapter(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     """Write the model's adapters, and its head if it is a classifier, to a new folder.
 
     Frozen weights that are no longer the base's, as those that were compressed, go with them.
+
+    Args:
+        model: A module that `add_lora` or `load_adapter` has adapted.
+        folder: Where to write it, in PEFT's format. It must be new or empty.
+
+    Example:
+        >>> model = zgrad.models.add_lora(zgrad.models.load("bert-base-uncased", num_labels=3))
+        >>> zgrad.models.save_adapter(model, "adapter")
+        >>> zgrad.models.load("adapter").classifier.out_features
+        3
     """
     adapters, tokens = lora.adapters(model), token_layers(model)
     if not adapters:
@@ -44,7 +48,7 @@ def save_adapter(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     parameters = dict(model.named_parameters(remove_duplicate=False))
     learning = [name for name, p in parameters.items() if p.requires_grad]
     trained = {name.rpartition(".")[0] for name in learning if not name.endswith(lora.ADDED)}
-    whole = sorted(trained.union(lora.heads(model)))
+    whole = sorted(trained.union(lora.head_modules(model)))
     for path in (path for path in whole if path in adapters or path in tokens):
         raise ValueError(f"save_adapter: {path} is trained beside its adapter; use `save`")
 
@@ -59,15 +63,15 @@ def save_adapter(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     if isinstance(model, Pretrained):
         tensors |= _altered_base(model, whole)
         metadata[BASE_KEY] = model._origin.identity()
-    if isinstance(model, Classifier):
-        metadata[LABELS_KEY] = json.dumps(model._config.labels)
-        metadata[PROBLEM_KEY] = model._config.problem_type or ""
+        if model._has_labels:
+            metadata[LABELS_KEY] = json.dumps(model._head.labels)
+            metadata[PROBLEM_KEY] = model._head.problem_type or ""
     with new_folder(Path(folder)) as draft:
         write_object(draft / hub.ADAPTER_CONFIG, _config(model, whole))
         with (draft / hub.ADAPTER_WEIGHTS).open("wb") as file:
             safetensors.write(file, {PREFIX + k: x for k, x in tensors.items()}, metadata)
         if isinstance(model, Pretrained):
-            copy_companions(model._origin.companions, draft)
+            copy_tokenizer_files(model._origin.tokenizer_sources, draft)
 
 
 def _altered_base(model: Pretrained, whole: Sequence[str]) -> dict[str, Tensor]:
@@ -111,7 +115,7 @@ def _config(model: nn.Module, whole: Sequence[str]) -> JsonObject:
     tokens = {path: layer.ids.tolist() for path, layer in token_layers(model).items()}
     return {
         "peft_type": "LORA",
-        "task_type": task_type(model),
+        "task_type": model._peft_task if isinstance(model, Pretrained) else None,
         "base_model_name_or_path": source and source.name,
         "revision": source and source.revision,
         "r": first.rank,

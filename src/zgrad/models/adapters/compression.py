@@ -8,7 +8,7 @@ from zgrad.backends.simd.settings import empty_cache
 from zgrad.core.compressed_tensor import CompressedTensor
 from zgrad.core.interop import values_of
 from zgrad.formats.mapped import StoredTensor
-from zgrad.models.lora import freeze_base
+from zgrad.models.adapters.lora import freeze_base
 from zgrad.models.pretrained import Pretrained
 
 

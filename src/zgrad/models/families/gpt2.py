@@ -4,20 +4,17 @@ from dataclasses import dataclass
 
 from zgrad import nn
 from zgrad.core.tensor import Tensor
-from zgrad.models.causal import CausalPass
 from zgrad.models.config_fields import MOST_LAYERS, MOST_ROWS, Fields, check_size
-from zgrad.models.language_model import LanguageModel
-from zgrad.models.layers import (
+from zgrad.models.families.backbone import Checkpointable
+from zgrad.models.families.causal import CausalBackbone, CausalPass
+from zgrad.models.families.layers import (
     ACTIVATIONS,
     Embedding,
-    Linear,
     TransposedLinear,
-    check_length,
     head_width,
     read_activation,
     split_heads,
 )
-from zgrad.models.pretrained import Checkpointable
 from zgrad.ops.tensor.sequences import arange
 
 
@@ -41,7 +38,7 @@ class Gpt2Config:
         check_size(len(self.scales), self.width, 4 * self.width + 2 * self.inner_width, rows)
 
 
-def read_gpt2_config(fields: Fields) -> Gpt2Config:
+def read_gpt2(fields: Fields) -> Gpt2Config:
     # Upcasting concerns half precision, and the summary is another head's.
     fields.skip("n_ctx n_special predict_special_tokens reorder_and_upcast_attn summary_*")
     fields.absent_or("is_causal", True)
@@ -97,34 +94,23 @@ class Block(Checkpointable):
         return x.add(self.dropout(self.mlp["c_proj"](inner)))
 
 
-class Backbone(nn.Module):
+class Gpt2(CausalBackbone):
+    _name, _embedding = "transformer", "wte"
+    _spare_tensors = r".*\.attn\.(masked_)?bias"  # old checkpoints store the causal mask
+
     def __init__(self, config: Gpt2Config) -> None:
-        super().__init__()
+        super().__init__(config.vocabulary, config.width, config.positions)
+        self._ties_output = config.tied
         self.wte = Embedding(config.vocabulary, config.width)
         self.wpe = Embedding(config.positions, config.width)
         self.drop = nn.Dropout(config.embedding_dropout)
         self.h = nn.ModuleList(Block(config, layer) for layer in range(len(config.scales)))
         self.ln_f = nn.LayerNorm(config.width, config.eps)
 
-    def forward(self, input_ids: Tensor, positions: CausalPass) -> Tensor:
-        check_length("Gpt2", positions.end, self.wpe.num_embeddings)
+    def _states(self, input_ids: Tensor, positions: CausalPass) -> Tensor:
+        self._check_length(positions.end)
         x = self.drop(self.wte(input_ids) + self.wpe(arange(positions.start, positions.end)))
         for block in self.h:
             x = block(x, positions)
         hidden: Tensor = self.ln_f(x)
         return hidden
-
-
-class Gpt2(LanguageModel):
-    """A language model of the GPT-2 kind."""
-
-    _base_name, _embedding_name = "transformer", "wte"
-    _spare_tensors = r".*\.attn\.(masked_)?bias"  # old checkpoints store the causal mask
-
-    def __init__(self, config: Gpt2Config) -> None:
-        super().__init__()
-        self._context_length, self._vocabulary = config.positions, config.vocabulary
-        self.transformer = Backbone(config)
-        self.lm_head = Linear(config.width, config.vocabulary, bias=False)
-        if config.tied:
-            self.lm_head.weight = self.transformer.wte.weight

@@ -2,12 +2,11 @@
 
 from zgrad import nn
 from zgrad.core.tensor import Tensor
-from zgrad.models.causal import CausalPass
-from zgrad.models.decoder_config import DecoderConfig
-from zgrad.models.language_model import LanguageModel
-from zgrad.models.layers import ACTIVATIONS, Embedding, Linear, split_heads
-from zgrad.models.pretrained import Checkpointable
-from zgrad.models.rotary import angle_tables
+from zgrad.models.families.backbone import Checkpointable
+from zgrad.models.families.causal import CausalBackbone, CausalPass
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.families.layers import ACTIVATIONS, Embedding, Linear, split_heads
+from zgrad.models.families.rotary import angle_tables
 from zgrad.nn import functional as F
 
 Angles = tuple[Tensor, Tensor] | None  # cosines and sines
@@ -91,15 +90,18 @@ class Block(Checkpointable):
         return x + _times(mlp(self.post_attention_layernorm(x)), self._gain)
 
 
-class Backbone(nn.Module):
+class Decoder(CausalBackbone):
+    _name, _embedding = "model", "embed_tokens"
+    _spare_tensors = r".*\.rotary_emb\.inv_freq"
+
     def __init__(self, config: DecoderConfig) -> None:
-        super().__init__()
-        self._config = config
+        super().__init__(config.vocab_size, config.hidden_size, config.context)
+        self._config, self._ties_output = config, config.tie_word_embeddings
         self.embed_tokens = Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
 
-    def forward(self, input_ids: Tensor, positions: CausalPass) -> Tensor:
+    def _states(self, input_ids: Tensor, positions: CausalPass) -> Tensor:
         config, angles = self._config, None
         x = _times(self.embed_tokens(input_ids), config.embedding_multiplier)
         if config.rotary:
@@ -115,30 +117,3 @@ class Backbone(nn.Module):
             x = layer(x, positions, angles)
         # Scaling the head's input scales the logits, of which there are far more.
         return _times(self.norm(x), 1 / config.logits_scaling)
-
-
-class Decoder(LanguageModel):
-    """A language model of the Llama, Mistral, Qwen or Granite kind."""
-
-    _base_name, _embedding_name = "model", "embed_tokens"
-    _spare_tensors = r".*\.rotary_emb\.inv_freq"
-
-    def __init__(self, config: DecoderConfig) -> None:
-        super().__init__()
-        self._config = config
-        self._context_length, self._vocabulary = config.context, config.vocab_size
-        self.model = Backbone(config)
-        self.lm_head = Linear(config.hidden_size, config.vocab_size, bias=False)
-        if config.tie_word_embeddings:
-            self.lm_head.weight = self.model.embed_tokens.weight
-
-
-def random_decoder(config: DecoderConfig) -> Decoder:
-    """One to train from scratch, with the starting weights of `nn`'s layers."""
-    decoder = Decoder(config)
-    for module in decoder.modules():
-        if isinstance(module, nn.Linear):
-            nn.Linear.reset_parameters(module)
-        elif isinstance(module, nn.Embedding):
-            nn.Embedding.reset_parameters(module)
-    return decoder

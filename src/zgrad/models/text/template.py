@@ -49,7 +49,7 @@ class ChatTemplate:
 
     def __init__(self, source: str, special_tokens: Mapping[str, str], now: datetime) -> None:
         hf_library("jinja2")  # says which extra is missing, as the next line would not
-        from zgrad.models.sandbox import Sandbox
+        from zgrad.models.text.sandbox import Sandbox
 
         self.source = source
         self.checked_forms: set[int] = set()  # of chats that it is known to show in full

@@ -1,7 +1,9 @@
 """Layers that the models share. Their weights start unset, since a checkpoint will fill them."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from zgrad import nn
 from zgrad.core.tensor import Tensor
@@ -68,7 +70,15 @@ def head_width(fields: Fields, width_name: str, heads_name: str) -> int:
     return width // heads
 
 
-def check_length(model: str, length: int, positions: int) -> None:
-    """For a model that has learned an embedding for each position."""
-    if length > positions:
-        raise RuntimeError(f"{model}: {length} tokens are more than its {positions} positions")
+def place(owner: nn.Module, path: str, part: nn.Module) -> None:
+    """Puts `part` at a dotted path, with an empty module for each step there that is missing."""
+    *parents, name = path.split(".")
+    for parent in parents:
+        if not hasattr(owner, parent):
+            owner.add_module(parent, nn.Module())
+        owner = getattr(owner, parent)
+    owner.add_module(name, part)
+
+
+def find(owner: nn.Module, path: str) -> Any:
+    return operator.attrgetter(path)(owner)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from zgrad.formats.json_files import parse_json
-from zgrad.models.markers import BREAK, Markers
-from zgrad.models.template import ChatTemplate, Message
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.markers import BREAK, Markers
+from zgrad.models.text.template import ChatTemplate, Message
+from zgrad.models.text.tokenizer import Tokenizer
 
 _STAND_IN = "\ue000reply\ue000"
 _REASONING = ("reasoning_content", "thinking", "reasoning")  # one thing's names
@@ -83,10 +83,10 @@ class Chat:
             meant = json.dumps(meant, ensure_ascii=False)
         return function | {"arguments": meant}
 
-    def prompt(self) -> str:
-        """All of it, up to where the assistant is to speak; ready for `chat_markers.encode`."""
+    def prompt(self, prompting: bool = True) -> str:
+        """All of it, for `chat_markers.encode`. With `prompting`, up to the assistant's turn."""
         self._check_shown(self._messages, [])
-        text = self._template.render(self._messages, True, **self._variables)
+        text = self._template.render(self._messages, prompting, **self._variables)
         return self._tokenizer.chat_markers.resolved(text)
 
     def passages(self, fits: Callable[[str], bool]) -> Iterator[Passage]:

@@ -10,12 +10,12 @@ from zgrad.core.generator import Generator
 from zgrad.core.grad_mode import no_grad
 from zgrad.core.interop import values_of
 from zgrad.core.tensor import Tensor
-from zgrad.models.causal import KeyValueCache
-from zgrad.models.chat import Chat
 from zgrad.models.config_fields import Fields
-from zgrad.models.generation_config import Rules
-from zgrad.models.language_model import LanguageModel
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.families.causal import KeyValueCache
+from zgrad.models.heads.causal_lm import CausalLm
+from zgrad.models.text.chat import Chat
+from zgrad.models.text.generation_config import Rules
+from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.ops.tensor.creation import tensor
 
 
@@ -41,7 +41,7 @@ class Sampling(NamedTuple):
 
 @no_grad()
 def generate_tokens(
-    model: LanguageModel,
+    model: CausalLm,
     prompt: Sequence[int],
     count: int,
     sampling: Sampling,
@@ -64,9 +64,7 @@ def generate_tokens(
         yield tokens[-1]
 
 
-def generate_bytes(
-    model: LanguageModel, prompt: str, count: int, sampling: Sampling
-) -> Iterator[str]:
+def generate_bytes(model: CausalLm, prompt: str, count: int, sampling: Sampling) -> Iterator[str]:
     """Continue a prompt with a byte-level model, in pieces that are whole characters."""
     start = prompt.encode(errors="surrogateescape") or b"\n"
     tokens = generate_tokens(model, start, count, sampling)
@@ -74,7 +72,7 @@ def generate_bytes(
 
 
 def generate_text(
-    model: LanguageModel,
+    model: CausalLm,
     tokenizer: Tokenizer,
     prompt: str | Chat,
     count: int | None,

@@ -1,11 +1,10 @@
 """Reading a LoRA adapter of PEFT's, and putting it on its base as PEFT would."""
 
-import dataclasses
 import math
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from zgrad import nn
 from zgrad.backends.storage import Shape
@@ -13,13 +12,12 @@ from zgrad.core.compressed_tensor import CompressedTensor
 from zgrad.core.grad_mode import no_grad
 from zgrad.formats.json_files import parse_json, read_object, read_object_if_any
 from zgrad.formats.mapped import StoredTensor, map_file
-from zgrad.models import hub, lora, peft
-from zgrad.models.compression import read_compressed, replace_parameter
-from zgrad.models.config_fields import Fields
-from zgrad.models.encoder import Classifier
-from zgrad.models.encoder_config import read_labels, read_problem_type
-from zgrad.models.language_model import LanguageModel
-from zgrad.models.pretrained import Pretrained
+from zgrad.models import hub
+from zgrad.models.adapters import lora, peft
+from zgrad.models.adapters.compression import read_compressed, replace_parameter
+from zgrad.models.config_fields import Fields, naming_faults
+from zgrad.models.heads import HEADS
+from zgrad.models.pretrained import HeadConfig, Pretrained, read_labels
 from zgrad.models.token_rows import token_layers, train_tokens
 
 M = TypeVar("M", bound=nn.Module)
@@ -33,7 +31,19 @@ _READ_LATER = """
 
 
 def load_adapter(model: M, name_or_dir: str | os.PathLike[str]) -> M:
-    """Add a stored LoRA adapter to its base model, ready to train on, and return the model."""
+    """Add a stored LoRA adapter to its base model, ready to train on, and return the model.
+
+    Args:
+        model: The base, with no adapters yet. If the adapter does not fit it, it is left unchanged.
+        name_or_dir: The adapter's folder, in PEFT's format, or its name on the Hugging Face hub.
+
+    Example:
+        >>> from zgrad.models import add_lora, load, load_adapter, save_adapter
+        >>> name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+        >>> save_adapter(add_lora(load(name), rank=4), "stored")
+        >>> load_adapter(load(name), "stored").model.layers[0].mlp.up_proj.rank
+        4
+    """
     StoredAdapter(hub.locate(name_or_dir)).apply(model)
     return model
 
@@ -42,22 +52,20 @@ class StoredAdapter:
     def __init__(self, source: hub.Source) -> None:
         self._source, self._name = source, source.name
         self._fields = fields = Fields(read_object(source.folder / hub.ADAPTER_CONFIG))
-        try:
+        with naming_faults(source.name, hub.ADAPTER_CONFIG):
             fields.choice("peft_type", ("LORA",))
-            self._task = _read_task(fields)
+            self.task = _read_task(fields)
             self._rank, self._alpha = fields.count("r", 8), fields.number("lora_alpha", 8)
             if fields.flag("use_rslora", False):
                 self._alpha *= math.sqrt(self._rank)
             self._dropout = fields.probability("lora_dropout", 0)
-            self._whole = tuple(map(str, _listed(fields.get("modules_to_save", []))))
+            self._whole = tuple(map(str, fields.listed("modules_to_save")))
             fields.absent_or("bias", "none")
             # The other ways of starting an adapter change the base's weights.
             fields.absent_or("init_lora_weights", True, False, "gaussian", "eva", "orthogonal")
             fields.skip(f"{_HARMLESS} {_READ_LATER}")
             for name in fields.unread():
                 fields.absent_or(name, False, {}, [])
-        except ValueError as error:
-            raise ValueError(f"{source.name}: in {hub.ADAPTER_CONFIG}, {error}") from None
         if head := source.separate_head():
             raise ValueError(f"{source.name} has {head}, which zgrad cannot run")
 
@@ -98,7 +106,8 @@ class StoredAdapter:
                 return [str(label) for label in parse_json(self._metadata[peft.LABELS_KEY])]
             except (ValueError, TypeError):
                 raise ValueError(f"{self._name}: its list of labels is damaged") from None
-        scorers = map(self._tensors.get, ("classifier.weight", "classifier.out_proj.weight"))
+        paths = (paths[-1] for kind in HEADS if kind._has_labels for paths in kind._paths.values())
+        scorers = (self._tensors.get(f"{path}.weight") for path in paths)
         count = next((scorer.shape[0] for scorer in scorers if scorer and scorer.shape), None)
         config = self._config_beside()
         names = read_labels(config) if count and config.get("id2label") else ()
@@ -124,7 +133,7 @@ class StoredAdapter:
             shapes[f"{path}.{peft.TOKEN_ROWS}"] = len(tokens[path]), width
         whole = [name for name in parameters if self._is_whole(name)]
         self._check_tensors(shapes | {name: parameters[name].shape for name in whole}, parameters)
-        head = self._head_config(model) if isinstance(model, Classifier) else None
+        head = self._own_head(model) if isinstance(model, Pretrained) else None
         added = {name: self._tensors[name].read() for name in shapes}
         replaced = {
             name: _like(parameters[name], stored, name in whole)
@@ -140,20 +149,19 @@ class StoredAdapter:
             for path in owners:
                 layer = token_layers(model)[path]
                 layer.token_delta.copy_(added[f"{path}.{peft.TOKEN_ROWS}"] - layer.rows())
-        if isinstance(model, Classifier) and head:  # trained in place of any that the base has
-            model._config = dataclasses.replace(model._config, **head)
-            model._untrained, model._dropped_head = [], None
         if isinstance(model, Pretrained):
-            sources = *model._origin.companions, self._source
-            model._origin = model._origin._replace(companions=tuple(dict.fromkeys(sources)))
+            if head:  # trained in place of any that the base has
+                model._head, model._new_modules, model._dropped_head = head, [], None
+            sources = *model._origin.tokenizer_sources, self._source
+            model._origin = model._origin._replace(tokenizer_sources=tuple(dict.fromkeys(sources)))
 
     def _check_base(self, model: nn.Module) -> None:
         if not isinstance(model, Pretrained):
             return
         base = model._origin.source.name
-        if self._task not in (None, task := peft.task_type(model)):
+        if self.task not in (None, task := model._peft_task):
             raise ValueError(
-                f"{self._name} has the task_type {self._task}, but zgrad runs {base} as {task}"
+                f"{self._name} has the task_type {self.task}, but zgrad runs {base} as {task}"
             )
         if self._metadata.get(peft.BASE_KEY) not in (None, model._origin.identity()):
             raise ValueError(
@@ -168,24 +176,25 @@ class StoredAdapter:
 
     def _adapted(self, model: nn.Module) -> list[str]:
         """The layers that the config targets. PEFT would pass over any other's tensors."""
-        layers, get = lora.adaptable(model), self._fields.get
+        layers, get, listed = lora.adaptable(model), self._fields.get, self._fields.listed
         stored = [path for path in layers if f"{path}.lora_A.weight" in self._tensors]
 
-        def matching(patterns: Any) -> list[str]:
-            if not isinstance(patterns, str):
-                return lora.matching(layers, map(str, _listed(patterns)))
+        def matching(field: str) -> list[str]:
+            if not isinstance(patterns := get(field), str):
+                return lora.matching(layers, map(str, listed(field)))
             try:
                 return [path for path in layers if re.fullmatch(patterns, path)]
             except re.error as error:
                 raise ValueError(f"{self._name}: {patterns!r} is no pattern: {error}") from None
 
-        targets = get("target_modules", "all-linear")
-        paths = stored if targets == "all-linear" else matching(targets)
-        if numbers := _listed(get("layers_to_transform", [])):
-            lists = _listed(get("layers_pattern") or "")
-            blocks = [f"{name}.{number}." for name in lists for number in numbers]
-            paths = [p for p in paths if any(x in p for x in blocks) or p in _listed(targets)]
-        excluded = matching(get("exclude_modules", []))
+        targets = listed("target_modules")
+        paths = (
+            stored if get("target_modules") in (None, "all-linear") else matching("target_modules")
+        )
+        if numbers := listed("layers_to_transform"):
+            blocks = [f"{name}.{n}." for name in listed("layers_pattern") or [""] for n in numbers]
+            paths = [p for p in paths if any(x in p for x in blocks) or p in targets]
+        excluded = matching("exclude_modules")
         return [path for path in paths if path not in excluded and not self._is_whole(f"{path}.")]
 
     def _trained_tokens(self, model: nn.Module) -> dict[str, list[int]]:
@@ -193,7 +202,7 @@ class StoredAdapter:
         if not (given := self._fields.get("trainable_token_indices")):
             return {}
         fault = ValueError(f"{self._name}: its trainable_token_indices do not fit this model")
-        if not isinstance(model, LanguageModel):
+        if not isinstance(model, Pretrained) or not model._token_paths():
             raise fault
         embedding, output = paths = model._token_paths()
         named = given if isinstance(given, dict) else {embedding: given}
@@ -203,9 +212,10 @@ class StoredAdapter:
         if model._is_tied():
             tokens = dict.fromkeys(paths, tokens.get(embedding)) | tokens
         for ids in tokens.values():
-            rows = {id for id in _listed(ids) if type(id) is int and 0 <= id < model._vocabulary}
-            is_sound = isinstance(ids, list) and len(rows) == len(ids) > 0
-            if not is_sound or (model._is_tied() and ids != tokens[output]):
+            if not isinstance(ids, list) or (model._is_tied() and ids != tokens[output]):
+                raise fault
+            rows = {id for id in ids if type(id) is int and 0 <= id < model._vocabulary}
+            if not len(rows) == len(ids) > 0:
                 raise fault
         return tokens
 
@@ -225,29 +235,23 @@ class StoredAdapter:
                     f" {fault}"
                 )
 
-    def _head_config(self, model: Classifier) -> dict[str, Any] | None:
-        """What the adapter's own head, if it has one, changes in the model's config."""
-        if (labels := self.labels()) is None:
+    def _own_head(self, model: Pretrained) -> HeadConfig | None:
+        if not model._has_labels or (labels := self.labels()) is None:
             return None
-        for path in (path for path in model._untrained if f"{path}.weight" not in self._tensors):
+        for path in (path for path in model._new_modules if f"{path}.weight" not in self._tensors):
             raise ValueError(f"{self._name}: its head was trained on a {path} that nothing stores")
-        stated = read_problem_type(self._config_beside()) or model._config.problem_type
-        return {
-            "labels": model._config.labels if isinstance(labels, int) else tuple(labels),
-            "problem_type": self._metadata.get(peft.PROBLEM_KEY, stated) or None,
-        }
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+        name, own_labels, own_problem = model._head
+        stated = model._read_head(self._config_beside()).problem_type or own_problem
+        names = own_labels if isinstance(labels, int) else tuple(labels)
+        return HeadConfig(name, names, self._metadata.get(peft.PROBLEM_KEY, stated) or None)
 
 
 def _read_task(fields: Fields) -> str | None:
     """Without a task_type, PEFT notes the class of the model instead."""
-    task: str | None = fields.choice("task_type", (None, "CAUSAL_LM", "SEQ_CLS"))
+    task: str | None = fields.choice("task_type", (None, *(kind._peft_task for kind in HEADS)))
     mapping = fields.nested("auto_mapping")
-    kind = str(mapping.get("base_model_class", "")).partition("For")[2]
-    if task is None and kind not in ("", "CausalLM", "SequenceClassification"):
+    ending = "".join(str(mapping.get("base_model_class", "")).partition("For")[1:])
+    if task is None and ending not in ("", *(kind._architecture for kind in HEADS)):
         raise mapping.refusal("base_model_class", "a task_type that zgrad does not support")
     return task
 
@@ -271,5 +275,5 @@ def _replace(model: nn.Module, replaced: Mapping[str, nn.Parameter], whole: list
             setattr(model.get_submodule(path), kind, new)
         if isinstance(model, Pretrained):
             model._origin.note_replaced([name, *twins])
-    for head in lora.heads(model):
+    for head in lora.head_modules(model):
         model.get_submodule(head).requires_grad_()

@@ -1,4 +1,4 @@
-"""What travels with a model beside its config and weights: its tokenizer and how it generates."""
+"""The files that go wherever a model goes: its tokenizer's, and its settings for generation."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 from zgrad.models import hub
 
 
-def companion_files(sources: Sequence[hub.Source]) -> dict[str, Path]:
+def tokenizer_files(sources: Sequence[hub.Source]) -> dict[str, Path]:
     """An adapter's take the place of its base's, which fill in what it has none of."""
     files: dict[str, Path] = {}
     for source in sources:
-        source.check_companions()
-        paths = (path for pattern in hub.COMPANIONS for path in source.folder.glob(pattern))
+        source.check_tokenizer_files()
+        paths = (path for pattern in hub.TOKENIZER_FILES for path in source.folder.glob(pattern))
         own = {str(path.relative_to(source.folder)): path for path in paths if path.is_file()}
         if own.keys() & {hub.TOKENIZER, "vocab.txt"}:
             files = {name: path for name, path in files.items() if name == hub.GENERATION_CONFIG}
@@ -24,18 +24,19 @@ def companion_files(sources: Sequence[hub.Source]) -> dict[str, Path]:
     return files
 
 
-def copy_companions(sources: Sequence[hub.Source], target: Path) -> None:
-    for name, path in companion_files(sources).items():
+def copy_tokenizer_files(sources: Sequence[hub.Source], target: Path) -> None:
+    for name, path in tokenizer_files(sources).items():
         (target / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(path, target / name)
 
 
 @contextmanager
-def gathered(sources: Sequence[hub.Source]) -> Iterator[hub.Source]:
+def merged_tokenizer_folder(sources: Sequence[hub.Source]) -> Iterator[hub.Source]:
     """A private copy of them all in one folder, with the base's config."""
     with TemporaryDirectory(prefix="zgrad-") as name:
-        copy_companions(sources, Path(name))
-        shutil.copyfile(sources[0].folder / hub.CONFIG, Path(name, hub.CONFIG))
+        copy_tokenizer_files(sources, Path(name))
+        if (config := sources[0].folder / hub.CONFIG).exists():
+            shutil.copyfile(config, Path(name, hub.CONFIG))
         try:
             yield hub.Source(sources[-1].name, None, Path(name))
         except ValueError as error:  # the user knows no such folder

@@ -73,7 +73,7 @@ class Markers:
         """Those of a resolved text that are no part of a secret spelling."""
         return {character for character in set(text) if ord(character) < _FIRST_SECRET}
 
-    def _spelled(self, text: str) -> tuple[str, int]:
+    def spelled(self, text: str) -> tuple[str, int]:
         """With its markers as people write them, and the number of those that were secret."""
         if _FILLER not in text:
             return text, 0
@@ -82,7 +82,7 @@ class Markers:
     def encode(self, text: str) -> Any:
         """The library's Encoding of a user's checked text, or of a resolved one."""
         if not self.pattern.search(text):
-            spelled, count = self._spelled(text)
+            spelled, count = self.spelled(text)
             encoded = self._backend.encode(spelled, add_special_tokens=False)
             # A normalizer may make a marker of other text, as of one in full-width letters.
             if sum(map(self._ids.__contains__, encoded.ids)) <= count:

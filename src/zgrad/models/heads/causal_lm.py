@@ -1,4 +1,4 @@
-"""What decoders share: predicting the next token from the last hidden states."""
+"""Predicting each next token from a decoder's hidden states."""
 
 import copy
 import functools
@@ -9,35 +9,42 @@ from zgrad import nn
 from zgrad.backends.context import autocast_as, context
 from zgrad.backends.storage import Array
 from zgrad.core.grad_mode import is_grad_enabled, set_grad_enabled
-from zgrad.core.tensor import Tensor, describe
-from zgrad.models.causal import CausalPass, KeyValueCache
-from zgrad.models.pretrained import Pretrained
+from zgrad.core.tensor import Tensor
+from zgrad.models.families.backbone import Backbone
+from zgrad.models.families.causal import CausalBackbone, KeyValueCache
+from zgrad.models.families.layers import Linear
+from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.token_rows import TokenRows
-from zgrad.ops.checks import array_of
 from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED, linear_cross_entropy
 from zgrad.ops.tensor.creation import full
 from zgrad.ops.tensor.joining import cat
 
 
-class LanguageModel(Pretrained):
-    lm_head: nn.Linear
-    _embedding_name: str
+class CausalLm(Pretrained):
+    """A decoder with a score for each token of its vocabulary."""
+
+    _name, _architecture, _peft_task = "causal_lm", "ForCausalLM", "CAUSAL_LM"
+
+    def __init__(self, backbone: CausalBackbone, head: HeadConfig) -> None:
+        super().__init__(backbone, head)
+        self.lm_head = Linear(backbone._width, backbone._vocabulary, bias=False)
+        if backbone._ties_output:
+            self.lm_head.weight = backbone.get_parameter(f"{backbone._embedding}.weight")
+
+    @classmethod
+    def _fits(cls, backbone: Backbone) -> bool:
+        return isinstance(backbone, CausalBackbone)
 
     def forward(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, labels: Tensor | None = None
-    ) -> "LanguageModelOutput":
+    ) -> "CausalLmOutput":
         """Each is (batch, length). The loss is over each label but the first and those of -100."""
         hidden = self._hidden_states(input_ids, attention_mask)
         if labels is None:
-            return LanguageModelOutput(self, hidden, None)
-        name = type(self).__name__
-        if array_of(name, labels).shape != input_ids.shape:
-            raise RuntimeError(
-                f"{name}: labels must have input_ids' shape {list(input_ids.shape)}, got"
-                f" {describe(labels)}"
-            )
+            return CausalLmOutput(self, hidden, None)
+        self._backbone._check_like_ids("labels", labels, input_ids)
         successors = cat([labels[:, 1:], full((len(labels), 1), IGNORED)], 1)
-        return LanguageModelOutput(self, hidden, self._loss(hidden, successors))
+        return CausalLmOutput(self, hidden, self._loss(hidden, successors))
 
     def _hidden_states(
         self,
@@ -47,11 +54,7 @@ class LanguageModel(Pretrained):
         lengths: tuple[int, ...] = (),
     ) -> Tensor:
         """What `lm_head` takes: (batch, length, width). The tokens follow those in `cache`."""
-        padding = self._padding_mask(input_ids, attention_mask)
-        positions = CausalPass(input_ids.size(1), padding, cache, lengths)
-        hidden: Tensor = getattr(self, self._base_name)(input_ids, positions)
-        if cache:
-            cache.length = positions.end
+        hidden: Tensor = self._backbone(input_ids, attention_mask, cache, lengths)
         return hidden
 
     def _loss(self, hidden: Tensor, targets: Tensor, divisor: float | None = None) -> Tensor:
@@ -60,17 +63,13 @@ class LanguageModel(Pretrained):
         return linear_cross_entropy(hidden, self.lm_head.weight, targets, divisor, added)
 
     def _token_paths(self) -> tuple[str, str]:
-        """Of the embedding and the output layer, which have a row for each token."""
-        return f"{self._base_name}.{self._embedding_name}", "lm_head"
-
-    def _is_tied(self) -> bool:
-        return self.get_parameter(f"{self._token_paths()[0]}.weight") is self.lm_head.weight
+        return f"{self._backbone_name}.{self._backbone._embedding}", "lm_head"
 
 
-class LanguageModelOutput:
+class CausalLmOutput:
     """`loss`, if there were labels, and `logits` (batch, length, vocabulary)."""
 
-    def __init__(self, model: LanguageModel, hidden: Tensor, loss: Tensor | None) -> None:
+    def __init__(self, model: CausalLm, hidden: Tensor, loss: Tensor | None) -> None:
         self.loss = loss
         self._head, self._hidden, self._recording = model.lm_head, hidden, is_grad_enabled()
         self._autocast = context.autocast
@@ -101,7 +100,7 @@ class LanguageModelOutput:
             p._array is not array or p._version != seen for p, array, seen in self._weights
         )
 
-    def _with_tensors(self, change: Callable[[Any], Any]) -> "LanguageModelOutput":
+    def _with_tensors(self, change: Callable[[Any], Any]) -> "CausalLmOutput":
         """For `zgrad.compile`, which takes the tensors out, and puts each replay's in."""
         other = copy.copy(self)
         for name in ("loss", "_hidden", "logits"):

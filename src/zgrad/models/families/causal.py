@@ -1,10 +1,11 @@
-"""Attention over the tokens so far, with or without a cache of their keys and values."""
+"""What decoders share: attention over the tokens so far, and a cache of their keys and values."""
 
 import numpy as np
 
 from zgrad.backends.storage import adopt
 from zgrad.core.tensor import Tensor, wrap
-from zgrad.models.layers import join_heads
+from zgrad.models.families.backbone import Backbone
+from zgrad.models.families.layers import join_heads
 from zgrad.nn import functional as F
 
 
@@ -71,3 +72,25 @@ class CausalPass:
         behind = np.arange(self.start, self.end)[:, None] - np.arange(self.end)
         near = wrap(adopt((behind >= 0) & (behind < window)))
         return near if self._padding is None else near & self._padding
+
+
+class CausalBackbone(Backbone):
+    _ties_output: bool  # whether a language model's output layer is its embedding
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        cache: KeyValueCache | None = None,
+        lengths: tuple[int, ...] = (),
+    ) -> Tensor:
+        """The tokens follow those in `cache`. For `lengths`, see `CausalPass`."""
+        padding = self._padding_mask(input_ids, attention_mask)
+        positions = CausalPass(input_ids.size(1), padding, cache, lengths)
+        hidden = self._states(input_ids, positions)
+        if cache:
+            cache.length = positions.end
+        return hidden
+
+    def _states(self, input_ids: Tensor, positions: CausalPass) -> Tensor:
+        raise NotImplementedError

@@ -1,9 +1,10 @@
 """What a model's generation_config.json asks of its replies, as transformers reads it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
 from zgrad.backends.storage import Array
 from zgrad.formats.json_files import read_object_if_any
@@ -12,6 +13,7 @@ from zgrad.models.config_fields import Fields
 
 DEFAULT_TOKENS, DEFAULT_TEMPERATURE = 300, 0.7
 _MOST = 1 << 62
+_Text = Annotated[str, Field(min_length=1)]
 # What zgrad does not implement, and the values that ask for none of it.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("num_beams", "num_return_sequences", "guidance_scale"), (1,)),
@@ -60,43 +62,31 @@ class Rules:
 
     def __init__(self, config: Fields, vocabulary: int, taught: list[int], samples: bool) -> None:
         """`taught` are the tokens that end an answer in training, and so a reply in any case."""
-        self._config, self._vocabulary = config, vocabulary
+        self._config = config
         for name, neutral in _UNSUPPORTED.items():
             config.absent_or(name, *neutral)
         for name in _UNSUPPORTED_IN_SAMPLING if samples else ():
             config.absent_or(name, _UNSUPPORTED_IN_SAMPLING[name])
-        self._ends, self._taught = self._ids("eos_token_id"), taught
-        self._never, self._not_first = map(self._ids, ("suppress_tokens", "begin_suppress_tokens"))
+
+        def ids(name: str) -> list[int]:
+            """One that the model lacks can never be written."""
+            return [id for id in config.list_of(name, int, "tokens' ids") if 0 <= id < vocabulary]
+
+        self._ends, self._taught = ids("eos_token_id"), taught
+        self._never, self._not_first = ids("suppress_tokens"), ids("begin_suppress_tokens")
         self._penalty = config.number("repetition_penalty", 1)
         self._ngram = config.index("no_repeat_ngram_size", _MOST, 0)
         self._least_new = config.index("min_new_tokens", _MOST, 0)
         is_superseded = config.get("min_new_tokens") is not None
         self._least = 0 if is_superseded else config.index("min_length", _MOST, 0)
 
-        self.stop_strings: list[str] = self._list("stop_strings")
-        if not all(isinstance(stop, str) and stop for stop in self.stop_strings):
-            raise config.refusal("stop_strings", "but must be a list of texts")
-        self._biases: list[tuple[list[int], float]] = []  # of a last token, after the others
-        for pair in self._list("sequence_bias"):
-            if not (type(pair) is list and len(pair) == 2 and type(pair[1]) in (int, float)):
-                raise config.refusal("sequence_bias", "but must be a list of [ids, bias]")
-            self._biases.append((self._ids("sequence_bias", pair[0]), pair[1]))
-        words = (self._ids("bad_words_ids", word) for word in self._list("bad_words_ids"))
-        self._biases += [
-            (ids, -np.inf) for ids in words if len(ids) != 1 or ids[0] not in self._ends
-        ]
-
-    def _list(self, name: str) -> list[Any]:
-        value = self._config.get(name, [])
-        return value if isinstance(value, list) else [value]
-
-    def _ids(self, name: str, part: Any = None) -> list[int]:
-        """A field's, or those of a `part` of it. One that the model lacks can never be written."""
-        ids = self._list(name) if part is None else part
-        if not isinstance(ids, list) or not all(type(id) is int for id in ids):
-            raise self._config.refusal(name, "but must hold lists of tokens' ids")
-        known = [id for id in ids if 0 <= id < self._vocabulary]
-        return known if part is None or known == ids else []
+        self.stop_strings = config.list_of("stop_strings", _Text, "texts")
+        biases = config.list_of("sequence_bias", tuple[list[int], float], "[ids, bias]")
+        for word in config.list_of("bad_words_ids", list[int], "lists of tokens' ids"):
+            if len(word) != 1 or word[0] not in self._ends:
+                biases.append((word, -np.inf))
+        # Each is of a last token, after the others.
+        self._biases = [pair for pair in biases if all(0 <= id < vocabulary for id in pair[0])]
 
     def most_tokens(self, prompt_length: int) -> int:
         config = self._config

@@ -9,7 +9,7 @@ from zgrad.backends.context import in_phase
 from zgrad.core.compressed_tensor import dense
 from zgrad.core.grad_mode import no_grad
 from zgrad.core.tensor import Tensor
-from zgrad.models.layers import TransposedLinear
+from zgrad.models.families.layers import TransposedLinear, place
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.token_rows import token_layers
 from zgrad.ops.checks import check_probability
@@ -62,8 +62,22 @@ def add_lora(
 ) -> M:
     """Freeze `model`, give some of its linear layers an adapter each, and return it.
 
-    `targets` lists endings of their dotted paths, such as "q_proj"; by default, every projection
-    in the model's numbered blocks is adapted. A classifier's head stays trainable.
+    A layer's weight W then acts as `W + alpha / rank * B @ A`, where only A (rank, in_features) and
+    B (out_features, rank) learn. B starts at zero. A classifier's head stays trainable.
+
+    Args:
+        model: A model from `load`, or any module.
+        rank: The width between A and B.
+        alpha: Scales the adapters' effect.
+        targets: Endings of the layers' dotted paths, such as "q_proj". By default, every projection
+            in the model's numbered blocks is adapted.
+        dropout: The chance that an adapter loses each element of its input, in training.
+
+    Example:
+        >>> model = zgrad.models.load("HuggingFaceTB/SmolLM2-135M-Instruct")
+        >>> model = zgrad.models.add_lora(model, rank=4, targets=["q_proj"])
+        >>> [name for name, p in model.named_parameters() if p.requires_grad][0]
+        'model.layers.0.self_attn.q_proj.lora_A.weight'
     """
     if whole_number("add_lora", "rank", rank) < 1 or not 0 < alpha < math.inf:
         raise ValueError(f"add_lora: rank and alpha must be above 0, got {rank} and {alpha}")
@@ -73,8 +87,7 @@ def add_lora(
     layers = targeted(model, targets)
     freeze_base(model)
     for path, layer in layers.items():
-        parent, _, name = path.rpartition(".")
-        setattr(model.get_submodule(parent), name, LoraLinear(layer, rank, alpha, dropout))
+        place(model, path, LoraLinear(layer, rank, alpha, dropout))
     return model
 
 
@@ -97,17 +110,21 @@ def targeted(model: nn.Module, targets: Iterable[str] | None) -> dict[str, nn.Li
 def freeze_base(model: nn.Module) -> None:
     """Leave only a classifier's head to learn."""
     model.requires_grad_(False)
-    for head in heads(model):
+    for head in head_modules(model):
         model.get_submodule(head).requires_grad_(True)
 
 
-def heads(model: nn.Module) -> list[str]:
-    return model._heads() if isinstance(model, Pretrained) else []
+def head_modules(model: nn.Module) -> list[str]:
+    return model._trained_beside_adapters() if isinstance(model, Pretrained) else []
 
 
 def adaptable(model: nn.Module) -> dict[str, nn.Linear]:
     """The fused loss reads the output layer's weight itself, so that layer takes no adapter."""
-    excluded = {"", "lm_head", *heads(model)} if isinstance(model, Pretrained) else {""}
+    excluded = {
+        "",
+        *head_modules(model),
+        *(model._token_paths() if isinstance(model, Pretrained) else ()),
+    }
     modules = model.named_modules()
     return {path: m for path, m in modules if isinstance(m, nn.Linear) and path not in excluded}
 

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 from zgrad.formats.extras import hf_library
 from zgrad.formats.json_files import JsonObject, read_object_if_any
+from zgrad.models import hub
+from zgrad.models.families import FAMILIES
 
-_QWEN_WORDS = (
+QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -53,7 +55,7 @@ def _qwen(backend: Any, settings: JsonObject, library: Any) -> None:
     _neox(backend, settings, library)
     steps, as_bytes = library.pre_tokenizers, backend.pre_tokenizer
     as_bytes.use_regex = False
-    words = steps.Split(library.Regex(_QWEN_WORDS), "isolated")
+    words = steps.Split(library.Regex(QWEN_WORDS), "isolated")
     backend.pre_tokenizer = steps.Sequence([words, as_bytes])
 
 
@@ -120,24 +122,12 @@ _CLASSES = {
     "CodeLlamaTokenizer": _Class("BPE", _code_llama, _CODE_LLAMA, ("bos $A", "bos $A bos:1 $B:1")),
 }
 _ALIASES = {"PreTrainedTokenizer": _GENERIC, "ElectraTokenizer": "BertTokenizer"}
-# By model_type: the class if none is named, and the class whichever is named.
-_USUAL_CLASSES = {
-    "bert": "BertTokenizer",
-    "distilbert": "BertTokenizer",
-    "roberta": "RobertaTokenizer",
-    "xlm-roberta": "XLMRobertaTokenizer",
-    "gpt2": "GPT2Tokenizer",
-    "qwen3": "Qwen2Tokenizer",
-}
-_FORCED_CLASSES = {"qwen2": "Qwen2Tokenizer"} | dict.fromkeys(
-    ("mistral", "granite", "granitemoehybrid"), _GENERIC
-)
 
 
-def load_tokenizer(folder: Path, config: JsonObject) -> Loaded:
-    """`config` is the model's."""
-    settings = read_object_if_any(folder / "tokenizer_config.json")
-    path = next(filter(Path.exists, (folder / "tokenizer.json", folder / "vocab.txt")), None)
+def read_tokenizer(folder: Path, config: JsonObject, lenient: bool) -> Loaded:
+    """`config` is the model's. If `lenient`, files that would be refused are taken as they are."""
+    settings = read_object_if_any(folder / hub.TOKENIZER_CONFIG)
+    path = next(filter(Path.exists, (folder / hub.TOKENIZER, folder / "vocab.txt")), None)
     if path is None:
         raise ValueError(
             f"{folder} has no tokenizer.json; transformers writes one with"
@@ -147,7 +137,12 @@ def load_tokenizer(folder: Path, config: JsonObject) -> Loaded:
         settings |= read_object_if_any(folder / "special_tokens_map.json")
     library = hf_library("tokenizers")
     try:
-        return _load(path, settings, config, library)
+        try:
+            return _load(path, settings, config, library)
+        except Exception:
+            if not lenient:
+                raise
+            return _load_as_it_is(path, settings, library)
     except Exception as error:  # the library raises no narrower kind
         raise ValueError(f"cannot load {path}: {error}") from None
 
@@ -174,19 +169,49 @@ def _load(path: Path, settings: JsonObject, config: JsonObject, library: Any) ->
         ends = {word for word in kind.frames[0].split() if word != "$A"}
         ids = [(end, backend.token_to_id(special_tokens[f"{end}_token"])) for end in ends]
         backend.post_processor = library.processors.TemplateProcessing(*kind.frames, ids)
+    return _loaded(backend, special_tokens, settings, description["model"].get("unk_id"))
+
+
+def _load_as_it_is(path: Path, settings: JsonObject, library: Any) -> Loaded:
+    """With just the settings that runs of versions 1 and 2 were trained with."""
+    if path.suffix == ".json":
+        text = path.read_text("utf-8")
+    else:
+        text = library.BertWordPieceTokenizer(str(path)).to_str()
+    backend = library.Tokenizer.from_str(text)
+    for step, setting, attribute in (
+        (backend.normalizer, "do_lower_case", "lowercase"),
+        (backend.normalizer, "strip_accents", "strip_accents"),
+        (backend.normalizer, "tokenize_chinese_chars", "handle_chinese_chars"),
+        (backend.pre_tokenizer, "add_prefix_space", "add_prefix_space"),
+    ):
+        if settings.get(setting) is not None and hasattr(step, attribute):
+            setattr(step, attribute, settings[setting])
+    added = {int(id): token for id, token in settings.get("added_tokens_decoder", {}).items()}
+    missing = sorted(added.keys() - backend.get_added_tokens_decoder().keys())
+    backend.add_tokens([library.AddedToken(**added[id]) for id in missing])
+    named = {name: _text(settings[name]) for name in filter(settings.get, _USUAL_NAMES)}
+    return _loaded(backend, named, settings, json.loads(text)["model"].get("unk_id"))
+
+
+def _loaded(
+    backend: Any, special_tokens: dict[str, str], settings: JsonObject, unknown_id: int | None
+) -> Loaded:
     # The file may ask for both, and they would hide a text's real length.
     side = (backend.truncation or {}).get("direction", "right")
     backend.no_padding()
     backend.no_truncation()
     unknown = getattr(backend.model, "unk_token", None)
-    unknown_id = backend.token_to_id(unknown) if unknown else description["model"].get("unk_id")
+    unknown_id = backend.token_to_id(unknown) if unknown else unknown_id
     return Loaded(backend, special_tokens, {"truncation_side": side} | settings, unknown_id)
 
 
 def _class_name(settings: JsonObject, config: JsonObject, description: JsonObject) -> str:
-    named, family = settings.get("tokenizer_class"), str(config.get("model_type"))
-    named = named or config.get("tokenizer_class") or _USUAL_CLASSES.get(family, _GENERIC)
-    name = _FORCED_CLASSES.get(family, named).removesuffix("Fast")
+    named = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    family = FAMILIES.get(str(config.get("model_type")))
+    if family and (family.ignores_named_tokenizer or not named):
+        named = family.tokenizer
+    name = (named or _GENERIC).removesuffix("Fast")
     name = _ALIASES.get(name, name)
     if name != _GENERIC and name not in _CLASSES:
         raise ValueError(

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from zgrad.formats.json_files import JsonObject
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer_classes import QWEN_WORDS
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
 _SPECIAL_KEYS = {"bos_token": "bos", "unk_token": "unknown", "pad_token": "padding"}
@@ -20,14 +21,12 @@ _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
 _OPEN_WITH_SPACE = {"type": "Prepend", "prepend": "▁"}
 
 # llama.cpp has each way of splitting words built in, under the name of a model that uses it.
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
-_REST = r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 _GPT2_WORDS, _DIGITS = "GPT-2's expression", "each digit"
 _SPLITTERS = {
     (_GPT2_WORDS,): "gpt-2",
     (_DIGITS, _GPT2_WORDS): "smollm",
-    (_WORDS + r"\p{N}{1,3}" + _REST,): "dbrx",
-    (_WORDS + r"\p{N}" + _REST,): "qwen2",
+    (QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|"),): "dbrx",
+    (QWEN_WORDS,): "qwen2",
 }
 
 

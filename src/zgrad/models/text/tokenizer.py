@@ -10,9 +10,10 @@ from typing import Any
 from zgrad.formats.extras import hf_library
 from zgrad.formats.json_files import read_object_if_any
 from zgrad.models import hub
-from zgrad.models.markers import Markers, pattern_of
-from zgrad.models.template import ChatTemplate, template_sources
-from zgrad.models.tokenizer_files import load_tokenizer
+from zgrad.models.config_fields import Fields
+from zgrad.models.text.markers import Markers, pattern_of
+from zgrad.models.text.template import ChatTemplate, template_sources
+from zgrad.models.text.tokenizer_classes import read_tokenizer
 
 _SPECIALS = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token")
 _SLOT = 2**32 - 1  # no token's id
@@ -23,16 +24,22 @@ _ASKED, _ANSWERED = (
 
 
 class Tokenizer:
-    def __init__(self, folder: Path, now: datetime | None = None) -> None:
-        """`now` is the date that a chat template sees."""
-        self.folder, self._now = folder, now or datetime.now()
+    def __init__(self, folder: Path, now: datetime | None = None, lenient: bool = False) -> None:
+        """`now` is the date that a chat template sees.
+
+        Runs of versions 1 and 2 are `lenient`: files that are now refused are read as they were.
+        """
+        self.folder, self._now, self._lenient = folder, now or datetime.now(), lenient
         generation, config = (
             read_object_if_any(folder / name) for name in (hub.GENERATION_CONFIG, hub.CONFIG)
         )
-        loaded = load_tokenizer(folder, config)
+        self.config, loaded = config, read_tokenizer(folder, config, lenient)
         self.backend, self._special_tokens, self.settings, self.unknown_id = loaded
         self._added = self.backend.get_added_tokens_decoder()
         self.template_sources = template_sources(folder, self.settings)
+        if lenient and "default" not in self.template_sources:
+            self.template_sources = {}
+        self.gives_token_types = "token_type_ids" in str(self.settings.get("model_input_names"))
         self._templates: dict[str, ChatTemplate] = {}
         self._dropped: dict[str, bool] = {}
 
@@ -71,8 +78,30 @@ class Tokenizer:
         for id, kind in self._frames[len(texts) - 1]:
             ids += texts[_SLOT - id] if _SLOT - id < len(texts) else [id]
             types += [kind] * (len(ids) - len(types))
-        is_typed = "token_type_ids" in str(self.settings.get("model_input_names"))
-        return ids, types if is_typed else [0] * len(ids)
+        return ids, types if self.gives_token_types else [0] * len(ids)
+
+    def room(self, max_length: int, texts: int) -> int:
+        """How many of `max_length` tokens the special ones leave for one text or for two."""
+        if (room := max_length - len(self.framed([[]] * texts)[0])) < texts:
+            raise ValueError(f"a length of {max_length} leaves no room beside the special tokens")
+        return room
+
+    @functools.cached_property
+    def keeps_end(self) -> bool:
+        """Whether a text that is too long loses its first tokens."""
+        settings = Fields(self.settings, f"{hub.TOKENIZER_CONFIG}: ")
+        return bool(settings.choice("truncation_side", ("left", "right"), "right") == "left")
+
+    def truncated(self, texts: list[list[int]], room: int) -> list[list[int]]:
+        """A text's ids or a pair's, of which the longer loses tokens first."""
+        if sum(map(len, texts)) <= room:
+            return texts
+        counts = [room]
+        if len(texts) == 2:
+            shorter = min(*map(len, texts), room // 2)
+            counts = [shorter, room - shorter][:: -1 if len(texts[0]) > len(texts[1]) else 1]
+        kept = zip(texts, counts, strict=True)
+        return [ids[len(ids) - count :] if self.keeps_end else ids[:count] for ids, count in kept]
 
     @property
     def template_source(self) -> str | None:
@@ -83,9 +112,9 @@ class Tokenizer:
     def template(self, has_tools: bool = False) -> ChatTemplate:
         name = "tool_use" if has_tools and "tool_use" in self.template_sources else "default"
         if name not in self.template_sources:
-            others = ", ".join(self.template_sources)
-            raise ValueError(f"the model has no default chat template, only {others}")
-        if self.settings.get("split_special_tokens"):
+            others = f", only {', '.join(self.template_sources)}" * bool(self.template_sources)
+            raise ValueError(f"the model has no default chat template{others}")
+        if self.settings.get("split_special_tokens") and not self._lenient:
             raise ValueError(
                 "tokenizer_config.json has split_special_tokens, so the chat template's own"
                 " markers would be mere text; remove that, or give --no-chat-template"

@@ -11,17 +11,16 @@ from zgrad.backends.storage import Array
 from zgrad.core.interop import values_of
 from zgrad.formats import gguf
 from zgrad.formats.gguf import LazyTensor
+from zgrad.models.adapters.lora import MergedWeights
 from zgrad.models.config_fields import Fields
-from zgrad.models.decoder import Decoder
-from zgrad.models.decoder_config import DecoderConfig
-from zgrad.models.generation_config import read_generation_config, sampling_choices
-from zgrad.models.gguf_vocabulary import Vocabulary
-from zgrad.models.lora import MergedWeights
+from zgrad.models.export.gguf_vocabulary import Vocabulary
+from zgrad.models.families.decoder import Decoder
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.families.rotary import YARN_TURNS, yarn_gain
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.rotary import YARN_TURNS, yarn_gain
-from zgrad.models.tokenizer import Tokenizer
+from zgrad.models.text.generation_config import read_generation_config, sampling_choices
+from zgrad.models.text.tokenizer import Tokenizer
 
-_ARCHITECTURES = {"mistral": "llama", "granitemoehybrid": "granite"}  # the rest keep their names
 _NAMES = {
     "embed_tokens": ["token_embd"],
     "norm": ["output_norm"],
@@ -54,13 +53,14 @@ def export_gguf(
 
     With `is_chat`, the model was trained on its template's texts alone.
     """
-    family: str = model._origin.config["model_type"]
-    if not isinstance(model, Decoder):
-        raise ValueError(f"GGUF export is for the Llama family and Granite, not {family}")
-    config, architecture = model._config, _ARCHITECTURES.get(family, family)
+    architecture, backbone = model._origin.family.gguf, model._backbone
+    if architecture is None or not isinstance(backbone, Decoder):
+        model_type = model._origin.config["model_type"]
+        raise ValueError(f"GGUF export is for the Llama family and Granite, not {model_type}")
+    config = backbone._config
     if config.activation != "silu":
         raise ValueError(f"llama.cpp's {architecture} has only SiLU, but hidden_act is another")
-    if family == "qwen3" and config.qkv_bias:
+    if architecture == "qwen3" and config.qkv_bias:
         raise ValueError("llama.cpp's qwen3 has no biases, but attention_bias is true")
     context, remarks = _context(config)
     rope, rope_tensors = _rope_scaling(config, architecture)
@@ -72,7 +72,7 @@ def export_gguf(
         **_sampling(read_generation_config(tokenizer.folder)),
         **vocabulary.metadata,
     }
-    tensors = _tensors(model, architecture) | rope_tensors
+    tensors = _tensors(MergedWeights(model), config, architecture) | rope_tensors
     gguf.write(path, architecture, metadata, tensors, dtype, byte_order)
     return remarks + vocabulary.remarks
 
@@ -154,8 +154,9 @@ def _hyperparameters(config: DecoderConfig, architecture: str) -> dict[str, Any]
     return values
 
 
-def _tensors(model: Decoder, architecture: str) -> dict[str, LazyTensor]:
-    config, weights = model._config, MergedWeights(model)
+def _tensors(
+    weights: MergedWeights, config: DecoderConfig, architecture: str
+) -> dict[str, LazyTensor]:
     # Llama and Granite turn neighbouring elements there, and not those half a head apart.
     interleaved = () if architecture.startswith("qwen") else ("q_proj", "k_proj")
 

@@ -1,0 +1,126 @@
+"""The encoder of BERT, RoBERTa and DistilBERT, with the parameter names of their checkpoints."""
+
+from zgrad import nn
+from zgrad.core.tensor import Tensor
+from zgrad.models.families.backbone import Backbone, Checkpointable
+from zgrad.models.families.encoder_config import EncoderConfig
+from zgrad.models.families.layers import (
+    ACTIVATIONS,
+    Embedding,
+    Linear,
+    find,
+    join_heads,
+    place,
+    split_heads,
+)
+from zgrad.nn import functional as F
+from zgrad.ops.tensor.creation import zeros
+from zgrad.ops.tensor.sequences import arange
+
+# The parts of a layer, and their paths in BERT's checkpoints and in DistilBERT's.
+_PATHS = {
+    "query": ("attention.self.query", "attention.q_lin"),
+    "key": ("attention.self.key", "attention.k_lin"),
+    "value": ("attention.self.value", "attention.v_lin"),
+    "mix": ("attention.output.dense", "attention.out_lin"),
+    "mix_norm": ("attention.output.LayerNorm", "sa_layer_norm"),
+    "up": ("intermediate.dense", "ffn.lin1"),
+    "down": ("output.dense", "ffn.lin2"),
+    "down_norm": ("output.LayerNorm", "output_layer_norm"),
+}
+
+
+class Embeddings(nn.Module):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self._config = config
+        # RoBERTa gives padding one position, and counts the other tokens from the next.
+        self._padding = config.pad_token_id if config.name == "roberta" else None
+        self.word_embeddings = Embedding(config.vocabulary, config.width, config.pad_token_id)
+        self.position_embeddings = Embedding(config.positions, config.width, self._padding)
+        if config.token_types:
+            self.token_type_embeddings = Embedding(config.token_types, config.width)
+        self.LayerNorm = nn.LayerNorm(config.width, config.eps)
+
+    def forward(self, input_ids: Tensor, token_type_ids: Tensor | None) -> Tensor:
+        if self._padding is None:
+            places = arange(input_ids.size(1))
+        else:
+            real = input_ids != self._padding
+            places = real.cumsum(1) * real + self._padding
+        added = self.position_embeddings(places)
+        if self._config.token_types:
+            types = zeros(1, dtype=places.dtype) if token_type_ids is None else token_type_ids
+            added = added + self.token_type_embeddings(types)
+        elif token_type_ids is not None:
+            raise RuntimeError("Encoder: DistilBERT takes no token_type_ids")
+        x = self.LayerNorm(self.word_embeddings(input_ids) + added)
+        return F.dropout(x, self._config.dropout, self.training)
+
+
+class Layer(Checkpointable):
+    def __init__(self, config: EncoderConfig) -> None:
+        super().__init__()
+        self._config = config
+        self._paths = {role: paths[config.name == "distilbert"] for role, paths in _PATHS.items()}
+        width, inner = config.width, config.inner_width
+        shapes = {"up": (width, inner), "down": (inner, width)}
+        for role, path in self._paths.items():
+            if role.endswith("norm"):
+                place(self, path, nn.LayerNorm(width, config.eps))
+            else:
+                place(self, path, Linear(*shapes.get(role, (width, width))))
+
+    def _through(self, role: str, x: Tensor) -> Tensor:
+        result: Tensor = find(self, self._paths[role])(x)
+        return result
+
+    def forward(self, x: Tensor, context: Tensor, padding: Tensor | None) -> Tensor:
+        """The next states of the positions `x`, which attend to all those of `context`."""
+        config, through = self._config, self._through
+        q, k, v = (
+            split_heads(through(role, source), config.head_width)
+            for role, source in (("query", x), ("key", context), ("value", context))
+        )
+        heads = F.scaled_dot_product_attention(
+            q, k, v, padding, config.attention_dropout if self.training else 0.0
+        )
+        mixed = through("mix", join_heads(heads))
+        if config.name != "distilbert":
+            mixed = F.dropout(mixed, config.dropout, self.training)
+        x = through("mix_norm", x + mixed)
+        fed = through("down", ACTIVATIONS[config.activation](through("up", x)))
+        return through("down_norm", x + F.dropout(fed, config.dropout, self.training))
+
+
+class Encoder(Backbone):
+    _embedding = "embeddings.word_embeddings"
+    _spare_tensors = (
+        r"(cls|lm_head|qa_outputs|classifier|pre_classifier|vocab_\w+)\..*"
+        r"|(roberta\.)?pooler\..*|.*\.(position_ids|token_type_ids)"
+    )
+
+    def __init__(self, config: EncoderConfig) -> None:
+        unused = (config.pad_token_id or 0) + 1 if config.name == "roberta" else 0
+        super().__init__(config.vocabulary, config.width, config.positions - unused)
+        self._config, self._name, self._token_types = config, config.name, config.token_types
+        self._layers = "transformer.layer" if config.name == "distilbert" else "encoder.layer"
+        self.embeddings = Embeddings(config)
+        place(self, self._layers, nn.ModuleList(Layer(config) for _ in range(config.layers)))
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        only_first: bool = False,
+    ) -> Tensor:
+        """With `only_first`, the last layer computes just the first token: (batch, 1, width)."""
+        padding = self._padding_mask(input_ids, attention_mask)
+        self._check_length(input_ids.size(1))
+        x = self.embeddings(input_ids, token_type_ids)
+        *layers, last = find(self, self._layers)
+        for layer in layers:
+            x = layer(x, x, padding)
+        hidden: Tensor = last(x[:, :1] if only_first else x, x, padding)
+        return hidden

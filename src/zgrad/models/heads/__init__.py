@@ -1,0 +1,14 @@
+"""What a model makes of its backbone's hidden states. A head is one class, and its line here."""
+
+from zgrad.models.heads.causal_lm import CausalLm
+from zgrad.models.heads.sequence_classification import SequenceClassifier
+from zgrad.models.pretrained import HeadConfig, Pretrained
+
+__all__ = ["CAUSAL_LM", "HEADS", "SEQUENCE_CLASSIFICATION", "HeadConfig"]
+
+CAUSAL_LM, SEQUENCE_CLASSIFICATION = CausalLm._name, SequenceClassifier._name
+# A checkpoint that names none of these gets the first that fits its backbone.
+HEADS: tuple[type[Pretrained], ...] = (
+    CausalLm,
+    SequenceClassifier,
+)
