@@ -10,6 +10,7 @@ from tokenizers import models, normalizers, pre_tokenizers, processors, trainers
 
 from tiny_models import EOS, ROLE, TEMPLATE, edit_json, write_model, write_tokenizer
 from zgrad.data.records import LABELLED, Record
+from zgrad.models import load_tokenizer
 from zgrad.models.text.chat import Chat
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.encoding import ClassEncoder
@@ -101,6 +102,33 @@ def test_a_classifiers_texts_are_cut_alike(tmp_path, side):
         batch = next(ClassEncoder(ours, 20, 999, None).encode([record]).in_order_of_length(1))
         expected = theirs(text, second or None, truncation=True, max_length=20)["input_ids"]
         assert batch.inputs.tolist() == [expected], counts
+
+
+@pytest.mark.parametrize("max_length", [None, 12])
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_the_public_tokenizers_batches(tmp_path, side, max_length):
+    write_trained(tmp_path, "WordPiece", "bert", truncation_side=side)
+    ours, theirs = load_tokenizer(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path)
+    texts = [*TEXTS[:2], "paid"]
+    for given in ([texts], [texts, texts[::-1]]):
+        expected = theirs(*given, padding=True, truncation=bool(max_length), max_length=max_length)
+        assert {k: x.tolist() for k, x in ours(*given, max_length=max_length).items()} == expected
+
+
+@pytest.mark.parametrize("prompting", [False, True])
+def test_the_public_tokenizers_chats(tmp_path, prompting):
+    write_model(tmp_path, "llama")
+    ours, theirs = load_tokenizer(tmp_path), transformers.AutoTokenizer.from_pretrained(tmp_path)
+    chat = [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "the ox"}]
+    (batch, text), (expected, expected_text) = (
+        [
+            each.apply_chat_template(chat, add_generation_prompt=prompting, tokenize=tokenize)
+            for tokenize in (True, False)
+        ]
+        for each in (ours, theirs)
+    )
+    assert (batch["input_ids"].tolist(), text) == ([expected["input_ids"]], expected_text)
+    assert (ours.eos_token_id, ours.pad_token_id) == (theirs.eos_token_id, theirs.pad_token_id)
 
 
 def test_a_template_sees_the_same_variables(tmp_path):

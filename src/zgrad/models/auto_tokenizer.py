@@ -166,7 +166,7 @@ class Tokenizer:
             >>> sorted(tokenizer.apply_chat_template(chat, add_generation_prompt=True))
             ['attention_mask', 'input_ids']
         """
-        for message in conversation or [None]:
+        for message in conversation or [{}]:
             said = isinstance(message, Mapping) and (message.get("role"), message.get("content"))
             if not (said and isinstance(said[0], str) and isinstance(said[1], str | None)):
                 raise TypeError(

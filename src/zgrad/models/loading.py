@@ -18,6 +18,7 @@ from zgrad.models.families import FAMILIES
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.decoder import Decoder
 from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.families.layers import find
 from zgrad.models.heads import CAUSAL_LM, HEADS
 from zgrad.models.heads.causal_lm import CausalLm
 from zgrad.models.hub import Source
@@ -246,5 +247,7 @@ def _start_new_modules(model: Pretrained, found: Mapping[str, StoredTensor]) -> 
     for path in model._new_modules:
         with naming_faults(source.name, hub.CONFIG):
             spread = Fields(config).number("initializer_range", 0.02)
-        nn.init.normal_(model.get_parameter(f"{path}.weight"), std=spread)
-        nn.init.zeros_(model.get_parameter(f"{path}.bias"))
+        layer = find(model, path)
+        nn.init.normal_(layer.weight, std=spread)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)

@@ -92,7 +92,7 @@ class Block(Checkpointable):
 
 class Decoder(CausalBackbone):
     _name, _embedding = "model", "embed_tokens"
-    _spare_tensors = r".*\.rotary_emb\.inv_freq"
+    _spare_tensors = r"lm_head\.weight|.*\.rotary_emb\.inv_freq"
 
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__(config.vocab_size, config.hidden_size, config.context)

@@ -99,8 +99,8 @@ def read_qwen2(fields: Fields) -> DecoderConfig:
 
 
 def read_qwen3(fields: Fields) -> DecoderConfig:
-    own = {"head_dim": fields.count("head_dim", 128), "windows": _qwen_windows(fields)}
-    return _read(fields, 32768, qk_norm=True, **own, **_attention_bias(fields))
+    own = _attention_bias(fields) | {"head_dim": fields.count("head_dim", 128), "qk_norm": True}
+    return _read(fields, 32768, windows=_qwen_windows(fields), **own)
 
 
 def read_granite(fields: Fields) -> DecoderConfig:

@@ -97,7 +97,7 @@ class Encoder(Backbone):
     _embedding = "embeddings.word_embeddings"
     _spare_tensors = (
         r"(cls|lm_head|qa_outputs|classifier|pre_classifier|vocab_\w+)\..*"
-        r"|(roberta\.)?pooler\..*|.*\.(position_ids|token_type_ids)"
+        r"|(bert\.|roberta\.)?pooler\..*|.*\.(position_ids|token_type_ids)"
     )
 
     def __init__(self, config: EncoderConfig) -> None:

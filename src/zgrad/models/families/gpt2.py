@@ -96,7 +96,7 @@ class Block(Checkpointable):
 
 class Gpt2(CausalBackbone):
     _name, _embedding = "transformer", "wte"
-    _spare_tensors = r".*\.attn\.(masked_)?bias"  # old checkpoints store the causal mask
+    _spare_tensors = r"lm_head\.weight|.*\.attn\.(masked_)?bias"  # old ones store the causal mask
 
     def __init__(self, config: Gpt2Config) -> None:
         super().__init__(config.vocabulary, config.width, config.positions)

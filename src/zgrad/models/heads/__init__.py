@@ -8,7 +8,7 @@ __all__ = ["CAUSAL_LM", "HEADS", "SEQUENCE_CLASSIFICATION", "HeadConfig"]
 
 CAUSAL_LM, SEQUENCE_CLASSIFICATION = CausalLm._name, SequenceClassifier._name
 # A checkpoint that names none of these gets the first that fits its backbone.
-HEADS: tuple[type[Pretrained], ...] = (
+HEADS: list[type[Pretrained]] = [
     CausalLm,
     SequenceClassifier,
-)
+]
