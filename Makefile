@@ -11,7 +11,7 @@ EVERY ?= 24
 # The sanitizers run every essential test, and one in this many of the others; 1 adds the slower ISAs.
 SANITIZE_EVERY ?= 4
 
-.PHONY: build demo test test-s390x test-arm test-install test-long sanitize lint format parity
+.PHONY: build demo test test-s390x test-arm test-install test-long sanitize lint format parity docs
 .PHONY: ops ops-s390x ops-arm ops-table bench check-all clean
 
 build: .venv/built
@@ -42,7 +42,8 @@ test-long: .venv/extra-test
 	$(BIN)/mpiexec -n 2 $(BIN)/python tests/ranks/large.py
 	$(BIN)/python benchmarks/memory.py flat
 
-# These refresh docs/ops.md: from this host's backends, from the emulated ones, or from docs/ops.
+# These refresh docs/reference/kernels.md: from this host's backends, from the emulated ones, or
+# from the stored runs.
 ops: build
 	$(BIN)/python tests/support_table.py --refresh
 
@@ -67,6 +68,9 @@ format: .venv/extra-lint
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(NATIVE_SOURCES) tests/sanitized/*.cpp
 
+docs: .venv/extra-docs
+	$(BIN)/mkdocs build --strict
+
 bench: .venv/extra-test .venv/extra-peers
 	$(BIN)/python benchmarks/report.py
 	$(BIN)/python benchmarks/accuracy.py
@@ -74,7 +78,7 @@ bench: .venv/extra-test .venv/extra-peers
 
 check-all: EVERY = 1
 check-all: SANITIZE_EVERY = 1
-check-all: lint test parity sanitize test-install test-long test-s390x test-arm
+check-all: lint docs test parity sanitize test-install test-long test-s390x test-arm
 
 clean:
 	rm -rf .venv build

@@ -89,15 +89,15 @@ def lead(runs: dict[str, dict[str, Any]]) -> float:
     return float(theirs / ours)
 
 
-def table(results: Results) -> str:
+def table(results: Results, with_lead: bool = True) -> str:
     def row(job: str, runs: dict[str, dict[str, Any]]) -> list[str]:
         times = [f"{run['ms']:.{max(0, 2 - int(np.log10(run['ms'])))}f}" for run in runs.values()]
         memory = " / ".join(f"{run['mb']:.0f}" for run in runs.values())
         warm_up = " / ".join(f"{run['warm_up']:.1f}" for run in runs.values())
-        return [job, f"{lead(runs):.2f}x", *times, memory, warm_up]
+        return [job, *[f"{lead(runs):.2f}x"] * with_lead, *times, memory, warm_up]
 
-    contenders = next(iter(results.values()))
-    header = ["Job", "Lead", *(f"{name}, ms" for name in contenders), "Peak MB", "Warm-up, s"]
+    times = [f"{name}, ms" for name in next(iter(results.values()))]
+    header = ["Job", *["Lead"] * with_lead, *times, "Peak MB", "Warm-up, s"]
     return markdown(header, [row(*item) for item in results.items()])
 
 

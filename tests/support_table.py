@@ -1,4 +1,4 @@
-"""Writes docs/ops.md from the results of `zgrad ops test` that are kept in docs/ops/."""
+"""Writes docs/reference/kernels.md from the results of `zgrad ops test` that are kept beside it."""
 
 import argparse
 import contextlib
@@ -11,48 +11,52 @@ from pathlib import Path
 from zgrad import cli
 from zgrad.backends import dispatch, simd
 
-DOCS = Path(__file__).parents[1] / "docs"
+RUNS = Path(__file__).parents[1] / "docs/reference/kernels"
+PAGE = RUNS.with_suffix(".md")
 BACKENDS = ("reference", "scalar", "avx2", "avx512", "neon", "vxe", "vxe2", "sim-z16", "sim-z17")
 NOT_RUN = "not run"
 
 INTRODUCTION = """\
 # Kernels by backend
 
-`tests/support_table.py` writes this page from the runs in [ops/](ops). Do not edit it.
-
-Every op is made of these kernels. One that a backend lacks or declines runs on the next: the NNPA,
-then the ISA's native code, then the reference. [equivalents.csv](equivalents.csv) gives the
-counterpart of each op of ggml, XLA and LIFT.
+Every op is made of the kernels on this page, and the tables show which backends run each kernel
+correctly. zgrad tries the NNPA first, then the C++ code for the CPU's instruction set, and then the
+NumPy *reference*. If a backend lacks a kernel or declines a call, the next one takes it.
 
 | Entry | Meaning |
 |---|---|
 | full | Every sample passed |
-| partial | Some passed; the rest were declined or failed, for the reasons [below](#why-not-full) |
-| none | None passed, or the backend has no such kernel |
+| partial | Some samples passed. The rest were declined or failed, [as listed](#why-not-full) |
+| none | No sample passed, or the backend has no such kernel |
 | not run | No run is on record, so nothing is claimed |
 
-An ISA's or the NNPA's sample passes if it matches the reference. Samples are float32, but for
-`copy`, and have ragged, empty and strided shapes. The reference's sample is a call of an op that
-runs the kernel, and passes if it matches finite differences of both orders and the op's definition,
-if it has one. Simple kernels, and those that gradients say nothing about, must also match a plain
-Python loop. The comparison with PyTorch is apart, in `make parity`.
+On an instruction set or the NNPA, a sample passes if its result matches the reference's. The
+samples have ragged, empty and strided shapes. They are float32, except for those of `copy`.
 
-Emulated columns ran under qemu, and simulated ones on zgrad's own model of the NNPA:
-neither ran on that hardware. The NNPA leaves empty arrays to the CPU, so most of its kernels are
-partial.
+For the reference itself, a sample is a call of an op that uses the kernel. It passes if the op's
+first and second derivatives match finite differences, and if the result matches the op's
+definition, where there is one. Simple kernels, and kernels that gradients say nothing about, must
+also match a plain Python loop. `make parity` compares the ops with PyTorch separately.
+
+Emulated columns ran under qemu, and simulated columns ran on zgrad's own model of the NNPA. Neither
+ran on the real hardware. The NNPA leaves empty arrays to the CPU, so its kernels are partial.
 """
 
 REFRESHING = """\
-## Refreshing
+## Refreshing this page
 
-| Command | Refreshes |
+Do not edit this page. `tests/support_table.py` writes it from the runs that are stored in
+`docs/reference/kernels/`.
+
+| Command | What it refreshes |
 |---|---|
-| `make ops` | The reference, this CPU's ISAs and both simulators |
-| `make ops-s390x`, `make ops-arm` | `vxe` and `vxe2`, or `neon`, under qemu |
-| `make ops-table` | Only this page, from the files |
+| `make ops` | The reference, this CPU's instruction sets and both simulators |
+| `make ops-s390x` | `vxe` and `vxe2`, under qemu |
+| `make ops-arm` | `neon`, under qemu |
+| `make ops-table` | Only this page, from the stored runs |
 
 To add a column for a real NNPA, save the output of
-`zgrad ops test --backend nnpa --all --output csv` as `docs/ops/z16.csv` or `docs/ops/z17.csv`.
+`zgrad ops test --backend nnpa --all --output csv` in that folder, as `z16.csv` or `z17.csv`.
 """
 
 
@@ -71,7 +75,7 @@ def by_kernel(text):
     return {row["op"]: row for row in csv.DictReader(io.StringIO(text))}
 
 
-def recorded_runs(folder=DOCS / "ops"):
+def recorded_runs(folder=RUNS):
     """For each column, its rows by kernel. A column without a file has none."""
     runs = {path.stem: by_kernel(path.read_text()) for path in sorted(folder.glob("*.csv"))}
     return {backend: {} for backend in BACKENDS} | runs
@@ -134,8 +138,8 @@ def main():
         status, output = fresh_run(backend)
         if status:
             sys.exit(f"{backend} fails; `zgrad ops test --backend {backend}` shows where")
-        (DOCS / "ops" / f"{backend}.csv").write_text(output)
-    (DOCS / "ops.md").write_text(page(recorded_runs()))
+        (RUNS / f"{backend}.csv").write_text(output)
+    PAGE.write_text(page(recorded_runs()))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Each op of ggml, XLA and LIFT in docs/equivalents.csv has a counterpart that is tested."""
+"""Each op of ggml, XLA and LIFT in equivalents.csv has a counterpart that is tested."""
 
 import csv
 import importlib
@@ -14,7 +14,7 @@ from zgrad.testing.checks.calls import calls, prepared
 from zgrad.testing.kernels.samplers import SAMPLERS
 from zgrad.testing.ops import OPS
 
-LINES = (Path(__file__).parents[2] / "docs" / "equivalents.csv").read_text().splitlines()
+LINES = (Path(__file__).parents[2] / "docs/reference/equivalents.csv").read_text().splitlines()
 ROWS = list(csv.DictReader(LINES))
 RECORDS = {f"zgrad.{op.path}": op for op in OPS}
 SIZES = {"ggml": 88, "xla": 102, "lift": 110}

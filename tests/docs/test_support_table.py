@@ -1,9 +1,9 @@
-"""docs/ops.md claims only what runs have shown."""
+"""docs/reference/kernels.md claims only what runs have shown."""
 
 import numpy as np
 import pytest
 import support_table
-from support_table import DOCS, by_kernel, level, page, recorded_runs
+from support_table import PAGE, by_kernel, level, page, recorded_runs
 
 from zgrad.backends import dispatch
 from zgrad.testing.checks.conformance import listed
@@ -13,7 +13,7 @@ HEADER = "backend,op,passed,declined,failed,note\n"
 
 
 def test_the_page_follows_from_the_files():
-    assert (DOCS / "ops.md").read_text() == page(recorded_runs()), "run `make ops-table`"
+    assert PAGE.read_text() == page(recorded_runs()), "run `make ops-table`"
 
 
 def test_each_file_holds_a_clean_run_of_its_own_backend():

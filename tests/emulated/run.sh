@@ -4,7 +4,7 @@
 # Runs the tests in that architecture's own Python under qemu, on a CPU of each level. Tests that
 # are not marked `always` are thinned to one in EVERY. Emulated times mean nothing.
 #
-# With `ops`, it refreshes that architecture's columns of docs/ops.md instead.
+# With `ops`, it refreshes that architecture's columns of docs/reference/kernels.md instead.
 set -euo pipefail
 architecture=$1
 every=$2
@@ -31,7 +31,7 @@ if [ "$every" = ops ]; then
     [ "$isa" != scalar ] || continue  # the host's own run fills that column
     guest -m zgrad ops test --backend "$isa" --all --emulated --output csv >"$home/$isa.csv" ||
       { awk -F, '$5 > 0' "$home/$isa.csv"; exit 1; }
-    mv "$home/$isa.csv" docs/ops/
+    mv "$home/$isa.csv" docs/reference/kernels/
   done
   exec "$host" tests/support_table.py
 fi
