@@ -83,10 +83,29 @@ def grad(
     allow_unused: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """Return the gradient of `outputs` for each of `inputs`, and leave every `.grad` alone.
+    """Compute gradients and return them, without changing any tensor's `grad`.
 
-    An input that the outputs do not depend on is an error, unless `allow_unused` asks for None in
-    its place or `materialize_grads` for zeros.
+    Args:
+        outputs: The tensor to differentiate, or a sequence of them, whose gradients add up.
+        inputs: The tensor to differentiate with respect to, or a sequence of them.
+        grad_outputs: The gradient that arrives at each output, in its shape. It may be left out for
+            outputs of one element.
+        retain_graph: Whether to keep the saved values, so that backward can run again. The default
+            is `create_graph`.
+        create_graph: Whether the results can be differentiated in their turn.
+        allow_unused: Whether an input that the outputs do not depend on gets None. Otherwise it is
+            an error.
+        materialize_grads: Whether such an input gets zeros.
+
+    Returns:
+        A tuple with a gradient in the shape of each input.
+
+    Example:
+        >>> x = zgrad.tensor(2.0, requires_grad=True)
+        >>> (slope,) = zgrad.autograd.grad(x**3, x, create_graph=True)
+        >>> (curvature,) = zgrad.autograd.grad(slope, x)
+        >>> slope.item(), curvature.item(), x.grad
+        (12.0, 12.0, None)
     """
     seeds, inputs = _seeds("grad", outputs, grad_outputs), _listed(inputs)
     nodes = [_node("grad", "input", i, x) for i, x in enumerate(inputs)]
@@ -113,7 +132,27 @@ def tensor_backward(
     create_graph: bool = False,
     inputs: Tensors | None = None,
 ) -> None:
-    """Add this tensor's gradient to the `.grad` of every leaf that it depends on."""
+    """Add this tensor's gradient to the `grad` of every leaf that it depends on.
+
+    Gradients add up from call to call, so clear them between training steps.
+
+    Args:
+        gradient: The gradient of the loss with respect to this tensor, in its shape. It may be left
+            out if the tensor has one element.
+        retain_graph: Whether to keep the saved values, so that backward can run again. The default
+            is `create_graph`.
+        create_graph: Whether to record the backward pass too, for derivatives of a higher order.
+        inputs: The only tensors whose `grad` is to change. The default is all leaves.
+
+    Example:
+        >>> x = zgrad.tensor([1.0, 2.0], requires_grad=True)
+        >>> x.square().sum().backward()
+        >>> x.grad
+        tensor([2., 4.])
+        >>> x.sum().backward()
+        >>> x.grad
+        tensor([3., 5.])
+    """
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
 

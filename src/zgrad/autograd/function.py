@@ -14,7 +14,32 @@ from zgrad.ops.tensor.creation import zeros
 
 
 class FunctionCtx:
-    """Carries tensors, and any attributes set on it, from forward to backward."""
+    """The `ctx` of a `Function`, which carries values from `forward` to `backward`.
+
+    `Function.apply` makes one for each call. Keep tensors with `save_for_backward`, and set any
+    other value as an attribute.
+
+    Args:
+        needs_input_grad: For each argument of `forward`, whether its gradient is wanted. It is kept
+            as an attribute of the same name.
+
+    Example:
+        >>> class Scale(zgrad.autograd.Function):
+        ...     @staticmethod
+        ...     def forward(ctx, x, factor):
+        ...         print(ctx.needs_input_grad)
+        ...         ctx.factor = factor
+        ...         return x * factor
+        ...
+        ...     @staticmethod
+        ...     def backward(ctx, grad):
+        ...         return grad * ctx.factor, None
+        >>> x = zgrad.tensor(1.0, requires_grad=True)
+        >>> Scale.apply(x, 3).backward()
+        (True, False)
+        >>> x.grad
+        tensor(3.)
+    """
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
@@ -25,7 +50,25 @@ class FunctionCtx:
         self._materialize = True
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors for backward, which then raises if they have been changed."""
+        """Keep tensors for `backward`, which raises if they have been changed since.
+
+        Args:
+            *tensors: Tensors of any shapes, or None. A second call replaces them.
+
+        Example:
+            >>> class Square(zgrad.autograd.Function):
+            ...     @staticmethod
+            ...     def forward(ctx, x):
+            ...         ctx.save_for_backward(x)
+            ...         return x * x
+            ...
+            ...     @staticmethod
+            ...     def backward(ctx, grad):
+            ...         return 2 * grad * ctx.saved_tensors[0]
+            >>> x = zgrad.tensor(3.0, requires_grad=True)
+            >>> zgrad.autograd.grad(Square.apply(x), x)
+            (tensor(6.),)
+        """
         for tensor in tensors:
             if not isinstance(tensor, Tensor | None):
                 raise TypeError(f"save_for_backward: expected tensors, got {type(tensor).__name__}")
@@ -33,27 +76,100 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        """What was given to `save_for_backward`."""
+        """The tensors that were given to `save_for_backward`, as a tuple in the same order.
+
+        Example:
+            >>> ctx = zgrad.autograd.FunctionCtx(needs_input_grad=(True,))
+            >>> ctx.save_for_backward(zgrad.ones(2), None)
+            >>> ctx.saved_tensors
+            (tensor([1., 1.]), None)
+        """
         return tuple(self._unpacked.get(threading.get_ident(), self._saved))
 
     def mark_dirty(self, *tensors: Tensor) -> None:
-        """Declare the inputs that forward changed in place. It must also return them."""
+        """Declare the arguments that `forward` has changed in place.
+
+        Args:
+            *tensors: The changed arguments. `forward` must also return each of them.
+
+        Example:
+            >>> class Increment(zgrad.autograd.Function):
+            ...     @staticmethod
+            ...     def forward(ctx, x):
+            ...         ctx.mark_dirty(x)
+            ...         return x.add_(1)
+            >>> x = zgrad.zeros(2)
+            >>> Increment.apply(x) is x, x
+            (True, tensor([1., 1.]))
+        """
         self._dirty = tensors
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
-        """Declare the outputs that have no gradient."""
+        """Declare the outputs of `forward` that have no gradient.
+
+        Args:
+            *tensors: Those outputs. `backward` still takes an argument for each of them.
+
+        Example:
+            >>> class WithSign(zgrad.autograd.Function):
+            ...     @staticmethod
+            ...     def forward(ctx, x):
+            ...         sign = x.sign()
+            ...         ctx.mark_non_differentiable(sign)
+            ...         return x.abs(), sign
+            >>> [y.requires_grad for y in WithSign.apply(zgrad.ones(2, requires_grad=True))]
+            [True, False]
+        """
         self._non_differentiable = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
-        """Whether backward gets zeros, as it does by default, or None for an unused output."""
+        """Choose what `backward` gets for an output that was not used.
+
+        Args:
+            value: True for zeros in the output's shape, which is the default, or False for None.
+
+        Example:
+            >>> class Twice(zgrad.autograd.Function):
+            ...     @staticmethod
+            ...     def forward(ctx, x):
+            ...         ctx.set_materialize_grads(False)
+            ...         return x.clone(), x.clone()
+            ...
+            ...     @staticmethod
+            ...     def backward(ctx, first, second):
+            ...         print(first, second)
+            ...         return first
+            >>> Twice.apply(zgrad.tensor(5.0, requires_grad=True))[0].backward()
+            tensor(1.) None
+        """
         self._materialize = value
 
 
 class Function:
-    """An op with a hand-written gradient. Define `forward` and `backward`, and call `apply`.
+    """The base class of an op whose gradient you write yourself.
 
-    `forward(ctx, *args)` may instead leave out `ctx`, if `setup_context(ctx, inputs, output)` is
-    defined. `backward(ctx, *grads)` returns a gradient, or None, for each argument.
+    Define `forward` and `backward` as static methods, and call `apply`. `forward(ctx, *args)` runs
+    without recording, and saves on `ctx` what the gradient needs. It may leave out `ctx` if you
+    define `setup_context(ctx, inputs, output)`.
+
+    `backward(ctx, *grads)` gets a gradient in the shape of each output. It returns one in the shape
+    of each argument of `forward`, or None for an argument that has none. Test it with `gradcheck`.
+
+    Example:
+        >>> class Cube(zgrad.autograd.Function):
+        ...     @staticmethod
+        ...     def forward(ctx, x):
+        ...         ctx.save_for_backward(x)
+        ...         return x**3
+        ...
+        ...     @staticmethod
+        ...     def backward(ctx, grad):
+        ...         (x,) = ctx.saved_tensors
+        ...         return grad * 3 * x**2
+        >>> x = zgrad.tensor(2.0, requires_grad=True)
+        >>> Cube.apply(x).backward()
+        >>> x.grad
+        tensor(12.)
     """
 
     @staticmethod

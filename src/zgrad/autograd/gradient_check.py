@@ -21,7 +21,18 @@ Evaluate = Callable[[], Sequence[Tensor]]
 
 
 class GradcheckError(RuntimeError):
-    """A gradient disagrees with finite differences."""
+    """Raised when a gradient disagrees with finite differences.
+
+    Its message names the input and the element, and gives both values.
+
+    Example:
+        >>> x = zgrad.tensor([1.0], dtype=zgrad.float64, requires_grad=True)
+        >>> try:
+        ...     zgrad.autograd.gradcheck(lambda x: x * x.detach(), x)
+        ... except zgrad.autograd.GradcheckError as error:
+        ...     print(str(error).split(", is ")[1])
+        1 by backward but 2 by finite differences (1 of 1 disagree)
+    """
 
 
 def gradcheck(
@@ -34,15 +45,35 @@ def gradcheck(
     raise_exception: bool = True,
     fast_mode: bool = False,
 ) -> bool:
-    """Compare `func(*inputs)`'s gradients with central differences of step `eps`.
+    """Compare a function's gradients with central finite differences.
 
-    Each input that requires grad is checked, and if `func` is a module, so is each parameter. Use
-    float64 or complex128; a complex number is checked as its two parts. Every evaluation draws the
-    same random numbers, so dropout can be checked.
+    Each input that requires grad is checked and, if `func` is a module, so is each parameter. Every
+    evaluation draws the same random numbers, so dropout can be checked. A complex number is checked
+    as its two parts.
 
-    The whole Jacobian is compared, or with `fast_mode` only its product with random vectors. A
-    failure names the input, the element and both values; it raises GradcheckError, or returns
-    False if `raise_exception` is off.
+    Args:
+        func: A function or a module that returns a tensor, or several.
+        inputs: A tensor, or a tuple of arguments. Use float64 or complex128, since rounding can
+            fail a coarser dtype.
+        eps: The step to each side.
+        atol: The absolute part of the error that a derivative may have.
+        rtol: The part that is relative to the finite difference.
+        raise_exception: Whether a failure raises. Otherwise it returns False.
+        fast_mode: Whether to compare only products with random vectors, and not the whole Jacobian,
+            which takes two calls for each input element.
+
+    Returns:
+        Whether all the gradients agree.
+
+    Raises:
+        GradcheckError: If one does not. The message names the element and gives both values.
+
+    Example:
+        >>> x = zgrad.tensor([1.0, 2.0], dtype=zgrad.float64, requires_grad=True)
+        >>> zgrad.autograd.gradcheck(lambda x: x.sin() * x, x)
+        True
+        >>> zgrad.autograd.gradcheck(lambda x: x * x.detach(), x, raise_exception=False)
+        False
     """
     evaluate, variables = _prepare("gradcheck", func, inputs)
     checker = _Checker(evaluate, variables, lambda i: f"output {i}", eps, atol, rtol)

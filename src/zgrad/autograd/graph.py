@@ -57,10 +57,22 @@ class saved_tensors_hooks(Stowing):
 
 
 class save_on_disk(Stowing):
-    """In a `with` block, ops write the activations that they save to files in `folder`.
+    """Inside a `with` block, ops write the activations that they save for backward to files.
 
-    Parameters and small tensors stay in memory. The files have no names, so they vanish with the
-    graph or with the process. The default is the system's temporary folder, which may be in memory.
+    This trades memory for disk traffic, and changes no result. Parameters and small tensors stay in
+    memory. The files have no names, so they vanish with the graph or with the process.
+
+    Args:
+        folder: An existing folder for the files. The default is the system's temporary folder,
+            which may itself be in memory.
+
+    Example:
+        >>> x = zgrad.ones(256, 256, requires_grad=True)
+        >>> with zgrad.autograd.graph.save_on_disk("."):
+        ...     loss = (3 * x).square().sum()
+        >>> loss.backward()
+        >>> x.grad[0, 0]
+        tensor(18.)
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:

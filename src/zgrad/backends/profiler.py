@@ -20,7 +20,18 @@ class ProfileRow:
 
 
 class profile:
-    """Time the kernels that this thread runs inside a `with` block. Printing it gives a table."""
+    """Times the kernels that this thread runs inside a `with` block.
+
+    Printing the profile gives a table, and `rows` has the same figures as objects. Both say which
+    backend ran each kernel, and why a faster one declined it.
+
+    Example:
+        >>> x = zgrad.ones(8, 8)
+        >>> with zgrad.profile() as p:
+        ...     y = x @ x
+        >>> [(row.op, row.phase, row.backend, row.calls) for row in p.rows]
+        [('matmul', 'forward', 'simd', 1)]
+    """
 
     def __init__(self) -> None:
         self._rows: dict[tuple[str, str, str, str], ProfileRow] = {}
@@ -28,7 +39,20 @@ class profile:
 
     @property
     def rows(self) -> list[ProfileRow]:
-        """The rows, slowest first."""
+        """A row for each kernel, phase, backend and reason, with the slowest first.
+
+        A row has the kernel's name as `op`, a `phase` ("forward", "backward" or "step") and a
+        `backend` ("nnpa", "simd" or "reference"). Its `calls`, `seconds` and `flops` are totals.
+        Its `reason` says why a faster backend declined, and is empty if none did.
+
+        Example:
+            >>> x = zgrad.ones(8, 8, dtype=zgrad.float64)
+            >>> with zgrad.profile() as p:
+            ...     y = x @ x
+            >>> row = p.rows[0]
+            >>> row.backend, row.flops, row.reason
+            ('reference', 1024, 'simd: no kernel for zgrad.float64')
+        """
         return sorted(self._rows.values(), key=lambda row: -row.seconds)
 
     def __enter__(self) -> "profile":

@@ -33,9 +33,33 @@ def compile(
 ) -> Any:
     """Record a function, such as a whole training step, or a module, and replay it natively.
 
-    Its results and effects are those of an eager call. New shapes record again, and so does a
-    change to any Python value that it reads. A function that cannot be replayed runs eagerly with a
-    warning that says why, or is an error with `fullgraph`. `disable` returns it unchanged.
+    Its results and effects are those of an eager call, but for rounding. New shapes record again,
+    and so does a change to any Python value that it reads. It gains most where ops are small, and
+    it needs no C++ compiler.
+
+    A function that cannot be replayed, such as one that prints or reads a tensor's values, runs
+    eagerly as a whole, with a warning that says why.
+
+    Args:
+        model: The function or the module. Without it, the result is a decorator.
+        fullgraph: Whether a function that cannot be replayed is an error.
+        disable: Whether to return `model` unchanged.
+
+    Returns:
+        A function or a module to call in place of `model`.
+
+    Example:
+        >>> weight = nn.Parameter(zgrad.tensor(8.0))
+        >>> optimizer = zgrad.optim.SGD([weight], lr=0.25)
+        >>> @zgrad.compile(fullgraph=True)
+        ... def step(target):
+        ...     optimizer.zero_grad()
+        ...     loss = (weight - target).square()
+        ...     loss.backward()
+        ...     optimizer.step()
+        ...     return loss
+        >>> [step(zgrad.tensor(0.0)).item() for _ in range(4)]
+        [64.0, 16.0, 4.0, 1.0]
     """
     if model is None:
         return functools.partial(compile, fullgraph=fullgraph, disable=disable)

@@ -28,10 +28,25 @@ def get_autocast_dtype(device_type: str) -> DType:
 
 
 class autocast:
-    """Run products, convolutions and attention in `dtype`, and losses in float32.
+    """Runs products, convolutions and attention in a narrower dtype, and losses in float32.
 
-    A context manager or a decorator. Parameters and their gradients keep their own dtype.
-    `cache_enabled` allows cast weights to be kept, which changes no result; zgrad keeps none.
+    Use it in a `with` block or as a decorator. It applies to its own thread. Parameters and their
+    gradients keep their dtype, and neither backward nor an optimizer's step is ever autocast.
+
+    Args:
+        device_type: "cpu". With "cuda", it warns and does nothing.
+        dtype: `zgrad.bfloat16`, which is the default outside any other block, or `zgrad.float16`,
+            which has no fast kernels. With any other, it warns and is off.
+        enabled: False switches autocast off inside the block.
+        cache_enabled: Allows cast weights to be kept, which changes no result. zgrad keeps none.
+
+    Example:
+        >>> layer = nn.Linear(4, 3)
+        >>> with zgrad.autocast("cpu"):
+        ...     logits = layer(zgrad.ones(2, 4))
+        ...     loss = F.cross_entropy(logits, zgrad.tensor([0, 2]))
+        >>> logits.dtype, loss.dtype, layer.weight.dtype
+        (zgrad.bfloat16, zgrad.float32, zgrad.float32)
     """
 
     def __init__(

@@ -201,7 +201,24 @@ class DrawLog:
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the default generator, and return it."""
+    """Seed the default generator, so that the random numbers after it can be repeated.
+
+    A seed gives the same numbers on any instruction set and any number of threads. They are not the
+    numbers that PyTorch draws from that seed.
+
+    Args:
+        seed: An integer.
+
+    Returns:
+        The default generator.
+
+    Example:
+        >>> _ = zgrad.manual_seed(7)
+        >>> first = zgrad.rand(3)
+        >>> _ = zgrad.manual_seed(7)
+        >>> zgrad.equal(zgrad.rand(3), first)
+        True
+    """
     return default_generator.manual_seed(seed)
 
 

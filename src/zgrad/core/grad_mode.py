@@ -69,14 +69,32 @@ class _BareSwitch(_Switch):
 
 
 class no_grad(_BareSwitch):
-    """Stop recording, as a context manager or a decorator."""
+    """Stops this thread's ops from being recorded, in a `with` block or as a decorator.
+
+    Use it to evaluate a model without keeping activations, or to change parameters by hand.
+
+    Example:
+        >>> x = zgrad.ones(2, requires_grad=True)
+        >>> with zgrad.no_grad():
+        ...     y = x * 2
+        >>> y.requires_grad, (x * 2).requires_grad
+        (False, True)
+    """
 
     def __init__(self) -> None:
         super().__init__(False)
 
 
 class enable_grad(_BareSwitch):
-    """Record again, inside `no_grad`."""
+    """Records this thread's ops again inside `no_grad`, in a `with` block or as a decorator.
+
+    Example:
+        >>> x = zgrad.ones(2, requires_grad=True)
+        >>> with zgrad.no_grad(), zgrad.enable_grad():
+        ...     y = x * 2
+        >>> y.requires_grad
+        True
+    """
 
     def __init__(self) -> None:
         super().__init__(True)

@@ -13,7 +13,24 @@ from zgrad.core.tensor import Tensor, describe, wrap
 
 
 def from_numpy(ndarray: Array) -> Tensor:
-    """A tensor that shares the array's memory."""
+    """Make a tensor that shares the memory of a NumPy array.
+
+    A write to either shows in the other. Backward cannot notice a write that is made through NumPy.
+
+    Args:
+        ndarray: An array in this machine's byte order. `zgrad.tensor` copies any other.
+
+    Returns:
+        A tensor of the array's shape and dtype.
+
+    Example:
+        >>> import numpy as np
+        >>> array = np.zeros(3, np.float32)
+        >>> x = zgrad.from_numpy(array)
+        >>> array[0] = 5
+        >>> x
+        tensor([5., 0., 0.])
+    """
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(ndarray).__name__}")
     if not ndarray.dtype.isnative:
@@ -57,7 +74,20 @@ def check_values(check: Callable[..., None], *tensors: Tensor) -> None:
 
 
 def numpy(self: Tensor, *, force: bool = False) -> Array:
-    """An array that shares this tensor's memory. `force` allows one that requires grad."""
+    """Return a NumPy array that shares this tensor's memory.
+
+    NumPy has no bfloat16, so cast such a tensor with `float()` first.
+
+    Args:
+        force: Whether to allow a tensor that requires grad. Otherwise call `detach` first.
+
+    Returns:
+        An array of the same shape and dtype.
+
+    Example:
+        >>> zgrad.tensor([1.0, 2.0]).numpy()
+        array([1., 2.], dtype=float32)
+    """
     if self.requires_grad and not force:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
     if self.dtype is dtypes.bfloat16:
@@ -73,12 +103,22 @@ def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array
 
 
 def tolist(self: Tensor) -> Any:
-    """The values as nested lists of Python numbers."""
+    """Return the values as nested lists of Python numbers, or as one number if it is 0-d.
+
+    Example:
+        >>> zgrad.arange(4).view(2, 2).tolist()
+        [[0, 1], [2, 3]]
+    """
     return values_of(self).tolist()
 
 
 def item(self: Tensor) -> Any:
-    """The value of a one-element tensor, as a Python number."""
+    """Return the value of a tensor of one element, as a Python number.
+
+    Example:
+        >>> zgrad.tensor([1.0, 2.0]).sum().item()
+        3.0
+    """
     if self._array.size != 1:
         raise RuntimeError(f"item: only one element converts to a number, got {describe(self)}")
     return values_of(self).item()

@@ -83,7 +83,32 @@ class ViewLink(Protocol):
 
 
 class Tensor(Methods):
-    """An array of one dtype whose ops can be differentiated, with PyTorch's methods."""
+    """An array of numbers of one dtype, whose ops can be differentiated.
+
+    Make one with `zgrad.tensor`, `zgrad.zeros` or their kin. Most functions of `zgrad` are also
+    methods, so `x.sum()` is `zgrad.sum(x)`, and a method whose name ends in an underscore works in
+    place. Operators broadcast as in NumPy.
+
+    Args:
+        *args: Data to copy, or the sizes of an uninitialised tensor. Either way the result has the
+            default float dtype, so `zgrad.tensor` is usually the better choice.
+
+    Attributes:
+        shape: The size of each dimension.
+        dtype: The type of the elements.
+        requires_grad: Whether ops on it are recorded for `backward`.
+        grad: The gradient that `backward` has added up for a leaf, or None.
+        is_compressed: Whether it is a frozen weight that is kept in a compressed format.
+
+    Example:
+        >>> x = zgrad.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
+        >>> x.shape, x.dtype
+        (zgrad.Size([2, 2]), zgrad.float32)
+        >>> (x[0] * x[1]).sum().backward()
+        >>> x.grad
+        tensor([[3., 4.],
+                [1., 2.]])
+    """
 
     __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node", "_view")
     __array_priority__ = 1000  # so that a NumPy scalar on the left defers to us
@@ -209,7 +234,19 @@ class Tensor(Methods):
         self.requires_grad_(requires_grad)
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
-        """Start or stop collecting this leaf's gradient."""
+        """Start or stop collecting this leaf's gradient.
+
+        Args:
+            requires_grad: Whether ops on it are recorded. Only a floating-point or complex tensor
+                can require grad, and only a leaf can stop.
+
+        Returns:
+            This tensor.
+
+        Example:
+            >>> zgrad.ones(2).requires_grad_()
+            tensor([1., 1.], requires_grad=True)
+        """
         if bool(requires_grad) == self.requires_grad:
             return self
         if not self.is_leaf:

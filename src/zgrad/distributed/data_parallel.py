@@ -20,12 +20,31 @@ _NAME = "DistributedDataParallel"
 
 
 class DistributedDataParallel(Module):
-    """Runs `module`, and has backward average its gradients over the ranks.
+    """Runs a module on every rank, and has backward average its gradients over the ranks.
 
-    The group's first rank gives the others its parameters and buffers at the start, if `init_sync`,
-    and its buffers after each training step, if `broadcast_buffers`. Gradients leave during
-    backward, in buckets of up to `bucket_cap_mb` MiB. A parameter that gets no gradient on some
-    rank is an error, unless `find_unused_parameters`.
+    Start the script with `mpiexec`, and give each rank its own part of the data. The wrapper takes
+    and gives what the module does.
+
+    Args:
+        module: The model. It is kept as the attribute `module`.
+        device_ids: It must be None, since the only device is the CPU.
+        output_device: It must be None too.
+        broadcast_buffers: Whether the group's first rank gives the others its buffers after each
+            training step.
+        init_sync: Whether that rank gives the others its parameters and buffers at the start.
+        process_group: The ranks that train together. The default is all ranks.
+        bucket_cap_mb: The most MiB of gradients that are sent together, while backward goes on.
+        find_unused_parameters: Whether a parameter may get no gradient on some rank. Otherwise that
+            is an error.
+
+    Example:
+        >>> import zgrad.distributed as dist
+        >>> dist.init_process_group()
+        >>> model = nn.parallel.DistributedDataParallel(nn.Linear(2, 1))
+        >>> model(zgrad.tensor([[3.0, 4.0]])).sum().backward()
+        >>> model.module.weight.grad
+        tensor([[3., 4.]])
+        >>> dist.destroy_process_group()
     """
 
     def __init__(

@@ -36,15 +36,41 @@ File = str | os.PathLike[str] | BinaryIO
 
 
 def save(obj: Any, f: File) -> None:
-    """Write tensors, numbers, strings, dtypes and None, nested in dicts, lists and tuples.
+    """Write tensors and plain values, such as a state dict, to a safetensors file.
 
-    `f` is a path, which is replaced whole or not at all, or a binary file.
+    Nothing is pickled, so save a module's `state_dict()` and not the module. The file opens on a
+    host of either byte order.
+
+    Args:
+        obj: Tensors, numbers, strings, dtypes and None, nested in dicts, lists and tuples.
+        f: A path, which is replaced whole or not at all, or a binary file.
+
+    Example:
+        >>> zgrad.save({"step": 3, "weights": zgrad.ones(2)}, "state.safetensors")
+        >>> zgrad.load("state.safetensors")
+        {'step': 3, 'weights': tensor([1., 1.])}
     """
     write(obj, f, checksummed=False)
 
 
 def load(f: File, map_location: Device = None, *, weights_only: bool = True) -> Any:
-    """Read what `save` wrote, or any other safetensors file as a dict. No code is ever run."""
+    """Read what `save` wrote, or any other safetensors file as a dict of tensors.
+
+    No code from the file is ever run, so PyTorch's pickled files are refused.
+
+    Args:
+        f: A path or a binary file.
+        map_location: Only "cpu" or None is accepted.
+        weights_only: It must be True, because zgrad never unpickles objects.
+
+    Returns:
+        The saved value, with its nesting.
+
+    Example:
+        >>> zgrad.save(nn.Linear(2, 3).state_dict(), "layer.safetensors")
+        >>> nn.Linear(2, 3).load_state_dict(zgrad.load("layer.safetensors"))
+        IncompatibleKeys(missing_keys=[], unexpected_keys=[])
+    """
     check_device(map_location)
     if not weights_only:
         raise ValueError("load: zgrad never unpickles objects, so weights_only cannot be False")

@@ -76,21 +76,59 @@ class _List(_Container):
     __iadd__ = extend
 
     def insert(self: L, index: int, member: Any) -> L:
-        """Add a member before `index`, number them all anew, and return the container."""
+        """Add a member before a position, and number all the members anew.
+
+        Args:
+            index: The position that the new member takes.
+            member: A module, or in a `ParameterList` a parameter.
+
+        Returns:
+            This container.
+
+        Example:
+            >>> layers = nn.ModuleList([nn.Tanh()]).insert(0, nn.Identity())
+            >>> list(layers)
+            [Identity(), Tanh()]
+        """
         *members, newest = self.append(member)
         members.insert(index, newest)
         self._renumber(members)
         return self
 
     def pop(self, index: int = -1) -> Any:
-        """Remove and return a member. The rest are numbered anew."""
+        """Remove a member, and number the others anew.
+
+        Args:
+            index: Its position. The default is the last.
+
+        Returns:
+            The member that was removed.
+
+        Example:
+            >>> layers = nn.ModuleList([nn.Identity(), nn.Tanh()])
+            >>> layers.pop(), len(layers)
+            (Tanh(), 1)
+        """
         member = self[index]
         del self[index]
         return member
 
 
 class Sequential(_List):
-    """Passes its input through modules in turn. They may be given by name, in one dict."""
+    """Passes its input through some modules in turn.
+
+    It can be indexed, sliced and iterated over as a list can.
+
+    Args:
+        *args: The modules in order, or one dict of them by name.
+
+    Example:
+        >>> model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+        >>> model(zgrad.ones(5, 4)).shape
+        zgrad.Size([5, 2])
+        >>> model[0]
+        Linear(in_features=4, out_features=8, bias=True)
+    """
 
     def __init__(self, *args: Module | Mapping[str, Module]) -> None:
         super().__init__()
@@ -108,7 +146,18 @@ class Sequential(_List):
 
 
 class ModuleList(_List):
-    """A list whose modules are registered."""
+    """A list whose modules are registered, so that their parameters are trained and saved.
+
+    It has no `forward` of its own.
+
+    Args:
+        modules: The modules to start with.
+
+    Example:
+        >>> layers = nn.ModuleList(nn.Linear(4, 4, bias=False) for _ in range(2))
+        >>> list(layers.state_dict())
+        ['0.weight', '1.weight']
+    """
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
@@ -179,7 +228,18 @@ class _Dict(_Container):
 
 
 class ModuleDict(_Dict):
-    """A dict whose modules are registered."""
+    """A dict whose modules are registered, so that their parameters are trained and saved.
+
+    It keeps its order, and has no `forward` of its own.
+
+    Args:
+        modules: The modules to start with, as a dict or as pairs of a name and a module.
+
+    Example:
+        >>> heads = nn.ModuleDict({"topic": nn.Linear(4, 5), "score": nn.Linear(4, 1)})
+        >>> heads["topic"](zgrad.ones(2, 4)).shape
+        zgrad.Size([2, 5])
+    """
 
     def __init__(self, modules: Mapping[str, Module] | None = None) -> None:
         super().__init__()

@@ -65,7 +65,22 @@ def uniform_(
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
-    """Normally distributed."""
+    """Fill a tensor from a normal distribution, without recording the change.
+
+    Args:
+        tensor: Floats of any shape.
+        mean: The distribution's mean.
+        std: Its standard deviation.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+
+    Returns:
+        The same tensor.
+
+    Example:
+        >>> weight = nn.init.normal_(zgrad.empty(100, 100), std=0.02)
+        >>> round(weight.std().item(), 2)
+        0.02
+    """
     return tensor.normal_(mean, std, generator=generator)
 
 
@@ -114,7 +129,22 @@ def _uniform_with_std(tensor: Tensor, std: float, generator: Generator | None) -
 def xavier_uniform_(
     tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
-    """Uniform, with deviation `gain * sqrt(2 / (fan_in + fan_out))`."""
+    """Fill a weight uniformly, with a deviation of `gain * sqrt(2 / (fan_in + fan_out))`.
+
+    Args:
+        tensor: A weight of shape (outputs, inputs, *taps). Its `fan_in` is the inputs times the
+            taps, and its `fan_out` is the outputs times the taps.
+        gain: A factor for the activation that follows, as `calculate_gain` gives it.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+
+    Returns:
+        The same tensor.
+
+    Example:
+        >>> weight = nn.init.xavier_uniform_(zgrad.empty(150, 50))
+        >>> round(weight.std().item(), 2)
+        0.1
+    """
     return _uniform_with_std(tensor, _xavier_std("xavier_uniform_", tensor, gain), generator)
 
 
@@ -142,7 +172,24 @@ def kaiming_normal_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Normal, with deviation `calculate_gain(nonlinearity, a) / sqrt(fan)`."""
+    """Fill a weight normally, with a deviation of `calculate_gain(nonlinearity, a) / sqrt(fan)`.
+
+    Args:
+        tensor: A weight of shape (outputs, inputs, *taps). Its `fan_in` is the inputs times the
+            taps, and its `fan_out` is the outputs times the taps.
+        a: The negative slope of the activation that follows, if that is "leaky_relu".
+        mode: "fan_in" keeps the size of the activations, and "fan_out" that of the gradients.
+        nonlinearity: The name of the activation that follows.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+
+    Returns:
+        The same tensor.
+
+    Example:
+        >>> weight = nn.init.kaiming_normal_(zgrad.empty(100, 200), nonlinearity="relu")
+        >>> round(weight.std().item(), 2)
+        0.1
+    """
     return normal_(
         tensor, 0, _kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity), generator
     )

@@ -32,7 +32,28 @@ def _no_forward(self: Module, *_args: Any, **_kwargs: Any) -> Any:
 
 
 class Module:
-    """Holds parameters, buffers and other modules as attributes. Subclasses define `forward`."""
+    """The base class of layers and models, which holds parameters, buffers and other modules.
+
+    A subclass calls `super().__init__()`, assigns its parameters and modules as attributes, and
+    defines `forward`. Call the module itself, and not `forward`, so that its hooks run.
+
+    Attributes:
+        training: Whether it is in training mode, which `train` and `eval` switch.
+
+    Example:
+        >>> class Residual(nn.Module):
+        ...     def __init__(self, width):
+        ...         super().__init__()
+        ...         self.linear = nn.Linear(width, width)
+        ...
+        ...     def forward(self, x):
+        ...         return x + self.linear(x).relu()
+        >>> model = Residual(4)
+        >>> model(zgrad.ones(2, 4)).shape
+        zgrad.Size([2, 4])
+        >>> list(model.state_dict())
+        ['linear.weight', 'linear.bias']
+    """
 
     forward: Callable[..., Any] = _no_forward
     training: bool
@@ -94,7 +115,19 @@ class Module:
         self._register(name, param, "parameter")
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add a tensor that is not trained. It is in the state dict if `persistent`."""
+        """Add a tensor that belongs to the module but is not trained, such as a running mean.
+
+        Args:
+            name: The attribute that will hold it.
+            tensor: A tensor of any shape, or None.
+            persistent: Whether it is part of the state dict.
+
+        Example:
+            >>> module = nn.Module()
+            >>> module.register_buffer("total", zgrad.zeros(2))
+            >>> module.total, list(module.state_dict()), list(module.parameters())
+            (tensor([0., 0.]), ['total'], [])
+        """
         self._register(name, tensor, "buffer" if persistent else "unsaved buffer")
 
     def add_module(self, name: str, module: Module | None) -> None:
@@ -119,7 +152,17 @@ class Module:
     def named_modules(
         self, *, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it, with their dotted paths."""
+        """Iterate over pairs of a dotted path and a module, for this one and all below it.
+
+        Args:
+            prefix: The path of this module, with which the others begin.
+            remove_duplicate: Whether a module that is used twice comes only once.
+
+        Example:
+            >>> model = nn.Sequential(nn.Linear(4, 3), nn.Tanh())
+            >>> [(path, type(module).__name__) for path, module in model.named_modules()]
+            [('', 'Sequential'), ('0', 'Linear'), ('1', 'Tanh')]
+        """
         seen: set[int] = set()
         stack = [(prefix, self)]
         while stack:
@@ -147,11 +190,30 @@ class Module:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """The parameters with their dotted names. A tied one comes once, by its first name."""
+        """Iterate over pairs of a dotted name and a parameter.
+
+        Args:
+            prefix: A path to put before each name, with a dot between them.
+            recurse: Whether to include those of the modules below this one.
+            remove_duplicate: Whether a tied parameter comes only once, by its first name.
+
+        Example:
+            >>> model = nn.Sequential(nn.Linear(4, 3))
+            >>> {name: tuple(p.shape) for name, p in model.named_parameters()}
+            {'0.weight': (3, 4), '0.bias': (3,)}
+        """
         return self._named(("parameter",), prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        """Each parameter once; without `recurse`, only its own."""
+        """Iterate over the parameters, as an optimizer takes them. A tied one comes once.
+
+        Args:
+            recurse: Whether to include those of the modules below this one.
+
+        Example:
+            >>> sum(parameter.numel() for parameter in nn.Linear(4, 3).parameters())
+            15
+        """
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
@@ -182,7 +244,21 @@ class Module:
         return found
 
     def apply(self: M, fn: Callable[[Module], object]) -> M:
-        """Call `fn` on every module, children first."""
+        """Call a function on every module below this one, and last on this one.
+
+        Args:
+            fn: A function that takes a module. It often initialises the weights.
+
+        Returns:
+            This module.
+
+        Example:
+            >>> def clear_bias(module):
+            ...     if isinstance(module, nn.Linear):
+            ...         nn.init.zeros_(module.bias)
+            >>> nn.Sequential(nn.Linear(4, 2), nn.Tanh()).apply(clear_bias)[0].bias.tolist()
+            [0.0, 0.0]
+        """
         for child in self.children():
             child.apply(fn)
         fn(self)
@@ -191,7 +267,21 @@ class Module:
     # Modes and dtypes
 
     def train(self: M, mode: bool = True) -> M:
-        """Switch layers such as dropout on or off, here and below."""
+        """Put this module and all below it in training mode, or take them out of it.
+
+        The mode matters to layers such as dropout and batch norm. A new module is in training mode.
+
+        Args:
+            mode: True for training, or False for evaluation.
+
+        Returns:
+            This module.
+
+        Example:
+            >>> model = nn.Sequential(nn.Dropout()).eval()
+            >>> model.train()[0].training
+            True
+        """
         if not isinstance(mode, bool):
             raise ValueError(f"train: mode must be True or False, got {mode!r}")
         self.training = mode
@@ -200,17 +290,50 @@ class Module:
         return self
 
     def eval(self: M) -> M:
-        """`train(False)`"""
+        """Put this module and all below it in evaluation mode, as `train(False)` does.
+
+        Dropout then drops nothing, and batch norm uses its running statistics. Ops are still
+        recorded, unless you also use `zgrad.no_grad`.
+
+        Returns:
+            This module.
+
+        Example:
+            >>> nn.Dropout().eval()(zgrad.ones(3))
+            tensor([1., 1., 1.])
+        """
         return self.train(False)
 
     def requires_grad_(self: M, requires_grad: bool = True) -> M:
-        """Freeze or unfreeze all the parameters."""
+        """Freeze or unfreeze all the parameters.
+
+        Args:
+            requires_grad: Whether they are to get gradients.
+
+        Returns:
+            This module.
+
+        Example:
+            >>> nn.Linear(4, 3).requires_grad_(False).weight.requires_grad
+            False
+        """
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the parameters' gradients, or else fill them with zeros."""
+        """Clear the gradients of all the parameters.
+
+        Args:
+            set_to_none: Whether to drop the gradients, or else fill them with zeros.
+
+        Example:
+            >>> layer = nn.Linear(2, 1)
+            >>> layer(zgrad.ones(2)).backward()
+            >>> layer.zero_grad()
+            >>> layer.weight.grad is None
+            True
+        """
         clear_gradients(self.parameters(), set_to_none)
 
     def to(
@@ -222,7 +345,20 @@ class Module:
     ) -> M:
         """Cast the floating-point parameters, gradients and buffers in place.
 
-        A complex dtype casts the complex ones too. `non_blocking` is as for `Tensor.to`.
+        A complex dtype casts the complex ones too.
+
+        Args:
+            *targets: A dtype, a device, both, or a tensor whose dtype to take.
+            dtype: A floating-point or complex dtype, given by name.
+            device: Only "cpu" or None is accepted.
+            non_blocking: Allows a copy to finish late. On a CPU none does.
+
+        Returns:
+            This module.
+
+        Example:
+            >>> nn.Linear(4, 3).to(zgrad.float64).weight.dtype
+            zgrad.float64
         """
         dtype = requested_dtype("to", targets, dtype, device)
         if dtype is not None and not dtype._has_gradients:
@@ -265,14 +401,45 @@ class Module:
                 yield prefix + _join(path, name), module, name, tensor
 
     def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> OrderedDict[str, Tensor]:
-        """The parameters and persistent buffers by name, sharing their memory."""
+        """Collect the parameters and the persistent buffers by their dotted names.
+
+        The tensors share the module's memory, so clone them to keep a snapshot.
+
+        Args:
+            prefix: Text to put before each name.
+            keep_vars: Whether to give the parameters themselves, and not detached tensors.
+
+        Returns:
+            An ordered dict, which `zgrad.save` can write and `load_state_dict` can take.
+
+        Example:
+            >>> list(nn.Linear(4, 3).state_dict())
+            ['weight', 'bias']
+        """
         members = self._saved_members(prefix)
         return OrderedDict((key, x if keep_vars else x.detach()) for key, _, _, x in members)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copy values in or, with `assign`, use the given tensors. An error changes nothing."""
+        """Copy saved values into the parameters and buffers. An error changes nothing.
+
+        Args:
+            state_dict: Tensors by name, each in the shape of the one that it replaces.
+            strict: Whether a missing or an unexpected name is an error.
+            assign: Whether to use the given tensors themselves, without a copy. Tied parameters
+                stay tied.
+
+        Returns:
+            A named tuple of the `missing_keys` and the `unexpected_keys`.
+
+        Example:
+            >>> layer = nn.Linear(2, 1)
+            >>> layer.load_state_dict({"weight": zgrad.ones(1, 2)}, strict=False).missing_keys
+            ['bias']
+            >>> layer.weight.tolist()
+            [[1.0, 1.0]]
+        """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
         own = self.state_dict()
@@ -324,7 +491,24 @@ class Module:
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after forward. It may return a new output."""
+        """Have a function called after each call of this module.
+
+        Args:
+            hook: It is called as `hook(module, args, output)`. Anything but None that it returns
+                replaces the output.
+            prepend: Whether it runs before the hooks that are already there.
+            with_kwargs: Whether it is called as `hook(module, args, kwargs, output)` instead.
+
+        Returns:
+            A handle, whose `remove()` takes the hook away.
+
+        Example:
+            >>> layer = nn.Linear(4, 3)
+            >>> handle = layer.register_forward_hook(lambda module, args, out: print(out.shape))
+            >>> y = layer(zgrad.ones(2, 4))
+            zgrad.Size([2, 3])
+            >>> handle.remove()
+        """
         return RemovableHandle(self._call_hooks().after, (hook, with_kwargs), prepend)
 
     def register_full_backward_pre_hook(

@@ -12,7 +12,18 @@ from zgrad.ops.tensor.creation import empty
 
 
 class Parameter(Tensor):
-    """A tensor that a module registers when it is assigned as an attribute. It shares `data`."""
+    """A tensor that a module registers for training when it is assigned as an attribute.
+
+    Args:
+        data: The values, whose memory it shares. The default is an empty tensor.
+        requires_grad: Whether it gets gradients.
+
+    Example:
+        >>> module = nn.Module()
+        >>> module.scale = nn.Parameter(zgrad.ones(3))
+        >>> [name for name, _ in module.named_parameters()]
+        ['scale']
+    """
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         self._array = array_of("Parameter", empty(0) if data is None else data)

@@ -43,13 +43,38 @@ def cast(input: Tensor, dtype: DType) -> Tensor:
 
 
 def clone(input: Tensor, *, memory_format: MemoryFormat = PRESERVE) -> Tensor:
-    """A copy that passes gradients back. By default its dimensions lie in memory as before."""
+    """Copy a tensor into memory of its own. Gradients pass back through the copy.
+
+    Args:
+        input: A tensor of any shape.
+        memory_format: The order of the copy's dimensions in memory. By default it is kept.
+
+    Returns:
+        A new tensor of the same shape, dtype and values.
+
+    Example:
+        >>> x = zgrad.ones(2)
+        >>> x.clone().add_(1), x
+        (tensor([2., 2.]), tensor([1., 1.]))
+    """
     array = array_of("clone", input)
     return _copied("clone", input, blank_in("clone", array, array.dtype, memory_format))
 
 
 def contiguous(self: Tensor, *, memory_format: MemoryFormat = CONTIGUOUS) -> Tensor:
-    """This tensor if it is dense and row-major, or in the format given; or else such a copy."""
+    """Return this tensor if its elements lie in memory in order, or else a copy in which they do.
+
+    Args:
+        memory_format: The order to ask for. The default is row-major.
+
+    Returns:
+        A tensor of the same shape and values.
+
+    Example:
+        >>> x = zgrad.zeros(2, 3).T
+        >>> x.stride(), x.contiguous().stride()
+        ((1, 3), (2, 1))
+    """
     array = self._array
     if lies_in("contiguous", array, memory_format):
         return self
@@ -57,7 +82,20 @@ def contiguous(self: Tensor, *, memory_format: MemoryFormat = CONTIGUOUS) -> Ten
 
 
 def detach(input: Tensor) -> Tensor:
-    """The same memory, with no history."""
+    """Take a tensor out of the graph, so that no gradient passes back through it.
+
+    Args:
+        input: A tensor of any shape.
+
+    Returns:
+        A tensor that shares the memory of `input`, and does not require grad.
+
+    Example:
+        >>> x = zgrad.tensor(3.0, requires_grad=True)
+        >>> (x * x.detach()).backward()
+        >>> x.grad
+        tensor(3.)
+    """
     return wrap(array_of("detach", input))
 
 
@@ -93,9 +131,23 @@ def to(
     copy: bool = False,
     memory_format: MemoryFormat = PRESERVE,
 ) -> Tensor:
-    """This tensor in another dtype. It is returned itself if nothing changes, unless `copy`.
+    """Cast this tensor to another dtype. Gradients pass back through a cast between floats.
 
-    `non_blocking` allows a copy to finish late. On a CPU none does, in PyTorch either.
+    Args:
+        *targets: A dtype, a device, both, or a tensor whose dtype to take.
+        dtype: The dtype, given by name.
+        device: Only "cpu" or None is accepted. The NNPA takes work through
+            `zgrad.backends.nnpa.offload` instead.
+        non_blocking: Allows a copy to finish late. On a CPU none does, in PyTorch either.
+        copy: Whether to make a copy even if nothing changes.
+        memory_format: The order of the result's dimensions in memory. By default it is kept.
+
+    Returns:
+        A tensor of the same shape, which is this one itself if nothing changes.
+
+    Example:
+        >>> zgrad.tensor([1.7, -1.7]).to(zgrad.int32)
+        tensor([ 1, -1], dtype=zgrad.int32)
     """
     flags = [target for target in targets[1:][-2:] if isinstance(target, bool)]
     if flags:  # `non_blocking` and `copy`, by position

@@ -11,6 +11,7 @@ from zgrad.core.tensor import Tensor, describe, device
 from zgrad.ops.shapes import describe_dim
 
 Device = str | device | None
+Example = tuple[str, str]  # for the docstring of a generated op: a line of code, and its output
 
 
 def array_of(op: str, input: object) -> Array:

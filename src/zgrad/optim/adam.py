@@ -25,10 +25,32 @@ from zgrad.optim.optimizer import (
 
 
 class Adam(Optimizer):
-    """Steps by the gradient's running average over the root of its square's running average.
+    """Steps by the gradient's running average, over the root of its square's running average.
 
-    `weight_decay` is an L2 penalty, unless it is decoupled as in AdamW. A step takes one fused
-    kernel a parameter, unless `amsgrad` is on or `fused` is False.
+    Both averages are corrected for having started at zero. A float16 or bfloat16 parameter gets its
+    state and a master copy in float32.
+
+    Args:
+        params: The tensors to train, or groups of them. A group is a dict with its tensors under
+            "params", and any options that are to differ.
+        lr: The learning rate.
+        betas: The share of each running average that is kept at a step, first for the gradient and
+            then for its square.
+        eps: A small number that is added to the root.
+        weight_decay: An L2 penalty, which adds `weight_decay * parameter` to the gradient.
+        amsgrad: Whether to divide by the root of the largest average so far.
+        maximize: Whether to climb the gradient, and not descend it.
+        fused: With False, a step is made of ordinary ops. Otherwise it takes one kernel for each
+            parameter, unless `amsgrad` is on.
+        decoupled_weight_decay: Whether the decay shrinks the parameters directly, as in `AdamW`.
+
+    Example:
+        >>> weight = nn.Parameter(zgrad.ones(2))
+        >>> optimizer = zgrad.optim.Adam([weight], lr=0.1)
+        >>> weight.grad = zgrad.tensor([100.0, -0.5])
+        >>> optimizer.step()  # the first step is `lr`, whatever the gradient's size
+        >>> weight.detach()
+        tensor([0.9000, 1.1000])
     """
 
     def __init__(
@@ -127,7 +149,29 @@ def _unfused_update(
 
 
 class AdamW(Adam):
-    """Adam, with `weight_decay` shrinking the parameters directly."""
+    """Steps as `Adam` does, but its weight decay shrinks the parameters directly.
+
+    Args:
+        params: The tensors to train, or groups of them. A group is a dict with its tensors under
+            "params", and any options that are to differ.
+        lr: The learning rate.
+        betas: The share of each running average that is kept at a step, first for the gradient and
+            then for its square.
+        eps: A small number that is added to the root.
+        weight_decay: Each step first multiplies the parameters by `1 - lr * weight_decay`.
+        amsgrad: Whether to divide by the root of the largest average so far.
+        maximize: Whether to climb the gradient, and not descend it.
+        fused: With False, a step is made of ordinary ops. Otherwise it takes one kernel for each
+            parameter, unless `amsgrad` is on.
+
+    Example:
+        >>> weight = nn.Parameter(zgrad.ones(2))
+        >>> optimizer = zgrad.optim.AdamW([weight], lr=0.1, weight_decay=0.5)
+        >>> weight.grad = zgrad.tensor([3.0, 0.0])
+        >>> optimizer.step()
+        >>> weight.detach()
+        tensor([0.8500, 0.9500])
+    """
 
     def __init__(
         self,

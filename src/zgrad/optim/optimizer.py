@@ -49,10 +49,25 @@ class _Group(Options):
 
 
 class Optimizer:
-    """Updates parameters from their gradients. A subclass overrides `step`.
+    """The base class of optimizers, which update parameters from their gradients.
 
-    `params` lists tensors, or groups: dicts that hold "params" and any options that differ from
-    `defaults`. A tensor that a group lists twice is updated once.
+    A subclass overrides `step`. A tensor that a group lists twice is updated once.
+
+    Args:
+        params: The tensors to train, or groups of them. A group is a dict with its tensors under
+            "params", and any options that are to differ.
+        defaults: The options of each group that does not give its own.
+
+    Attributes:
+        param_groups: A dict for each group, with its "params" and all its options. You may change
+            an option between steps.
+        state: A dict for each parameter, in which the optimizer keeps its running values.
+
+    Example:
+        >>> layer = nn.Linear(4, 3)
+        >>> groups = [{"params": [layer.weight]}, {"params": [layer.bias], "lr": 0.5}]
+        >>> [group["lr"] for group in zgrad.optim.SGD(groups, lr=0.1).param_groups]
+        [0.1, 0.5]
     """
 
     def __init__(self, params: Parameters, defaults: Options) -> None:
@@ -107,7 +122,23 @@ class Optimizer:
         self.param_groups.append(group)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each parameter that has a gradient. Returns the loss of `closure`, if given."""
+        """Update each parameter that has a gradient.
+
+        Args:
+            closure: A function that computes the loss and its gradients, and returns the loss. It
+                is called first.
+
+        Returns:
+            What `closure` returned, or None if there is none.
+
+        Example:
+            >>> weight = nn.Parameter(zgrad.tensor(8.0))
+            >>> optimizer = zgrad.optim.SGD([weight], lr=0.25)
+            >>> weight.square().backward()
+            >>> optimizer.step()
+            >>> weight.item()
+            4.0
+        """
         loss = None
         if closure is not None:
             with enable_grad(), in_phase("forward"):
@@ -123,13 +154,35 @@ class Optimizer:
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the gradients, or else fill them with zeros."""
+        """Clear the parameters' gradients, which would otherwise add up from step to step.
+
+        Args:
+            set_to_none: Whether to drop the gradients, or else fill them with zeros. `step` skips a
+                parameter whose gradient is None.
+
+        Example:
+            >>> weight = nn.Parameter(zgrad.ones(2))
+            >>> weight.sum().backward()
+            >>> zgrad.optim.SGD([weight]).zero_grad(set_to_none=False)
+            >>> weight.grad
+            tensor([0., 0.])
+        """
         if context.recorder is not None:
             context.recorder.watch_groups(self)
         clear_gradients(self._parameters(), set_to_none)
 
     def state_dict(self) -> Options:
-        """The state and the groups, with each parameter replaced by its number."""
+        """Collect what the optimizer needs to resume, in a form that `zgrad.save` can write.
+
+        Returns:
+            A dict of the "state" and the "param_groups", in which each parameter is replaced by its
+            number.
+
+        Example:
+            >>> saved = zgrad.optim.AdamW(nn.Linear(4, 3).parameters()).state_dict()
+            >>> list(saved), saved["param_groups"][0]["params"]
+            (['state', 'param_groups'], [0, 1])
+        """
         give_up(_MOVES_STATE)
         numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
         return {
@@ -141,7 +194,19 @@ class Optimizer:
         }
 
     def load_state_dict(self, state_dict: Options) -> None:
-        """Take a copy of a saved state. An error changes nothing."""
+        """Take a copy of a saved state, with its options. An error changes nothing.
+
+        Args:
+            state_dict: What `state_dict` returned, for the same parameters in the same order.
+
+        Example:
+            >>> layer = nn.Linear(4, 3)
+            >>> saved = zgrad.optim.AdamW(layer.parameters(), lr=0.5).state_dict()
+            >>> optimizer = zgrad.optim.AdamW(layer.parameters())
+            >>> optimizer.load_state_dict(saved)
+            >>> optimizer.param_groups[0]["lr"]
+            0.5
+        """
         give_up(_MOVES_STATE)
         saved_groups = copy.deepcopy(state_dict["param_groups"])
         sizes = [[len(group["params"]) for group in x] for x in (self.param_groups, saved_groups)]

@@ -6,7 +6,32 @@ from zgrad.optim.optimizer import Optimizer, Options, Parameters
 
 
 class SGD(Optimizer):
-    """`parameter -= lr * gradient`, optionally with momentum and an L2 penalty."""
+    """Subtracts `lr * gradient` from each parameter, optionally with momentum.
+
+    With momentum, it steps by a velocity, which starts as the first gradient and then becomes
+    `momentum * velocity + (1 - dampening) * gradient`.
+
+    Args:
+        params: The tensors to train, or groups of them. A group is a dict with its tensors under
+            "params", and any options that are to differ.
+        lr: The learning rate.
+        momentum: The share of the velocity that is kept at each step.
+        dampening: The share of each later gradient that is left out of the velocity.
+        weight_decay: An L2 penalty, which adds `weight_decay * parameter` to the gradient.
+        nesterov: Whether to step by `gradient + momentum * velocity`. It needs momentum, and no
+            dampening.
+        maximize: Whether to climb the gradient, and not descend it.
+
+    Example:
+        >>> weight = nn.Parameter(zgrad.tensor(8.0))
+        >>> optimizer = zgrad.optim.SGD([weight], lr=0.25)
+        >>> for _ in range(3):
+        ...     optimizer.zero_grad()
+        ...     weight.square().backward()
+        ...     optimizer.step()
+        >>> weight.item()
+        1.0
+    """
 
     def __init__(
         self,

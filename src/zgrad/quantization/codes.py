@@ -67,21 +67,67 @@ def _dequantized(
 
 
 def quantize_int8(input: Tensor, scale: Scale, zero_point: ZeroPoint = 0) -> Tensor:
-    """`round(input / scale) + zero_point`, limited to int8. Ties go to even; NaN counts as 0."""
+    """Turn floats into int8 codes, as `round(input / scale) + zero_point`.
+
+    Ties round to even, NaN counts as 0, and codes are limited to the range from -128 to 127.
+
+    Args:
+        input: Floats of any shape.
+        scale: The positive size of one step. A number serves the whole tensor. A tensor with as
+            many dimensions as the values has one element for each equal block of them.
+        zero_point: The code that stands for zero, as an integer or a tensor of them in blocks.
+
+    Returns:
+        An int8 tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.quantization.quantize_int8(zgrad.tensor([-1.0, 0.6, 100.0]), scale=0.5)
+        tensor([ -2,   1, 127], dtype=zgrad.int8)
+    """
     return _integers("quantize_int8", "int8", input, scale, zero_point)
 
 
 def dequantize_int8(codes: Tensor, scale: Scale, zero_point: ZeroPoint = 0) -> Tensor:
-    """`(codes - zero_point) * scale`"""
+    """Turn int8 codes back into floats, as `(codes - zero_point) * scale`.
+
+    Args:
+        codes: An int8 tensor of any shape.
+        scale: The positive size of one step. A number serves the whole tensor. A tensor with as
+            many dimensions as the values has one element for each equal block of them.
+        zero_point: The code that stands for zero, as an integer or a tensor of them in blocks.
+
+    Returns:
+        Floats in the shape of `codes`, and in the dtype of `scale` or else the default dtype.
+
+    Example:
+        >>> codes = zgrad.tensor([-2, 1, 127], dtype=zgrad.int8)
+        >>> zgrad.quantization.dequantize_int8(codes, scale=0.5)
+        tensor([-1.0000,  0.5000, 63.5000])
+    """
     op = "dequantize_int8"
     _check_codes(op, codes, dtypes.int8)
     return _dequantized(op, "int8", codes, scale, zero_point)
 
 
 def quantize_int4(input: Tensor, scale: Scale, zero_point: ZeroPoint = 0) -> Tensor:
-    """As `quantize_int8`, but from -8 to 7 and two to a byte: (..., 2 n) -> uint8 (..., n).
+    """Turn floats into codes from -8 to 7, and pack two of them into each byte.
 
-    The first of a pair is the low half of its byte. Both are in two's complement.
+    The codes are rounded as by `quantize_int8`, and are in two's complement. The first of a pair is
+    the low half of its byte.
+
+    Args:
+        input: Floats of shape (..., 2 * n).
+        scale: The positive size of one step. A number serves the whole tensor. A tensor with as
+            many dimensions as the values has one element for each equal block of them.
+        zero_point: The code that stands for zero, as an integer or a tensor of them in blocks.
+
+    Returns:
+        A uint8 tensor of shape (..., n).
+
+    Example:
+        >>> codes = zgrad.quantization.quantize_int4(zgrad.tensor([1.0, 2.0, -1.0, 50.0]), 1.0)
+        >>> [hex(byte) for byte in codes.tolist()]
+        ['0x21', '0x7f']
     """
     op = "quantize_int4"
     if (array_of(op, input).shape or (1,))[-1] % 2:
@@ -91,7 +137,22 @@ def quantize_int4(input: Tensor, scale: Scale, zero_point: ZeroPoint = 0) -> Ten
 
 
 def dequantize_int4(codes: Tensor, scale: Scale, zero_point: ZeroPoint = 0) -> Tensor:
-    """Unpack uint8 (..., n) to (..., 2 n), and take `(those - zero_point) * scale`."""
+    """Unpack the codes of `quantize_int4`, and compute `(code - zero_point) * scale`.
+
+    Args:
+        codes: A uint8 tensor of shape (..., n).
+        scale: The positive size of one step. A number serves the whole tensor. A tensor with as
+            many dimensions as the values has one element for each equal block of them.
+        zero_point: The code that stands for zero, as an integer or a tensor of them in blocks.
+
+    Returns:
+        Floats of shape (..., 2 * n), in the dtype of `scale` or else the default dtype.
+
+    Example:
+        >>> codes = zgrad.tensor([0x21, 0x7F], dtype=zgrad.uint8)
+        >>> zgrad.quantization.dequantize_int4(codes, scale=1.0)
+        tensor([ 1.,  2., -1.,  7.])
+    """
     op = "dequantize_int4"
     _check_codes(op, codes, dtypes.uint8)
     if not codes.ndim:
@@ -116,17 +177,52 @@ def _decoded(codes: Tensor, format: str) -> Tensor:
 def quantize_fp8(
     input: Tensor, scale: Scale = 1.0, format: str = "e4m3", *, saturate: bool = True
 ) -> Tensor:
-    """The bits of `input / scale` as an 8-bit float, in uint8. Ties go to even, and NaN stays.
+    """Round `input / scale` to 8-bit floats, and return their bits.
 
-    What is too large becomes the largest number or, without `saturate`, NaN in "e4m3" and infinity
-    in "e5m2".
+    Ties round to even, and NaN stays NaN.
+
+    Args:
+        input: Floats of any shape.
+        scale: The positive factor between a value and its 8-bit float. A number serves the whole
+            tensor. A tensor with as many dimensions as the values has one element for each equal
+            block of them.
+        format: "e4m3", which reaches 448, or "e5m2", which reaches 57344 in coarser steps.
+        saturate: Whether a value that is too large becomes the largest number. Otherwise it becomes
+            NaN in "e4m3", and infinity in "e5m2".
+
+    Returns:
+        A uint8 tensor in the shape of `input`.
+
+    Example:
+        >>> from zgrad.quantization import dequantize_fp8, quantize_fp8
+        >>> codes = quantize_fp8(zgrad.tensor([1.0, 3.3, 1000.0]))
+        >>> codes
+        tensor([ 56,  69, 126], dtype=zgrad.uint8)
+        >>> dequantize_fp8(codes).tolist()
+        [1.0, 3.25, 448.0]
     """
     check_choice("quantize_fp8", "format", format, list(quantized.FP8_FORMATS))
     return _encoded(_steps("quantize_fp8", input, scale), format, bool(saturate))
 
 
 def dequantize_fp8(codes: Tensor, scale: Scale = 1.0, format: str = "e4m3") -> Tensor:
-    """The numbers that uint8 `codes` stand for, times `scale`."""
+    """Read bytes as 8-bit floats, and multiply them by a scale.
+
+    Args:
+        codes: A uint8 tensor of any shape, as `quantize_fp8` returns it.
+        scale: The positive factor between a value and its 8-bit float. A number serves the whole
+            tensor. A tensor with as many dimensions as the values has one element for each equal
+            block of them.
+        format: "e4m3", which reaches 448, or "e5m2", which reaches 57344 in coarser steps.
+
+    Returns:
+        Floats in the shape of `codes`, and in the dtype of `scale` or else the default dtype.
+
+    Example:
+        >>> codes = zgrad.tensor([0x38, 0x7E], dtype=zgrad.uint8)
+        >>> zgrad.quantization.dequantize_fp8(codes)
+        tensor([  1., 448.])
+    """
     check_choice("dequantize_fp8", "format", format, list(quantized.FP8_FORMATS))
     _check_codes("dequantize_fp8", codes, dtypes.uint8)
     factor = checked_scale("dequantize_fp8", scale, codes)
@@ -136,11 +232,29 @@ def dequantize_fp8(codes: Tensor, scale: Scale = 1.0, format: str = "e4m3") -> T
 def fake_quantize(
     input: Tensor, scale: Scale | None = None, format: str = "int8", zero_point: ZeroPoint = 0
 ) -> Tensor:
-    """Quantise and dequantise, keeping the dtype and any NaN. `scale` defaults to `absmax_scale`.
+    """Quantise and dequantise at once, so that a model can train through the rounding.
 
-    The gradient is straight-through: rounding counts as the identity. So the input gets the
-    gradient where its rounded value is in range, and 0 where that is cut off. A scale that
-    requires grad gets `(result - input) / scale` times the gradient, or `result / scale` there.
+    The gradient is straight-through, which means that rounding counts as the identity. The input
+    gets the gradient where its rounded value is in range, and 0 where it is cut off. A scale that
+    requires grad gets the gradient times `(result - input) / scale` in range, and times
+    `result / scale` elsewhere.
+
+    Args:
+        input: Floats of any shape. NaN stays NaN.
+        scale: The positive size of one step, as for `quantize_int8`. The default is
+            `absmax_scale(input, format)`, which cuts nothing off.
+        format: "int8", "int4", "e4m3" or "e5m2".
+        zero_point: The code that stands for zero. It must be 0 for the two float formats.
+
+    Returns:
+        A tensor in the shape and dtype of `input`.
+
+    Example:
+        >>> x = zgrad.tensor([0.6, 100.0], requires_grad=True)
+        >>> y = zgrad.quantization.fake_quantize(x, scale=0.5, format="int4")
+        >>> y.sum().backward()
+        >>> y.tolist(), x.grad.tolist()
+        ([0.5, 3.5], [1.0, 0.0])
     """
     op = "fake_quantize"
     check_floats(op, input)

@@ -20,10 +20,29 @@ LIMITS = {"int8": (-128, 127), "int4": (-8, 7), "e4m3": (-448, 448), "e5m2": (-5
 def absmax_scale(
     input: Tensor, format: str = "int8", *, dim: int | None = None, block_size: int | None = None
 ) -> Tensor:
-    """The scale at which the largest magnitude just fits `format`, or 1 where all are zero.
+    """Find the scale at which the largest magnitude just fits a format.
 
-    There is one for the whole tensor; or one for each index of `dim`; or one for each `block_size`
-    consecutive elements of the last dimension. It is at least float32, and has no gradient.
+    By default there is one scale for the whole tensor. Where all values are zero, the scale is 1.
+
+    Args:
+        input: Floats of any shape.
+        format: "int8", "int4", "e4m3" or "e5m2".
+        dim: If given, each index of this dimension gets its own scale.
+        block_size: If given, each run of this many elements of the last dimension gets its own
+            scale. It must divide that size, and cannot be combined with `dim`.
+
+    Returns:
+        The scales, in float32 or wider and with no gradient. For an input of shape (rows, columns),
+        their shape is (), or (rows, 1) with `dim=0`, or (rows, columns / block_size).
+
+    Example:
+        >>> from zgrad.quantization import absmax_scale
+        >>> weight = zgrad.tensor([[7.0, -14.0], [3.5, 1.0]])
+        >>> absmax_scale(weight, "int4")
+        tensor(2.)
+        >>> absmax_scale(weight, "int4", dim=0)
+        tensor([[2.0000],
+                [0.5000]])
     """
     op = "absmax_scale"
     check_floats(op, input)

@@ -42,13 +42,40 @@ def checkpoint(
     preserve_rng_state: bool = True,
     **kwargs: Any,
 ) -> Any:
-    """`function(*args, **kwargs)`, keeping only its arguments for backward, which runs it again.
+    """Call a function without keeping its activations, and run it again during backward.
 
-    The second run has the first's random numbers (with `preserve_rng_state`), autocast and NNPA
-    offload. It finds the tensors that the first changed in place as they were, and does not change
-    them twice. It ends at the last tensor that an op saves, unless `early_stop` is false or
-    `use_reentrant` is true. `context_fn` gives a context manager for each of the two runs. With
-    `debug`, an error lists all that each run saved.
+    This trades time for memory, since only the arguments are kept. The second run has the first's
+    autocast and NNPA offload. It finds the tensors that the first changed in place as they were,
+    and does not change them twice.
+
+    Args:
+        function: A function or a module.
+        *args: Its arguments.
+        use_reentrant: True makes the second run go to its end. Whatever it is, there is just one
+            backward pass.
+        context_fn: A function that returns a context manager for each of the two runs.
+        determinism_check: "default" checks that both runs save tensors of the same shapes and
+            dtypes. "none" does not.
+        debug: Whether an error lists all that each run saved.
+        early_stop: Whether the second run ends at the last tensor that an op saves.
+        preserve_rng_state: Whether the second run draws the first's random numbers.
+        **kwargs: The function's keyword arguments.
+
+    Returns:
+        What `function` returns.
+
+    Example:
+        >>> from zgrad.utils.checkpoint import checkpoint
+        >>> def block(x):
+        ...     print("running")
+        ...     return x.square().square()
+        >>> x = zgrad.tensor(2.0, requires_grad=True)
+        >>> y = checkpoint(block, x)
+        running
+        >>> y.backward()
+        running
+        >>> x.grad
+        tensor(32.)
     """
     if determinism_check not in ("default", "none"):
         raise ValueError(

@@ -70,10 +70,24 @@ def offload(
 ) -> Iterator[OffloadCounts]:
     """Send this thread's forward products, pooling and activations to the NNPA in a `with` block.
 
-    `mode` is "auto" (the hardware if there is any), "off", "require" (the hardware, or an error),
-    "sim-z16" or "sim-z17". `policy` is "cost", which offloads what is estimated to gain and is the
-    default on hardware, or "all", the default on a simulator. With `backward`, a backward pass
-    inside the block offloads its matmuls too.
+    An op that the accelerator cannot take runs on the CPU, and `zgrad.profile` says why.
+
+    Args:
+        mode: "auto" uses the hardware if there is any, "require" raises if there is none, and "off"
+            uses only the CPU. "sim-z16" and "sim-z17" simulate the accelerator on any machine.
+        policy: "cost" offloads what is estimated to gain, and is the default on hardware. "all"
+            offloads whatever it can, and is the default on a simulator.
+        backward: Whether a backward pass inside the block offloads its matmuls too.
+
+    Returns:
+        A context manager, which gives the block's `OffloadCounts`.
+
+    Example:
+        >>> x = zgrad.ones(2, 4)
+        >>> with zgrad.backends.nnpa.offload("sim-z16") as counts:
+        ...     y = x @ x.T
+        >>> y.tolist(), counts.ops
+        ([[4.0, 4.0], [4.0, 4.0]], 1)
     """
     check_choice("offload", "mode", mode, MODES)
     check_choice("offload", "policy", "all" if policy is None else policy, POLICIES)
@@ -86,7 +100,20 @@ def offload(
 
 
 def describe(mode: str | None = None) -> dict[str, Any]:
-    """What a mode, by default the environment's, finds on this machine, and why it is on or off."""
+    """Report what an offload mode finds on this machine, and why it is on or off.
+
+    Args:
+        mode: One of the modes of `offload`. The default is that of `ZGRAD_NNPA`, or else "auto".
+
+    Returns:
+        A dict with the keys "mode", "enabled" and "reason". If the mode is enabled, it also has
+        "simulated", "generation", "library", "library_version", "functions", "limits" and "costs".
+
+    Example:
+        >>> found = zgrad.backends.nnpa.describe("sim-z17")
+        >>> found["enabled"], found["reason"]
+        (True, 'found a simulated z17 accelerator')
+    """
     mode = mode or default_mode
     check_choice("describe", "mode", mode, MODES)
     try:

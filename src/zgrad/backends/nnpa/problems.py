@@ -18,8 +18,34 @@ class BadStatus(Exception):
 
 
 class RangeWarning(RuntimeWarning):
-    """An op met infinity, NaN or overflow on the NNPA, and ran again on the CPU."""
+    """Warns that an op met infinity, NaN or overflow on the NNPA, and ran again on the CPU.
+
+    The result is right, but the op took longer.
+
+    Example:
+        >>> import warnings
+        >>> from zgrad.backends import nnpa
+        >>> x = zgrad.full((2, 2), 2.0**20)
+        >>> with warnings.catch_warnings(record=True) as caught, nnpa.offload("sim-z16"):
+        ...     warnings.simplefilter("always")
+        ...     y = x @ x
+        >>> y[0, 0].item() == 2.0**41, caught[0].category.__name__
+        (True, 'RangeWarning')
+    """
 
 
 class LibraryWarning(RuntimeWarning):
-    """libzdnn refused a call, and the CPU took over. Results are right, but zgrad has a bug."""
+    """Warns that libzdnn refused a call, and that the CPU took over.
+
+    Results are right, but the refusal shows a bug in zgrad. The example makes it an error, as you
+    might in a test.
+
+    Example:
+        >>> import warnings
+        >>> from zgrad.backends import nnpa
+        >>> with warnings.catch_warnings(), nnpa.offload("sim-z16") as counts:
+        ...     warnings.simplefilter("error", nnpa.LibraryWarning)
+        ...     y = zgrad.ones(2, 2) @ zgrad.ones(2, 2)
+        >>> counts.failures
+        0
+    """

@@ -37,7 +37,22 @@ _MOST_VIEWS = 8  # of one storage that the device keeps
 
 @dataclass
 class OffloadCounts:
-    """What has happened since an `offload` block began."""
+    """Counts what has happened since an `offload` block began.
+
+    Attributes:
+        ops: The ops that ran on the accelerator.
+        uploads: The tensors that were converted to the accelerator's format.
+        downloads: The results that were converted back.
+        reruns: The ops that left the accelerator's range, and ran again on the CPU.
+        failures: The calls that libzdnn refused.
+
+    Example:
+        >>> a, b = zgrad.ones(2, 4), zgrad.ones(4, 2)
+        >>> with zgrad.backends.nnpa.offload("sim-z16") as counts:
+        ...     total = (a @ b).sum()
+        >>> counts
+        OffloadCounts(ops=1, uploads=2, downloads=1, reruns=0, failures=0)
+    """
 
     ops: int = 0  # kernels that ran on the device
     uploads: int = 0  # arrays converted for the device

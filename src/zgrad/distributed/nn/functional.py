@@ -71,9 +71,29 @@ def reduce_scatter(
 
 
 def send(tensor: Tensor, dst: int, group: Group = None, tag: int = 0) -> Tensor:
-    """Send a tensor to `dst`'s `recv`, and return a zero to add to this rank's loss.
+    """Send a tensor to another rank's `recv`, and later get its gradient back.
 
-    Backward through the zero waits for the tensor's gradient from `dst`.
+    Args:
+        tensor: A tensor of any shape.
+        dst: The rank to send to.
+        group: The group of ranks in which the message travels. The default is all ranks.
+        tag: A number that tells messages apart. The sender and the receiver must give the same one.
+
+    Returns:
+        A 0-d zero to add to this rank's loss. Backward through it waits for the tensor's gradient
+        from `dst`.
+
+    Example:
+        >>> import zgrad.distributed as dist  # under mpiexec -n 2
+        >>> from zgrad.distributed.nn.functional import recv, send
+        >>> dist.init_process_group()
+        >>> x = zgrad.ones(2, requires_grad=True)
+        >>> if dist.get_rank() == 0:
+        ...     send(x, dst=1).backward()
+        ...     assert x.grad.tolist() == [3.0, 3.0]
+        ... else:
+        ...     (3 * recv(zgrad.empty(2), src=0)).sum().backward()
+        >>> dist.destroy_process_group()
     """
     channel_of("send", group)
     messages.send(tensor, dst, group, tag)
@@ -82,9 +102,26 @@ def send(tensor: Tensor, dst: int, group: Group = None, tag: int = 0) -> Tensor:
 
 
 def recv(tensor: Tensor, src: int | None = None, group: Group = None, tag: int = 0) -> Tensor:
-    """What `src` has passed to `send`. `tensor` gives only the shape and the dtype.
+    """Receive what another rank has passed to `send`. Backward sends the gradient back to it.
 
-    Backward through the result sends its gradient to `src`.
+    Args:
+        tensor: It gives only the shape and the dtype, which must be the sender's.
+        src: The rank to receive from, or None for any.
+        group: The group of ranks in which the message travels. The default is all ranks.
+        tag: A number that tells messages apart. The sender and the receiver must give the same one.
+
+    Returns:
+        A new tensor with the sender's values.
+
+    Example:
+        >>> import zgrad.distributed as dist  # under mpiexec -n 2
+        >>> from zgrad.distributed.nn.functional import recv, send
+        >>> dist.init_process_group()
+        >>> if dist.get_rank() == 0:
+        ...     zero = send(zgrad.tensor([1.0, 2.0]), dst=1)
+        ... else:
+        ...     assert recv(zgrad.empty(2), src=0).tolist() == [1.0, 2.0]
+        >>> dist.destroy_process_group()
     """
     result = _copy("recv", tensor, group)
     src = messages.recv(result, src, group, tag)

@@ -57,7 +57,24 @@ class _ParallelLinear(Module):
                 vars(parameter)["_sharers"] = _Sharers(group)
 
     def load_linear(self: L, linear: Linear) -> L:
-        """Take this rank's part of the values of a whole layer, such as a pretrained one."""
+        """Copy in this rank's part of a whole layer, such as a pretrained one.
+
+        Args:
+            linear: An `nn.Linear` of the same sizes, with a bias if this layer has one.
+
+        Returns:
+            This layer.
+
+        Example:
+            >>> import zgrad.distributed as dist
+            >>> from zgrad.distributed.nn import ColumnParallelLinear
+            >>> dist.init_process_group()
+            >>> whole, x = nn.Linear(4, 6), zgrad.ones(2, 4)
+            >>> layer = ColumnParallelLinear(4, 6).load_linear(whole)
+            >>> zgrad.allclose(layer(x), whole(x), atol=1e-6)
+            True
+            >>> dist.destroy_process_group()
+        """
         self.load_state_dict({name: self._part(p) for name, p in linear.named_parameters()})
         return self
 
@@ -71,10 +88,29 @@ class _ParallelLinear(Module):
 
 
 class ColumnParallelLinear(_ParallelLinear):
-    """`nn.Linear`, of which each rank computes a share of the outputs.
+    """A linear layer of which each rank computes a share of the outputs.
 
-    (..., in_features) -> (..., out_features), or without `gather_output` just this rank's share,
-    which a RowParallelLinear takes as it is. `weight` is (share, in_features), `bias` (share,).
+    Call it with an `input` of shape (..., in_features), which is the same on every rank. `weight`
+    is of shape (share, in_features). It starts as this rank's part of the `nn.Linear` that the
+    group's first rank would make.
+
+    Args:
+        in_features: The width of the whole input.
+        out_features: The width of the whole result.
+        bias: Whether the layer has a bias, of shape (share,).
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+        gather_output: Whether every rank gets the whole result, of shape (..., out_features).
+            Otherwise each gets its own share, which a `RowParallelLinear` can take as it is.
+        group: The ranks that share the layer. The default is all ranks.
+
+    Example:
+        >>> import zgrad.distributed as dist
+        >>> from zgrad.distributed.nn import ColumnParallelLinear
+        >>> dist.init_process_group()
+        >>> ColumnParallelLinear(4, 6)(zgrad.ones(2, 4)).shape
+        zgrad.Size([2, 6])
+        >>> dist.destroy_process_group()
     """
 
     _divided = 0
@@ -101,10 +137,31 @@ class ColumnParallelLinear(_ParallelLinear):
 
 
 class RowParallelLinear(_ParallelLinear):
-    """`nn.Linear`, of which each rank weighs a share of the inputs.
+    """A linear layer of which each rank weighs a share of the inputs.
 
-    (..., in_features), or with `input_is_parallel` just this rank's share, -> (..., out_features).
-    `weight` is (out_features, share), and every rank has the whole `bias`.
+    Call it with an `input` of shape (..., in_features), and every rank gets the whole result, of
+    shape (..., out_features). `weight` is of shape (out_features, share). It starts as this rank's
+    part of the `nn.Linear` that the group's first rank would make.
+
+    Args:
+        in_features: The width of the whole input.
+        out_features: The width of the whole result.
+        bias: Whether the layer has a bias. Every rank holds all of it.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+        input_is_parallel: Whether each rank passes only its own share of the input, as a
+            `ColumnParallelLinear` without `gather_output` returns it.
+        group: The ranks that share the layer. The default is all ranks.
+
+    Example:
+        >>> import zgrad.distributed as dist
+        >>> from zgrad.distributed.nn import ColumnParallelLinear, RowParallelLinear
+        >>> dist.init_process_group()
+        >>> up = ColumnParallelLinear(4, 16, gather_output=False)
+        >>> down = RowParallelLinear(16, 4, input_is_parallel=True)
+        >>> down(up(zgrad.ones(2, 4)).relu()).shape
+        zgrad.Size([2, 4])
+        >>> dist.destroy_process_group()
     """
 
     _divided = 1

@@ -20,7 +20,15 @@ class _MaybeInPlace(Module):
 
 
 class ReLU(_MaybeInPlace):
-    """`max(input, 0)`"""
+    """Applies `max(input, 0)` to each element of a tensor of any shape.
+
+    Args:
+        inplace: Whether to write the result into the input.
+
+    Example:
+        >>> nn.ReLU()(zgrad.tensor([-1.0, 0.0, 2.0]))
+        tensor([0., 0., 2.])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
@@ -40,14 +48,32 @@ class LeakyReLU(_MaybeInPlace):
 
 
 class SiLU(_MaybeInPlace):
-    """`input * sigmoid(input)`"""
+    """Applies `input * sigmoid(input)` to each element of a tensor of any shape.
+
+    Args:
+        inplace: Whether to write the result into the input.
+
+    Example:
+        >>> nn.SiLU()(zgrad.tensor([-1.0, 0.0, 2.0]))
+        tensor([-0.2689,  0.0000,  1.7616])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.silu(input, self.inplace)
 
 
 class GELU(Module):
-    """`input` times the normal distribution function: exact, or approximated with "tanh"."""
+    """Multiplies each element by the standard normal distribution function at that element.
+
+    It takes floats of any shape, and gives a tensor of the same shape.
+
+    Args:
+        approximate: "none" for the exact function, or "tanh" for its approximation.
+
+    Example:
+        >>> nn.GELU()(zgrad.tensor([-1.0, 0.0, 2.0]))
+        tensor([-0.1587,  0.0000,  1.9545])
+    """
 
     _shown = ("approximate",)
 
@@ -97,7 +123,24 @@ class LogSoftmax(_AlongDim):
 
 
 class SwiGLU(Module):
-    """Llama's feed-forward block, `down(silu(gate(x)) * up(x))`: (..., features) to the same."""
+    """Llama's feed-forward block, `down_proj(silu(gate_proj(input)) * up_proj(input))`.
+
+    Call it with an `input` of shape (..., features). The result has the same shape.
+
+    Args:
+        features: The width of the input and of the result.
+        hidden_features: The width between the projections.
+        bias: Whether each of the three linear layers has a bias.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> block = nn.SwiGLU(8, 32)
+        >>> block(zgrad.randn(2, 5, 8)).shape
+        zgrad.Size([2, 5, 8])
+        >>> block.gate_proj.weight.shape
+        zgrad.Size([32, 8])
+    """
 
     def __init__(
         self,
@@ -215,7 +258,14 @@ class LogSigmoid(Module):
 
 
 class QuickGELU(Module):
-    """`input * sigmoid(1.702 * input)`"""
+    """Applies `input * sigmoid(1.702 * input)`, the approximation of GELU that CLIP uses.
+
+    Call it with an `input` of any shape. The result has the same shape.
+
+    Example:
+        >>> nn.QuickGELU()(zgrad.tensor([-1.0, 0.0, 1.0]))
+        tensor([-0.1542,  0.0000,  0.8458])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.quick_gelu(input)

@@ -20,9 +20,26 @@ from zgrad.ops.tensor.joining import cat
 
 
 class RotaryEmbedding(Module):
-    """Applies `functional.rope` to (..., length, dim), with positions counted from `offset`.
+    """Turns queries or keys through angles that grow with their position.
 
-    At position p, pair i turns by p * base ** (-2 i / dim).
+    At position `p`, feature `i` and feature `i + dim / 2` turn together through the angle
+    `p * base ** (-2 * i / dim)`. The layer has no parameters.
+
+    Call it with an `input` of shape (..., length, dim), and the result has the same shape.
+    Positions count from `offset`, which is 0 unless you pass it, as you would when decoding with a
+    cache.
+
+    Args:
+        dim: The width of one head, which must be even.
+        base: A positive number. The larger it is, the more slowly the later pairs turn.
+
+    Example:
+        >>> rotary = nn.RotaryEmbedding(2)
+        >>> rotary(zgrad.tensor([[1.0, 0.0], [1.0, 0.0]]))
+        tensor([[1.0000, 0.0000],
+                [0.5403, 0.8415]])
+        >>> rotary(zgrad.tensor([[1.0, 0.0]]), offset=1)
+        tensor([[0.5403, 0.8415]])
     """
 
     _shown = ("dim", "base")
@@ -59,11 +76,31 @@ def _hide_future(q: Tensor, k: Tensor, scores: Tensor | None) -> Tensor:
 
 
 class MultiheadAttention(Module):
-    """PyTorch's attention layer. Keys and values are `kdim` and `vdim` wide, or else `embed_dim`.
+    """Projects queries, keys and values, attends with several heads, and projects the result.
 
-    Inputs are (length, batch, embed_dim), or (batch, length, embed_dim) with `batch_first`, or
-    (length, embed_dim). Pass `need_weights=False` to use flash attention. `add_bias_kv` and
-    `add_zero_attn` each append a key and a value, learned or zero, that no mask hides.
+    Its three inputs are of shape (length, batch, embed_dim), in which the batch may be left out. It
+    gives a result in the shape of the queries, and the attention weights. Pass `need_weights=False`
+    to use flash attention, which never stores them.
+
+    Args:
+        embed_dim: The width of the queries and of the result.
+        num_heads: The number of heads, which must divide `embed_dim`.
+        dropout: The probability of dropping each attention weight, in training.
+        bias: Whether the projections have biases.
+        add_bias_kv: Whether to append a trained key and value, which no mask hides.
+        add_zero_attn: Whether to append a key and a value of zeros, which no mask hides.
+        kdim: The width of the keys. The default is `embed_dim`.
+        vdim: The width of the values. The default is `embed_dim`.
+        batch_first: Whether the inputs and the result have the batch before the length.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> attention = nn.MultiheadAttention(16, num_heads=4, batch_first=True)
+        >>> queries, memory = zgrad.ones(2, 5, 16), zgrad.ones(2, 7, 16)
+        >>> result, weights = attention(queries, memory, memory)
+        >>> result.shape, weights.shape
+        (zgrad.Size([2, 5, 16]), zgrad.Size([2, 5, 7]))
     """
 
     in_proj_weight: Parameter | None

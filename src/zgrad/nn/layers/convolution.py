@@ -165,13 +165,62 @@ class _ConvTranspose(_Filters):
 
 
 class Conv1d(_Conv):
-    """Filters over ([batch], in_channels, length)."""
+    """Slides trained filters along a sequence.
+
+    It takes a tensor of shape (batch, in_channels, length), in which the batch may be left out, and
+    gives one of shape (batch, out_channels, new_length). The new length is `(length + 2 * padding -
+    dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of filters, and so of channels of the result.
+        kernel_size: The number of taps of a filter.
+        stride: The step between windows.
+        padding: The amount to add at both ends. "valid" means none, and "same" keeps the length.
+        dilation: The step between a filter's taps.
+        groups: The number of groups into which the channels are divided. A filter sees only the
+            inputs of its own group.
+        bias: Whether there is a `bias`, of shape (out_channels,).
+        padding_mode: What to pad with, which is "zeros", "reflect", "replicate" or "circular".
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> layer = nn.Conv1d(3, 8, kernel_size=5)
+        >>> layer(zgrad.ones(2, 3, 20)).shape, layer.weight.shape
+        (zgrad.Size([2, 8, 16]), zgrad.Size([8, 3, 5]))
+    """
 
     _axes, _function = 1, staticmethod(F.conv1d)
 
 
 class Conv2d(_Conv):
-    """Filters over ([batch], in_channels, height, width)."""
+    """Slides trained filters over an image.
+
+    It takes a tensor of shape (batch, in_channels, height, width), in which the batch may be left
+    out, and gives one with `out_channels` channels. Each side becomes `(side + 2 * padding -
+    dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of filters, and so of channels of the result.
+        kernel_size: The size of a filter, as one number or as (height, width).
+        stride: The step between windows, as one number or a pair.
+        padding: The amount to add on each side, as one number or a pair. "valid" means none, and
+            "same" keeps the sides.
+        dilation: The step between a filter's taps, as one number or a pair.
+        groups: The number of groups into which the channels are divided. A filter sees only the
+            inputs of its own group.
+        bias: Whether there is a `bias`, of shape (out_channels,).
+        padding_mode: What to pad with, which is "zeros", "reflect", "replicate" or "circular".
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> layer = nn.Conv2d(3, 8, kernel_size=3, stride=2, padding=1)
+        >>> layer(zgrad.ones(2, 3, 10, 10)).shape, layer.weight.shape
+        (zgrad.Size([2, 8, 5, 5]), zgrad.Size([8, 3, 3, 3]))
+    """
 
     _axes, _function = 2, staticmethod(F.conv2d)
 

@@ -16,7 +16,22 @@ class _Dropout(Module):
 
 
 class Dropout(_Dropout):
-    """While training, zeroes each element with probability `p` and scales up the rest."""
+    """In training, zeroes elements at random and scales the others by `1 / (1 - p)`.
+
+    It takes a tensor of any shape, and gives one of the same shape. In evaluation mode it changes
+    nothing.
+
+    Args:
+        p: The probability of zeroing each element.
+        inplace: Whether to write the result into the input.
+
+    Example:
+        >>> dropout = nn.Dropout(0.5)
+        >>> dropout(zgrad.ones(1000)).unique()
+        tensor([0., 2.])
+        >>> dropout.eval()(zgrad.ones(3))
+        tensor([1., 1., 1.])
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, self.inplace)

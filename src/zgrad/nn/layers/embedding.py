@@ -11,10 +11,28 @@ from zgrad.ops.nn.embedding import wrap_padding
 
 
 class Embedding(Module):
-    """Looks indices up in a table: (...) -> (..., embedding_dim).
+    """Looks up a trained vector for each index.
 
-    The table starts standard normal. Row `padding_idx` starts at zero and is not trained. The
-    other options are those of `functional.embedding`.
+    It takes integers of any shape, and gives a tensor of shape (..., embedding_dim). The table is
+    `weight`, of shape (num_embeddings, embedding_dim), and starts standard normal.
+
+    Args:
+        num_embeddings: The number of rows, such as the size of a vocabulary.
+        embedding_dim: The width of each row.
+        padding_idx: A row that starts at zero and is not trained, or None.
+        max_norm: If given, each row that is looked up is first scaled down to at most this norm, in
+            the table itself.
+        norm_type: The `p` of the norm that `max_norm` limits.
+        scale_grad_by_freq: Whether a row's gradient is divided by the number of its uses.
+        sparse: Whether the table's gradient is a sparse tensor of just the rows that were used.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> table = nn.Embedding(10, 3, padding_idx=0)
+        >>> vectors = table(zgrad.tensor([[4, 7, 0]]))
+        >>> vectors.shape, vectors[0, 2].tolist()
+        (zgrad.Size([1, 3, 3]), [0.0, 0.0, 0.0])
     """
 
     def __init__(

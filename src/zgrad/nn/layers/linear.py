@@ -21,9 +21,23 @@ class Identity(Module):
 
 
 class Linear(Module):
-    """`input @ weight.T + bias`: (..., in_features) -> (..., out_features).
+    """Computes `input @ weight.T + bias`.
 
-    Both parameters start uniform within 1 / sqrt(in_features) of zero.
+    It takes a tensor of shape (..., in_features), and gives one of shape (..., out_features).
+    `weight` is of shape (out_features, in_features). Both parameters start uniform within
+    `1 / sqrt(in_features)` of zero.
+
+    Args:
+        in_features: The width of the input.
+        out_features: The width of the result.
+        bias: Whether there is a `bias`, of shape (out_features,).
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> layer = nn.Linear(4, 3)
+        >>> layer(zgrad.ones(2, 5, 4)).shape
+        zgrad.Size([2, 5, 3])
     """
 
     bias: Parameter | None

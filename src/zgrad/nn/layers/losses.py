@@ -12,7 +12,15 @@ class _Loss(Module):
 
 
 class MSELoss(_Loss):
-    """`(input - target) ** 2`"""
+    """Measures the squared error, `(input - target) ** 2`, between two tensors of one shape.
+
+    Args:
+        reduction: "mean" or "sum" for one number, or "none" for each loss on its own.
+
+    Example:
+        >>> nn.MSELoss()(zgrad.tensor([1.0, 5.0]), zgrad.tensor([0.0, 2.0]))
+        tensor(5.)
+    """
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(input, target, reduction=self.reduction)
@@ -44,7 +52,23 @@ class NLLLoss(_ClassLoss):
 
 
 class CrossEntropyLoss(_ClassLoss):
-    """The cross-entropy of logits against class numbers or probabilities."""
+    """Measures the cross-entropy of logits against class numbers or probabilities.
+
+    It takes logits of shape (batch, classes, ...), with no softmax applied, and a target. The
+    target holds class numbers of shape (batch, ...), or probabilities in the shape of the logits.
+
+    Args:
+        weight: A weight for each class, of shape (classes,), or None.
+        ignore_index: A class number whose positions count for nothing, not even in the mean's
+            divisor.
+        reduction: "mean" or "sum" for one number, or "none" for each loss on its own.
+        label_smoothing: The share of each target's probability that is spread evenly over all the
+            classes.
+
+    Example:
+        >>> nn.CrossEntropyLoss()(zgrad.zeros(3, 2), zgrad.tensor([0, 1, 1]))  # log(2)
+        tensor(0.6931)
+    """
 
     def __init__(
         self,
@@ -105,7 +129,21 @@ class BCELoss(_WeightedLoss):
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
-    """The binary cross-entropy of logits. `pos_weight` weights the positive term."""
+    """Measures the binary cross-entropy of logits, for labels that are each true or false.
+
+    It takes logits of any shape, with no sigmoid applied, and a target of the same shape that holds
+    floats from 0 to 1.
+
+    Args:
+        weight: A factor for each loss, which broadcasts to the input, or None.
+        reduction: "mean" or "sum" for one number, or "none" for each loss on its own.
+        pos_weight: A factor for the positive term, which broadcasts to the input, or None. A value
+            above 1 favours recall.
+
+    Example:
+        >>> nn.BCEWithLogitsLoss()(zgrad.zeros(2), zgrad.tensor([0.0, 1.0]))  # log(2)
+        tensor(0.6931)
+    """
 
     pos_weight: Tensor | None
 

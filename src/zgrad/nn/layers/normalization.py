@@ -41,7 +41,25 @@ class _RowNorm(_Affine):
 
 
 class LayerNorm(_RowNorm):
-    """`(input - mean) / sqrt(variance + eps) * weight + bias`"""
+    """Computes `(input - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions.
+
+    It takes a tensor of shape (..., *normalized_shape), and gives one of the same shape.
+
+    Args:
+        normalized_shape: The last size of the input, or a sequence of its last sizes. The
+            statistics are taken over those dimensions.
+        eps: A small number that is added to the variance.
+        elementwise_affine: Whether there are a trained `weight` and `bias` of `normalized_shape`,
+            which start at 1 and 0.
+        bias: Whether there is a `bias` beside the `weight`.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> nn.LayerNorm(3)(zgrad.tensor([[1.0, 2.0, 6.0], [10.0, 20.0, 60.0]])).detach()
+        tensor([[-0.9258, -0.4629,  1.3887],
+                [-0.9258, -0.4629,  1.3887]])
+    """
 
     bias: Parameter | None
 
@@ -63,7 +81,24 @@ class LayerNorm(_RowNorm):
 
 
 class RMSNorm(_RowNorm):
-    """`input / sqrt(mean(input ** 2) + eps) * weight`"""
+    """Computes `input / sqrt(mean(input ** 2) + eps) * weight` over the last dimensions.
+
+    It takes a tensor of shape (..., *normalized_shape), and gives one of the same shape.
+
+    Args:
+        normalized_shape: The last size of the input, or a sequence of its last sizes. The
+            statistics are taken over those dimensions.
+        eps: A small number that is added to the mean square. The default is the machine epsilon of
+            float32, or of float64 for such an input.
+        elementwise_affine: Whether there is a trained `weight` of `normalized_shape`, which starts
+            at 1.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> nn.RMSNorm(2)(zgrad.tensor([3.0, 4.0])).detach()
+        tensor([0.8485, 1.1314])
+    """
 
     def __init__(
         self,
@@ -81,7 +116,24 @@ class RMSNorm(_RowNorm):
 
 
 class GroupNorm(_Affine):
-    """Standardises each item's groups of channels."""
+    """Standardises each group of channels, separately for each item of the batch.
+
+    It takes a tensor of shape (batch, num_channels, ...), and gives one of the same shape. It does
+    the same in training and in evaluation.
+
+    Args:
+        num_groups: The number of groups, which must divide `num_channels`.
+        num_channels: The number of channels.
+        eps: A small number that is added to the variance.
+        affine: Whether each channel has a trained `weight` and `bias`, which start at 1 and 0.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+        bias: Whether there is a `bias` beside the `weight`.
+
+    Example:
+        >>> nn.GroupNorm(2, 6)(zgrad.tensor([[1.0, 2.0, 6.0, 10.0, 20.0, 60.0]])).detach()
+        tensor([[-0.9258, -0.4629,  1.3887, -0.9258, -0.4629,  1.3887]])
+    """
 
     bias: Parameter | None
 
@@ -214,13 +266,63 @@ class _InstanceNorm(_TrackingNorm):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Standardises each channel of (batch, channels, [length]) across the batch."""
+    """Standardises each channel of vectors or sequences across the batch.
+
+    It takes a tensor of shape (batch, channels) or (batch, channels, length), and gives one of the
+    same shape. Training uses the batch's mean and variance, and updates `running_mean` and
+    `running_var`, which evaluation uses instead.
+
+    Args:
+        num_features: The number of channels.
+        eps: A small number that is added to the variance.
+        momentum: The share of each batch in the running statistics. With None, they are the plain
+            average of all batches.
+        affine: Whether each channel has a trained `weight` and `bias`, which start at 1 and 0.
+        track_running_stats: Whether to keep running statistics. Without them, evaluation uses the
+            batch's own.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+        bias: Whether there is a `bias` beside the `weight`.
+
+    Example:
+        >>> norm = nn.BatchNorm1d(1)
+        >>> norm(zgrad.tensor([[1.0], [2.0], [6.0]])).detach()
+        tensor([[-0.9258],
+                [-0.4629],
+                [ 1.3887]])
+        >>> norm.running_mean
+        tensor([0.3000])
+    """
 
     _ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
-    """Standardises each channel of (batch, channels, height, width) across the batch."""
+    """Standardises each channel of images across the batch and the pixels.
+
+    It takes a tensor of shape (batch, channels, height, width), and gives one of the same shape.
+    Training uses the batch's mean and variance, and updates `running_mean` and `running_var`, which
+    evaluation uses instead.
+
+    Args:
+        num_features: The number of channels.
+        eps: A small number that is added to the variance.
+        momentum: The share of each batch in the running statistics. With None, they are the plain
+            average of all batches.
+        affine: Whether each channel has a trained `weight` and `bias`, which start at 1 and 0.
+        track_running_stats: Whether to keep running statistics. Without them, evaluation uses the
+            batch's own.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+        bias: Whether there is a `bias` beside the `weight`.
+
+    Example:
+        >>> norm = nn.BatchNorm2d(1)
+        >>> norm(zgrad.tensor([[[[1.0, 2.0, 6.0]]]])).detach()
+        tensor([[[[-0.9258, -0.4629,  1.3887]]]])
+        >>> norm.running_mean
+        tensor([0.3000])
+    """
 
     _ranks = (4,)
 

@@ -71,7 +71,24 @@ class MaxPool1d(_MaxPool):
 
 
 class MaxPool2d(_MaxPool):
-    """The largest value of each window over ([batch], channels, height, width)."""
+    """Keeps the largest value of each window of an image.
+
+    It takes a tensor of shape (batch, channels, height, width), in which the batch may be left out.
+    With the default options, each side is divided by `kernel_size` and rounded down.
+
+    Args:
+        kernel_size: The size of a window, as one number or one for each axis.
+        stride: The step between windows. The default is `kernel_size`.
+        padding: The amount to add on each side, which counts as minus infinity.
+        dilation: The step between a window's elements.
+        return_indices: Whether to return also where each maximum lies in its flattened channel.
+        ceil_mode: Whether to keep a last window that reaches past the end.
+
+    Example:
+        >>> nn.MaxPool2d(2)(zgrad.arange(16.0).view(1, 4, 4))
+        tensor([[[ 5.,  7.],
+                 [13., 15.]]])
+    """
 
     _function = staticmethod(F.max_pool2d)
 
@@ -136,7 +153,19 @@ class AdaptiveAvgPool1d(_AdaptiveAvgPool):
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
-    """Average pooling to `output_size` of ([batch], channels, height, width)."""
+    """Averages an image of any size down to a fixed size.
+
+    It takes a tensor of shape (batch, channels, height, width), in which the batch may be left out,
+    and changes only the last two sizes.
+
+    Args:
+        output_size: The sides of the result, as one number or as (height, width). A side of None
+            stays as it is.
+
+    Example:
+        >>> nn.AdaptiveAvgPool2d(1)(zgrad.arange(8.0).view(2, 2, 2)).flatten()
+        tensor([1.5000, 5.5000])
+    """
 
     _function = staticmethod(F.adaptive_avg_pool2d)
 

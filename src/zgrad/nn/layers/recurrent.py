@@ -249,7 +249,34 @@ class RNN(_Layers):
 
 
 class GRU(_Layers):
-    """Gated recurrent units. A weight's rows are for the reset, update and candidate gates."""
+    """Runs layers of gated recurrent units over a sequence.
+
+    It takes a tensor of shape (length, batch, input_size) or a `PackedSequence`, and optionally a
+    first state. It gives the last layer's outputs, of shape
+    (length, batch, directions * hidden_size), and the last state.
+
+    A state is of shape (num_layers * directions, batch, hidden_size), and is zero by default. A
+    weight's rows are for the reset, update and candidate gates, in that order.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the state.
+        num_layers: The number of layers, each of which reads the outputs of the one before.
+        bias: Whether the layers have biases.
+        batch_first: Whether the input and the outputs have the batch before the length. The state
+            never has.
+        dropout: The probability of dropout between layers, in training.
+        bidirectional: Whether each layer also reads the sequence backwards, which makes two
+            directions.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> gru = nn.GRU(4, 8, bidirectional=True)
+        >>> outputs, state = gru(zgrad.ones(10, 3, 4))
+        >>> outputs.shape, state.shape
+        (zgrad.Size([10, 3, 16]), zgrad.Size([2, 3, 8]))
+    """
 
     _kind = "gru"
 
@@ -270,9 +297,35 @@ class GRU(_Layers):
 
 
 class LSTM(_Layers):
-    """Long short-term memory. A weight's rows are for the input, forget, cell and output gates.
+    """Runs layers of long short-term memory over a sequence.
 
-    A state is a pair of the hidden state and the cell. `proj_size` narrows the hidden state.
+    It takes a tensor of shape (length, batch, input_size) or a `PackedSequence`, and optionally a
+    first state. It gives the last layer's outputs, of shape
+    (length, batch, directions * hidden_size), and the last state.
+
+    A state is a pair of the hidden state and the cell, each of shape
+    (num_layers * directions, batch, hidden_size), and is zero by default. A weight's rows are for
+    the input, forget, cell and output gates, in that order.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the state.
+        num_layers: The number of layers, each of which reads the outputs of the one before.
+        bias: Whether the layers have biases.
+        batch_first: Whether the input and the outputs have the batch before the length. The state
+            never has.
+        dropout: The probability of dropout between layers, in training.
+        bidirectional: Whether each layer also reads the sequence backwards, which makes two
+            directions.
+        proj_size: If above 0, the hidden state and the outputs are projected to this width.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> lstm = nn.LSTM(4, 8, num_layers=2, batch_first=True)
+        >>> outputs, (hidden, cell) = lstm(zgrad.ones(3, 10, 4))
+        >>> outputs.shape, hidden.shape
+        (zgrad.Size([3, 10, 8]), zgrad.Size([2, 3, 8]))
     """
 
     _kind = "lstm"

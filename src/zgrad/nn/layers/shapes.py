@@ -8,7 +8,16 @@ from zgrad.nn.module import Module
 
 
 class Flatten(Module):
-    """Merges the dimensions from `start_dim` to `end_dim`."""
+    """Merges a run of dimensions into one. By default it keeps only the batch apart.
+
+    Args:
+        start_dim: The first dimension to merge.
+        end_dim: The last dimension to merge.
+
+    Example:
+        >>> nn.Flatten()(zgrad.ones(2, 3, 4, 5)).shape
+        zgrad.Size([2, 60])
+    """
 
     _shown = ("start_dim", "end_dim")
 

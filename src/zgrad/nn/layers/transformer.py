@@ -95,7 +95,31 @@ def _attending(
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention, then a feed-forward network. Norms come after each, unless `norm_first`."""
+    """Applies self-attention and then a feed-forward network, each with a residual and a norm.
+
+    It takes a tensor of shape (length, batch, d_model), and gives one of the same shape. Its
+    `src_mask`, of shape (length, length), and its `src_key_padding_mask`, of shape (batch, length),
+    are true where attending is forbidden, or else are added to the scores. `is_causal=True` applies
+    a causal mask by itself.
+
+    Args:
+        d_model: The width of the input and of the result.
+        nhead: The number of heads, which must divide `d_model`.
+        dim_feedforward: The width inside the feed-forward network.
+        dropout: The probability of each dropout, in training.
+        activation: The feed-forward network's activation, as "relu", "gelu" or a function.
+        layer_norm_eps: A small number that the norms add to the variance.
+        batch_first: Whether the input and the result have the batch before the length.
+        norm_first: Whether each norm comes before its block, and not after the residual sum.
+        bias: Whether the linear layers and the norms have biases.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> layer = nn.TransformerEncoderLayer(16, nhead=4, dim_feedforward=32, batch_first=True)
+        >>> layer(zgrad.ones(2, 5, 16), is_causal=True).shape
+        zgrad.Size([2, 5, 16])
+    """
 
     _attentions = ("self_attn",)
 

@@ -53,7 +53,30 @@ class _ResidualBlock(Module):
 
 
 class UNetDownBlock(Module):
-    """A residual block, and then a convolution of stride 2 that halves each side, rounding up."""
+    """One level of a UNet's way down, which halves the sides of an image.
+
+    A residual block, made of two rounds of 3 x 3 convolution, group norm and SiLU, comes first. A
+    convolution of stride 2 then halves each side, rounding up.
+
+    Call it with an `input` of shape (batch, in_channels, height, width) and, if it has
+    `time_features`, a `time` of shape (batch, time_features). It returns the halved image, and the
+    full-sized one that this level's `UNetUpBlock` takes as `skip`.
+
+    Args:
+        in_channels: The number of channels of the input.
+        out_channels: The number of channels of both results.
+        time_features: The width of the time embedding, or None for a block that takes none.
+        num_groups: The number of groups in each group norm. It must divide `out_channels`.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> down = nn.UNetDownBlock(3, 8, time_features=4)
+        >>> time = F.timestep_embedding(zgrad.tensor([10]), 4)
+        >>> image, skip = down(zgrad.randn(1, 3, 6, 6), time)
+        >>> image.shape, skip.shape
+        (zgrad.Size([1, 8, 3, 3]), zgrad.Size([1, 8, 6, 6]))
+    """
 
     def __init__(
         self,
@@ -78,7 +101,30 @@ class UNetDownBlock(Module):
 
 
 class UNetUpBlock(Module):
-    """Doubles each side by repeating pixels, joins `skip`'s channels, and runs a residual block."""
+    """One level of a UNet's way up, which doubles the sides of an image.
+
+    It repeats each pixel, joins the channels of `skip`, and runs the same kind of residual block as
+    `UNetDownBlock`.
+
+    Call it with an `input` of shape (batch, in_channels, height / 2, width / 2), with odd sides
+    rounded up, and a `skip` of shape (batch, skip_channels, height, width). If it has
+    `time_features`, also pass a `time` of shape (batch, time_features). The result is of shape
+    (batch, out_channels, height, width).
+
+    Args:
+        in_channels: The number of channels of the input.
+        skip_channels: The number of channels of `skip`.
+        out_channels: The number of channels of the result.
+        time_features: The width of the time embedding, or None for a block that takes none.
+        num_groups: The number of groups in each group norm. It must divide `out_channels`.
+        device: Only "cpu" or None is accepted.
+        dtype: The dtype of the parameters, or None for the default dtype.
+
+    Example:
+        >>> image, skip = nn.UNetDownBlock(3, 8)(zgrad.randn(1, 3, 5, 5))
+        >>> nn.UNetUpBlock(8, 8, 16)(image, skip).shape
+        zgrad.Size([1, 16, 5, 5])
+    """
 
     def __init__(
         self,

@@ -75,9 +75,28 @@ def clip_grad_norm_(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
 ) -> Tensor:
-    """Scale the gradients so that their joint norm is at most `max_norm`. Returns it as it was.
+    """Scale gradients in place, so that their joint norm is at most `max_norm`.
 
-    A parameter that is divided among ranks counts whole, so each of them must make the call.
+    Call it between `backward` and the optimizer's step. A parameter that is divided among ranks
+    counts whole, so each of those ranks must make the call.
+
+    Args:
+        parameters: A tensor or an iterable of them, of any shapes. Those without a gradient are
+            skipped.
+        max_norm: The largest norm to allow.
+        norm_type: The `p` of the norm, which may be infinity.
+        error_if_nonfinite: Whether a norm that is infinite or NaN raises.
+
+    Returns:
+        The norm before clipping, as a 0-d tensor of float32 or wider.
+
+    Example:
+        >>> weight = nn.Parameter(zgrad.zeros(2))
+        >>> weight.grad = zgrad.tensor([3.0, 4.0])
+        >>> nn.utils.clip_grad_norm_([weight], max_norm=1.0)
+        tensor(5.)
+        >>> weight.grad
+        tensor([0.6000, 0.8000])
     """
     by_sharers: dict[Any, list[Tensor]] = {}
     for parameter in [parameters] if isinstance(parameters, Tensor) else parameters:
@@ -114,7 +133,20 @@ def clip_grads_with_norm_(
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
-    """Limit each element of the gradients to [-clip_value, clip_value]."""
+    """Limit each element of the gradients to the range from `-clip_value` to `clip_value`.
+
+    Args:
+        parameters: A tensor or an iterable of them, of any shapes. Those without a gradient are
+            skipped.
+        clip_value: The largest magnitude to allow.
+
+    Example:
+        >>> weight = nn.Parameter(zgrad.zeros(3))
+        >>> weight.grad = zgrad.tensor([-5.0, 1.0, 5.0])
+        >>> nn.utils.clip_grad_value_([weight], 2.0)
+        >>> weight.grad
+        tensor([-2.,  1.,  2.])
+    """
     with in_phase("step"):
         for grad in _gradients(parameters):
             grad.clamp_(-clip_value, clip_value)

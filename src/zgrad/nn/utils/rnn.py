@@ -104,7 +104,23 @@ def pad_sequence(
     padding_value: float = 0.0,
     padding_side: str = "right",
 ) -> Tensor:
-    """Stack sequences (length, ...) as (steps of the longest, batch, ...)."""
+    """Stack sequences of different lengths into one batch, by padding the shorter ones.
+
+    Args:
+        sequences: Tensors of shape (length, ...), which differ only in their length.
+        batch_first: Whether the result has the batch before the length.
+        padding_value: The number to pad with.
+        padding_side: "right" pads after each sequence, and "left" pads before it.
+
+    Returns:
+        A tensor of shape (longest, batch, ...), or (batch, longest, ...) with `batch_first`.
+
+    Example:
+        >>> sequences = [zgrad.tensor([1, 2, 3]), zgrad.tensor([4])]
+        >>> nn.utils.rnn.pad_sequence(sequences, batch_first=True)
+        tensor([[1, 2, 3],
+                [4, 0, 0]])
+    """
     op, sequences = "pad_sequence", list(sequences)
     check_choice(op, "padding_side", padding_side, ("left", "right"))
     shapes = [list(array_of(op, item).shape) for item in sequences]

@@ -55,10 +55,24 @@ def _contract(op: str, a: Tensor, b: Tensor, contracting: DimPairs, batch: DimPa
 def dot_general(
     input: Tensor, other: Tensor, contracting: DimPairs, batch: DimPairs = ((), ())
 ) -> Tensor:
-    """Sum products over paired dimensions, separately for each index of the paired batch ones.
+    """Multiply two tensors and sum over pairs of their dimensions. This is XLA's DotGeneral.
 
-    Each argument is (dims of `input`, dims of `other`). The result has the batch dimensions, then
-    the rest of `input`'s, then the rest of `other`'s. XLA's DotGeneral.
+    Args:
+        input: A tensor of any shape.
+        other: A tensor of the same dtype.
+        contracting: The dimensions to sum over, as a list for `input` and a list for `other`.
+            Paired dimensions must have the same size.
+        batch: The dimensions that are paired but kept, as two lists of the same kind.
+
+    Returns:
+        A tensor with the batch dimensions, then the rest of `input`'s, and then the rest of
+        `other`'s.
+
+    Example:
+        >>> a, b = zgrad.ones(5, 2, 3), zgrad.ones(5, 4, 3)
+        >>> result = zgrad.primitives.dot_general(a, b, contracting=([2], [2]), batch=([0], [0]))
+        >>> result.shape, result[0, 0, 0]
+        (zgrad.Size([5, 2, 4]), tensor(3.))
     """
     check_same_dtype("dot_general", input, other)
     return _contract("dot_general", input, other, contracting, batch)
@@ -188,9 +202,25 @@ def _merge_cheapest_pair(terms: list[_Term], wanted: list[Label]) -> list[_Term]
 
 
 def einsum(*args: Any) -> Tensor:
-    """A sum of products in Einstein's notation: `einsum("bij,bjk->bik", a, b)`.
+    """Compute a sum of products that is written in Einstein's notation.
 
-    Also takes `einsum(a, [0, 1], b, [1, 2], [0, 2])`. Dimensions of size 1 broadcast.
+    Each letter names a dimension, and those that the result lacks are summed over. Dimensions of
+    size 1 broadcast, `...` stands for any others, and mixed dtypes are promoted.
+
+    Args:
+        *args: An equation such as "bij,bjk->bik", and then a tensor for each of its terms. Or else
+            each tensor followed by a list of numbers for its dimensions, and last such a list for
+            the result.
+
+    Returns:
+        A tensor with the dimensions that follow the arrow.
+
+    Example:
+        >>> x = zgrad.tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> zgrad.einsum("ij,ij->i", x, x)
+        tensor([ 5., 25.])
+        >>> zgrad.einsum(x, [0, 1], [1])
+        tensor([4., 6.])
     """
     terms, wanted = _parse(*_equation_and_operands(args))
     dtype = functools.reduce(dtypes.promote_types, (term.tensor.dtype for term in terms))

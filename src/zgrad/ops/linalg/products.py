@@ -87,7 +87,24 @@ def _matmul_backward(
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
-    """(..., m, k) @ (..., k, n) -> (..., m, n). Batches broadcast, and either may be a vector."""
+    """Multiply matrices, or batches of them, as the `@` operator does.
+
+    A vector on the left counts as one row, and a vector on the right as one column. The result then
+    lacks that dimension.
+
+    Args:
+        input: A tensor of shape (..., m, k) or (k,).
+        other: A tensor of shape (..., k, n) or (k,), in the same dtype.
+
+    Returns:
+        A tensor of shape (..., m, n). The leading dimensions broadcast.
+
+    Example:
+        >>> zgrad.tensor([[1.0, 2.0], [3.0, 4.0]]) @ zgrad.tensor([10.0, 1.0])
+        tensor([12., 34.])
+        >>> zgrad.matmul(zgrad.ones(5, 2, 3), zgrad.ones(3, 4)).shape
+        zgrad.Size([5, 2, 4])
+    """
     if (sparse := sparse_among(input, other)) is not None:
         return sparse._product("matmul", input, other)  # type: ignore[no-any-return]
     return checked_product("matmul", input, other)
@@ -107,7 +124,19 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
 
 
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
-    """(batch, m, k) @ (batch, k, n) -> (batch, m, n)"""
+    """Multiply two batches of matrices, pair by pair. Unlike `matmul`, it does not broadcast.
+
+    Args:
+        input: A tensor of shape (batch, m, k).
+        mat2: A tensor of shape (batch, k, n), in the same dtype.
+
+    Returns:
+        A tensor of shape (batch, m, n).
+
+    Example:
+        >>> zgrad.bmm(zgrad.ones(5, 2, 3), zgrad.ones(5, 3, 4)).shape
+        zgrad.Size([5, 2, 4])
+    """
     check_ranks("bmm", input, mat2, 3, "both must be batches of as many matrices")
     return checked_product("bmm", input, mat2)
 

@@ -71,9 +71,28 @@ RULES = {
     "gelu_tanh": (_gelu_tanh_rule, "input"),
 }
 
-relu = elementwise(kernels.relu, "`max(input, 0)`", _relu_rule, "output", keeps_integers=True)
-sigmoid = elementwise(kernels.sigmoid, "`1 / (1 + exp(-input))`", _sigmoid_rule, "output")
-tanh = elementwise(kernels.tanh, "The hyperbolic tangent", _tanh_rule, "output")
+relu = elementwise(
+    kernels.relu,
+    "`max(input, 0)`",
+    _relu_rule,
+    "output",
+    keeps_integers=True,
+    example=("zgrad.tensor([-1.0, 2.0]).relu()", "tensor([0., 2.])"),
+)
+sigmoid = elementwise(
+    kernels.sigmoid,
+    "`1 / (1 + exp(-input))`",
+    _sigmoid_rule,
+    "output",
+    example=("zgrad.tensor([0.0, 2.0]).sigmoid()", "tensor([0.5000, 0.8808])"),
+)
+tanh = elementwise(
+    kernels.tanh,
+    "The hyperbolic tangent",
+    _tanh_rule,
+    "output",
+    example=("zgrad.tensor([0.0, 1.0]).tanh()", "tensor([0.0000, 0.7616])"),
+)
 _silu = elementwise(kernels.silu, "SiLU", _silu_rule, "input")
 _gelu = elementwise(kernels.gelu, "GELU", _gelu_rule, "input")
 _gelu_tanh = elementwise(kernels.gelu_tanh, "GELU through tanh", _gelu_tanh_rule, "input")
@@ -83,7 +102,19 @@ _silu_ = in_place(_silu)
 
 
 def functional_relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`max(input, 0)`"""
+    """Compute `max(input, 0)` for each element.
+
+    Args:
+        input: A tensor of any shape.
+        inplace: Whether to write the result into the input.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> F.relu(zgrad.tensor([-1.0, 0.0, 2.0]))
+        tensor([0., 0., 2.])
+    """
     return relu_(input) if inplace else relu(input)
 
 
@@ -107,13 +138,37 @@ _leaky_relu_ = in_place(leaky_relu)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`input * sigmoid(input)`"""
+    """Compute `input * sigmoid(input)` for each element.
+
+    Args:
+        input: Floats of any shape.
+        inplace: Whether to write the result into the input.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> F.silu(zgrad.tensor([-1.0, 0.0, 2.0]))
+        tensor([-0.2689,  0.0000,  1.7616])
+    """
     check_floats("silu", input)
     return _silu_(input) if inplace else _silu(input)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    """`input` times the normal distribution function: exact, or approximated with "tanh"."""
+    """Multiply each element by the standard normal distribution function at that element.
+
+    Args:
+        input: Floats of any shape.
+        approximate: "none" for the exact function, or "tanh" for its approximation.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> F.gelu(zgrad.tensor([-1.0, 0.0, 2.0]))
+        tensor([-0.1587,  0.0000,  1.9545])
+    """
     check_floats("gelu", input)
     check_choice("gelu", "approximate", approximate, ("none", "tanh"))
     return _gelu(input) if approximate == "none" else _gelu_tanh(input)
@@ -203,7 +258,18 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def quick_gelu(input: Tensor) -> Tensor:
-    """`input * sigmoid(1.702 * input)`, the approximation of GELU that CLIP uses."""
+    """Compute `input * sigmoid(1.702 * input)`, the approximation of GELU that CLIP uses.
+
+    Args:
+        input: Floats of any shape.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> F.quick_gelu(zgrad.tensor([-1.0, 0.0, 1.0]))
+        tensor([-0.1542,  0.0000,  0.8458])
+    """
     return _activation("quick_gelu", input, lambda x: x * sigmoid(1.702 * x))
 
 
@@ -267,7 +333,21 @@ def _softsign_backward(grad: Tensor, x: Tensor) -> Tensor:
 
 
 def softcap(input: Tensor, cap: float) -> Tensor:
-    """`cap * tanh(input / cap)`: close to `input` while that is small, and never beyond `cap`."""
+    """Limit values smoothly, as `cap * tanh(input / cap)`.
+
+    Small values stay almost as they are, and no result is further than `cap` from zero.
+
+    Args:
+        input: Floats of any shape.
+        cap: The limit, which must be positive and finite.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> F.softcap(zgrad.tensor([0.1, 100.0, -100.0]), 5.0)
+        tensor([ 0.1000,  5.0000, -5.0000])
+    """
     if not 0 < cap < math.inf:
         raise ValueError(f"softcap: cap must be positive and finite, got {cap}")
     return _activation("softcap", input, lambda x: tanh(x / cap) * cap)

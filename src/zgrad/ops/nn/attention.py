@@ -39,13 +39,31 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`softmax(query @ key.mT * scale + mask) @ value`, without storing the scores.
+    """Compute `softmax(query @ key.mT * scale + mask) @ value`.
 
-    (..., heads, queries, width), (..., heads, keys, width), (..., heads, keys, value_width)
-    -> (..., heads, queries, value_width). With `enable_gqa`, keys and values may have fewer heads,
-    each shared by a group of query heads. `attn_mask` broadcasts to (..., heads, queries, keys),
-    and is either added to the scores or true where attending is allowed. A query that may see no
-    key gives zeros. `scale` defaults to 1 / sqrt(width).
+    The scores are never stored, so memory grows with the length and not with its square, unless the
+    mask requires grad. A query that may see no key gives zeros.
+
+    Args:
+        query: The queries, of shape (..., heads, queries, width).
+        key: The keys, of shape (..., heads, keys, width).
+        value: The values, of shape (..., heads, keys, value_width).
+        attn_mask: A mask that broadcasts to (..., heads, queries, keys). A bool mask is true where
+            attending is allowed, and a float mask is added to the scores.
+        dropout_p: The probability of dropping each attention weight. Pass 0 when evaluating.
+        is_causal: Whether query `i` sees only the keys up to and including key `i`.
+        scale: The factor of the scores. The default is `1 / sqrt(width)`.
+        enable_gqa: Whether keys and values may have fewer heads, each of which is then shared by a
+            group of consecutive query heads.
+
+    Returns:
+        A tensor of shape (..., heads, queries, value_width).
+
+    Example:
+        >>> query = key = zgrad.zeros(1, 3, 4)  # equal scores, so each result is a mean
+        >>> value = zgrad.tensor([[[1.0], [2.0], [6.0]]])
+        >>> F.scaled_dot_product_attention(query, key, value, is_causal=True).flatten()
+        tensor([1.0000, 1.5000, 3.0000])
     """
     q, k, v, mask, options, shape = prepare_attention(
         _OP, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
@@ -162,9 +180,23 @@ def _softmax_or_zeros(scores: Tensor, dim: int) -> Tensor:
 def masked_softmax(
     input: Tensor, mask: Tensor | None = None, dim: int = -1, *, scale: float = 1.0
 ) -> Tensor:
-    """`softmax(input * scale + mask)`, with zeros for a row that is masked throughout.
+    """Compute `softmax(input * scale + mask)`, with zeros for a row that is masked throughout.
 
-    `mask` broadcasts to the input, and is either added or true where an element takes part.
+    Args:
+        input: The scores, as floats of any shape.
+        mask: A tensor that broadcasts to `input`. A bool mask is true where an element takes part,
+            and a float mask is added to the scaled scores.
+        dim: The dimension along which the results sum to 1.
+        scale: The factor that multiplies the scores before they are masked.
+
+    Returns:
+        The probabilities, in the shape of `input`.
+
+    Example:
+        >>> mask = zgrad.tensor([[True, True, False], [False, False, False]])
+        >>> F.masked_softmax(zgrad.ones(2, 3), mask)
+        tensor([[0.5000, 0.5000, 0.0000],
+                [0.0000, 0.0000, 0.0000]])
     """
     op = "masked_softmax"
     check_floats(op, input)

@@ -31,9 +31,32 @@ def softcapped_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`scaled_dot_product_attention`, with `softcap` on the scaled scores before they are masked.
+    """Compute attention with `softcap` on the scaled scores, before they are masked.
 
-    The scores are stored, unless `cap` is None.
+    Gemma 2 attends in this way. The scores are stored, so memory grows with the square of the
+    length, unless `cap` is None.
+
+    Args:
+        query: The queries, of shape (..., heads, queries, width).
+        key: The keys, of shape (..., heads, keys, width).
+        value: The values, of shape (..., heads, keys, value_width).
+        cap: The positive limit of the scores, or None for `scaled_dot_product_attention`.
+        attn_mask: A mask that broadcasts to (..., heads, queries, keys). A bool mask is true where
+            attending is allowed, and a float mask is added to the scores.
+        dropout_p: The probability of dropping each attention weight. Pass 0 when evaluating.
+        is_causal: Whether query `i` sees only the keys up to and including key `i`.
+        scale: The factor of the scores. The default is `1 / sqrt(width)`.
+        enable_gqa: Whether keys and values may have fewer heads, each of which is then shared by a
+            group of consecutive query heads.
+
+    Returns:
+        A tensor of shape (..., heads, queries, value_width).
+
+    Example:
+        >>> query, key = zgrad.tensor([[[100.0]]]), zgrad.tensor([[[1.0], [0.0]]])
+        >>> value = zgrad.tensor([[[1.0], [0.0]]])
+        >>> F.softcapped_attention(query, key, value, cap=1.0)  # scores of 1 and 0, not 100 and 0
+        tensor([[[0.7311]]])
     """
     op, operands = "softcapped_attention", (query, key, value, attn_mask, dropout_p, is_causal)
     if cap is None:
@@ -57,10 +80,32 @@ def sliding_window_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`scaled_dot_product_attention` to the keys less than `window` positions from each query.
+    """Compute attention in which each query sees only the keys that are near it.
 
-    Query i is at position `keys - queries + i`. It sees no later key if `is_causal`. Work and
-    memory grow with length times window.
+    The queries are the last positions, as decoding needs, so query `i` is at position
+    `keys - queries + i`. Work and memory grow with the length times the window.
+
+    Args:
+        query: The queries, of shape (..., heads, queries, width).
+        key: The keys, of shape (..., heads, keys, width).
+        value: The values, of shape (..., heads, keys, value_width).
+        window: A query sees its own position and the `window - 1` before it.
+        attn_mask: A mask that broadcasts to (..., heads, queries, keys). A bool mask is true where
+            attending is allowed, and a float mask is added to the scores.
+        dropout_p: The probability of dropping each attention weight. Pass 0 when evaluating.
+        is_causal: If False, a query also sees the `window - 1` positions after it.
+        scale: The factor of the scores. The default is `1 / sqrt(width)`.
+        enable_gqa: Whether keys and values may have fewer heads, each of which is then shared by a
+            group of consecutive query heads.
+
+    Returns:
+        A tensor of shape (..., heads, queries, value_width).
+
+    Example:
+        >>> query = key = zgrad.zeros(1, 4, 8)  # equal scores, so each result is a mean
+        >>> value = zgrad.tensor([[[1.0], [2.0], [4.0], [8.0]]])
+        >>> F.sliding_window_attention(query, key, value, window=2).flatten()
+        tensor([1.0000, 1.5000, 3.0000, 6.0000])
     """
     op = "sliding_window_attention"
     if whole_number(op, "window", window) < 1:
@@ -116,12 +161,31 @@ def paged_attention(
     is_causal: bool = True,
     scale: float | None = None,
 ) -> Tensor:
-    """Attention for sequences of different `lengths` (batch), whose keys and values lie in pages.
+    """Compute attention for sequences of different lengths, whose cache is kept in pages.
 
-    (batch, heads, queries, width), (pages, key_heads, page_size, width), (pages, key_heads,
-    page_size, value_width) -> (batch, heads, queries, value_width). Position p of sequence b is in
-    slot `p % page_size` of page `page_table[b, p // page_size]`; nothing past a sequence's length
-    is read. Query i is at position `lengths[b] - queries + i`, and gives zeros if it sees no key.
+    Position `p` of sequence `b` is in slot `p % page_size` of the page
+    `page_table[b, p // page_size]`. Nothing past a sequence's length is read. Query `i` is at
+    position `lengths[b] - queries + i`, and gives zeros if it sees no key.
+
+    Args:
+        query: The queries, of shape (batch, heads, queries, width).
+        key_pages: The keys, of shape (pages, key_heads, page_size, width). `key_heads` must divide
+            `heads`.
+        value_pages: The values, of shape (pages, key_heads, page_size, value_width).
+        page_table: Each sequence's page numbers, of shape (batch, pages_each).
+        lengths: The number of positions in each sequence, of shape (batch,).
+        is_causal: Whether a query sees only the keys up to its own position.
+        scale: The factor of the scores. The default is `1 / sqrt(width)`.
+
+    Returns:
+        A tensor of shape (batch, heads, queries, value_width).
+
+    Example:
+        >>> values = zgrad.tensor([[1.0, 2.0], [3.0, 6.0]]).view(2, 1, 2, 1)  # two pages of two
+        >>> query, keys = zgrad.zeros(1, 1, 1, 4), zgrad.zeros(2, 1, 2, 4)
+        >>> table, lengths = zgrad.tensor([[1, 0]]), zgrad.tensor([3])
+        >>> F.paged_attention(query, keys, values, table, lengths)  # the mean of 3, 6 and 1
+        tensor([[[[3.3333]]]])
     """
     op = "paged_attention"
     check_floats(op, query, key_pages, value_pages)

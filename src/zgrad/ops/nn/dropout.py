@@ -18,7 +18,21 @@ _drop_ = in_place(drop, saves_operands=False)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """While training, zero each element with probability `p`, and scale the rest by 1 / (1 - p)."""
+    """Zero elements at random, and scale the others by `1 / (1 - p)`.
+
+    Args:
+        input: Floats of any shape.
+        p: The probability of zeroing each element.
+        training: With False, nothing changes. In a module, pass `self.training`.
+        inplace: Whether to write the result into the input.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> F.dropout(zgrad.ones(1000), p=0.75).unique()
+        tensor([0., 4.])
+    """
     array_of("dropout", input)
     check_probability("dropout", p)
     if not training or p == 0:

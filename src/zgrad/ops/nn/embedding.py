@@ -30,11 +30,26 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """Rows of `weight`: (...), (count, width) -> (..., width). `padding_idx` is not trained.
+    """Look up a row of a table for each index.
 
-    Rows that are used and exceed `max_norm` are first scaled down to it, in `weight` itself.
-    `scale_grad_by_freq` divides a row's gradient by its uses. With `sparse`, the weight's gradient
-    is a sparse tensor of just those rows.
+    Args:
+        input: Integers of any shape.
+        weight: The table, of shape (count, width).
+        padding_idx: A row that gets no gradient, or None.
+        max_norm: If given, each row that is looked up is first scaled down to at most this norm, in
+            the table itself.
+        norm_type: The `p` of the norm that `max_norm` limits.
+        scale_grad_by_freq: Whether a row's gradient is divided by the number of its uses.
+        sparse: Whether the table's gradient is a sparse tensor of just the rows that were used.
+
+    Returns:
+        A tensor of shape (..., width).
+
+    Example:
+        >>> F.embedding(zgrad.tensor([1, 1, 0]), zgrad.tensor([[1.0, 2.0], [3.0, 4.0]]))
+        tensor([[3., 4.],
+                [3., 4.],
+                [1., 2.]])
     """
     if not isinstance(weight, CompressedTensor) and array_of("embedding", weight).ndim != 2:
         raise RuntimeError(f"embedding: the weight must be a matrix, got {describe(weight)}")
@@ -78,7 +93,20 @@ def _embedding_backward(
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """(...) -> (..., num_classes) of int64. By default, the largest index sets the size."""
+    """Turn each class number into a row of zeros with a one at that position.
+
+    Args:
+        tensor: Integers of any shape, from 0 to `num_classes - 1`.
+        num_classes: The width of a row. With -1 it is the largest number plus 1.
+
+    Returns:
+        An int64 tensor of shape (..., num_classes).
+
+    Example:
+        >>> F.one_hot(zgrad.tensor([0, 2]), 4)
+        tensor([[1, 0, 0, 0],
+                [0, 0, 1, 0]])
+    """
     array = array_of("one_hot", tensor)
     if num_classes == -1:
         if not array.size:
@@ -89,9 +117,23 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 
 
 def timestep_embedding(timesteps: Tensor, dim: int, max_period: float = 10000.0) -> Tensor:
-    """(...) -> (..., dim): cosines, then sines, then a zero if `dim` is odd.
+    """Describe each step of a diffusion process by cosines and sines of many frequencies.
 
-    Angle i is `timesteps * max_period ** (-i / (dim // 2))`.
+    Angle `i` is `timesteps * max_period ** (-i / (dim // 2))`.
+
+    Args:
+        timesteps: The steps, as integers or floats of any shape.
+        dim: The width of each embedding.
+        max_period: A positive number. The larger it is, the lower the lowest frequency.
+
+    Returns:
+        A tensor of shape (..., dim) that holds the cosines, then the sines, and then a zero if
+        `dim` is odd.
+
+    Example:
+        >>> F.timestep_embedding(zgrad.tensor([0, 1]), 4)
+        tensor([[1.0000, 1.0000, 0.0000, 0.0000],
+                [0.5403, 0.9999, 0.8415, 0.0100]])
     """
     op = "timestep_embedding"
     dtype = as_floating(op, timesteps).dtype

@@ -23,10 +23,23 @@ def _routes(op: str, expert_ids: Tensor, experts: int) -> tuple[Tensor, Tensor, 
 def moe_dispatch(
     input: Tensor, expert_ids: Tensor, num_experts: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Copy each token (..., width) to its chosen experts (..., choices). No token is dropped.
+    """Copy each token to the experts that were chosen for it. No token is dropped.
 
-    Returns `rows` (tokens * choices, width), ordered by expert and then by token; `counts`
-    (num_experts), by which to split those; and `slots` (..., choices), the row of each choice.
+    Args:
+        input: The tokens, of shape (..., width).
+        expert_ids: The experts of each token, as integers of shape (..., choices).
+        num_experts: The number of experts.
+
+    Returns:
+        Three tensors. `rows`, of shape (tokens * choices, width), holds the copies in order of
+        expert and then of token. `counts`, of shape (num_experts,), says how many rows each expert
+        has. `slots`, of shape (..., choices), gives the row of each choice, for `moe_combine`.
+
+    Example:
+        >>> tokens, ids = zgrad.tensor([[10.0], [20.0], [30.0]]), zgrad.tensor([[1], [0], [1]])
+        >>> rows, counts, slots = F.moe_dispatch(tokens, ids, num_experts=2)
+        >>> rows.flatten(), counts, slots.flatten()
+        (tensor([20., 10., 30.]), tensor([1, 2]), tensor([1, 0, 2]))
     """
     op = "moe_dispatch"
     check_floats(op, input)
@@ -43,9 +56,22 @@ def moe_dispatch(
 
 
 def moe_combine(rows: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
-    """Each token's weighted sum of its experts' results, which are in `moe_dispatch`'s order.
+    """Give each token the weighted sum of its experts' results.
 
-    (rows, width), (..., choices), (..., choices) -> (..., width)
+    Args:
+        rows: The experts' results in the order of `moe_dispatch`, of shape (rows, width).
+        slots: The row of each choice, of shape (..., choices), as `moe_dispatch` returned it.
+        weights: The weight of each choice, in the shape of `slots`.
+
+    Returns:
+        A tensor of shape (..., width).
+
+    Example:
+        >>> rows, counts, slots = F.moe_dispatch(zgrad.tensor([[4.0]]), zgrad.tensor([[0, 1]]), 2)
+        >>> first, second = rows.split(counts.tolist())
+        >>> results = zgrad.cat([first + 1, second * 10])  # the work of two experts
+        >>> F.moe_combine(results, slots, zgrad.tensor([[0.75, 0.25]]))
+        tensor([[13.7500]])
     """
     op = "moe_combine"
     check_floats(op, weights, rows)
@@ -66,10 +92,25 @@ def moe_combine(rows: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
 def indexed_linear(
     input: Tensor, weight: Tensor, expert_ids: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """`linear` with the matrix that `expert_ids` (..., choices) picks: one product an expert.
+    """Apply `linear` to each token, with the weights of the experts that were chosen for it.
 
-    (..., choices or 1, inputs), (experts, outputs, inputs), (experts, outputs)
-    -> (..., choices, outputs)
+    It takes one matrix product for each expert that is in use.
+
+    Args:
+        input: The tokens, of shape (..., choices, inputs). With the shape (..., 1, inputs), all of
+            a token's experts get the same input.
+        weight: The experts' matrices, of shape (experts, outputs, inputs).
+        expert_ids: The experts of each token, as integers of shape (..., choices).
+        bias: The experts' biases, of shape (experts, outputs), or None.
+
+    Returns:
+        A tensor of shape (..., choices, outputs).
+
+    Example:
+        >>> weight = zgrad.tensor([[[1.0, 1.0]], [[1.0, -1.0]]])  # one adds, and one subtracts
+        >>> F.indexed_linear(zgrad.tensor([[5.0, 3.0]]), weight, zgrad.tensor([1, 0]))
+        tensor([[2.],
+                [8.]])
     """
     op = "indexed_linear"
     check_floats(op, weight, input, bias)

@@ -30,23 +30,74 @@ def _gated(op: str, activation: Callable[[Tensor], Tensor], gate: Tensor, up: Te
 
 
 def reglu(gate: Tensor, up: Tensor) -> Tensor:
-    """`relu(gate) * up`"""
+    """Compute `relu(gate) * up`, a gated activation.
+
+    Args:
+        gate: The floats that go through the activation, of any shape.
+        up: The floats that multiply the result. They broadcast with `gate`.
+
+    Returns:
+        A tensor in the shape that `gate` and `up` broadcast to.
+
+    Example:
+        >>> F.reglu(zgrad.tensor([0.0, 2.0]), zgrad.tensor([5.0, 3.0]))
+        tensor([0., 6.])
+    """
     return _gated("reglu", relu, gate, up)
 
 
 def geglu(gate: Tensor, up: Tensor, approximate: str = "none") -> Tensor:
-    """`gelu(gate, approximate) * up`"""
+    """Compute `gelu(gate) * up`, a gated activation.
+
+    Args:
+        gate: The floats that go through the activation, of any shape.
+        up: The floats that multiply the result. They broadcast with `gate`.
+        approximate: "none" for the exact GELU, or "tanh" for its approximation.
+
+    Returns:
+        A tensor in the shape that `gate` and `up` broadcast to.
+
+    Example:
+        >>> F.geglu(zgrad.tensor([0.0, 1.0]), zgrad.tensor([5.0, 2.0]))
+        tensor([0.0000, 1.6827])
+    """
     check_choice("geglu", "approximate", approximate, ("none", "tanh"))
     return _gated("geglu", lambda x: gelu(x, approximate), gate, up)
 
 
 def quick_geglu(gate: Tensor, up: Tensor) -> Tensor:
-    """`quick_gelu(gate) * up`"""
+    """Compute `quick_gelu(gate) * up`, a gated activation.
+
+    Args:
+        gate: The floats that go through the activation, of any shape.
+        up: The floats that multiply the result. They broadcast with `gate`.
+
+    Returns:
+        A tensor in the shape that `gate` and `up` broadcast to.
+
+    Example:
+        >>> F.quick_geglu(zgrad.tensor([0.0, 1.0]), zgrad.tensor([5.0, 2.0]))
+        tensor([0.0000, 1.6916])
+    """
     return _gated("quick_geglu", quick_gelu, gate, up)
 
 
 def swiglu(gate: Tensor, up: Tensor) -> Tensor:
-    """`silu(gate) * up`, in one pass each way."""
+    """Compute `silu(gate) * up`, the gated activation of Llama's feed-forward block.
+
+    The forward pass and the backward pass each take one kernel.
+
+    Args:
+        gate: The floats that go through the activation, of any shape.
+        up: The floats that multiply the result. They broadcast with `gate`.
+
+    Returns:
+        A tensor in the shape that `gate` and `up` broadcast to.
+
+    Example:
+        >>> F.swiglu(zgrad.tensor([0.0, 1.0]), zgrad.tensor([5.0, 2.0]))
+        tensor([0.0000, 1.4621])
+    """
     check_floats("swiglu", gate, up)
     common_shape("swiglu", gate._array.shape, up._array.shape)
     result = kernels.swiglu(gate._array, up._array)

@@ -82,7 +82,21 @@ def _compressed_backward(grad: Tensor, wanted: Wanted, weight: CompressedMatrix)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`: (..., inputs), (outputs, inputs), (outputs) -> (..., outputs)."""
+    """Compute `input @ weight.T + bias`.
+
+    Args:
+        input: A tensor of shape (..., inputs).
+        weight: A matrix of shape (outputs, inputs).
+        bias: A vector of shape (outputs,), or None.
+
+    Returns:
+        A tensor of shape (..., outputs).
+
+    Example:
+        >>> weight = zgrad.tensor([[1.0, 1.0], [1.0, -1.0]])
+        >>> F.linear(zgrad.tensor([[5.0, 3.0]]), weight, zgrad.tensor([100.0, 0.0]))
+        tensor([[108.,   2.]])
+    """
     if isinstance(weight, CompressedTensor):
         return _compressed_linear(lowered(input), weight._matrix, bias)
     if context.autocast:
@@ -98,7 +112,22 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def linear_activation(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, activation: str
 ) -> Tensor:
-    """`linear`, then "relu", "sigmoid", "tanh", "silu", "gelu" or "gelu_tanh", in one kernel."""
+    """Apply `linear` and then an activation, in one kernel.
+
+    Args:
+        input: Floats of shape (..., inputs).
+        weight: A matrix of shape (outputs, inputs).
+        bias: A vector of shape (outputs,), or None.
+        activation: One of "relu", "sigmoid", "tanh", "silu", "gelu" and "gelu_tanh".
+
+    Returns:
+        A tensor of shape (..., outputs).
+
+    Example:
+        >>> weight = zgrad.tensor([[1.0, 1.0], [1.0, -1.0]])
+        >>> F.linear_activation(zgrad.tensor([[1.0, 2.0]]), weight, activation="relu")
+        tensor([[3., 0.]])
+    """
     if context.autocast:
         input, weight, bias = lowered(input), as_factor(weight), as_factor(bias)
     if not _check_linear("linear_activation", input, weight, bias):

@@ -43,10 +43,25 @@ def message_passing(
     reduce: str = "sum",
     num_targets: int | None = None,
 ) -> Tensor:
-    """For each node, reduce the features (nodes, ...) of those that have an edge to it.
+    """For each node of a graph, reduce the features of the nodes that have an edge to it.
 
-    `edge_index` is (2, edges): the sources, then the targets. `edge_weight` (edges) scales each
-    message. In a bipartite graph, `num_targets` is the number of rows of the result.
+    Args:
+        input: The nodes' features, of shape (nodes, ...).
+        edge_index: Integers of shape (2, edges). The first row holds the sources, and the second
+            holds the targets.
+        edge_weight: A factor for each edge's message, of shape (edges,), or None.
+        reduce: "sum", "mean", "max" or "min". Each gives 0 where there is nothing to reduce, and
+            ties share the gradient.
+        num_targets: The number of rows of the result, for a bipartite graph. The default is the
+            number of nodes.
+
+    Returns:
+        A tensor of shape (num_targets, ...).
+
+    Example:
+        >>> edges = zgrad.tensor([[0, 1, 2], [2, 2, 0]])  # 0 to 2, 1 to 2, and 2 to 0
+        >>> F.message_passing(zgrad.tensor([1.0, 2.0, 4.0]), edges)
+        tensor([4., 0., 3.])
     """
     op = "message_passing"
     _check_nodes(op, input, edge_weight)
@@ -69,9 +84,22 @@ def graph_pool(
     reduce: str = "sum",
     num_graphs: int | None = None,
 ) -> Tensor:
-    """Reduce the nodes of each graph in a batch: (nodes, ...), (nodes) -> (num_graphs, ...).
+    """Reduce the nodes of each graph in a batch to one row.
 
-    Without `graph_ids` there is one graph. By default, the largest id sets `num_graphs`.
+    Args:
+        input: The nodes' features, of shape (nodes, ...).
+        graph_ids: The graph of each node, as integers of shape (nodes,). With None, all the nodes
+            belong to one graph.
+        reduce: "sum", "mean", "max" or "min". Each gives 0 where there is nothing to reduce, and
+            ties share the gradient.
+        num_graphs: The number of rows of the result. The default is the largest id plus 1.
+
+    Returns:
+        A tensor of shape (num_graphs, ...).
+
+    Example:
+        >>> F.graph_pool(zgrad.tensor([1.0, 3.0, 8.0]), zgrad.tensor([0, 0, 1]), reduce="mean")
+        tensor([2., 8.])
     """
     op = "graph_pool"
     _check_nodes(op, input)

@@ -10,9 +10,25 @@ from zgrad.ops.tensor.joining import cat
 
 
 def rope(input: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotary embedding: turn each pair `(input[..., i], input[..., i + width / 2])` by an angle.
+    """Apply rotary position embedding, which turns pairs of features through angles.
 
-    `input` is (..., length, width). `cos` and `sin` broadcast to (..., length, width / 2).
+    Feature `i` is paired with feature `i + width / 2`, as in Llama. `nn.RotaryEmbedding` works out
+    the usual angles for you.
+
+    Args:
+        input: Queries or keys of shape (..., length, width). The width must be even.
+        cos: The cosines of the angles, which broadcast to (..., length, width / 2).
+        sin: The sines of the angles, which broadcast in the same way.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> x = zgrad.tensor([[1.0, 2.0], [1.0, 2.0]])
+        >>> angles = zgrad.tensor([[0.0], [zgrad.pi / 4]])  # position 1 turns by 45 degrees
+        >>> F.rope(x, angles.cos(), angles.sin())
+        tensor([[ 1.0000,  2.0000],
+                [-0.7071,  2.1213]])
     """
     check_floats("rope", input, None if context.autocast else cos)  # there, the angles stay wide
     check_floats("rope", cos, sin)
@@ -30,9 +46,22 @@ def rope(input: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def partial_rope(input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
-    """`rope` of the first `2 * pairs` features, for `cos` and `sin` of (..., length, pairs).
+    """Apply `rope` to the first `2 * pairs` features, and leave the others as they are.
 
-    With `interleaved`, neighbouring features form the pairs, as in GPT-J.
+    Args:
+        input: Queries or keys of shape (..., length, width).
+        cos: The cosines of the angles, which broadcast to (..., length, pairs).
+        sin: The sines of the angles, in the shape of `cos`.
+        interleaved: Whether neighbouring features form the pairs, as in GPT-J. Otherwise feature
+            `i` is paired with feature `i + pairs`.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> cos, sin = zgrad.zeros(1, 1), zgrad.ones(1, 1)  # a quarter turn of one pair
+        >>> F.partial_rope(zgrad.tensor([[1.0, 2.0, 3.0, 4.0]]), cos, sin)
+        tensor([[-2.,  1.,  3.,  4.]])
     """
     check_floats("partial_rope", input, None if context.autocast else cos)
     check_floats("partial_rope", cos, sin)

@@ -34,7 +34,23 @@ def _along_dim(
 
 
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    """Turn scores into probabilities, by scaling `exp(input)` to sum to 1 along a dimension.
+
+    Large scores do not overflow.
+
+    Args:
+        input: Floats of any shape.
+        dim: The dimension along which the results sum to 1. It must be given.
+        dtype: A dtype to cast `input` to first.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.tensor([[0.0, 0.0], [0.0, 1.0]]).softmax(-1)
+        tensor([[0.5000, 0.5000],
+                [0.2689, 0.7311]])
+    """
     return _along_dim("softmax", kernels.softmax, _softmax_backward, input, dim, dtype)
 
 
@@ -45,7 +61,20 @@ def _softmax_backward(grad: Tensor, y: Tensor) -> Tensor:
 
 
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
-    """The logarithm of `softmax`, accurate also where that underflows."""
+    """Compute the logarithm of `softmax`, which stays accurate where that would underflow.
+
+    Args:
+        input: Floats of any shape.
+        dim: The dimension along which the probabilities sum to 1. It must be given.
+        dtype: A dtype to cast `input` to first.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.tensor([0.0, 200.0]).log_softmax(0)
+        tensor([-200.,    0.])
+    """
     return _along_dim("log_softmax", kernels.log_softmax, _log_softmax_backward, input, dim, dtype)
 
 

@@ -13,12 +13,40 @@ def _finished(op: str, tensor: Tensor) -> Tensor:
 
 
 def optimization_barrier(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """A view of each tensor, once the values of all of them are in the host's memory."""
+    """Wait until the values of some tensors are in the host's memory.
+
+    This fetches any result that is still on the NNPA. Gradients pass through unchanged.
+
+    Args:
+        *tensors: Tensors of any shapes.
+
+    Returns:
+        A tuple with a view of each tensor.
+
+    Example:
+        >>> zgrad.primitives.optimization_barrier(zgrad.ones(2), zgrad.zeros(1))
+        (tensor([1., 1.]), tensor([0.]))
+    """
     return tuple(_finished("optimization_barrier", tensor) for tensor in tensors)
 
 
 def scheduling_barrier(input: Tensor, *dependencies: Tensor) -> Tensor:
-    """A view of `input`, once its values and those of `dependencies` are in the host's memory."""
+    """Return a tensor once its values, and those of some others, are in the host's memory.
+
+    This fetches any result that is still on the NNPA. Gradients pass through to `input` alone.
+
+    Args:
+        input: A tensor of any shape.
+        *dependencies: The other tensors to wait for.
+
+    Returns:
+        A view of `input`.
+
+    Example:
+        >>> product = zgrad.ones(2, 2) @ zgrad.ones(2, 2)
+        >>> zgrad.primitives.scheduling_barrier(zgrad.arange(3), product)
+        tensor([0, 1, 2])
+    """
     for dependency in dependencies:
         _finished("scheduling_barrier", dependency)
     return _finished("scheduling_barrier", input)

@@ -59,10 +59,26 @@ def reduce_window(
     input_dilation: Sequence[int] | None = None,
     window_dilation: Sequence[int] | None = None,
 ) -> Tensor:
-    """The "sum", "mean", "prod", "amax" or "amin" of each window. XLA's ReduceWindow.
+    """Reduce each window that slides over a tensor. This is XLA's ReduceWindow.
 
-    Each argument has an entry for every dimension: 1 by default, or for `padding` (before, after).
-    The padding and the gaps of `input_dilation` count as zeros in a mean, and otherwise not at all.
+    The padding and the gaps of `input_dilation` count as zeros in a mean, and do not count in the
+    other reductions.
+
+    Args:
+        input: A tensor of any shape.
+        reduce: "sum", "mean", "prod", "amax" or "amin".
+        window: The size of a window in each dimension of `input`.
+        stride: The step between windows in each dimension. The default is 1.
+        padding: A pair (before, after) for each dimension. The default is no padding.
+        input_dilation: The step between the input's elements in each dimension. The default is 1.
+        window_dilation: The step between a window's elements in each dimension. The default is 1.
+
+    Returns:
+        A tensor with as many dimensions as `input`, and one element for each window.
+
+    Example:
+        >>> zgrad.primitives.reduce_window(zgrad.tensor([1, 5, 2, 4]), "amax", window=[2])
+        tensor([5, 5, 4])
     """
     op = "reduce_window"
     check_choice(op, "reduce", reduce, ("sum", "mean", "prod", "amax", "amin"))
@@ -82,10 +98,28 @@ def select_and_scatter(
     stride: Sequence[int] | None = None,
     padding: Padding = None,
 ) -> Tensor:
-    """Zeros like `input`, plus each element of `source` at its window's first "amax" or "amin".
+    """Send a value to the largest or the smallest element of each window.
 
-    The windows are those of `reduce_window`, and `source` has an element for each. Padding is never
-    selected. XLA's SelectAndScatter.
+    This is XLA's SelectAndScatter, the gradient of pooling by `reduce_window`. The first of equal
+    elements is selected, and padding never is.
+
+    Args:
+        input: The tensor whose elements are compared.
+        source: One value for each window, in the shape that `reduce_window` gives and in the dtype
+            of `input`.
+        select: "amax" or "amin".
+        window: The size of a window in each dimension of `input`.
+        stride: The step between windows in each dimension. The default is 1.
+        padding: A pair (before, after) for each dimension. The default is no padding.
+
+    Returns:
+        A tensor in the shape of `input`. Each element is the sum of the values that were sent to
+        it.
+
+    Example:
+        >>> x, source = zgrad.tensor([1, 5, 2, 4]), zgrad.tensor([10, 20, 40])
+        >>> zgrad.primitives.select_and_scatter(x, source, "amax", window=[2])
+        tensor([ 0, 30,  0, 40])
     """
     op = "select_and_scatter"
     check_choice(op, "select", select, ("amax", "amin"))

@@ -18,7 +18,22 @@ P = ParamSpec("P")
 
 
 def broadcast_in_dim(input: Tensor, size: Sequence[int], dims: Sequence[int]) -> Tensor:
-    """A view in shape `size`, whose dimension `dims[i]` is `input`'s i-th. XLA's BroadcastInDim."""
+    """Broadcast a tensor, and say where each of its dimensions goes. This is XLA's BroadcastInDim.
+
+    Args:
+        input: A tensor of any shape.
+        size: The shape of the result.
+        dims: For each dimension of `input`, the dimension of the result that it becomes. It must
+            have that dimension's size, or size 1.
+
+    Returns:
+        A view of `input` in the shape `size`.
+
+    Example:
+        >>> zgrad.primitives.broadcast_in_dim(zgrad.tensor([1, 2]), (2, 3), dims=[0])
+        tensor([[1, 1, 1],
+                [2, 2, 2]])
+    """
     op = "broadcast_in_dim"
     shape = new_shape(op, (size,))
     places = wrap_dims(op, list(dims), len(shape))
@@ -31,7 +46,20 @@ def broadcast_in_dim(input: Tensor, size: Sequence[int], dims: Sequence[int]) ->
 
 
 def sum_tiles(input: Tensor, size: Sequence[int]) -> Tensor:
-    """The sum of the tiles of shape `size` that make up `input`. ggml's REPEAT_BACK."""
+    """Add up the equal tiles that make up a tensor. This is ggml's REPEAT_BACK.
+
+    Args:
+        input: A tensor of any shape.
+        size: The shape of one tile, which must divide the last sizes of `input`. Any dimensions
+            before those are summed too.
+
+    Returns:
+        A tensor of shape `size`.
+
+    Example:
+        >>> zgrad.primitives.sum_tiles(zgrad.tensor([1, 2, 10, 20, 100, 200]), (2,))
+        tensor([111, 222])
+    """
     op = "sum_tiles"
     shape = new_shape(op, (size,))
     padded = (1,) * (array_of(op, input).ndim - len(shape)) + shape
@@ -43,7 +71,21 @@ def sum_tiles(input: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def iota(size: Sequence[int], dim: int, *, dtype: DType | None = None) -> Tensor:
-    """A tensor whose elements are their own index along `dim`, as int64 by default."""
+    """Make a tensor in which each element is its own index along one dimension.
+
+    Args:
+        size: The shape of the result.
+        dim: The dimension along which the elements count up.
+        dtype: The dtype of the result. The default is int64.
+
+    Returns:
+        A new tensor of shape `size`.
+
+    Example:
+        >>> zgrad.primitives.iota((2, 3), dim=1)
+        tensor([[0, 1, 2],
+                [0, 1, 2]])
+    """
     shape = new_shape("iota", (size,))
     if not shape:
         raise RuntimeError(f"iota: shape [] has no dim {dim}")
@@ -53,9 +95,23 @@ def iota(size: Sequence[int], dim: int, *, dtype: DType | None = None) -> Tensor
 
 
 def pad_general(input: Tensor, padding: Sequence[Sequence[int]], value: Operand = 0) -> Tensor:
-    """Pad each dimension by its (before, after, between): `between` goes between neighbours.
+    """Pad a tensor at its ends and between its elements. This is XLA's Pad.
 
-    `value` is a number or a 0-d tensor. XLA's Pad.
+    Args:
+        input: A tensor of any shape.
+        padding: For each dimension, the amounts (before, after, between). A negative amount before
+            or after crops.
+        value: What to pad with, as a number or a 0-d tensor.
+
+    Returns:
+        A new tensor, in which a size `n` above 0 has become
+        `before + n + (n - 1) * between + after`.
+
+    Example:
+        >>> zgrad.primitives.pad_general(zgrad.tensor([1, 2, 3]), [(2, 0, 1)])
+        tensor([0, 0, 1, 0, 2, 0, 3])
+        >>> zgrad.primitives.pad_general(zgrad.tensor([1, 2, 3]), [(-1, 1, 0)], value=9)
+        tensor([2, 3, 9])
     """
     op = "pad_general"
     amounts = [integers(op, (amount,)) for amount in padding]

@@ -76,12 +76,30 @@ def gather_slices(
     collapsed_dims: Sequence[int] = (),
     index_dim: int = -1,
 ) -> Tensor:
-    """A slice of shape `sizes` for each vector along `index_dim` of `starts`. XLA's Gather.
+    """Copy many slices of one shape, each from its own start. This is XLA's Gather.
 
-    Entry k of a vector is the start in dimension `start_dims[k]`, clamped so that the slice fits;
-    other starts are 0. If `index_dim` is `starts.ndim`, each element is a vector. A slice loses its
-    `collapsed_dims`, which have size 1, and the rest become the result's `slice_dims`. The result's
-    other dimensions are the other dimensions of `starts`.
+    Each start is clamped so that its slice fits.
+
+    Args:
+        input: The tensor to read.
+        starts: Integers that hold a vector of starts for each slice.
+        sizes: The size of a slice in each dimension of `input`.
+        start_dims: For each entry of a vector, the dimension of `input` that it is the start in. A
+            slice starts at 0 in the other dimensions.
+        slice_dims: The dimensions of the result that a slice's remaining dimensions become.
+        collapsed_dims: Dimensions of `input` in which a slice has size 1, and which it leaves out.
+        index_dim: The dimension of `starts` along which the vectors lie. If it is `starts.ndim`,
+            each element is a vector of its own.
+
+    Returns:
+        A tensor with a slice's dimensions at `slice_dims`. Its other dimensions are those of
+        `starts`, without `index_dim`.
+
+    Example:
+        >>> x, starts = zgrad.arange(10, 15), zgrad.tensor([[0], [3]])
+        >>> zgrad.primitives.gather_slices(x, starts, [2], start_dims=[0], slice_dims=[1])
+        tensor([[10, 11],
+                [13, 14]])
     """
     op, shape = "gather_slices", new_shape("gather_slices", (sizes,))
     vectors, dims = _start_vectors(op, input, starts, start_dims, index_dim)
@@ -106,9 +124,31 @@ def scatter_slices(
     collapsed_dims: Sequence[int] = (),
     index_dim: int = -1,
 ) -> Tensor:
-    """`input`, with slices combined into it by "sum", "prod", "amax" or "amin". XLA's Scatter.
+    """Combine many slices into a tensor, each at its own start. This is XLA's Scatter.
 
-    `updates` is laid out as the result of `gather_slices` is. A slice that does not fit is skipped.
+    A slice that does not fit is skipped.
+
+    Args:
+        input: The tensor to start from. It is not changed.
+        starts: Integers that hold a vector of starts for each slice.
+        updates: The slices, laid out as the result of `gather_slices` is, in the dtype of `input`.
+        reduce: How values at one place combine, which is "sum", "prod", "amax" or "amin".
+        start_dims: For each entry of a vector, the dimension of `input` that it is the start in. A
+            slice starts at 0 in the other dimensions.
+        slice_dims: The dimensions of `updates` that run along a slice.
+        collapsed_dims: Dimensions of `input` in which a slice has size 1, and which it leaves out.
+        index_dim: The dimension of `starts` along which the vectors lie. If it is `starts.ndim`,
+            each element is a vector of its own.
+
+    Returns:
+        A new tensor in the shape of `input`.
+
+    Example:
+        >>> starts, updates = zgrad.tensor([[0], [1]]), zgrad.ones(2, 2)
+        >>> zgrad.primitives.scatter_slices(
+        ...     zgrad.zeros(4), starts, updates, "sum", start_dims=[0], slice_dims=[1]
+        ... )
+        tensor([1., 2., 1., 0.])
     """
     op = "scatter_slices"
     check_choice(op, "reduce", reduce, ("sum", "prod", "amax", "amin"))
@@ -142,14 +182,45 @@ def _one_slice(op: str, input: Tensor, starts: Starts, sizes: Shape) -> Picks:
 
 
 def dynamic_slice(input: Tensor, starts: Starts, sizes: Sequence[int]) -> Tensor:
-    """A copy of the slice of shape `sizes` from `starts`, which are clamped so that it fits."""
+    """Copy a slice whose start may be a tensor. This is XLA's DynamicSlice.
+
+    Args:
+        input: A tensor of any shape.
+        starts: The start in each dimension, as integers or a tensor of them. Each is clamped so
+            that the slice fits.
+        sizes: The shape of the slice.
+
+    Returns:
+        A new tensor of shape `sizes`.
+
+    Example:
+        >>> x = zgrad.arange(5)
+        >>> zgrad.primitives.dynamic_slice(x, zgrad.tensor([1]), [2])
+        tensor([1, 2])
+        >>> zgrad.primitives.dynamic_slice(x, [9], [2])
+        tensor([3, 4])
+    """
     op = "dynamic_slice"
     picks = _one_slice(op, input, starts, new_shape(op, (sizes,)))
     return pick(op, input.unsqueeze(0), picks).squeeze(0)
 
 
 def dynamic_update_slice(input: Tensor, update: Tensor, starts: Starts) -> Tensor:
-    """`input`, with `update` in place of the slice that `dynamic_slice` would read."""
+    """Replace the slice that `dynamic_slice` would read. This is XLA's DynamicUpdateSlice.
+
+    Args:
+        input: A tensor of any shape. It is not changed.
+        update: The new values, with the dtype and the number of dimensions of `input`.
+        starts: The start in each dimension, as integers or a tensor of them. Each is clamped so
+            that the slice fits.
+
+    Returns:
+        A new tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.primitives.dynamic_update_slice(zgrad.zeros(5), zgrad.ones(2), [1])
+        tensor([0., 1., 1., 0., 0.])
+    """
     op = "dynamic_update_slice"
     check_same_dtype(op, input, update)
     picks = _one_slice(op, input, starts, update._array.shape)

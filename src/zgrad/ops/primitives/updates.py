@@ -12,9 +12,21 @@ from zgrad.ops.tensor.sequences import arange
 
 
 def set_rows(input: Tensor, index: Tensor, rows: Tensor) -> Tensor:
-    """(..., n, width) `input`, with (..., k, width) `rows` written at the rows (..., k) `index`.
+    """Replace some rows of each matrix. This is ggml's SET_ROWS.
 
-    `index` broadcasts over the batch, and `rows` is cast to `input`'s dtype. ggml's SET_ROWS.
+    Args:
+        input: A tensor of shape (..., n, width). It is not changed.
+        index: The numbers of the rows to replace, which broadcast to (..., k).
+        rows: The new rows, of shape (..., k, width). They are cast to the dtype of `input`.
+
+    Returns:
+        A new tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.primitives.set_rows(zgrad.zeros(3, 2), zgrad.tensor([1]), zgrad.ones(1, 2))
+        tensor([[0., 0.],
+                [1., 1.],
+                [0., 0.]])
     """
     op = "set_rows"
     shapes = [array_of(op, x).shape for x in (input, rows)]
@@ -28,9 +40,24 @@ def set_rows(input: Tensor, index: Tensor, rows: Tensor) -> Tensor:
 def strided_update(
     input: Tensor, src: Tensor, stride: Sequence[int], offset: int = 0, *, accumulate: bool = False
 ) -> Tensor:
-    """`input`, with `src[i, j]` written to, or added to, element `offset + i * s + j * t`.
+    """Write or add values at evenly spaced places of a tensor. This is ggml's SET and ACC.
 
-    `stride` is (s, t) here, and elements count in row-major order. ggml's SET and ACC.
+    Places count the elements of `input` in row-major order. With a `stride` of `(s, t)`,
+    `src[i, j]` goes to place `offset + i * s + j * t`.
+
+    Args:
+        input: A tensor of any shape. It is not changed.
+        src: The values, in the dtype of `input`.
+        stride: The step for each dimension of `src`, in elements.
+        offset: The place of the first value.
+        accumulate: Whether the values are added to those of `input`, instead of replacing them.
+
+    Returns:
+        A new tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.primitives.strided_update(zgrad.zeros(6), zgrad.tensor([7.0, 8.0]), [3], 1)
+        tensor([0., 7., 0., 0., 8., 0.])
     """
     op = "strided_update"
     check_same_dtype(op, input, src)
@@ -48,7 +75,21 @@ def strided_update(
 
 
 def mask_above_diagonal(input: Tensor, diagonal: int = 0, value: float = -math.inf) -> Tensor:
-    """Each matrix with `value` where `tril` has zeros: a causal mask. ggml's DIAG_MASK_INF."""
+    """Fill each matrix above a diagonal, as a causal mask does. This is ggml's DIAG_MASK_INF.
+
+    Args:
+        input: Floats of shape (..., rows, columns).
+        diagonal: The last diagonal to keep. 0 is the main one, and higher numbers lie above it.
+        value: The number to fill with.
+
+    Returns:
+        A new tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.primitives.mask_above_diagonal(zgrad.ones(2, 3))
+        tensor([[1., -inf, -inf],
+                [1., 1., -inf]])
+    """
     op = "mask_above_diagonal"
     check_floats(op, input)
     if input.ndim < 2:

@@ -15,7 +15,7 @@ from zgrad.core.interop import can_share, from_numpy, values_of
 from zgrad.core.memory_formats import PRESERVE, MemoryFormat, blank_in
 from zgrad.core.tensor import Tensor, wrap
 from zgrad.ops.casts import cast, check_device
-from zgrad.ops.checks import Device, array_of, check_dtype
+from zgrad.ops.checks import Device, Example, array_of, check_dtype
 from zgrad.ops.promotion import checked_operand, common_dtype
 from zgrad.ops.shapes import F, Sizes, new_shape, one_way
 
@@ -81,7 +81,7 @@ def fill_array(op: str, array: Array, value: Any) -> None:
     kernels.copy(array, as_element(op, value, dtypes.BY_NUMPY[array.dtype]))
 
 
-def _maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
+def _maker(op: str, value: float | None, summary: str, example: Example) -> Callable[..., Tensor]:
     def make(
         *sizes: Sizes,
         size: Sequence[int] | None = None,
@@ -93,11 +93,29 @@ def _maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
         array = storage.empty(shape, chosen_dtype(op, dtype, device)._numpy)
         return _filled(op, array, value, requires_grad)
 
-    make.__name__, make.__doc__ = op, f"A tensor of the given sizes, {summary}."
+    make.__name__ = op
+    make.__doc__ = f"""Make a tensor whose elements are {summary}.
+
+    Args:
+        *sizes: The shape, one size at a time or as a sequence.
+        size: The same shape, given by name.
+        dtype: The dtype of the result. The default is float32, or what `set_default_dtype` chose.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+
+    Returns:
+        A new tensor of that shape.
+
+    Example:
+        >>> {example[0]}
+        {example[1]}
+    """
     return placement_keywords(make)
 
 
-def _like_maker(op: str, value: float | None, summary: str) -> Callable[..., Tensor]:
+def _like_maker(
+    op: str, value: float | None, summary: str, example: Example
+) -> Callable[..., Tensor]:
     def make(
         input: Tensor,
         *,
@@ -110,7 +128,24 @@ def _like_maker(op: str, value: float | None, summary: str) -> Callable[..., Ten
             op, _blank_like(op, input, dtype, device, memory_format), value, requires_grad
         )
 
-    make.__name__, make.__doc__ = op, f"A tensor of `input`'s shape and dtype, {summary}."
+    make.__name__ = op
+    make.__doc__ = f"""Make a tensor in the shape of another, whose elements are {summary}.
+
+    Args:
+        input: A tensor of any shape. Its values are not read.
+        dtype: The dtype of the result. The default is that of `input`.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+        memory_format: The order of the dimensions in memory. The default is that of `input`.
+
+    Returns:
+        A new tensor in the shape of `input`.
+
+    Example:
+        >>> x = zgrad.tensor([4, 5, 6])
+        >>> {example[0]}
+        {example[1]}
+    """
     return placement_keywords(make)
 
 
@@ -127,12 +162,14 @@ def _filled(op: str, array: Array, value: Any, requires_grad: bool) -> Tensor:
     return wrap(array).requires_grad_(requires_grad)
 
 
-empty = _maker("empty", None, "uninitialised")
-zeros = _maker("zeros", 0, "all zero")
-ones = _maker("ones", 1, "all one")
-empty_like = _like_maker("empty_like", None, "uninitialised")
-zeros_like = _like_maker("zeros_like", 0, "all zero")
-ones_like = _like_maker("ones_like", 1, "all one")
+empty = _maker("empty", None, "uninitialised", ("zgrad.empty(2, 3).shape", "zgrad.Size([2, 3])"))
+zeros = _maker("zeros", 0, "all zero", ("zgrad.zeros(1, 3)", "tensor([[0., 0., 0.]])"))
+ones = _maker("ones", 1, "all one", ("zgrad.ones(3, dtype=zgrad.int64)", "tensor([1, 1, 1])"))
+empty_like = _like_maker(
+    "empty_like", None, "uninitialised", ("zgrad.empty_like(x).shape", "zgrad.Size([3])")
+)
+zeros_like = _like_maker("zeros_like", 0, "all zero", ("zgrad.zeros_like(x)", "tensor([0, 0, 0])"))
+ones_like = _like_maker("ones_like", 1, "all one", ("zgrad.ones_like(x)", "tensor([1, 1, 1])"))
 
 
 @placement_keywords
@@ -144,7 +181,23 @@ def full(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of one repeated value, whose type gives the default dtype."""
+    """Make a tensor in which every element has the same value.
+
+    Args:
+        size: The shape of the result.
+        fill_value: The value.
+        dtype: The dtype of the result. By default it follows from the type of `fill_value`.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+
+    Returns:
+        A new tensor of shape `size`.
+
+    Example:
+        >>> zgrad.full((2, 3), 7)
+        tensor([[7, 7, 7],
+                [7, 7, 7]])
+    """
     dtype = chosen_dtype("full", dtype, device, common_dtype(checked_operand("full", fill_value)))
     array = storage.empty(new_shape("full", (size,)), dtype._numpy)
     return _filled("full", array, fill_value, requires_grad)
@@ -169,7 +222,25 @@ def full_like(
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Device = None, requires_grad: bool = False
 ) -> Tensor:
-    """A copy of a number, nested sequences, an array or a tensor, with no history."""
+    """Copy data into a new tensor, which has no history.
+
+    Args:
+        data: A number, nested sequences of numbers, a NumPy array or a tensor.
+        dtype: The dtype of the result. By default, an array or a tensor keeps its own, Python
+            integers become int64, and Python floats become the default dtype, which is float32.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+
+    Returns:
+        A tensor in the shape of `data`.
+
+    Example:
+        >>> zgrad.tensor([[1, 2], [3, 4]])
+        tensor([[1, 2],
+                [3, 4]])
+        >>> zgrad.tensor(2, dtype=zgrad.float64, requires_grad=True)
+        tensor(2., dtype=zgrad.float64, requires_grad=True)
+    """
     found: set[DType] = set()
 
     def plain(item: Any) -> Any:
@@ -211,7 +282,24 @@ def tensor(
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
-    """Like `tensor`, but shares memory and keeps history where it can."""
+    """Turn data into a tensor, without a copy where that is possible.
+
+    A tensor of the right dtype is returned itself, and a cast one keeps its history. A NumPy array
+    of the right dtype usually shares its memory with the result.
+
+    Args:
+        data: Anything that `tensor` takes.
+        dtype: The dtype of the result. By default it follows from `data`.
+        device: Only "cpu" or None is accepted.
+
+    Returns:
+        A tensor in the shape of `data`.
+
+    Example:
+        >>> x = zgrad.as_tensor([1.0, 2.0])
+        >>> zgrad.as_tensor(x) is x
+        True
+    """
     if isinstance(data, np.ndarray) and can_share(data):
         data = from_numpy(data)
     if isinstance(data, Tensor):
@@ -228,7 +316,23 @@ def eye(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """An (n, m) matrix with ones on its diagonal."""
+    """Make a matrix with ones on its diagonal and zeros elsewhere.
+
+    Args:
+        n: The number of rows.
+        m: The number of columns. The default is `n`.
+        dtype: The dtype of the result. The default is float32, or what `set_default_dtype` chose.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+
+    Returns:
+        A matrix of shape (n, m).
+
+    Example:
+        >>> zgrad.eye(2, 3)
+        tensor([[1., 0., 0.],
+                [0., 1., 0.]])
+    """
     rows, columns = new_shape("eye", (n, n if m is None else m))
     values = np.eye(rows, columns, dtype=np.bool_)
     return from_values(values, chosen_dtype("eye", dtype, device), requires_grad)

@@ -101,12 +101,40 @@ def _diagonal_numbers(op: str, input: Tensor) -> Tensor:
 
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros above the given diagonal, counted upwards from the main one."""
+    """Keep the lower triangle of each matrix, and put zeros above it.
+
+    Args:
+        input: A tensor of shape (..., rows, columns).
+        diagonal: The highest diagonal to keep. 0 is the main one, and higher numbers lie above it.
+
+    Returns:
+        A new tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.ones(3, 3).tril()
+        tensor([[1., 0., 0.],
+                [1., 1., 0.],
+                [1., 1., 1.]])
+    """
     above = _diagonal_numbers("tril", input) > diagonal
     return input.masked_fill(above, 0)
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros below the given diagonal, counted upwards from the main one."""
+    """Keep the upper triangle of each matrix, and put zeros below it.
+
+    Args:
+        input: A tensor of shape (..., rows, columns).
+        diagonal: The lowest diagonal to keep. 0 is the main one, and higher numbers lie above it.
+
+    Returns:
+        A new tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.ones(3, 3).triu(1)
+        tensor([[0., 1., 1.],
+                [0., 0., 1.],
+                [0., 0., 0.]])
+    """
     below = _diagonal_numbers("triu", input) < diagonal
     return input.masked_fill(below, 0)

@@ -30,7 +30,20 @@ def _shapes_of(op: str, tensors: Sequence[Tensor]) -> list[Shape]:
 
 @numpy_keywords
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join tensors along a dimension, in which alone they may differ."""
+    """Join tensors along a dimension that they already have.
+
+    Args:
+        tensors: A sequence of tensors whose shapes differ only along `dim`.
+        dim: The dimension to join along.
+
+    Returns:
+        A new tensor, whose size along `dim` is the sum of theirs.
+
+    Example:
+        >>> zgrad.cat([zgrad.zeros(2, 1), zgrad.ones(2, 2)], dim=1)
+        tensor([[0., 1., 1.],
+                [0., 1., 1.]])
+    """
     shapes = _shapes_of("cat", tensors)
     if () in shapes:
         raise RuntimeError(f"cat: tensor {shapes.index(())} has no dimension to join; use stack()")
@@ -60,7 +73,20 @@ def _cat_backward(grad: Tensor, _wanted: Wanted, sizes: list[int], dim: int) -> 
 
 @numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Join tensors of one shape along a new dimension."""
+    """Join tensors of one shape along a new dimension.
+
+    Args:
+        tensors: A sequence of tensors of the same shape.
+        dim: The place of the new dimension in the result.
+
+    Returns:
+        A new tensor, whose size along `dim` is `len(tensors)`.
+
+    Example:
+        >>> zgrad.stack([zgrad.tensor([1, 2]), zgrad.tensor([3, 4])])
+        tensor([[1, 2],
+                [3, 4]])
+    """
     first, *others = _shapes_of("stack", tensors)
     for shape in others:
         if shape != first:
@@ -76,7 +102,24 @@ def split(
     *,
     split_size: Sizes | None = None,
 ) -> tuple[Tensor, ...]:
-    """Views of consecutive pieces: of the given sizes, or all of one size but perhaps the last."""
+    """Cut a tensor into consecutive pieces of given sizes.
+
+    Args:
+        tensor: A tensor with at least one dimension.
+        split_size_or_sections: The size of every piece but perhaps the last, or a list of sizes
+            that add up to the whole.
+        dim: The dimension to cut along.
+        split_size: Another name for `split_size_or_sections`.
+
+    Returns:
+        A tuple of views.
+
+    Example:
+        >>> zgrad.arange(5).split(2)
+        (tensor([0, 1]), tensor([2, 3]), tensor([4]))
+        >>> zgrad.arange(5).split([1, 4])
+        (tensor([0]), tensor([1, 2, 3, 4]))
+    """
     if (split_size is None) == (split_size_or_sections is None):
         raise TypeError("split: expected either split_size_or_sections or split_size")
     array, asked = (
@@ -105,7 +148,20 @@ def _split_backward(grads: dict[int, Tensor], _wanted: Wanted, sizes: list[int],
 
 @numpy_keywords
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """Split into at most `chunks` views, all of one size but perhaps the last."""
+    """Cut a tensor into pieces that are all of one size, but for perhaps the last.
+
+    Args:
+        input: A tensor with at least one dimension.
+        chunks: The most pieces to make. Their size is rounded up, so there may be fewer.
+        dim: The dimension to cut along.
+
+    Returns:
+        A tuple of views.
+
+    Example:
+        >>> zgrad.arange(5).chunk(2)
+        (tensor([0, 1, 2]), tensor([3, 4]))
+    """
     array = array_of("chunk", input)
     length = array.shape[existing_dim("chunk", dim, array)]
     if whole_number("chunk", "chunks", chunks) < 1:

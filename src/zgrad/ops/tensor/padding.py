@@ -65,10 +65,25 @@ def _extended(input: Tensor, dim: int, before: int, after: int, mode: str) -> Te
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """Pad by (before, after) for the last dimension, then for the one before it, and so on.
+    """Add elements at the ends of the last dimensions.
 
-    `mode` is "constant", or else "reflect", "replicate" or "circular" for the one to three spatial
-    dimensions of ([batch], channels, ...).
+    Args:
+        input: A tensor of any shape.
+        pad: The amounts before and after the last dimension, then those of the one before it, and
+            so on. A negative amount crops.
+        mode: "constant", "reflect", "replicate" or "circular". The last three pad the one to three
+            spatial dimensions of (batch, channels, ...), in which the batch may be left out.
+        value: What "constant" pads with. The default is 0.
+
+    Returns:
+        A new tensor, in which each padded size has grown by its two amounts.
+
+    Example:
+        >>> x = zgrad.tensor([[1.0, 2.0, 3.0]])
+        >>> F.pad(x, (1, 2))
+        tensor([[0., 1., 2., 3., 0., 0.]])
+        >>> F.pad(x, (1, 2), mode="reflect")
+        tensor([[2., 1., 2., 3., 2., 1.]])
     """
     shape, amounts = array_of("pad", input).shape, integers("pad", (pad,))
     check_choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))

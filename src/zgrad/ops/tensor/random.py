@@ -13,7 +13,7 @@ from zgrad.core.generator import Generator, default_generator
 from zgrad.core.interop import check_values
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.aliasing import check_writable
-from zgrad.ops.checks import Device, array_of, check_floats, check_inexact
+from zgrad.ops.checks import Device, Example, array_of, check_floats, check_inexact
 from zgrad.ops.promotion import Operand, checked_operand, common_dtype
 from zgrad.ops.shapes import Sizes, check_broadcasts_to, common_shape, integers, new_shape, one_way
 from zgrad.ops.tensor.creation import chosen_dtype, from_values, placement_keywords
@@ -67,7 +67,9 @@ def _normal(shape: Shape, dtype: DType, stream: Any) -> Any:
     return stream.standard_normal(shape, _working_type(dtype))
 
 
-def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., Tensor]:
+def _sampler(
+    op: str, draw: Callable[..., Any], summary: str, example: Example
+) -> Callable[..., Tensor]:
     def sample(
         *sizes: Sizes,
         size: Sequence[int] | None = None,
@@ -82,12 +84,34 @@ def _sampler(op: str, draw: Callable[..., Any], summary: str) -> Callable[..., T
         shape = new_shape(op, one_way(op, sizes, size))
         return sampled(generator, lambda stream: draw(shape, dtype, stream), dtype, requires_grad)
 
-    sample.__name__, sample.__doc__ = op, f"A tensor of the given sizes, {summary}."
+    sample.__name__ = op
+    sample.__doc__ = f"""Draw a tensor from {summary}.
+
+    Args:
+        *sizes: The shape, one size at a time or as a sequence.
+        size: The same shape, given by name.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+        dtype: A floating-point or complex dtype, or None for the default dtype.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+
+    Returns:
+        A new tensor of that shape.
+
+    Example:
+        >>> x = zgrad.{op}(100, 100)
+        >>> {example[0]}
+        {example[1]}
+    """
     return placement_keywords(sample)
 
 
-rand = _sampler("rand", _uniform, "uniform on [0, 1)")
-randn = _sampler("randn", _normal, "from the standard normal distribution")
+rand = _sampler(
+    "rand", _uniform, "the uniform distribution on [0, 1)", ("round(x.mean().item(), 1)", "0.5")
+)
+randn = _sampler(
+    "randn", _normal, "the standard normal distribution", ("round(x.std().item(), 1)", "1.0")
+)
 
 
 def rand_like(input: Tensor, *, dtype: DType | None = None, **options: Any) -> Tensor:
@@ -111,7 +135,26 @@ def randint(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`randint(low=0, high, size)`: whole numbers from `low` up to but not including `high`."""
+    """Draw whole numbers from `low` up to, but not including, `high`, all equally likely.
+
+    Args:
+        *args: Either `high, size` or `low, high, size`, unless they are given by name.
+        low: The smallest possible value. The default is 0.
+        high: The bound, which is never drawn.
+        size: The shape of the result, as a tuple or a list.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+        dtype: The dtype of the result. The default is int64.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+
+    Returns:
+        A new tensor of shape `size`.
+
+    Example:
+        >>> dice = zgrad.randint(1, 7, (1000,))
+        >>> dice.unique()
+        tensor([1, 2, 3, 4, 5, 6])
+    """
     given = [*args, *(value for value in (low, high, size) if value is not None)]
     if len(given) not in (2, 3) or not isinstance(given[-1], tuple | list):
         raise TypeError(f"randint: expected (high, size) or (low, high, size), got {given}")
@@ -134,7 +177,22 @@ def randint(
 def randperm(
     n: int, *, generator: Generator | None = None, dtype: DType | None = None, device: Device = None
 ) -> Tensor:
-    """The numbers below `n`, in random order."""
+    """Put the numbers from 0 to `n - 1` in a random order.
+
+    Args:
+        n: How many numbers there are.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+        dtype: The dtype of the result. The default is int64.
+        device: Only "cpu" or None is accepted.
+
+    Returns:
+        A vector of shape (n,).
+
+    Example:
+        >>> order = zgrad.randperm(5)
+        >>> sorted(order.tolist())
+        [0, 1, 2, 3, 4]
+    """
     (count,) = new_shape("randperm", (n,))
     dtype = chosen_dtype("randperm", dtype, device, dtypes.int64)
     if count - 1 > last_exact_integer(dtype):
@@ -161,7 +219,22 @@ def multinomial(
     *,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Indices drawn in proportion to the weights of (classes) or of each row of (rows, classes)."""
+    """Draw indices, each with a probability in proportion to its weight.
+
+    Args:
+        input: Weights of shape (classes,) or (rows, classes). They must not be negative, and need
+            not sum to 1.
+        num_samples: The number of draws from each row.
+        replacement: Whether an index may be drawn again.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+
+    Returns:
+        Indices as int64, of shape (num_samples,) or (rows, num_samples).
+
+    Example:
+        >>> zgrad.multinomial(zgrad.tensor([0.0, 0.0, 3.0]), 4, replacement=True)
+        tensor([2, 2, 2, 2])
+    """
     check_floats("multinomial", input)
     if input.ndim not in (1, 2) or num_samples < 1:
         raise RuntimeError(f"multinomial: cannot draw {num_samples} from {describe(input)}")

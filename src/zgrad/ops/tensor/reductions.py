@@ -10,7 +10,7 @@ from zgrad.backends.storage import Array, Shape
 from zgrad.core.tape import Output, record
 from zgrad.core.tensor import Tensor, describe, wrap
 from zgrad.ops.casts import cast
-from zgrad.ops.checks import array_of, check_dtype, check_floats, check_inexact
+from zgrad.ops.checks import Example, array_of, check_dtype, check_floats, check_inexact
 from zgrad.ops.promotion import as_floating, widened
 from zgrad.ops.shapes import (
     Dims,
@@ -51,7 +51,22 @@ def _squeezed(array: Array, axes: Shape, keepdim: bool) -> Array:
 def sum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The sum. Integers and booleans add up as int64."""
+    """Add up the elements. Integers and booleans add up as int64.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The dimension or dimensions to reduce, or None for all of them.
+        keepdim: Whether the reduced dimensions stay, with size 1.
+        dtype: A dtype to cast `input` to first.
+
+    Returns:
+        The sums, without the reduced dimensions unless `keepdim` is true.
+
+    Example:
+        >>> x = zgrad.tensor([[1, 2], [3, 4]])
+        >>> x.sum(), x.sum(0)
+        (tensor(10), tensor([4, 6]))
+    """
     axes = reduced_axes("sum", input, dim)
     if dtype is not None:
         input = cast(input, check_dtype("sum", dtype))
@@ -86,7 +101,22 @@ def sum_to_size(self: Tensor, *size: Sizes) -> Tensor:
 def mean(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The mean."""
+    """Average the elements.
+
+    Args:
+        input: Floating-point or complex numbers of any shape. Integers need a `dtype`.
+        dim: The dimension or dimensions to reduce, or None for all of them.
+        keepdim: Whether the reduced dimensions stay, with size 1.
+        dtype: A dtype to cast `input` to first.
+
+    Returns:
+        The means, without the reduced dimensions unless `keepdim` is true.
+
+    Example:
+        >>> zgrad.tensor([[1.0, 3.0], [5.0, 9.0]]).mean(1, keepdim=True)
+        tensor([[2.],
+                [7.]])
+    """
     axes = reduced_axes("mean", input, dim)
     input = input.to(dtype=dtype)
     check_inexact("mean", input)
@@ -119,7 +149,20 @@ def finished(kept: Tensor, input: Tensor, axes: Shape, keepdim: bool) -> Tensor:
 
 @numpy_keywords
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
-    """`log(sum(exp(input)))`, without overflow."""
+    """Compute `log(sum(exp(input)))` in a way that does not overflow.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The dimension or dimensions to reduce.
+        keepdim: Whether the reduced dimensions stay, with size 1.
+
+    Returns:
+        The results, without the reduced dimensions unless `keepdim` is true.
+
+    Example:
+        >>> zgrad.tensor([100.0, 100.0]).logsumexp(0)
+        tensor(100.6931)
+    """
     input = as_floating("logsumexp", input)
     axes, wide = reduced_axes("logsumexp", input, dim), widened(input)
     shift = (
@@ -179,7 +222,21 @@ def _position(
 
 @numpy_keywords
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The index of the first largest element."""
+    """Find the index of the largest element, or of the first of several that are equal.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The dimension to search along. With None, the index counts all the elements in
+            row-major order.
+        keepdim: Whether the reduced dimension stays, with size 1.
+
+    Returns:
+        The indices as int64, without `dim` unless `keepdim` is true.
+
+    Example:
+        >>> zgrad.tensor([[1, 9, 3], [7, 2, 7]]).argmax(1)
+        tensor([1, 0])
+    """
     return _position("argmax", kernels.argmax, input, dim, keepdim)
 
 
@@ -194,6 +251,7 @@ def _three_ways(
     whole: Callable[..., Array],
     position: Callable[..., Array],
     pairwise: Callable[[Tensor, Tensor], Tensor],
+    example: Example,
 ) -> Callable[..., Any]:
     def function(
         input: Tensor,
@@ -215,15 +273,40 @@ def _three_ways(
         return ValuesAndIndices(*(x if keepdim else x.squeeze(dim) for x in (values, indices)))
 
     function.__name__ = op
-    function.__doc__ = (
-        f"The {op}imum: of all elements; along `dim`, as (values, indices); or, given a second"
-        " tensor, of each pair."
-    )
+    function.__doc__ = f"""Find the {op}imum of all elements, along a dimension, or of pairs.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The dimension to reduce, or None for all of them. A tensor here stands for `other`.
+        keepdim: Whether the reduced dimension stays, with size 1.
+        other: A tensor that broadcasts with `input`, to compare element by element.
+
+    Returns:
+        A 0-d tensor by default. With `dim`, a named tuple of the `values` and their `indices`.
+        With `other`, a tensor in the shape that the two broadcast to.
+
+    Example:
+        >>> x = zgrad.tensor([[1, 9], [7, 2]])
+        >>> {example[0]}
+        {example[1]}
+    """
     return numpy_keywords(function)
 
 
-max = _three_ways("max", kernels.amax, kernels.argmax, extrema.maximum)
-min = _three_ways("min", kernels.amin, kernels.argmin, extrema.minimum)
+max = _three_ways(
+    "max",
+    kernels.amax,
+    kernels.argmax,
+    extrema.maximum,
+    ("x.max(), x.max(1).indices", "(tensor(9), tensor([1, 0]))"),
+)
+min = _three_ways(
+    "min",
+    kernels.amin,
+    kernels.argmin,
+    extrema.minimum,
+    ("x.min(), x.min(1).indices", "(tensor(1), tensor([0, 1]))"),
+)
 
 
 @numpy_keywords
@@ -253,7 +336,20 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
 
 
 def count_equal(input: Tensor, other: Tensor, dim: Dims = None) -> Tensor:
-    """How many pairs of elements are equal, along `dim` or in all. The two broadcast."""
+    """Count the places at which two tensors are equal.
+
+    Args:
+        input: A tensor of any shape.
+        other: A tensor that broadcasts with `input`.
+        dim: The dimension or dimensions to count along, or None for all of them.
+
+    Returns:
+        The counts as int64, without the dimensions that were counted along.
+
+    Example:
+        >>> zgrad.primitives.count_equal(zgrad.tensor([1, 2, 3]), zgrad.tensor([1, 0, 3]))
+        tensor(2)
+    """
     shape = common_shape("count_equal", *(array_of("count_equal", x).shape for x in (input, other)))
     axes = reduced_axes("count_equal", input.expand(shape), dim)
     return (input == other).sum(axes)

@@ -20,7 +20,21 @@ from zgrad.ops.tensor.views import listed_tensors
 
 
 def repeat(self: Tensor, *listed: Sizes, repeats: Sequence[int] | None = None) -> Tensor:
-    """Tile this tensor the given number of times along each dimension."""
+    """Lay copies of this tensor side by side, like tiles.
+
+    Args:
+        *listed: The number of copies along each dimension, one by one or as a sequence. More counts
+            than dimensions add leading dimensions.
+        repeats: The same counts, given by name.
+
+    Returns:
+        A new tensor, in which each size is multiplied by its count.
+
+    Example:
+        >>> zgrad.tensor([1, 2]).repeat(2, 3)
+        tensor([[1, 2, 1, 2, 1, 2],
+                [1, 2, 1, 2, 1, 2]])
+    """
     counts = new_shape("repeat", one_way("repeat", listed, repeats))
     if len(counts) < self.ndim:
         raise RuntimeError(

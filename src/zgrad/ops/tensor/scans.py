@@ -37,7 +37,20 @@ def _running_sum(input: Tensor, dim: int, backwards: bool = False) -> Tensor:
 
 @numpy_keywords
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """The sum of the elements so far along `dim`."""
+    """Compute the running sum along a dimension. Integers and booleans add up as int64.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The dimension to sum along.
+        dtype: A dtype to cast `input` to first.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> zgrad.tensor([1, 2, 3, 4]).cumsum(0)
+        tensor([ 1,  3,  6, 10])
+    """
     return _scan("cumsum", _accumulator("cumsum", input, dtype), dim, _running_sum)
 
 

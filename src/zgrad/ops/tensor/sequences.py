@@ -26,7 +26,28 @@ def arange(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """The numbers from `start` up to but not including `end`; or, given one number, up to that."""
+    """Count from `start` up to, but not including, `end`.
+
+    Given one number, it counts from 0 up to that number.
+
+    Args:
+        start: The first value.
+        end: The bound, which is left out.
+        step: The difference between neighbours. It may be negative.
+        dtype: The dtype of the result. The default is int64 if all three numbers are integers, and
+            otherwise the default float dtype.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+
+    Returns:
+        A vector of `ceil((end - start) / step)` elements.
+
+    Example:
+        >>> zgrad.arange(4)
+        tensor([0, 1, 2, 3])
+        >>> zgrad.arange(1, 2, 0.25)
+        tensor([1.0000, 1.2500, 1.5000, 1.7500])
+    """
     bounds = (0, start, step) if end is None else (0 if start is None else start, end, step)
     operands = [checked_operand("arange", x) for x in bounds]
     numbers: list[Any] = [x.item() if isinstance(x, Tensor) else x for x in operands]
@@ -51,7 +72,23 @@ def linspace(
     device: Device = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`steps` evenly spaced numbers, from `start` to `end` inclusive."""
+    """Make evenly spaced numbers from `start` to `end`, with both included.
+
+    Args:
+        start: The first value.
+        end: The last value.
+        steps: The number of values.
+        dtype: The dtype of the result. The default is float32, or what `set_default_dtype` chose.
+        device: Only "cpu" or None is accepted.
+        requires_grad: Whether ops on the result are recorded for `backward`.
+
+    Returns:
+        A vector of shape (steps,).
+
+    Example:
+        >>> zgrad.linspace(0, 1, 5)
+        tensor([0.0000, 0.2500, 0.5000, 0.7500, 1.0000])
+    """
     (count,) = new_shape("linspace", (steps,))
     first, last = (complex(checked_operand("linspace", x)) for x in (start, end))
     is_complex = isinstance(start, complex) or isinstance(end, complex) or first.imag or last.imag

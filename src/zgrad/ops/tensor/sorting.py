@@ -41,7 +41,22 @@ def argsort(
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False
 ) -> ValuesAndIndices:
-    """(values, indices), sorted along `dim`. The sort is stable, whether or not that is asked."""
+    """Sort the elements along a dimension.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The dimension to sort along.
+        descending: Whether the largest element comes first.
+        stable: True asks that equal elements keep their order, which they always do in zgrad.
+
+    Returns:
+        A named tuple of the sorted `values` and of their `indices` in `input`, both in its shape.
+
+    Example:
+        >>> values, indices = zgrad.tensor([3, 1, 2]).sort()
+        >>> values, indices
+        (tensor([1, 2, 3]), tensor([1, 2, 0]))
+    """
     check_choice("sort", "stable", stable, (False, True))
     order = _order("sort", input, dim, descending)
     return ValuesAndIndices(input.gather(dim, order), order)
@@ -51,7 +66,23 @@ def sort(
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
-    """(values, indices) of the `k` largest or smallest along `dim`, which always come in order."""
+    """Find the `k` largest or smallest elements along a dimension.
+
+    Args:
+        input: A tensor of any shape.
+        k: How many elements to keep.
+        dim: The dimension to search along.
+        largest: Whether to keep the largest elements, or else the smallest.
+        sorted: False allows any order, but zgrad always returns the best element first.
+
+    Returns:
+        A named tuple of `values` and `indices`, each of size `k` along `dim`.
+
+    Example:
+        >>> values, indices = zgrad.tensor([3, 9, 1, 7]).topk(2)
+        >>> values, indices
+        (tensor([9, 7]), tensor([1, 3]))
+    """
     check_choice("topk", "sorted", sorted, (False, True))
     order = _order("topk", input, dim, largest, whole_number("topk", "k", k))
     return ValuesAndIndices(input.gather(dim, order), order)

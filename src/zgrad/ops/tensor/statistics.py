@@ -59,7 +59,23 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """The variance: squared deviations over the count less `correction`, which defaults to 1."""
+    """Compute the variance, which is the sum of squared deviations over `count - correction`.
+
+    Args:
+        input: Floating-point or complex numbers of any shape.
+        dim: The dimension or dimensions to reduce, or None for all of them.
+        unbiased: An older way to give `correction`, in which True means 1 and False means 0.
+        keepdim: Whether the reduced dimensions stay, with size 1.
+        correction: What to subtract from the count. The default is 1, which suits a sample.
+
+    Returns:
+        The variances, without the reduced dimensions unless `keepdim` is true.
+
+    Example:
+        >>> x = zgrad.tensor([1.0, 3.0])
+        >>> x.var(), x.var(correction=0)
+        (tensor(2.), tensor(1.))
+    """
     x, axes, freedom = _deviations("var", input, dim, unbiased, correction)
     return finished(_mean_square(x, axes, freedom), input, axes, keepdim)
 
@@ -73,7 +89,22 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """The square root of `var`."""
+    """Compute the standard deviation, which is the square root of `var`.
+
+    Args:
+        input: Floating-point or complex numbers of any shape.
+        dim: The dimension or dimensions to reduce, or None for all of them.
+        unbiased: An older way to give `correction`, in which True means 1 and False means 0.
+        keepdim: Whether the reduced dimensions stay, with size 1.
+        correction: What to subtract from the count. The default is 1, which suits a sample.
+
+    Returns:
+        The deviations, without the reduced dimensions unless `keepdim` is true.
+
+    Example:
+        >>> zgrad.tensor([1.0, 3.0]).std()
+        tensor(1.4142)
+    """
     x, axes, freedom = _deviations("std", input, dim, unbiased, correction)
     return finished(root_of_powers("std", x, 2, axes, freedom), input, axes, keepdim)
 

@@ -36,7 +36,19 @@ def record_view(
 
 
 def size(self: Tensor, dim: int | None = None) -> Any:
-    """The shape, or the size of one dimension."""
+    """Return the shape, or the size of one dimension.
+
+    Args:
+        dim: A dimension, counted from the end if it is negative, or None for all of them.
+
+    Returns:
+        An integer, or without `dim` a `Size`, which is a tuple.
+
+    Example:
+        >>> x = zgrad.zeros(2, 3)
+        >>> x.size(), x.size(-1)
+        (zgrad.Size([2, 3]), 3)
+    """
     return self.shape if dim is None else self._array.shape[existing_dim("size", dim, self._array)]
 
 
@@ -105,7 +117,22 @@ def _reshape_backward(grad: Tensor, shape: Shape) -> Tensor:
 
 
 def reshape(input: Tensor, *sizes: Sizes, shape: Sequence[int] | None = None) -> Tensor:
-    """The elements in another shape, with at most one size of -1: a view if possible."""
+    """Give the elements another shape, and keep their row-major order.
+
+    Args:
+        input: A tensor of any shape.
+        *sizes: The new sizes, one by one or as a sequence. One of them may be -1, and is then
+            worked out from the others.
+        shape: The same sizes, given by name.
+
+    Returns:
+        A view of `input` if its strides allow one, and otherwise a copy.
+
+    Example:
+        >>> zgrad.arange(6).reshape(2, -1)
+        tensor([[0, 1, 2],
+                [3, 4, 5]])
+    """
     array = array_of("reshape", input)
     if shape is None and (plain := _plain_view("reshape", input, sizes)) is not None:
         return plain
@@ -131,7 +158,27 @@ def view(
     size: Sequence[int] | None = None,
     dtype: DType | None = None,
 ) -> Tensor:
-    """Like `reshape`, but never copies. Given a dtype instead, it is a bit cast."""
+    """See the same memory in another shape, or as another dtype.
+
+    Unlike `reshape`, it raises if the new shape would need a copy. A view as a dtype of another
+    item size puts the least significant part first on every host, so on a big-endian host it is a
+    read-only copy.
+
+    Args:
+        *shape: The new sizes, one by one or as a sequence, of which one may be -1. A dtype may
+            stand in their place.
+        size: The same sizes, given by name.
+        dtype: A dtype in which to read the same bits.
+
+    Returns:
+        A tensor that shares this one's memory.
+
+    Example:
+        >>> x = zgrad.zeros(4)
+        >>> x.view(2, 2)[1] = 7
+        >>> x
+        tensor([0., 0., 7., 7.])
+    """
     if dtype is None and size is None and (plain := _plain_view("view", self, shape)) is not None:
         return plain
     if dtype is None and not (shape and isinstance(shape[0], DType)):
@@ -153,7 +200,20 @@ def reshape_as(self: Tensor, other: Tensor) -> Tensor:
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """Merge the dimensions from `start_dim` to `end_dim` inclusive."""
+    """Merge a run of dimensions into one.
+
+    Args:
+        input: A tensor of any shape.
+        start_dim: The first dimension to merge.
+        end_dim: The last dimension to merge.
+
+    Returns:
+        A view of `input` if its strides allow one, and otherwise a copy.
+
+    Example:
+        >>> zgrad.zeros(2, 3, 4).flatten(1).shape
+        zgrad.Size([2, 12])
+    """
     shape = array_of("flatten", input).shape
     first, last = (wrap_dim("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
     if first > last:
@@ -172,7 +232,20 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
 
 @numpy_keywords
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
-    """Drop the dimensions of size 1: all of them, or those among `dim`."""
+    """Drop dimensions of size 1.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The dimension or dimensions to drop if their size is 1. The default is all of them.
+
+    Returns:
+        A view of `input`.
+
+    Example:
+        >>> x = zgrad.zeros(1, 3, 1)
+        >>> x.squeeze().shape, x.squeeze(0).shape
+        (zgrad.Size([3]), zgrad.Size([3, 1]))
+    """
     shape = array_of("squeeze", input).shape
     dims = wrap_dims("squeeze", dim, len(shape))
     kept = tuple(size for d, size in enumerate(shape) if size != 1 or d not in dims)
@@ -181,14 +254,41 @@ def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
 
 @numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """Insert a dimension of size 1."""
+    """Insert a dimension of size 1.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The place of the new dimension in the result. With -1 it comes last.
+
+    Returns:
+        A view of `input` with one more dimension.
+
+    Example:
+        >>> zgrad.tensor([1, 2]).unsqueeze(-1)
+        tensor([[1],
+                [2]])
+    """
     shape = array_of("unsqueeze", input).shape
     dim = wrap_dim("unsqueeze", dim, len(shape) + 1)
     return _reshape("unsqueeze", input, (*shape[:dim], 1, *shape[dim:]))
 
 
 def permute(input: Tensor, *listed: Sizes, dims: Sequence[int] | None = None) -> Tensor:
-    """Reorder the dimensions."""
+    """Put the dimensions in another order.
+
+    Args:
+        input: A tensor of any shape.
+        *listed: For each dimension of the result, the dimension of `input` that it is. Give them
+            one by one or as a sequence.
+        dims: The same order, given by name.
+
+    Returns:
+        A view of `input`.
+
+    Example:
+        >>> zgrad.zeros(2, 3, 4).permute(2, 0, 1).shape
+        zgrad.Size([4, 2, 3])
+    """
     array = array_of("permute", input)
     order = wrap_dims("permute", integers("permute", one_way("permute", listed, dims)), array.ndim)
     if len(order) != array.ndim:
@@ -198,7 +298,22 @@ def permute(input: Tensor, *listed: Sizes, dims: Sequence[int] | None = None) ->
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """Swap two dimensions."""
+    """Swap two dimensions.
+
+    Args:
+        input: A tensor of any shape.
+        dim0: One of the dimensions.
+        dim1: The other.
+
+    Returns:
+        A view of `input`.
+
+    Example:
+        >>> zgrad.tensor([[1, 2, 3], [4, 5, 6]]).transpose(0, 1)
+        tensor([[1, 4],
+                [2, 5],
+                [3, 6]])
+    """
     array = array_of("transpose", input)
     dims = wrap_dim("transpose", dim0, array.ndim), wrap_dim("transpose", dim1, array.ndim)
     swapped = array.swapaxes(*dims) if array.ndim else array.view()
@@ -237,7 +352,20 @@ def _expand(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:
 
 
 def expand(self: Tensor, *sizes: Sizes, size: Sequence[int] | None = None) -> Tensor:
-    """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+    """Repeat dimensions of size 1, and add leading ones, without copying anything.
+
+    Args:
+        *sizes: The new sizes, one by one or as a sequence. A size of -1 keeps the old one.
+        size: The same sizes, given by name.
+
+    Returns:
+        A view in which the repeated elements share their memory.
+
+    Example:
+        >>> zgrad.tensor([[1], [2]]).expand(-1, 3)
+        tensor([[1, 1, 1],
+                [2, 2, 2]])
+    """
     return _expand("expand", self, one_way("expand", sizes, size))
 
 

@@ -37,7 +37,28 @@ class _Combined(LRScheduler):
 
 
 class SequentialLR(_Combined):
-    """Runs schedules one after another, starting the next at each of the `milestones`."""
+    """Runs schedules one after another, such as a warm-up and then a decay.
+
+    Args:
+        optimizer: The optimizer whose learning rates it sets. Call the schedule's `step` after the
+            optimizer's.
+        schedulers: The schedules, all of which are of that optimizer.
+        milestones: The step at which each schedule but the first takes over.
+
+    Example:
+        >>> from zgrad.optim.lr_scheduler import ExponentialLR, LinearLR, SequentialLR
+        >>> optimizer = zgrad.optim.SGD([zgrad.zeros(1)], lr=1.0)
+        >>> parts = [LinearLR(optimizer, 0.5, total_iters=2), ExponentialLR(optimizer, 0.1)]
+        >>> schedule = SequentialLR(optimizer, parts, milestones=[2])
+        >>> for _ in range(4):
+        ...     print(f"{schedule.get_last_lr()[0]:.2f}")
+        ...     optimizer.step()
+        ...     schedule.step()
+        0.50
+        0.75
+        1.00
+        0.10
+    """
 
     def __init__(
         self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]

@@ -16,7 +16,27 @@ def _falling_cosine(fraction: float) -> float:
 
 
 class CosineAnnealingLR(Relative):
-    """Follows half a cosine wave from the initial rate down to `eta_min`, in `T_max` steps."""
+    """Lowers the learning rate along half a cosine wave.
+
+    Args:
+        optimizer: The optimizer whose learning rates it sets. Call the schedule's `step` after the
+            optimizer's.
+        T_max: The number of steps to reach `eta_min`. After that, the rate rises again.
+        eta_min: The lowest rate.
+        last_epoch: The number of the last step that was taken, to resume after it, or -1 to start.
+
+    Example:
+        >>> optimizer = zgrad.optim.SGD([zgrad.zeros(1)], lr=1.0)
+        >>> schedule = zgrad.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=3)
+        >>> for _ in range(4):
+        ...     print(f"{schedule.get_last_lr()[0]:.2f}")
+        ...     optimizer.step()
+        ...     schedule.step()
+        1.00
+        0.75
+        0.25
+        0.00
+    """
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1

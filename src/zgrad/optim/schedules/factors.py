@@ -26,7 +26,26 @@ class _ByFunctions(LRScheduler):
 
 
 class LambdaLR(_ByFunctions):
-    """The initial rate times `lr_lambda(step)`, which may be a list with a function a group."""
+    """Sets the learning rate to the initial one times a function of the step.
+
+    Args:
+        optimizer: The optimizer whose learning rates it sets. Call the schedule's `step` after the
+            optimizer's.
+        lr_lambda: A function from the number of a step to a factor, or a list with one for each
+            group of parameters.
+        last_epoch: The number of the last step that was taken, to resume after it, or -1 to start.
+
+    Example:
+        >>> optimizer = zgrad.optim.SGD([zgrad.zeros(1)], lr=1.0)
+        >>> schedule = zgrad.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 0.5**step)
+        >>> for _ in range(3):
+        ...     print(schedule.get_last_lr())
+        ...     optimizer.step()
+        ...     schedule.step()
+        [1.0]
+        [0.5]
+        [0.25]
+    """
 
     def get_lr(self) -> list[float]:
         pairs = zip(self.base_lrs, self.lr_lambdas, strict=True)
@@ -58,7 +77,26 @@ class _ByRatio(Relative):
 
 
 class StepLR(_ByRatio):
-    """Multiplies the rate by `gamma` every `step_size` steps."""
+    """Multiplies the learning rate by `gamma` every `step_size` steps.
+
+    Args:
+        optimizer: The optimizer whose learning rates it sets. Call the schedule's `step` after the
+            optimizer's.
+        step_size: The number of steps between cuts.
+        gamma: The factor of each cut.
+        last_epoch: The number of the last step that was taken, to resume after it, or -1 to start.
+
+    Example:
+        >>> optimizer = zgrad.optim.SGD([zgrad.zeros(1)], lr=1.0)
+        >>> schedule = zgrad.optim.lr_scheduler.StepLR(optimizer, step_size=2, gamma=0.5)
+        >>> for _ in range(3):
+        ...     print(schedule.get_last_lr())
+        ...     optimizer.step()
+        ...     schedule.step()
+        [1.0]
+        [1.0]
+        [0.5]
+    """
 
     def __init__(
         self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1
@@ -139,7 +177,28 @@ class PolynomialLR(_ByRatio):
 
 
 class LinearLR(Relative):
-    """Scales the rate by a factor that goes from `start_factor` to `end_factor`: a warm-up."""
+    """Scales the learning rate by a factor that changes linearly, as in a warm-up.
+
+    Args:
+        optimizer: The optimizer whose learning rates it sets. Call the schedule's `step` after the
+            optimizer's.
+        start_factor: The factor at the first step.
+        end_factor: The factor at step `total_iters`, and from then on.
+        total_iters: The number of steps that the change takes.
+        last_epoch: The number of the last step that was taken, to resume after it, or -1 to start.
+
+    Example:
+        >>> optimizer = zgrad.optim.SGD([zgrad.zeros(1)], lr=1.0)
+        >>> schedule = zgrad.optim.lr_scheduler.LinearLR(optimizer, 0.5, total_iters=2)
+        >>> for _ in range(4):
+        ...     print(f"{schedule.get_last_lr()[0]:.2f}")
+        ...     optimizer.step()
+        ...     schedule.step()
+        0.50
+        0.75
+        1.00
+        1.00
+    """
 
     def __init__(
         self,

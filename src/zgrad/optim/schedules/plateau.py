@@ -9,10 +9,31 @@ from zgrad.optim.schedules.base import LRScheduler
 
 
 class ReduceLROnPlateau(LRScheduler):
-    """Multiplies the rate by `factor` once a metric has not improved for over `patience` steps.
+    """Cuts the learning rate once a metric has stopped improving.
 
-    To improve is to pass the best value by `threshold`, which is relative or absolute. After a
-    cut, `cooldown` steps do not count. No rate goes below `min_lr`, or changes by under `eps`.
+    Pass the metric, such as the validation loss, to each call of `step`.
+
+    Args:
+        optimizer: The optimizer whose learning rates it sets.
+        mode: "min" if a lower metric is better, or "max" if a higher one is.
+        factor: What each cut multiplies the rate by.
+        patience: The number of steps without improvement that pass without a cut.
+        threshold: How far the metric must pass its best value to count as an improvement.
+        threshold_mode: "rel" if `threshold` is a share of the best value, or else "abs".
+        cooldown: The number of steps after a cut that do not count.
+        min_lr: The lowest rate, or a list with one for each group of parameters.
+        eps: A cut that is smaller than this is not made.
+
+    Example:
+        >>> optimizer = zgrad.optim.SGD([zgrad.zeros(1)], lr=1.0)
+        >>> schedule = zgrad.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=1)
+        >>> for loss in [3.0, 2.0, 2.5, 2.5]:
+        ...     schedule.step(loss)
+        ...     print(schedule.get_last_lr())
+        [1.0]
+        [1.0]
+        [1.0]
+        [0.1]
     """
 
     def __init__(

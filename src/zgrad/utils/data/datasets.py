@@ -16,7 +16,20 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Dataset(Generic[T_co]):
-    """Samples by index. A subclass defines `__getitem__` and `__len__`."""
+    """The base class of collections that give a sample for each index.
+
+    A subclass defines `__getitem__` and `__len__`. A `DataLoader` makes batches of it.
+
+    Example:
+        >>> class Squares(zgrad.utils.data.Dataset):
+        ...     def __len__(self):
+        ...         return 3
+        ...
+        ...     def __getitem__(self, index):
+        ...         return {"x": index, "y": index**2}
+        >>> next(iter(zgrad.utils.data.DataLoader(Squares(), batch_size=3)))
+        {'x': tensor([0, 1, 2]), 'y': tensor([0, 1, 4])}
+    """
 
     def __getitem__(self, index: Any) -> T_co:
         raise NotImplementedError(f"{type(self).__name__} does not define __getitem__")
@@ -36,7 +49,16 @@ class IterableDataset(Dataset[T_co]):
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
-    """Each sample is a tuple of the tensors' slices along their first dimension."""
+    """A dataset whose sample `i` is a tuple of row `i` of each of some tensors.
+
+    Args:
+        *tensors: Tensors of shape (samples, ...), which agree in their first size.
+
+    Example:
+        >>> data = zgrad.utils.data.TensorDataset(zgrad.eye(3), zgrad.tensor([7, 8, 9]))
+        >>> len(data), data[1]
+        (3, (tensor([0., 1., 0.]), tensor(8)))
+    """
 
     def __init__(self, *tensors: Tensor) -> None:
         shapes = [list(array_of("TensorDataset", tensor).shape) for tensor in tensors]
@@ -128,7 +150,21 @@ class Subset(Dataset[T_co]):
 def random_split(
     dataset: Any, lengths: Sequence[float], generator: Generator | None = None
 ) -> list[Subset[Any]]:
-    """Deal the samples into subsets of the given lengths, or fractions that sum to 1."""
+    """Deal a dataset's samples at random into subsets that do not overlap.
+
+    Args:
+        dataset: A dataset that has a length.
+        lengths: The size of each subset, or fractions that sum to 1.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+
+    Returns:
+        A list with a `Subset` for each of `lengths`.
+
+    Example:
+        >>> train, validation = zgrad.utils.data.random_split(range(10), [0.8, 0.2])
+        >>> len(train), len(validation)
+        (8, 2)
+    """
     total, sizes = len(dataset), [int(length) for length in lengths]
     if math.isclose(sum(lengths), 1):
         sizes = [math.floor(total * fraction) for fraction in lengths]

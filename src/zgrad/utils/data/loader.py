@@ -13,10 +13,34 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class DataLoader(Generic[T_co]):
-    """Iterates over a dataset in batches or, if `batch_size` is None, a sample at a time.
+    """Iterates over a dataset in batches, once for each `for` loop.
 
-    `num_workers` threads fetch batches ahead, in order. What a batch draws from the generators of
-    zgrad, `random` and `numpy.random` then follows from `generator`, or from `manual_seed`.
+    By default, samples that are tensors or numbers are stacked into a tensor of shape (batch, ...),
+    and tuples and dicts of them are stacked field by field.
+
+    Args:
+        dataset: A `Dataset`, an `IterableDataset`, or any sequence of samples.
+        batch_size: The number of samples in a batch, or None for one sample at a time.
+        shuffle: Whether each pass takes the samples in a new random order.
+        sampler: An iterable of the indices to take, in place of `shuffle`.
+        batch_sampler: An iterable of lists of indices, in place of `batch_size`, `shuffle`,
+            `sampler` and `drop_last`.
+        num_workers: The number of threads that fetch batches ahead, in order. They are not
+            processes, and an `IterableDataset` cannot have them. What a batch draws from the
+            generators of zgrad, `random` and `numpy.random` then follows from `generator`.
+        collate_fn: A function that makes a batch of a list of samples.
+        pin_memory: True only gives a warning, since there is no device to pin memory for.
+        drop_last: Whether to leave out a last batch that is not full.
+        generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+
+    Example:
+        >>> from zgrad.utils.data import DataLoader, TensorDataset
+        >>> data = TensorDataset(zgrad.ones(5, 3), zgrad.arange(5))
+        >>> for x, y in DataLoader(data, batch_size=2):
+        ...     print(x.shape, y)
+        zgrad.Size([2, 3]) tensor([0, 1])
+        zgrad.Size([2, 3]) tensor([2, 3])
+        zgrad.Size([1, 3]) tensor([4])
     """
 
     def __init__(

@@ -88,10 +88,26 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """The cross-entropy of logits (batch, classes, ...) against a target.
+    """Compute the cross-entropy of logits against class numbers or probabilities.
 
-    The target holds class numbers (batch, ...), or probabilities in the input's shape. `weight`
-    (classes) weights the classes. Positions whose number is `ignore_index` count for nothing.
+    Args:
+        input: The logits, of shape (batch, classes, ...), with no softmax applied.
+        target: Class numbers of shape (batch, ...), or probabilities in the shape of `input`.
+        weight: A weight for each class, of shape (classes,), or None. With class numbers, the mean
+            is then a weighted one.
+        ignore_index: A class number whose positions count for nothing, not even in the mean's
+            divisor.
+        reduction: "mean" or "sum" for one number, or "none" for each loss on its own.
+        label_smoothing: The share of each target's probability that is spread evenly over all the
+            classes.
+
+    Returns:
+        A 0-d tensor, or with `reduction="none"` one of shape (batch, ...).
+
+    Example:
+        >>> logits = zgrad.tensor([[0.0, 0.0], [2.0, 0.0], [9.0, 0.0]])
+        >>> F.cross_entropy(logits, zgrad.tensor([0, 0, -100]), reduction="none")
+        tensor([0.6931, 0.1269, 0.0000])
     """
     op = "cross_entropy"
     # Alone, the kernel reads half precision as it is, which spares a wide copy of the logits.

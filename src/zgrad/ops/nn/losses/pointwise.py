@@ -50,7 +50,22 @@ def regression_loss(
 def mse_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
 ) -> Tensor:
-    """`(input - target) ** 2`. With `weight`, in the input's shape, the mean is a weighted one."""
+    """Compute the squared error, `(input - target) ** 2`.
+
+    Args:
+        input: The predictions, as floats of any shape.
+        target: The right values, in the same shape.
+        reduction: "mean" or "sum" for one number, or "none" for each loss on its own.
+        weight: A weight for each element, in the shape of `input`, or None. The mean is then a
+            weighted one.
+
+    Returns:
+        A 0-d tensor, or with `reduction="none"` one in the shape of `input`.
+
+    Example:
+        >>> F.mse_loss(zgrad.tensor([1.0, 5.0]), zgrad.tensor([0.0, 2.0]))
+        tensor(5.)
+    """
     return regression_loss("mse_loss", lambda error: error**2, input, target, reduction, weight)
 
 
@@ -160,7 +175,24 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(input)`. `pos_weight` weights the positive term."""
+    """Compute the binary cross-entropy of `sigmoid(input)`, accurately even for large logits.
+
+    Args:
+        input: The logits, as floats of any shape.
+        target: Floats from 0 to 1, in the same shape.
+        weight: A factor for each loss, which broadcasts to the input, or None.
+        reduction: "mean" or "sum" for one number, or "none" for each loss on its own.
+        pos_weight: A factor for the positive term, which broadcasts to the input, or None. A value
+            above 1 favours recall.
+
+    Returns:
+        A 0-d tensor, or with `reduction="none"` one in the shape of `input`.
+
+    Example:
+        >>> logits, target = zgrad.tensor([0.0, 2.0, -2.0]), zgrad.ones(3)
+        >>> F.binary_cross_entropy_with_logits(logits, target, reduction="none")
+        tensor([0.6931, 0.1269, 2.1269])
+    """
     op = "binary_cross_entropy_with_logits"
     _check_binary(op, input, target, weight, pos_weight)
 

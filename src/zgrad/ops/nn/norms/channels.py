@@ -173,11 +173,38 @@ def conv_batch_norm_relu(
     dilation: PerAxis = 1,
     groups: int = 1,
 ) -> Tensor:
-    """A convolution of (batch, inputs, ...) over 1 to 3 axes, then `batch_norm`, then ReLU.
+    """Apply a convolution over one to three axes, then `batch_norm`, and then ReLU.
 
-    With running statistics it is one kernel: the norm is folded into the filters, and the ReLU is
-    the convolution's epilogue. While `training`, the statistics need the whole convolution first,
-    and the norm and the ReLU then share one kernel in each direction.
+    With running statistics this is one kernel, because the norm is folded into the filters. In
+    training, the statistics need the whole convolution first, and the norm and the ReLU then share
+    a second kernel.
+
+    Args:
+        input: Floats of shape (batch, inputs, *sizes).
+        weight: The filters, of shape (outputs, inputs / groups, *taps).
+        running_mean: The running mean of each channel, of shape (outputs,). It may be None in
+            training.
+        running_var: The running variance, which is given or left out with `running_mean`.
+        norm_weight: The norm's factors, of shape (outputs,), or None.
+        norm_bias: The norm's offsets, of shape (outputs,), or None.
+        bias: The convolution's bias, of shape (outputs,), or None.
+        training: Whether to use the batch's own statistics, and update the running ones in place.
+        momentum: The share of the batch's statistics in each update.
+        eps: A small number that is added to the variance.
+        stride: The step between windows, as one number or one for each axis.
+        padding: The number of zeros on both sides of each axis, or "valid" or "same".
+        dilation: The step between a filter's taps, as one number or one for each axis.
+        groups: The number of groups into which the channels are divided. A filter sees only the
+            inputs of its own group.
+
+    Returns:
+        A tensor of shape (batch, outputs, *new_sizes).
+
+    Example:
+        >>> x, weight = zgrad.tensor([[[1.0, 2.0, 5.0]]]), zgrad.ones(1, 1, 2)  # sums of 3 and 7
+        >>> mean, variance = zgrad.tensor([4.0]), zgrad.tensor([4.0])
+        >>> F.conv_batch_norm_relu(x, weight, mean, variance)
+        tensor([[[0.0000, 1.5000]]])
     """
     op = "conv_batch_norm_relu"
     if context.autocast:

@@ -17,9 +17,22 @@ from zgrad.ops.shapes import check_broadcasts_to
 def rms_norm_mul_add(
     input: Tensor, weight: Tensor, addend: Tensor, eps: float | None = None
 ) -> Tensor:
-    """`rms_norm(input) * weight + addend` over the last dimension, in one pass.
+    """Compute `rms_norm(input) * weight + addend` over the last dimension, in one kernel.
 
-    `weight` and `addend` broadcast to the input: the addend may be a bias or a residual.
+    Args:
+        input: Floats of shape (..., width).
+        weight: The factors, which broadcast to `input`. They are usually of shape (width,).
+        addend: A bias or a residual, which broadcasts to `input`.
+        eps: A small number that is added to the mean square. The default is the machine epsilon of
+            float32, or of float64 for such an input.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> x = zgrad.tensor([[3.0, 4.0]])
+        >>> F.rms_norm_mul_add(x, zgrad.ones(2), x)
+        tensor([[3.8485, 5.1314]])
     """
     op = "rms_norm_mul_add"
     check_floats(op, input, weight, addend)
@@ -65,9 +78,34 @@ def attention_layer_norm(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`scaled_dot_product_attention`, then `layer_norm` of each head's result, in one kernel.
+    """Apply `scaled_dot_product_attention`, then `layer_norm` to each head's result.
 
-    `weight` and `bias` are (value_width).
+    The two run as one kernel, unless the mask requires grad.
+
+    Args:
+        query: The queries, of shape (..., heads, queries, width).
+        key: The keys, of shape (..., heads, keys, width).
+        value: The values, of shape (..., heads, keys, value_width).
+        weight: The norm's factors, of shape (value_width,), or None.
+        bias: The norm's offsets, of shape (value_width,), or None.
+        eps: A small number that is added to the variance.
+        attn_mask: A mask that broadcasts to (..., heads, queries, keys). A bool mask is true where
+            attending is allowed, and a float mask is added to the scores.
+        dropout_p: The probability of dropping each attention weight. Pass 0 when evaluating.
+        is_causal: Whether query `i` sees only the keys up to and including key `i`.
+        scale: The factor of the scores. The default is `1 / sqrt(width)`.
+        enable_gqa: Whether keys and values may have fewer heads, each of which is then shared by a
+            group of consecutive query heads.
+
+    Returns:
+        A tensor of shape (..., heads, queries, value_width).
+
+    Example:
+        >>> query, key, value = zgrad.randn(3, 2, 4, 5, 8)
+        >>> fused = F.attention_layer_norm(query, key, value)
+        >>> apart = F.layer_norm(F.scaled_dot_product_attention(query, key, value), [8])
+        >>> fused.shape, zgrad.allclose(fused, apart, atol=1e-4)
+        (zgrad.Size([2, 4, 5, 8]), True)
     """
     op = "attention_layer_norm"
     q, k, v, mask, options, shape = prepare_attention(

@@ -95,7 +95,24 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`(input - mean) / sqrt(variance + eps) * weight + bias`, over the trailing dimensions."""
+    """Compute `(input - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions.
+
+    Args:
+        input: Floats of shape (..., *normalized_shape).
+        normalized_shape: The last sizes of the input. The statistics are taken over those
+            dimensions.
+        weight: The factors, of `normalized_shape`, or None.
+        bias: The offsets, of `normalized_shape`, or None.
+        eps: A small number that is added to the variance.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> F.layer_norm(zgrad.tensor([[1.0, 2.0, 6.0], [10.0, 20.0, 60.0]]), [3])
+        tensor([[-0.9258, -0.4629,  1.3887],
+                [-0.9258, -0.4629,  1.3887]])
+    """
     x, (weight, bias) = _as_rows("layer_norm", input, normalized_shape, weight, bias)
     y, stats = kernels.layer_norm(x._array, array_or_none(weight), array_or_none(bias), eps)
     inputs = x, weight, bias
@@ -117,7 +134,22 @@ def _layer_norm_backward(
 
 
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
-    """`input` over its `p`-norm along `dim`, or over `eps` where that is larger."""
+    """Scale vectors to a norm of 1.
+
+    Args:
+        input: Floats of any shape.
+        p: The exponent of the norm.
+        dim: The dimension along which the vectors lie.
+        eps: The least that a vector is divided by, so that zeros stay zeros.
+
+    Returns:
+        A tensor in the shape of `input`.
+
+    Example:
+        >>> F.normalize(zgrad.tensor([[3.0, 4.0], [0.0, 0.0]]))
+        tensor([[0.6000, 0.8000],
+                [0.0000, 0.0000]])
+    """
     check_floats("normalize", input)
     dims = wrap_dims("normalize", dim, input.ndim)
     if p != 2 or len(dims) != 1:

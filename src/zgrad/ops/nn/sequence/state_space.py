@@ -56,10 +56,24 @@ def _row(x: Tensor) -> Tensor:
 def ssm_conv(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, state: Tensor | None = None
 ) -> Scanned:
-    """Mamba's causal convolution of each channel of (batch, length, channels) on its own.
+    """Apply Mamba's causal convolution, which filters each channel on its own.
 
-    `weight` is (channels, taps), and its last tap meets the present position. The state is the
-    inputs before the first, as (batch, taps - 1, channels).
+    Args:
+        input: Floats of shape (batch, length, channels).
+        weight: The filters, of shape (channels, taps). The last tap meets the present position.
+        bias: A vector of shape (channels,), or None.
+        state: The inputs that came before the first, of shape (batch, taps - 1, channels). The
+            default is zeros.
+
+    Returns:
+        The outputs, in the shape of `input`, and the last state. Pass that state to the next call
+        to continue the sequence.
+
+    Example:
+        >>> x = zgrad.tensor([1.0, 2.0, 3.0]).view(1, 3, 1)
+        >>> output, state = F.ssm_conv(x, zgrad.tensor([[10.0, 1.0]]))
+        >>> output.flatten(), state.flatten()
+        (tensor([ 1., 12., 23.]), tensor([3.]))
     """
     sizes = _checked(
         "ssm_conv",
@@ -87,12 +101,32 @@ def ssm_conv(
 def ssm_scan(
     input: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, state: Tensor | None = None
 ) -> Scanned:
-    """Mamba's selective scan of (batch, length, heads, width).
+    """Run Mamba's selective scan, which sums up the past in a matrix `S` for each head.
 
-    With `d = softplus(dt)`: `S = exp(d * A) * S + d * outer(input, B)`, and the output is `S @ C`.
-    `dt` is (batch, length, heads). `A` is (heads, size) for Mamba 1 and (heads, 1) for Mamba 2.
-    `B` and `C` are (batch, length, groups, size), each group serving consecutive heads. The state
-    is (batch, heads, width, size).
+    At each position, with `d = softplus(dt)`, `S = exp(d * A) * S + d * outer(input, B)`, and the
+    output is `S @ C`.
+
+    Args:
+        input: Floats of shape (batch, length, heads, width).
+        dt: The time steps before the softplus, of shape (batch, length, heads).
+        A: The rates of decay, which are usually negative. Their shape is (heads, size) for Mamba 1,
+            and (heads, 1) for Mamba 2.
+        B: What writes to the state, of shape (batch, length, groups, size). Each group serves
+            consecutive heads.
+        C: What reads the state, in the shape of `B`.
+        state: The state to start from, of shape (batch, heads, width, size). The default is zeros.
+
+    Returns:
+        The outputs, in the shape of `input`, and the last state. Pass that state to the next call
+        to continue the sequence.
+
+    Example:
+        >>> x = zgrad.tensor([1.0, 0.0, 0.0]).view(1, 3, 1, 1)
+        >>> dt, A = zgrad.zeros(1, 3, 1), -zgrad.ones(1, 1)  # the state halves at each step
+        >>> B = C = zgrad.ones(1, 3, 1, 1)
+        >>> output, state = F.ssm_scan(x, dt, A, B, C)
+        >>> output.flatten()
+        tensor([0.6931, 0.3466, 0.1733])
     """
     layout = "batch heads width size"
     sizes = _checked(
@@ -131,10 +165,29 @@ def gated_linear_attention(
     *,
     scale: float | None = None,
 ) -> Scanned:
-    """`S = diag(gate) @ S + outer(key, value)`, and the output is `scale * query @ S`.
+    """Run gated linear attention, which sums up the past in a matrix `S` for each head.
 
-    Operands are (batch, length, heads, width), and the state is (batch, heads, width,
-    value_width). `gate` holds factors, not their logarithms. `scale` defaults to 1 / sqrt(width).
+    At each position, `S = diag(gate) @ S + outer(key, value)`, and the output is
+    `scale * query @ S`.
+
+    Args:
+        query: The queries, of shape (batch, length, heads, width).
+        key: The keys, of shape (batch, length, heads, width).
+        value: The values, of shape (batch, length, heads, value_width).
+        gate: The factors by which the state fades, in the shape of `key`. They are not logarithms.
+        state: The state to start from, of shape (batch, heads, width, value_width). The default is
+            zeros.
+        scale: The factor of the output. The default is `1 / sqrt(width)`.
+
+    Returns:
+        The outputs, in the shape of `value`, and the last state. Pass that state to the next call
+        to continue the sequence.
+
+    Example:
+        >>> ones = zgrad.ones(1, 3, 1, 1)
+        >>> output, state = F.gated_linear_attention(ones, ones, ones, gate=ones / 2)
+        >>> output.flatten()
+        tensor([1.0000, 1.5000, 1.7500])
     """
     op = "gated_linear_attention"
     keys = {"query": (query, _KEYS), "key": (key, _KEYS), "gate": (gate, _KEYS)}
@@ -157,10 +210,29 @@ def rwkv6(
     bonus: Tensor,
     state: Tensor | None = None,
 ) -> Scanned:
-    """RWKV 6. With `kv = outer(key, value)`, the output is `receptance @ (S + diag(bonus) @ kv)`.
+    """Run the time mixing of RWKV 6, which sums up the past in a matrix `S` for each head.
 
-    Then `S = diag(decay) @ S + kv`. Operands are (batch, length, heads, width) but `bonus`, which
-    is (heads, width). The state is (batch, heads, width, value_width). `decay` holds factors.
+    At each position, with `kv = outer(key, value)`, the output is
+    `receptance @ (S + diag(bonus) @ kv)`. Then `S = diag(decay) @ S + kv`.
+
+    Args:
+        receptance: What reads the state, of shape (batch, length, heads, width).
+        key: The keys, of shape (batch, length, heads, width).
+        value: The values, of shape (batch, length, heads, value_width).
+        decay: The factors by which the state fades, in the shape of `key`. They are not logarithms.
+        bonus: The weight of the present position, of shape (heads, width).
+        state: The state to start from, of shape (batch, heads, width, value_width). The default is
+            zeros.
+
+    Returns:
+        The outputs, in the shape of `value`, and the last state. Pass that state to the next call
+        to continue the sequence.
+
+    Example:
+        >>> ones = zgrad.ones(1, 3, 1, 1)
+        >>> output, state = F.rwkv6(ones, ones, ones, decay=ones / 2, bonus=zgrad.zeros(1, 1))
+        >>> output.flatten()
+        tensor([0.0000, 1.0000, 1.5000])
     """
     keys = {"receptance": (receptance, _KEYS), "key": (key, _KEYS), "decay": (decay, _KEYS)}
     sizes = _checked(
@@ -189,10 +261,30 @@ def rwkv7(
     b: Tensor,
     state: Tensor | None = None,
 ) -> Scanned:
-    """RWKV 7. `S = S @ (diag(decay) + outer(a, b)) + outer(value, key)`; then `S @ receptance`.
+    """Run the time mixing of RWKV 7, which sums up the past in a matrix `S` for each head.
 
-    Operands are (batch, length, heads, width), and the state is (batch, heads, value_width, width).
-    `decay` holds factors.
+    At each position, `S = S @ (diag(decay) + outer(a, b)) + outer(value, key)`, and the output is
+    `S @ receptance`.
+
+    Args:
+        receptance: What reads the state, of shape (batch, length, heads, width).
+        key: The keys, of shape (batch, length, heads, width).
+        value: The values, of shape (batch, length, heads, value_width).
+        decay: The factors by which the state fades, in the shape of `key`. They are not logarithms.
+        a: The vectors that read from the state for its correction, in the shape of `key`.
+        b: The vectors along which that correction is written, in the shape of `key`.
+        state: The state to start from, of shape (batch, heads, value_width, width). The default is
+            zeros.
+
+    Returns:
+        The outputs, in the shape of `value`, and the last state. Pass that state to the next call
+        to continue the sequence.
+
+    Example:
+        >>> ones = zgrad.ones(1, 3, 1, 1)
+        >>> output, state = F.rwkv7(ones, ones, ones, decay=ones, a=-ones, b=ones / 2)
+        >>> output.flatten()
+        tensor([1.0000, 1.5000, 1.7500])
     """
     layout = "batch heads value_width width"
     named = {"receptance": receptance, "key": key, "decay": decay, "a": a, "b": b}

@@ -182,9 +182,31 @@ def _convolution(axes: int) -> Callable[..., Tensor]:
         dilation: PerAxis = 1,
         groups: int = 1,
     ) -> Tensor:
-        """Slide `weight` (outputs, inputs / groups, taps...) over ([batch], inputs, ...).
+        """Slide filters over the input, and take a weighted sum at each place.
 
-        The result is ([batch], outputs, ...). `padding` may also be "valid" or "same".
+        `conv1d`, `conv2d` and `conv3d` differ only in the number of axes that `sizes` and `taps`
+        have. Along each axis, the new size is `(size + 2 * padding - dilation * (taps - 1) - 1) //
+        stride + 1`.
+
+        Args:
+            input: A tensor of shape (batch, inputs, *sizes). The batch may be left out.
+            weight: The filters, of shape (outputs, inputs / groups, *taps).
+            bias: A vector of shape (outputs,), or None.
+            stride: The step between windows, as one number or one for each axis.
+            padding: The number of zeros on both sides, as one number or one for each axis. "valid"
+                means none, and "same" keeps the sizes.
+            dilation: The step between a filter's taps, as one number or one for each axis.
+            groups: The number of groups into which the channels are divided. A filter sees only the
+                inputs of its own group.
+
+        Returns:
+            A tensor of shape (batch, outputs, *new_sizes).
+
+        Example:
+            >>> image = zgrad.arange(9.0).view(1, 1, 3, 3)
+            >>> F.conv2d(image, zgrad.ones(1, 1, 2, 2))
+            tensor([[[[ 8., 12.],
+                      [20., 24.]]]])
         """
         if context.autocast:
             input, weight, bias = lowered((input, weight, bias))
@@ -273,13 +295,37 @@ def conv_general(
     weight_dims: Sequence[int] | None = None,
     output_dims: Sequence[int] | None = None,
 ) -> Tensor:
-    """XLA's general convolution of (batch, inputs, ...) with (outputs, inputs / groups, taps...).
+    """Apply XLA's general convolution, which allows uneven padding and a dilated input.
 
-    `input_dilation` spaces the input's elements with zeros. Then comes the `padding`: for each axis
-    a number or a pair (before, after), which crops if it is negative. `batch_groups` cuts the batch
-    into that many runs and gives each its share of the filters, so the result's batch is one run.
-    Each of the `_dims` says where that tensor has the dimensions named above, if in another order:
-    (0, 3, 1, 2) is for images with their channels last.
+    The shapes below are those of the default order of dimensions.
+
+    Args:
+        input: Floats of shape (batch, inputs, *sizes).
+        weight: The filters, of shape (outputs, inputs / groups, *taps).
+        bias: A vector of shape (outputs,), or None.
+        stride: The step between windows, as one number or one for each axis.
+        padding: One number, or for each axis a number or a pair (before, after). It is applied
+            after `input_dilation`, and a negative amount crops.
+        dilation: The step between a filter's taps, as one number or one for each axis.
+        input_dilation: The step between the input's elements, whose gaps are filled with zeros.
+        groups: The number of groups into which the channels are divided. A filter sees only the
+            inputs of its own group.
+        batch_groups: The number of runs into which the batch is cut. Each run gets its share of the
+            filters, so the result's batch is as long as one run. It needs `groups=1`.
+        input_dims: Where `input` has its batch, its channels and each of its axes. For images with
+            their channels last, this is (0, 3, 1, 2).
+        weight_dims: Where `weight` has its outputs, its inputs and each of its axes.
+        output_dims: Where the result is to have its batch, its channels and each of its axes.
+
+    Returns:
+        A tensor of shape (batch / batch_groups, outputs, *new_sizes).
+
+    Example:
+        >>> x, weight = zgrad.tensor([[[1.0, 2.0, 3.0]]]), zgrad.ones(1, 1, 2)
+        >>> F.conv_general(x, weight, padding=[(1, 0)])
+        tensor([[[1., 3., 5.]]])
+        >>> F.conv_general(x, weight, input_dilation=2)
+        tensor([[[1., 2., 2., 3.]]])
     """
     op = "conv_general"
     axes, x = axes_of(op, weight), input

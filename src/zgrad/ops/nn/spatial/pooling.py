@@ -114,7 +114,28 @@ def _max_pool(axes: int) -> Callable[..., Any]:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        """Each window's largest value and, with `return_indices`, its position in its channel."""
+        """Keep the largest value of each window.
+
+        `max_pool1d`, `max_pool2d` and `max_pool3d` differ only in the number of axes in `sizes`.
+
+        Args:
+            input: A tensor of shape (batch, channels, *sizes). The batch may be left out.
+            kernel_size: The size of a window, as one number or one for each axis.
+            stride: The step between windows. The default is `kernel_size`.
+            padding: The amount to add on each side, which counts as minus infinity.
+            dilation: The step between a window's elements.
+            ceil_mode: Whether to keep a last window that reaches past the end.
+            return_indices: Whether to return also where each maximum lies in its flattened channel.
+
+        Returns:
+            A tensor with one element for each window of each channel. With `return_indices`, the
+            result is a pair of that and the indices.
+
+        Example:
+            >>> F.max_pool2d(zgrad.arange(16.0).view(1, 4, 4), 2)
+            tensor([[[ 5.,  7.],
+                     [13., 15.]]])
+        """
         sizes = _sizes(op, input, axes)
         window = _window(op, sizes, kernel_size, stride, padding, dilation, ceil_mode)
         return _largest(op, input, tuple(map(sliding_taps, window)), return_indices)

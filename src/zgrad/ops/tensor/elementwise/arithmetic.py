@@ -49,7 +49,21 @@ def _with_alpha(combine: Callable[..., Tensor], a: Any, b: Any, alpha: float) ->
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """`input + alpha * other`"""
+    """Compute `input + alpha * other` for each element.
+
+    Args:
+        input: A tensor of any shape.
+        other: A tensor that broadcasts with `input`, or a number.
+        alpha: A number that multiplies `other`.
+
+    Returns:
+        A tensor in the shape that the two broadcast to, and in their promoted dtype.
+
+    Example:
+        >>> zgrad.add(zgrad.tensor([[10], [20]]), zgrad.tensor([1, 2]), alpha=2)
+        tensor([[12, 14],
+                [22, 24]])
+    """
     if (sparse := sparse_among(input, other)) is not None:
         return sparse._add("add", input, other, alpha)  # type: ignore[no-any-return]
     a, b = promote("add", input, other)
@@ -63,7 +77,20 @@ def _add_backward(grad: Tensor, _wanted: Wanted) -> Grads:
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    """`input - alpha * other`"""
+    """Compute `input - alpha * other` for each element.
+
+    Args:
+        input: A tensor of any shape.
+        other: A tensor that broadcasts with `input`, or a number.
+        alpha: A number that multiplies `other`.
+
+    Returns:
+        A tensor in the shape that the two broadcast to, and in their promoted dtype.
+
+    Example:
+        >>> zgrad.sub(zgrad.tensor([10, 20]), zgrad.tensor([1, 2]))
+        tensor([ 9, 18])
+    """
     if (sparse := sparse_among(input, other)) is not None:
         return sparse._add("sub", input, other, -alpha)  # type: ignore[no-any-return]
     reject_bool("sub", input)
@@ -86,7 +113,19 @@ def _narrows_a_scalar(a: Operand, b: Operand) -> bool:
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
-    """`input * other`"""
+    """Compute `input * other` for each element.
+
+    Args:
+        input: A tensor of any shape.
+        other: A tensor that broadcasts with `input`, or a number.
+
+    Returns:
+        A tensor in the shape that the two broadcast to, and in their promoted dtype.
+
+    Example:
+        >>> zgrad.mul(zgrad.tensor([1, 2]), 0.5)
+        tensor([0.5000, 1.0000])
+    """
     if (sparse := sparse_among(input, other)) is not None:
         return sparse._scale("mul", input, other)  # type: ignore[no-any-return]
     a, b = promote("mul", input, other)
@@ -103,7 +142,22 @@ def _mul_backward(grad: Tensor, wanted: Wanted, a: Operand, b: Operand) -> Grads
 
 
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    """`input / other`, or that rounded: down with "floor", or towards zero with "trunc"."""
+    """Compute `input / other` for each element.
+
+    Args:
+        input: A tensor of any shape.
+        other: A tensor that broadcasts with `input`, or a number.
+        rounding_mode: None for the true quotient, which is a float even for integers. "floor"
+            rounds it down, and "trunc" rounds it towards zero.
+
+    Returns:
+        A tensor in the shape that the two broadcast to.
+
+    Example:
+        >>> x = zgrad.tensor([7, -7])
+        >>> x.div(2), x.div(2, rounding_mode="floor")
+        (tensor([ 3.5000, -3.5000]), tensor([ 3, -4]))
+    """
     if rounding_mode is not None:
         check_choice("div", "rounding_mode", rounding_mode, (None, "floor", "trunc"))
         kernel = kernels.floor_divide if rounding_mode == "floor" else kernels.trunc_divide
@@ -175,7 +229,19 @@ _FAST_POWERS: dict[float, Callable[[Array], Array]] = {
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
-    """`input ** exponent`"""
+    """Compute `input ** exponent` for each element.
+
+    Args:
+        input: The bases, as a tensor or a number.
+        exponent: A tensor that broadcasts with `input`, or a number.
+
+    Returns:
+        A tensor in the shape that the two broadcast to.
+
+    Example:
+        >>> zgrad.tensor([2.0, 3.0]).pow(2)
+        tensor([4., 9.])
+    """
     base, power = promote("pow", input, exponent)
     if isinstance(power, float):
         fast = _FAST_POWERS.get(power)

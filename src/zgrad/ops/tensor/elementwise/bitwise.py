@@ -6,7 +6,7 @@ from zgrad.backends import dtypes, kernels
 from zgrad.backends.storage import Array
 from zgrad.core.tensor import Tensor, describe, wrap
 from zgrad.ops.casts import cast
-from zgrad.ops.checks import array_of
+from zgrad.ops.checks import Example, array_of
 from zgrad.ops.promotion import Operand, integer_operands, promote_to_tensors
 from zgrad.ops.shapes import common_shape
 from zgrad.ops.tensor.elementwise.comparison import Binary
@@ -67,33 +67,61 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _shifter(
-    op: str, signed: kernels.Elementwise, unsigned: kernels.Elementwise | None, summary: str
+    op: str,
+    signed: kernels.Elementwise,
+    unsigned: kernels.Elementwise | None,
+    summary: str,
+    example: Example,
 ) -> Callable[[Operand, Operand], Tensor]:
     def shift(input: Operand, other: Operand) -> Tensor:
         a, b = integer_operands(op, input, other)
         kernel = signed if a.dtype.is_signed or unsigned is None else unsigned
         return wrap(kernel(a._array, b._array))
 
-    shift.__name__, shift.__doc__ = op, summary
+    shift.__name__ = op
+    shift.__doc__ = f"""{summary}
+
+    Args:
+        input: Integers of any shape.
+        other: The counts, as a number or as integers that broadcast with `input`. A negative
+            count, or one of at least the dtype's width, moves all the bits out.
+
+    Returns:
+        Integers in the shape that the two broadcast to.
+
+    Example:
+        >>> x = zgrad.tensor([-8, 8], dtype=zgrad.int8)
+        >>> {example[0]}
+        {example[1]}
+    """
     return shift
 
 
-bitwise_left_shift = _shifter("bitwise_left_shift", kernels.shift_left, None, "`input << other`")
+bitwise_left_shift = _shifter(
+    "bitwise_left_shift",
+    kernels.shift_left,
+    None,
+    "Shift the bits of `input` left, as `input << other` does.",
+    ("zgrad.bitwise_left_shift(x, 1).tolist()", "[-16, 16]"),
+)
 bitwise_right_shift = _shifter(
     "bitwise_right_shift",
     kernels.shift_right_arithmetic,
     kernels.shift_right_logical,
-    "`input >> other`, which keeps the sign.",
+    "Shift the bits of `input` right and keep its sign, as `input >> other` does.",
+    ("zgrad.bitwise_right_shift(x, 1).tolist()", "[-4, 4]"),
 )
 shift_right_arithmetic = _shifter(
     "shift_right_arithmetic",
     kernels.shift_right_arithmetic,
     None,
     "Shift `input` right by `other`, bringing in copies of its top bit, even if it is unsigned.",
+    ("zgrad.primitives.shift_right_arithmetic(x, 1).tolist()", "[-4, 4]"),
 )
 shift_right_logical = _shifter(
     "shift_right_logical",
     kernels.shift_right_logical,
     None,
     "Shift `input` right by `other`, bringing in zeros, even if it is negative.",
+    ("zgrad.primitives.shift_right_logical(x, 1).tolist()", "[124, 4]"),
 )

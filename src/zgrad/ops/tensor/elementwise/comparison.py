@@ -75,12 +75,40 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Whether `isclose` holds everywhere."""
+    """Test whether `abs(input - other) <= atol + rtol * abs(other)` for every element.
+
+    Args:
+        input: A tensor of any shape.
+        other: A tensor that broadcasts with `input`.
+        rtol: The part of the tolerance that is relative to `other`.
+        atol: The absolute part of the tolerance.
+        equal_nan: Whether two NaNs count as close.
+
+    Returns:
+        A Python bool.
+
+    Example:
+        >>> x = zgrad.tensor([1.0, 100.0])
+        >>> zgrad.allclose(x, x + 0.01), zgrad.allclose(x, x + 0.01, atol=0.1)
+        (False, True)
+    """
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 def equal(input: Tensor, other: Tensor) -> bool:
-    """Whether two tensors have the same shape and the same values."""
+    """Test whether two tensors have the same shape and exactly the same values.
+
+    Args:
+        input: A tensor of any shape.
+        other: Another tensor. Nothing is broadcast, and NaN equals nothing.
+
+    Returns:
+        A Python bool.
+
+    Example:
+        >>> zgrad.equal(zgrad.ones(2), zgrad.ones(2)), zgrad.equal(zgrad.ones(2), zgrad.ones(1))
+        (True, False)
+    """
     same_shape = array_of("equal", input).shape == array_of("equal", other).shape
     return same_shape and bool(eq(input, other).all())
 
@@ -112,7 +140,24 @@ def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
 def where_or_positions(
     condition: Tensor, input: Operand | None = None, other: Operand | None = None
 ) -> Any:
-    """`input` where `condition` is true, and `other` elsewhere; without those, its positions."""
+    """Choose each element from `input` where a condition is true, and from `other` elsewhere.
+
+    Args:
+        condition: A bool tensor.
+        input: A tensor or a number.
+        other: A tensor or a number.
+
+    Returns:
+        A tensor in the shape that all three broadcast to. Given only `condition`, the result is the
+        positions at which it is true, as a tuple with a vector for each dimension.
+
+    Example:
+        >>> x = zgrad.tensor([-1.0, 2.0, -3.0])
+        >>> zgrad.where(x > 0, x, 0.0)
+        tensor([0., 2., 0.])
+        >>> zgrad.where(x < 0)
+        (tensor([0, 2]),)
+    """
     if input is None and other is None:
         array_of("where", condition)
         return condition.nonzero(as_tuple=True)
@@ -125,7 +170,20 @@ def where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    """`input`, with `value` wherever `mask` is true."""
+    """Replace the elements at which a mask is true.
+
+    Args:
+        input: A tensor of any shape.
+        mask: A bool tensor that broadcasts with `input`.
+        value: A number or a 0-d tensor.
+
+    Returns:
+        A new tensor in the dtype of `input`.
+
+    Example:
+        >>> zgrad.ones(3).masked_fill(zgrad.tensor([False, True, False]), -zgrad.inf)
+        tensor([1., -inf, 1.])
+    """
     array_of("masked_fill", input)
     if not isinstance(value, Tensor):
         value = wrap(adopt(as_element("masked_fill", value, input.dtype)))

@@ -46,7 +46,22 @@ def fmin(input: Tensor, other: Tensor) -> Tensor:
 
 
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """Limit each element to [min, max]. An element that equals a bound keeps its gradient."""
+    """Limit each element to the range from `min` to `max`.
+
+    An element that equals a bound keeps its gradient. At least one bound must be given.
+
+    Args:
+        input: A tensor of any shape.
+        min: The lower bound, as a number or a tensor that broadcasts with `input`, or None.
+        max: The upper bound, of the same kind.
+
+    Returns:
+        A new tensor in the shape that they all broadcast to.
+
+    Example:
+        >>> zgrad.tensor([-5, 2, 9]).clamp(0, 6)
+        tensor([0, 2, 6])
+    """
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of min and max must be given")
     check_operands("clamp", input, *(bound for bound in (min, max) if bound is not None))

@@ -40,7 +40,21 @@ def _overwrite_backward(grad: Tensor, wanted: Wanted) -> Grads:
 
 
 def copy_(self: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:  # noqa: ARG001
-    """Copy `src` into this tensor, broadcasting and casting it. `non_blocking` is as for `to`."""
+    """Overwrite this tensor's elements with those of another.
+
+    Args:
+        src: A tensor that broadcasts to this one's shape, or a number. It is cast to this tensor's
+            dtype.
+        non_blocking: Allows the copy to finish late. On a CPU it never does.
+
+    Returns:
+        This tensor.
+
+    Example:
+        >>> zgrad.zeros(2, 2).copy_(zgrad.tensor([1, 2]))
+        tensor([[1., 2.],
+                [1., 2.]])
+    """
     if isinstance(src, Tensor):
         return overwrite("copy_", self, src)
     return fill_(self, checked_operand("copy_", src))

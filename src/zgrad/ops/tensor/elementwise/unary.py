@@ -8,7 +8,7 @@ from zgrad.backends import dtypes, kernels
 from zgrad.backends.dtypes import HALVES
 from zgrad.core.tape import Output, record, recorded_parents
 from zgrad.core.tensor import Tensor, describe
-from zgrad.ops.checks import array_of, check_floats, real_array
+from zgrad.ops.checks import Example, array_of, check_floats, real_array
 from zgrad.ops.promotion import as_floating, reject_bool, widened
 from zgrad.ops.shapes import whole_number
 from zgrad.ops.tensor.creation import zeros_like
@@ -24,6 +24,7 @@ def elementwise(
     saves: Literal["input", "output"] | None = None,
     *,
     keeps_integers: bool = False,
+    example: Example | None = None,
 ) -> Unary:
     """An op whose rule takes the gradient and, if it `saves` one, the input or the output."""
     op = kernel.name
@@ -39,7 +40,16 @@ def elementwise(
         saved = (input,) if saves == "input" else (Output(result),) if saves else ()
         return record(op, result, rule, input, *saved)
 
-    function.__name__, function.__doc__ = op, f"{summary}, for each element."
+    shown = f"\n    Example:\n        >>> {example[0]}\n        {example[1]}\n" if example else ""
+    function.__name__ = op
+    function.__doc__ = f"""{summary}, for each element.
+
+    Args:
+        input: A tensor of any shape.
+
+    Returns:
+        A tensor of the same shape. Integers give {"integers" if keeps_integers else "floats"}.
+    {shown}"""
     return function
 
 
@@ -54,16 +64,35 @@ abs = elementwise(
     lambda grad, x: grad * x.sgn().conj(),
     "input",
     keeps_integers=True,
+    example=("zgrad.tensor([-2, 0, 3]).abs()", "tensor([2, 0, 3])"),
 )
 _sign = _piecewise_constant(kernels.sign, "-1, 0 or 1")
 floor = _piecewise_constant(kernels.floor, "The nearest whole number below")
 ceil = _piecewise_constant(kernels.ceil, "The nearest whole number above")
 _round = _piecewise_constant(kernels.round, "The nearest whole number")
-exp = elementwise(kernels.exp, "The exponential", lambda grad, y: grad * y, "output")
+exp = elementwise(
+    kernels.exp,
+    "The exponential",
+    lambda grad, y: grad * y,
+    "output",
+    example=("zgrad.tensor([0.0, 1.0]).exp()", "tensor([1.0000, 2.7183])"),
+)
 expm1 = elementwise(kernels.expm1, "`exp(input) - 1`", lambda grad, x: grad * x.exp(), "input")
-log = elementwise(kernels.log, "The natural logarithm", lambda grad, x: grad / x, "input")
+log = elementwise(
+    kernels.log,
+    "The natural logarithm",
+    lambda grad, x: grad / x,
+    "input",
+    example=("zgrad.tensor([1.0, 10.0]).log()", "tensor([0.0000, 2.3026])"),
+)
 log1p = elementwise(kernels.log1p, "`log(1 + input)`", lambda grad, x: grad / (x + 1), "input")
-sqrt = elementwise(kernels.sqrt, "The square root", lambda grad, y: grad / (2 * y), "output")
+sqrt = elementwise(
+    kernels.sqrt,
+    "The square root",
+    lambda grad, y: grad / (2 * y),
+    "output",
+    example=("zgrad.tensor([2.0, 9.0]).sqrt()", "tensor([1.4142, 3.0000])"),
+)
 rsqrt = elementwise(
     kernels.rsqrt, "`1 / sqrt(input)`", lambda grad, y: -0.5 * grad * y * y * y, "output"
 )

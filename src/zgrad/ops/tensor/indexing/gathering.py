@@ -73,7 +73,25 @@ def element_picks(op: str, input: Tensor, dim: int, index: Tensor) -> Picks:
 
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """For `dim` 0 of a matrix, `result[i][j] = input[index[i][j]][j]`; and likewise for others."""
+    """Pick elements along one dimension, with an index for each element of the result.
+
+    For a matrix and `dim=1`, `result[i, j]` is `input[i, index[i, j]]`.
+
+    Args:
+        input: A tensor of any shape.
+        dim: The dimension that the indices count along.
+        index: Integers with as many dimensions as `input`. Except along `dim`, it must be no larger
+            than `input`.
+
+    Returns:
+        A tensor in the shape of `index`.
+
+    Example:
+        >>> scores = zgrad.tensor([[10, 11, 12], [20, 21, 22]])
+        >>> scores.gather(1, zgrad.tensor([[2], [0]]))
+        tensor([[12],
+                [20]])
+    """
     picks = element_picks("gather", input, dim, index)
     return pick("gather", with_a_dim(input), picks).view(index.shape)
 
