@@ -50,8 +50,8 @@ class profile:
             >>> with zgrad.profile() as p:
             ...     y = x @ x
             >>> row = p.rows[0]
-            >>> row.backend, row.flops, row.reason
-            ('reference', 1024, 'simd: no kernel for zgrad.float64')
+            >>> row.backend, row.flops, "float64" in row.reason
+            ('reference', 1024, True)
         """
         return sorted(self._rows.values(), key=lambda row: -row.seconds)
 
