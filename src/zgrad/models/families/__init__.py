@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from zgrad.models.config_fields import Fields
 from zgrad.models.families import decoder_config as decoders
-from zgrad.models.families import encoder_config as encoders
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.decoder import Decoder
 from zgrad.models.families.encoder import Encoder
-from zgrad.models.families.gpt2 import Gpt2, read_gpt2
+from zgrad.models.families.encoder_config import BertConfig, DistilBertConfig, RobertaConfig
+from zgrad.models.families.gpt2 import Gpt2, Gpt2Config
 
 
 class Family(NamedTuple):
@@ -30,9 +30,9 @@ FAMILIES = {
     "granitemoehybrid": Family(
         "GraniteMoeHybrid", decoders.read_granite_4, Decoder, None, True, "granite"
     ),
-    "gpt2": Family("GPT2", read_gpt2, Gpt2, "GPT2Tokenizer"),
-    "bert": Family("Bert", encoders.read_bert, Encoder, "BertTokenizer"),
-    "roberta": Family("Roberta", encoders.read_roberta, Encoder, "RobertaTokenizer"),
-    "xlm-roberta": Family("XLMRoberta", encoders.read_roberta, Encoder, "XLMRobertaTokenizer"),
-    "distilbert": Family("DistilBert", encoders.read_distilbert, Encoder, "BertTokenizer"),
+    "gpt2": Family("GPT2", Gpt2Config, Gpt2, "GPT2Tokenizer"),
+    "bert": Family("Bert", BertConfig, Encoder, "BertTokenizer"),
+    "roberta": Family("Roberta", RobertaConfig, Encoder, "RobertaTokenizer"),
+    "xlm-roberta": Family("XLMRoberta", RobertaConfig, Encoder, "XLMRobertaTokenizer"),
+    "distilbert": Family("DistilBert", DistilBertConfig, Encoder, "BertTokenizer"),
 }

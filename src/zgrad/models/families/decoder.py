@@ -105,14 +105,9 @@ class Decoder(CausalBackbone):
         config, angles = self._config, None
         x = _times(self.embed_tokens(input_ids), config.embedding_multiplier)
         if config.rotary:
-            angles = angle_tables(
-                config.head_width,
-                config.rope_theta,
-                config.rope_scaling,
-                range(positions.start, positions.end),
-                positions.lengths,
-                x.dtype,
-            )
+            rope = config.head_width, config.rope_theta, config.rope_scaling
+            places = range(positions.start, positions.end)
+            angles = angle_tables(rope, places, positions.lengths, x.dtype)
         for layer in self.layers:
             x = layer(x, positions, angles)
         # Scaling the head's input scales the logits, of which there are far more.

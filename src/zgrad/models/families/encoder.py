@@ -3,7 +3,7 @@
 from zgrad import nn
 from zgrad.core.tensor import Tensor
 from zgrad.models.families.backbone import Backbone, Checkpointable
-from zgrad.models.families.encoder_config import EncoderConfig
+from zgrad.models.families.encoder_config import BertConfig
 from zgrad.models.families.layers import (
     ACTIVATIONS,
     Embedding,
@@ -31,7 +31,7 @@ _PATHS = {
 
 
 class Embeddings(nn.Module):
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: BertConfig) -> None:
         super().__init__()
         self._config = config
         # RoBERTa gives padding one position, and counts the other tokens from the next.
@@ -59,7 +59,7 @@ class Embeddings(nn.Module):
 
 
 class Layer(Checkpointable):
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: BertConfig) -> None:
         super().__init__()
         self._config = config
         self._paths = {role: paths[config.name == "distilbert"] for role, paths in _PATHS.items()}
@@ -100,7 +100,7 @@ class Encoder(Backbone):
         r"|(bert\.|roberta\.)?pooler\..*|.*\.(position_ids|token_type_ids)"
     )
 
-    def __init__(self, config: EncoderConfig) -> None:
+    def __init__(self, config: BertConfig) -> None:
         unused = (config.pad_token_id or 0) + 1 if config.name == "roberta" else 0
         super().__init__(config.vocabulary, config.width, config.positions - unused)
         self._config, self._name, self._token_types = config, config.name, config.token_types

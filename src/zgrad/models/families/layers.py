@@ -62,12 +62,12 @@ def join_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
 
 
-def head_width(fields: Fields, width_name: str, heads_name: str) -> int:
-    """Of GPT-2 and the encoders, which all default to 12 heads in a width of 768."""
+def read_widths(fields: Fields, width_name: str, heads_name: str) -> tuple[int, int]:
+    """The model's and an attention head's. GPT-2 and the encoders all default to 12 in 768."""
     width, heads = fields.count(width_name, 768), fields.count(heads_name, 12)
     if width % heads:
         raise fields.refusal(heads_name, f"which does not divide the {width_name} of {width}")
-    return width // heads
+    return width, width // heads
 
 
 def place(owner: nn.Module, path: str, part: nn.Module) -> None:

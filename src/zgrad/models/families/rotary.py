@@ -14,6 +14,7 @@ from zgrad.models.config_fields import MOST_ROWS, Fields
 from zgrad.ops.tensor.creation import from_values
 
 YARN_TURNS = 1.0, 32.0
+Rope = tuple[int, float, "RopeScaling | None"]  # a head's width, the base, and the scaling
 
 
 @dataclass(frozen=True)
@@ -111,32 +112,24 @@ def frequencies(
 
 
 def angle_tables(
-    width: int,
-    theta: float,
-    scaling: RopeScaling | None,
-    positions: range,
-    lengths: tuple[int, ...],
-    dtype: DType,
+    rope: Rope, positions: range, lengths: tuple[int, ...], dtype: DType
 ) -> tuple[Tensor, Tensor]:
     """Cosines and sines, each (1 or rows, 1, positions, width / 2), for rows of these `lengths`."""
+    *_, scaling = rope
     if scaling and scaling.kind == "dynamic" and max(lengths) > scaling.original_context:
-        return _tables(width, theta, scaling, positions, lengths, dtype)
+        return _tables(rope, positions, lengths, dtype)
     ample = range(1 << positions.stop.bit_length())  # so that one table serves many passes
-    cos, sin = _tables(width, theta, scaling, ample, (0,), dtype)
+    cos, sin = _tables(rope, ample, (0,), dtype)
     part = slice(positions.start, positions.stop)
     return cos[:, :, part], sin[:, :, part]
 
 
 @functools.lru_cache(maxsize=8)
 def _tables(
-    width: int,
-    theta: float,
-    scaling: RopeScaling | None,
-    positions: range,
-    lengths: tuple[int, ...],
-    dtype: DType,
+    rope: Rope, positions: range, lengths: tuple[int, ...], dtype: DType
 ) -> tuple[Tensor, Tensor]:
-    rates = np.stack([frequencies(width, theta, scaling, length) for length in lengths])
+    *_, scaling = rope
+    rates = np.stack([frequencies(*rope, length) for length in lengths])
     angles = np.arange(positions.start, positions.stop)[:, None] * rates[:, None, None]
     gain = scaling.gain if scaling else 1
     with only_once():

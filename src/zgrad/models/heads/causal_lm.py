@@ -11,7 +11,7 @@ from zgrad.backends.storage import Array
 from zgrad.core.grad_mode import is_grad_enabled, set_grad_enabled
 from zgrad.core.tensor import Tensor
 from zgrad.models.families.backbone import Backbone
-from zgrad.models.families.causal import CausalBackbone, KeyValueCache
+from zgrad.models.families.causal import CausalBackbone
 from zgrad.models.families.layers import Linear
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.token_rows import TokenRows
@@ -46,15 +46,9 @@ class CausalLm(Pretrained):
         successors = cat([labels[:, 1:], full((len(labels), 1), IGNORED)], 1)
         return CausalLmOutput(self, hidden, self._loss(hidden, successors))
 
-    def _hidden_states(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        cache: KeyValueCache | None = None,
-        lengths: tuple[int, ...] = (),
-    ) -> Tensor:
-        """What `lm_head` takes: (batch, length, width). The tokens follow those in `cache`."""
-        hidden: Tensor = self._backbone(input_ids, attention_mask, cache, lengths)
+    def _hidden_states(self, input_ids: Tensor, *args: Any, **options: Any) -> Tensor:
+        """What `lm_head` takes: (batch, length, width). The arguments are `CausalBackbone`'s."""
+        hidden: Tensor = self._backbone(input_ids, *args, **options)
         return hidden
 
     def _loss(self, hidden: Tensor, targets: Tensor, divisor: float | None = None) -> Tensor:

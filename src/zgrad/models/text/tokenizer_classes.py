@@ -169,7 +169,7 @@ def _load(path: Path, settings: JsonObject, config: JsonObject, library: Any) ->
         ends = {word for word in kind.frames[0].split() if word != "$A"}
         ids = [(end, backend.token_to_id(special_tokens[f"{end}_token"])) for end in ends]
         backend.post_processor = library.processors.TemplateProcessing(*kind.frames, ids)
-    return _loaded(backend, special_tokens, settings, description["model"].get("unk_id"))
+    return _unpadded(backend, special_tokens, settings, description["model"].get("unk_id"))
 
 
 def _load_as_it_is(path: Path, settings: JsonObject, library: Any) -> Loaded:
@@ -191,13 +191,13 @@ def _load_as_it_is(path: Path, settings: JsonObject, library: Any) -> Loaded:
     missing = sorted(added.keys() - backend.get_added_tokens_decoder().keys())
     backend.add_tokens([library.AddedToken(**added[id]) for id in missing])
     named = {name: _text(settings[name]) for name in filter(settings.get, _USUAL_NAMES)}
-    return _loaded(backend, named, settings, json.loads(text)["model"].get("unk_id"))
+    return _unpadded(backend, named, settings, json.loads(text)["model"].get("unk_id"))
 
 
-def _loaded(
+def _unpadded(
     backend: Any, special_tokens: dict[str, str], settings: JsonObject, unknown_id: int | None
 ) -> Loaded:
-    # The file may ask for both, and they would hide a text's real length.
+    """The file may ask for padding and truncation, which would hide a text's real length."""
     side = (backend.truncation or {}).get("direction", "right")
     backend.no_padding()
     backend.no_truncation()
