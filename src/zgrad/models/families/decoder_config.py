@@ -130,7 +130,7 @@ def _read(
     fields.skip("pretraining_tp is_llama_config")  # the first only splits each product into slices
     fields.absent_or("is_causal", True)
     # Another family's field must not ask for what this one would not do.
-    for name in set(fields.unread()) & {"sliding_window", *_MULTIPLIERS.split()}:
+    for name in sorted({"sliding_window", *_MULTIPLIERS.split()} & set(fields.unread())):
         fields.absent_or(name)
     fields.absent_or("attention_bias", own.get("qkv_bias", False), own.get("output_bias", False))
     fields.absent_or("mlp_bias", own.get("mlp_bias", False))
