@@ -1,6 +1,7 @@
 site_name: zgrad
 site_dir: build/site
 strict: true
+exclude_docs: "*.py"
 use_directory_urls: false  # so that the site also opens from the disk
 validation:
   omitted_files: warn
@@ -22,13 +23,13 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [src]
           options:
-            # Many ops are made by functions, and Tensor gets its methods at import.
-            force_inspection: true
-            filters: ["!^_"]
+            extensions: [docs/api_extension.py]
+            filters: public
             merge_init_into_class: true
             separate_signature: true
-            show_bases: false
+            show_if_no_docstring: true
             show_root_heading: true
             show_source: false
 

@@ -20,7 +20,7 @@ MODELS = {
 TABLES = ("claims.csv", "march.csv", "april.csv")
 
 
-def write_inputs(folder, is_ebcdic=False):
+def write_inputs(folder):
     for name, family in MODELS.items():
         write_model(folder / name, family, max_position_embeddings=256)
     (folder / "examples").mkdir()
@@ -29,9 +29,9 @@ def write_inputs(folder, is_ebcdic=False):
         (folder / name).write_text(FOX * 20)
     write_rows(folder / "test.jsonl", [{"prompt": "Who jumps?", "completion": FOX}])
 
-    header = ("text", "label") if is_ebcdic else ("description", "outcome")
     rows = [(f"claim {number}", ("paid", "refused")[number % 2]) for number in range(20)]
-    for name in TABLES:
+    tables = [(name, "ascii", ("description", "outcome")) for name in TABLES]
+    for name, encoding, header in [*tables, ("mainframe.csv", "cp037", ("text", "label"))]:
         # Code pages 037 and 1047 agree on these characters.
-        with open(folder / name, "w", encoding="cp037" if is_ebcdic else "ascii") as file:
+        with open(folder / name, "w", encoding=encoding) as file:
             csv.writer(file, lineterminator="\n").writerows([header, *rows])

@@ -10,6 +10,7 @@ from helpers import assert_close
 from oracles import EXACT, hub_folder, llama_cpp, llama_cpp_logits
 from tiny_models import DECODERS, SPECIALS, trained_adapters, write_model
 from zgrad.models.export.gguf import export_gguf
+from zgrad.models.families import FAMILIES
 from zgrad.models.text.tokenizer import Tokenizer
 
 TEXT = "The 2025 report:  it's 12,345.60 € over\tbudget, isn't it?\n\n  Größe 東京 🙂 x=f(y);"
@@ -26,7 +27,9 @@ def exported(tmp_path, family, dtype="f32", **changes):
     return model, tokenizer.backend, tmp_path / "tiny.gguf"
 
 
-@pytest.mark.parametrize("family", [name for name in DECODERS if "gpt2" not in name])
+@pytest.mark.parametrize(
+    "family", [name for name, config in DECODERS.items() if FAMILIES[config["model_type"]].gguf]
+)
 def test_every_family_gives_our_logits(tmp_path, family):
     changes = {"hidden_act": "silu"} | (
         {"sliding_window": 64} if "sliding_window" in DECODERS[family] else {}
