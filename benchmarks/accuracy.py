@@ -9,9 +9,14 @@ import torch
 import transformers
 
 from zgrad import cli
-from zgrad.training import finetune, prepare
+from zgrad.formats.run_folder import RunFolder
+from zgrad.models import loading, runs
+from zgrad.training import prepare
+from zgrad.training.batches import Batch, GroupedByLength, in_order_of_length
 from zgrad.training.loop import learning_rate
-from zgrad.training.run_folder import RunFolder
+from zgrad.training.settings import FinetuneDescription
+from zgrad.training.tasks.classify import Classify
+from zgrad.training.tasks.task import padded
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 CATEGORIES = ("computers", "food", "law", "politics", "science", "startrek")
@@ -27,11 +32,18 @@ def write_table(fortunes: Path, path: Path) -> None:
             writer.writerows([text, category] for text in texts if text.strip("%\n"))
 
 
+def tensors_of(batch: Batch) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The ids, the labels and the mask. BERT pads with 0."""
+    ids = torch.from_dlpack(padded([example.tokens for example in batch], 0))
+    return ids, torch.tensor([int(example.targets[0]) for example in batch]), ids != 0
+
+
 def pytorch_accuracy(folder: RunFolder) -> float:
     """With the run's own batches, schedule and optimizer settings."""
-    run = finetune.FinetuneRun.read(folder)
-    settings = run.training
-    data = prepare.prepare(run.outline(folder), run.data, settings)
+    run, kept = folder.read(None, FinetuneDescription.of), runs.kept_files(folder)
+    settings, unloaded = run.training, loading.build(kept)
+    task = Classify(unloaded, run.data.tokenizer(kept.folder), run.usage)
+    data = prepare.prepare(task, unloaded, [], settings.seed)
     torch.manual_seed(settings.seed)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         MODEL, num_labels=len(CATEGORIES)
@@ -41,10 +53,10 @@ def pytorch_accuracy(folder: RunFolder) -> float:
         {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0},
     ]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=settings.weight_decay)
-    batches = data.batches(settings)
+    batches = GroupedByLength(data.training, settings.batch_size, settings.seed)
     epochs = range(settings.steps // len(batches))
     for step, batch in enumerate((b for epoch in epochs for b in batches.epoch(epoch, 0)), 1):
-        ids, labels, mask = map(torch.from_dlpack, batch)
+        ids, labels, mask = tensors_of(batch)
         optimizer.zero_grad()
         model(ids, attention_mask=mask, labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
@@ -55,8 +67,8 @@ def pytorch_accuracy(folder: RunFolder) -> float:
     model.eval()
     right = 0
     with torch.no_grad():
-        for batch in data.validation.in_order_of_length(settings.batch_size):
-            ids, labels, mask = map(torch.from_dlpack, batch)
+        for batch in in_order_of_length(data.validation, settings.batch_size):
+            ids, labels, mask = tensors_of(batch)
             right += (model(ids, attention_mask=mask).logits.argmax(1) == labels).sum().item()
     return right / len(data.validation)
 

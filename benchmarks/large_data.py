@@ -59,20 +59,22 @@ def write_model(folder: Path, model_type: str) -> None:
 def prepare(command: str, path: Path) -> None:
     from zgrad.models import hub, loading
     from zgrad.training import prepare
-    from zgrad.training.byte_model import Corpus
-    from zgrad.training.settings import TrainingSettings
+    from zgrad.training.batches import GroupedByLength, ShuffledWindows
+    from zgrad.training.corpus import Corpus, read_texts
+    from zgrad.training.settings import DataSettings, Usage
+    from zgrad.training.tasks import TASKS, usual_task
 
-    settings = TrainingSettings(steps=1)
     if command == "train":
-        batches = Corpus([str(path)], None).batches(settings)
+        batches = ShuffledWindows(Corpus(read_texts(path, None)).training, 128, 16, seed=0)
     else:
         write_model(path.parent, "llama" if path.suffix == ".txt" else "bert")
-        choices = prepare.DataChoices(
-            [str(path)], None, {}, 0.1, False, None, "2000-01-01", strict=True
-        )
-        data = prepare.prepare(loading.build(hub.locate(path.parent)), choices, settings)
+        model = loading.build(hub.locate(path.parent))
+        choices = DataSettings(files=[str(path)], date="2000-01-01", strict=True)
+        usage = Usage(data=choices, max_length=128, is_chat=False)
+        task = TASKS[usual_task(model._head)](model, choices.tokenizer(path.parent), usage)
+        data = prepare.prepare(task, model, [], seed=0)
         data.sha256()
-        batches = data.batches(settings)
+        batches = GroupedByLength(data.training, 16, seed=0)
     next(batches.epoch(0, 0))
 
 

@@ -29,7 +29,7 @@ def be_a_rank(folder: Path, flags: list[str]) -> None:
     """Runs the command, and notes the counters each time that rank 0 logs a step."""
     from zgrad import cli
     from zgrad.distributed.world import bytes_sent
-    from zgrad.training.run_folder import RunFolder
+    from zgrad.formats.run_folder import RunFolder
 
     log, notes = RunFolder.log, []
 
@@ -40,7 +40,9 @@ def be_a_rank(folder: Path, flags: list[str]) -> None:
         log(self, metrics)
 
     RunFolder.log = noting
-    cli.train.DEFAULT_TOKENS = 1
+    from zgrad.training import from_scratch
+
+    from_scratch.SAMPLE_TOKENS = 1
     status = cli.main(["train", "--out", str(folder / "run"), *flags])
     if notes:
         (folder / "notes.json").write_text(json.dumps(notes))

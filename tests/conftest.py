@@ -82,7 +82,7 @@ def isa(request):
 def command(tmp_path, monkeypatch, capsys):
     """Runs a `zgrad` command line in an empty folder, and returns what it printed."""
     if helpers.emulated:
-        monkeypatch.setattr(cli.train, "DEFAULT_TOKENS", 2)
+        monkeypatch.setattr("zgrad.training.from_scratch.SAMPLE_TOKENS", 2)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "fox.txt").write_text(helpers.FOX * 20)
 

@@ -8,7 +8,7 @@ from collections import Counter
 from zgrad import cli
 
 # Nothing on the disk changes between one line of these files and the next that runs.
-WATCHED = ("cli/runs.py", "loop.py", "run_folder.py", "files.py", "safetensors.py", "saving.py")
+WATCHED = ("fitting.py", "loop.py", "run_folder.py", "files.py", "safetensors.py", "saving.py")
 
 
 def traced_command(argv, fatal=None):

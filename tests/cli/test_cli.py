@@ -14,8 +14,8 @@ import pytest
 import zgrad
 from helpers import FOX, TINY, metrics, run_python
 from zgrad.backends import kernels
+from zgrad.formats.run_folder import RunFolder
 from zgrad.testing.kernels.samplers import SAMPLERS
-from zgrad.training.run_folder import RunFolder
 
 
 @pytest.mark.heavy
@@ -96,9 +96,9 @@ def test_a_stopped_run_resumes_bit_for_bit(command, monkeypatch, stop, at_step):
         ("train --data short.txt", "short.txt: 2 bytes"),
         ("train --data fox.txt --encoding klingon", "no text encoding called 'klingon'"),
         ("train --encoding utf-8", "needs --data"),
-        ("train --steps 0", "--steps: expected a whole number above 0"),
+        ("train --steps 0", "--steps must be greater than 0"),
         ("train --lr nan", "--lr"),
-        ("train --steps 1 --epochs 1", "not allowed with"),
+        ("train --steps 1 --epochs 1", "--epochs does not apply"),
         ("train --width 30", "width of 30 does not split into 4 heads"),
         ("train --kv-heads 3", "3 key-value heads"),
         ("train --out done", "already holds a run"),
@@ -144,7 +144,7 @@ def test_a_mistake_is_one_line_and_status_2(command, line, cause):
             lambda data: data.replace(b'"format_version": 3', b'"format_version": 9'),
             "upgrade",
         ),
-        ("run.json", lambda data: data.replace(b"fp32", b"fp8"), "precision must be one of"),
+        ("run.json", lambda data: data.replace(b"fp32", b"fp8"), "precision must be 'fp32' or"),
         ("run.json", lambda data: data.replace(b'"model"', b'"other"'), "it lacks 'model'"),
         (
             "run.json",
@@ -169,7 +169,7 @@ def test_a_damaged_run_is_explained(command, file, damage, cause):
 def test_a_damaged_newest_checkpoint_gives_way_and_a_live_run_keeps_others_out(
     command, monkeypatch
 ):
-    monkeypatch.setattr("zgrad.training.run_folder.LOCK_PATIENCE", 0.1)
+    monkeypatch.setattr("zgrad.formats.run_folder.LOCK_PATIENCE", 0.1)
     command(f"train --data fox.txt {TINY} --steps 4 --save-every 2 --out run")
     newest = Path("run/checkpoints/step-000004.safetensors")
     whole = newest.read_bytes()

@@ -11,13 +11,15 @@ import gguf
 import pytest
 
 import zgrad
+from data_files import classifying
 from helpers import assert_close, metrics, run_python
 from tiny_models import EOS, ROLE, edit_json, edit_weights, write_model, write_rows, write_tokenizer
 from zgrad.core.generator import Generator
+from zgrad.formats.run_folder import RunFolder
 from zgrad.models.text.generation import Sampling
-from zgrad.training.batches import Batch, in_parts
-from zgrad.training.objectives import Classification
-from zgrad.training.run_folder import RunFolder
+from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.training.batches import in_parts
+from zgrad.training.examples import Example, Examples
 
 CHATS = "finetune --model llama --data chats.jsonl --out run"
 CLASSES = "finetune --model bert --data classes.csv --out run"
@@ -74,7 +76,7 @@ def test_exports_score_as_their_run_does(command, how):
 def test_a_classifier_learns_scores_and_predicts(command, how):
     out, err = command(f"{CLASSES} {how} --epochs 15 --lr 0.01")
     assert "accuracy: 100.00%" in out
-    assert "Labels of a new head, with their rows: '=' (9), 'b' (9)" in err
+    assert "Labels, with their rows: '=' (9), 'b' (9)\nTraining a new head" in err
     assert metrics("run")[-1]["val_accuracy"] == 1
     assert "macro F1   1.0000" in command("eval run --data classes.csv").out
     Path("new.txt").write_text("zzzzzzz\n\naaa\n")
@@ -88,14 +90,17 @@ def test_a_classifier_learns_scores_and_predicts(command, how):
 
 
 def test_class_weights_make_one_weighted_mean_over_a_steps_batches():
-    model, objective = zgrad.models.load("bert"), Classification("ab", [1.0, 9.0])
+    model = zgrad.models.load("bert")
+    task = classifying(Tokenizer(Path("bert")), labels="ab", class_weights="b=9")
     ids, classes = zgrad.randint(4, 99, (4, 5)), zgrad.tensor([0, 0, 0, 1])
-    batches = [Batch(ids[part], classes[part]) for part in (slice(2), slice(2, 4))]
-    total = sum(map(objective.weight, batches))
+    rows = list(map(Example, ids.tolist(), classes[:, None].tolist()))
+    task.begin(Examples(rows))
+    batches = [rows[:2], rows[2:]]
+    total = sum(map(task.weight, batches))
     expected = zgrad.nn.functional.cross_entropy(
         model(ids).logits, classes, zgrad.tensor([1.0, 9.0])
     )
-    assert_close(sum(objective.loss(model, batch, total) for batch in batches), expected)
+    assert_close(sum(task.loss(model, batch, total) for batch in batches), expected)
 
 
 def test_plain_text_folders_and_other_columns(command):
@@ -204,7 +209,7 @@ def test_sampling_keeps_only_the_likeliest():
         (f"{CHATS} --lora-targets query", "no layer 'query'"),
         (f"{CHATS} --max-length 200", "this model's 128"),
         (f"{CHATS} --max-length 4", "nothing is left to train on. Skipped 14 rows"),
-        (f"{CHATS} --class-weights balanced", "is for classifiers"),
+        (f"{CHATS} --class-weights balanced", "it is for the task 'classify'"),
         (f"{CHATS} --data classes.csv", "has labels, but the model generates text"),
         (f"{CLASSES} --class-weights c=2", "labels among =, b"),
         (f"{CLASSES} --data chats.jsonl", "chats.jsonl, line 1: expected the columns"),
@@ -268,11 +273,9 @@ def test_rows_are_whole_by_default_and_plain_text_is_in_windows_of_512(command):
 
 
 def test_a_long_row_pads_no_other():
-    lengths = zgrad.tensor([[4000], [30], [1500], [900], [20], [500]])
-    targets = zgrad.where(zgrad.arange(4000) < lengths, lengths, -100)
-    parts = list(in_parts([Batch(targets, targets)]))
-    assert [x.targets[:, 0].tolist() for x in parts] == [[4000], [1500, 900], [500, 30, 20]]
-    assert [x.inputs.size(1) for x in parts] == [4000, 1500, 500]
+    batch = [Example([1] * length) for length in (4000, 30, 1500, 900, 20, 500)]
+    lengths = [[len(example.tokens) for example in part] for part in in_parts([batch])]
+    assert lengths == [[4000], [1500, 900], [500, 30, 20]]
 
 
 def test_numbers_name_classes_only_if_the_training_data_did(command):

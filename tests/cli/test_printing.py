@@ -6,14 +6,15 @@ import io
 import pytest
 from hypothesis import given, strategies
 
-from zgrad.cli.printing import print_csv
+from zgrad.formats.spreadsheet import csv_line
+from zgrad.training.printing import print_pieces
 
 
 def printed(rows):
     raw = io.TextIOWrapper(io.BytesIO(), "ascii", newline="")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sys.stdout", raw)
-        print_csv(rows)
+        print_pieces(f"{csv_line(row)}\n" for row in rows)
     raw.flush()
     return raw.buffer.getvalue().decode()
 

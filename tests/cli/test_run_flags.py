@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from run_checks import assert_same_run
 
-import zgrad
 from helpers import TINY, metrics
 from tiny_models import write_model, write_rows
 from zgrad.backends import simd
@@ -24,7 +23,7 @@ CLASSES = "finetune --model bert --data classes.jsonl"
 
 @pytest.fixture(autouse=True)
 def _model_and_data(command, monkeypatch):
-    monkeypatch.setattr(zgrad.cli.train, "DEFAULT_TOKENS", 2)
+    monkeypatch.setattr("zgrad.training.from_scratch.SAMPLE_TOKENS", 2)
     write_model("llama", "llama", attention_dropout=0.1)
     write_model("bert", "bert")
     write_rows("classes.jsonl", ({"text": "ab"[n % 2] * n, "label": n % 2} for n in range(1, 13)))

@@ -58,7 +58,7 @@ def table_variants(suffix):
 @pytest.fixture
 def results(command, monkeypatch):
     """What each command makes of a file: what it prints, or the fingerprint of a run's data."""
-    monkeypatch.setattr("zgrad.cli.train.DEFAULT_TOKENS", 0)
+    monkeypatch.setattr("zgrad.training.from_scratch.SAMPLE_TOKENS", 0)
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     write_model("bert", "bert", num_hidden_layers=1)
     numbers = itertools.count()

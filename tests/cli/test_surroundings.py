@@ -13,8 +13,8 @@ from zgrad.backends.simd.cpu_limits import cpu_quotas
 from zgrad.cli import finetune
 from zgrad.cli.arguments import Parser
 from zgrad.distributed.launcher import launched, may_have_peers
+from zgrad.formats.run_folder import RunFolder
 from zgrad.training.memory import memory_limit
-from zgrad.training.run_folder import RunFolder
 
 TRAIN = f"train --data fox.txt {TINY} --steps 4 --out run"
 
@@ -115,7 +115,7 @@ def test_a_command_that_ranks_cannot_share_is_refused(command, monkeypatch):
 
 def test_ranks_that_are_not_told_their_count_make_one_run(command):
     script = (
-        "import os, sys; from zgrad import cli; cli.train.DEFAULT_TOKENS = 2\n"
+        "import os, sys; from zgrad import cli, training; training.from_scratch.SAMPLE_TOKENS = 2\n"
         "from zgrad.distributed import launcher; launcher._MPI_SIZES = ()\n"
         "os.environ.pop('MPI_LOCALNRANKS', None); sys.exit(cli.main(sys.argv[1:]))"
     )

@@ -1,12 +1,15 @@
 """What a row means, in each form that people's tools write."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from data_files import read
-from zgrad.data.layouts import CHAT, LABELLED, PAIR, TEXT, RowReader
+from zgrad.data.chat_layouts import CHAT, COMPLETION, TEXT
+from zgrad.data.layouts import RowReader
 from zgrad.data.records import read_records
+from zgrad.training.tasks.classify import LABELLED
 
 ASK, REPLY = {"role": "user", "content": "Rate?"}, {"role": "assistant", "content": "Five."}
 UNLEARNED = ASK | {"weight": 0}
@@ -17,9 +20,9 @@ RESULT = {"role": "tool", "content": '{"rate": 5}'}
 
 @pytest.fixture
 def record_of(tmp_path):
-    def only(row, layouts=(CHAT, PAIR, TEXT), **columns):
+    def only(row, layouts=(CHAT, COMPLETION, TEXT), **columns):
         (record,) = read(tmp_path, "a.jsonl", json.dumps(row), layouts, **columns)
-        return record
+        return SimpleNamespace(**record.values)
 
     return only
 
@@ -72,7 +75,9 @@ def test_arrows_nulls_are_dropped_and_a_callers_own_are_kept(record_of):
     calling = CALLING | {"tool_calls": [call]}
     padded = record_of({"messages": [ASK | {"tool_calls": None}, calling], "functions": [schema]})
     assert padded.messages == [ASK, CALLING]
-    assert padded.tools[0]["function"]["parameters"] == {"to": {"default": None}}
+    assert padded.template_options["tools"][0]["function"]["parameters"] == {
+        "to": {"default": None}
+    }
     kept = record_of({"messages": [ASK, calling]}).messages[1]["tool_calls"][0]
     assert kept["function"] == call["function"]
 
@@ -88,7 +93,7 @@ def test_arrows_nulls_are_dropped_and_a_callers_own_are_kept(record_of):
 )
 def test_an_instruction_comes_with_its_input(record_of, row, prompt):
     record = record_of(row)
-    assert (record.layout, record.prompt, record.completion) == (PAIR, prompt, "5")
+    assert (record.prompt, record.completion) == (prompt, "5")
 
 
 @pytest.mark.parametrize(
@@ -108,8 +113,10 @@ def test_a_column_that_changes_the_meaning_is_refused_until_ignored(
 ):
     with pytest.raises(ValueError, match=f"line 1: '{name}' may change .* --ignore {name}"):
         record_of({"prompt": "Rate?", "completion": "Five."} | more)
-    (record,) = read_records([tmp_path / "a.jsonl"], None, RowReader([CHAT, PAIR], {}, [name]))
-    assert (record.prompt, record.completion) == ("Rate?", "Five.")
+    (record,) = read_records(
+        [tmp_path / "a.jsonl"], None, RowReader([CHAT, COMPLETION], {}, [name])
+    )
+    assert (record.values["prompt"], record.values["completion"]) == ("Rate?", "Five.")
 
 
 @pytest.mark.parametrize(
@@ -118,7 +125,6 @@ def test_a_column_that_changes_the_meaning_is_refused_until_ignored(
         ({"messages": [ASK | {"content": [{"type": "image", "text": None}]}]}, "type 'image'"),
         ({"messages": [ASK, REPLY | {"loss_mask": [1]}]}, "'loss_mask'.* message 2"),
         ({"messages": [CALLING | {"tool_calls": [{}]}]}, "no function's name"),
-        ({"messages": [{"role": "system", "content": "A"}], "system": "B"}, "'system' differs"),
         ({"messages": [ASK], "completion": "Five."}, "'completion' may change"),
         ({"prompt": str([ASK]), "completion": "Five."}, "'prompt' must be a list, in JSON"),
     ],

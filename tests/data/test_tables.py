@@ -5,10 +5,12 @@ import json
 import pytest
 
 from data_files import read
+from zgrad.data.chat_layouts import CHAT, TEXT
 from zgrad.data.folders import split_files
-from zgrad.data.records import CHAT, LABELLED, TEXT, by_line
+from zgrad.data.records import by_line
 from zgrad.data.text import MOST_ROW_CHARACTERS
 from zgrad.formats.json_files import MOST_NESTING
+from zgrad.training.tasks.classify import LABELLED, Classify
 
 ROWS = [('Größe, "groß"', "Spam"), ("two\nlines; a\x85NEL", "not spam"), ("7", "Spam")]
 CSV = 'text,label\n"Größe, ""groß""",Spam\n"two\nlines; a\x85NEL",not spam\n7,Spam\n'
@@ -48,7 +50,7 @@ def piece_size(request, monkeypatch):
     ],
 )
 def test_files_as_people_save_them(tmp_path, piece_size, name, content):
-    assert [(r.text, r.label) for r in read(tmp_path, name, content)] == ROWS
+    assert [(r.values["text"], r.values["label"]) for r in read(tmp_path, name, content)] == ROWS
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")
@@ -62,14 +64,15 @@ def test_files_as_people_save_them(tmp_path, piece_size, name, content):
 )
 def test_a_header_may_have_line_breaks(tmp_path, table, delimiter):
     (record,) = read(tmp_path, "a.csv", table.replace(",", delimiter))
-    assert (record.text, record.label) == ("hello", "spam")
+    assert (record.values["text"], record.values["label"]) == ("hello", "spam")
     assert record.place.endswith(f"line {len(table.splitlines())}")
 
 
 def test_ebcdic_unquoted_tabs_and_other_columns(tmp_path):
     content = 'id\tBody\tlabel\x851\t"Hi," he said\t1.0\x85'.encode("cp037")
     (record,) = read(tmp_path, "a.tsv", content, encoding="cp037", text="body")
-    assert record[:4] == (f"{tmp_path}/a.tsv, line 2", LABELLED, '"Hi," he said', "1")
+    assert record.place == f"{tmp_path}/a.tsv, line 2"
+    assert (record.values["text"], record.values["label"]) == ('"Hi," he said', "1")
 
 
 @pytest.mark.parametrize(
@@ -118,16 +121,23 @@ def test_a_value_is_not_taken_for_a_header_nor_a_stray_quote_for_quoting(tmp_pat
     with pytest.raises(ValueError, match=r"found 'id', 'type', 'body'.* if line 3 is the header"):
         read(tmp_path, "a.csv", "id,type,body\n1,image,cat\n2,text,hi\n3,text,ho\n", [TEXT])
     for above in ("Tickets, March\nid,text", "Month,March\nlabel,text"):
-        assert [row.text for row in read(tmp_path, "a.csv", f"{above}\n1,hi", [TEXT])] == ["hi"]
+        assert [
+            row.values["text"]
+            for row in read(tmp_path, "a.csv", f"{above}\n1,hi", [Classify.input_layout])
+        ] == ["hi"]
     tabbed = 'text\tlabel\n"Unclosed\ta\nfine\tb\n6 ft 2"\tc\n'
-    assert [record.label for record in read(tmp_path, "a.tsv", tabbed)] == ["a", "b", "c"]
+    assert [record.values["label"] for record in read(tmp_path, "a.tsv", tabbed)] == ["a", "b", "c"]
     rows = read(tmp_path, "a.csv", 'Title\ntext\nfirst\n""\n\ntext\n', [TEXT])
-    assert [(row.number, row.text) for row in rows] == [(1, "first"), (2, ""), (4, "text")]
+    assert [(row.number, row.values["text"]) for row in rows] == [
+        (1, "first"),
+        (2, ""),
+        (4, "text"),
+    ]
 
 
 def test_stray_quotes_swallow_no_rows_and_real_ones_keep_their_lines(tmp_path):
     ragged = 'n\ttext\tnote\n1\t"Tall\t-\n2\tshort\n3\t6 ft 2"\t-\n'
-    assert [x.text for x in read(tmp_path, "a.tsv", ragged, [TEXT])] == [
+    assert [x.values["text"] for x in read(tmp_path, "a.tsv", ragged, [TEXT])] == [
         '"Tall',
         "short",
         '6 ft 2"',
@@ -137,14 +147,16 @@ def test_stray_quotes_swallow_no_rows_and_real_ones_keep_their_lines(tmp_path):
     with pytest.warns(UserWarning, match="line 2: a quote .* read as one row"):
         assert len(read(tmp_path, "a.csv", 'text\n"Tall\nshort"\n', [TEXT])) == 1
     letters = 'text,label\n"Dear Sir,\nI write, again\nJo",a\n"Yes, no",b\n"Hi, you\nthere",a\n'
-    assert [row.label for row in read(tmp_path, "a.csv", letters)] == ["a", "b", "a"]
+    assert [row.values["label"] for row in read(tmp_path, "a.csv", letters)] == ["a", "b", "a"]
 
 
 @pytest.mark.parametrize(
     "content", [JSONL, json.dumps({"data": OBJECTS}, indent=1), CSV.encode("utf-16")]
 )
 def test_a_table_is_read_as_one_under_any_name(tmp_path, content):
-    assert [(row.text, row.label) for row in read(tmp_path, "a.txt", content)] == ROWS
+    assert [
+        (row.values["text"], row.values["label"]) for row in read(tmp_path, "a.txt", content)
+    ] == ROWS
 
 
 @pytest.mark.parametrize("prose", ["Text, images and sound\nare all media", '{"a": 1} is JSON'])
@@ -190,7 +202,7 @@ def test_a_row_may_be_as_long_as_the_limit_and_no_longer(tmp_path, name, before,
         filled = row.format("x" * (length - len(row.format(""))))
         return by_line(read(tmp_path, name, before + filled + after, [TEXT]))
 
-    assert len(rows(MOST_ROW_CHARACTERS)[-1].text) > MOST_ROW_CHARACTERS - 20
+    assert len(rows(MOST_ROW_CHARACTERS)[-1].values["text"]) > MOST_ROW_CHARACTERS - 20
     with pytest.raises(ValueError, match=f"{name}, line 3: the row is longer than .* 16,777,216"):
         rows(MOST_ROW_CHARACTERS + 1)
 

@@ -133,7 +133,7 @@ def in_one_line(text):
 )
 def test_the_code_runs(page, command, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr(cli.train, "DEFAULT_TOKENS", 4)
+    monkeypatch.setattr("zgrad.training.from_scratch.SAMPLE_TOKENS", 4)
     write_inputs(tmp_path, page)
     lines = commands(page)
     if earlier := STARTS_AFTER.get(page.name):

@@ -17,7 +17,8 @@ guest_release=bookworm
 qemu_release=trixie
 debian_packages=(libstdc++6 libpython3-dev python3-{numpy,cffi,tqdm,pygal,pytest,hypothesis,jinja2,yaml})
 wheels=(ebcdic gguf 'tokenizers<1')  # which Debian lacks
-root_ready=$home/root-ready-$(echo "${debian_packages[*]} ${wheels[*]}" | cksum | cut -d' ' -f1)
+whole_wheels=(pydantic)  # with their dependencies
+root_ready=$home/root-ready-$(echo "${debian_packages[*]} ${wheels[*]} ${whole_wheels[*]}" | cksum | cut -d' ' -f1)
 
 mkdir -p "$home"
 (
@@ -66,8 +67,10 @@ if [ ! -e "$root_ready" ]; then
   find "$root" -type l -lname '/*' -print0 | while IFS= read -rd '' link; do
     ln -sfnr "$root$(readlink "$link")" "$link"
   done
-  python -m pip install --quiet --upgrade --no-deps --only-binary=:all: --python-version 3.11 \
-    --platform "manylinux2014_$cpu" --target "$root/usr/lib/python3/dist-packages" "${wheels[@]}"
+  install=(python -m pip install --quiet --upgrade --only-binary=:all: --python-version 3.11
+    --platform "manylinux2014_$cpu" --target "$root/usr/lib/python3/dist-packages")
+  "${install[@]}" --no-deps "${wheels[@]}"
+  "${install[@]}" "${whole_wheels[@]}"
   # Byte code is portable, and the emulator would take minutes to make it.
   python -m compileall -qq "$root/usr/lib/python3.11" "$root/usr/lib/python3" || true
 

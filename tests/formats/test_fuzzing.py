@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 import zgrad
 from data_files import read
 from fuzzing import damaged_bytes, damaged_json, only_own_refusals
-from zgrad.data.records import CHAT, LABELLED, TEXT, by_line
+from zgrad.data.chat_layouts import CHAT, TEXT
+from zgrad.data.records import by_line
+from zgrad.training.tasks.classify import LABELLED
 
 MESSAGES = [{"role": "user", "content": [{"text": "hi"}]}, {"role": "assistant", "content": "é"}]
 CHATS = [{"messages": MESSAGES, "system": "s", "tools": [{"a": 1}]}] * 2
@@ -43,7 +45,8 @@ def test_damaged_data(tmp_path, name, data, encoding):
 def test_rows_with_any_values(tmp_path, rows):
     with only_own_refusals():
         for record in read(tmp_path, "a.json", json.dumps(rows), (CHAT, LABELLED)):
-            texts = [record.text, record.system, *(x["content"] for x in record.messages)]
+            texts = [record.values.get(role, "") for role in ("text", "system")]
+            texts += [x["content"] for x in record.values.get("messages", ())]
             assert "".join(texts).encode().decode() == "".join(texts)
 
 
@@ -59,7 +62,9 @@ def test_any_text_comes_back_wherever_the_pieces_end(tmp_path, monkeypatch, form
         "jsonl": ("a.jsonl", "\n".join(map(json.dumps, rows))),
         "json": ("a.json", json.dumps({"count": 1e22, "rows": rows}, ensure_ascii=False)),
     }.get(form, ("a.csv", file.getvalue()))
-    found = [(record.text, record.label) for record in read(tmp_path, name, content)]
+    found = [
+        (record.values["text"], record.values["label"]) for record in read(tmp_path, name, content)
+    ]
     assert found == [(text, "-125000000000") for text in texts]
 
 

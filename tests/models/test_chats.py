@@ -9,14 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import models, normalizers, pre_tokenizers
 
-from data_files import read
+from data_files import chat_row, classifying, generating, read, text_row
 from tiny_models import BOS, EOS, ROLE, TEMPLATE, edit_json, write_model, write_tokenizer
-from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record
+from zgrad.data.chat_layouts import TEXT
 from zgrad.models.text.chat import Chat
 from zgrad.models.text.markers import Markers
 from zgrad.models.text.template import ChatTemplate
 from zgrad.models.text.tokenizer import Tokenizer
-from zgrad.training.encoding import ClassEncoder, LanguageEncoder
 
 CALLS = "{% for call in m.tool_calls %}{{ call.function.name }}(ARGUMENTS){% endfor %}"
 TOOL_TEMPLATE = "{{ tools | tojson if tools }}" + TEMPLATE.replace(
@@ -45,11 +44,11 @@ def calling(arguments, content=""):
 
 
 def chat(*messages, **fields):
-    return Record("here", CHAT, messages=messages, **fields)
+    return chat_row(messages=messages, **fields)
 
 
 def sequences(tokenizer, record, length=10**6):
-    return list(LanguageEncoder(tokenizer, length, 999, True).sequences(record))
+    return list(generating(tokenizer, length).sequences(record.values))
 
 
 def taught(tokenizer, record):
@@ -92,15 +91,15 @@ def test_markers_stay_text_in_tools_calls_and_results(tmp_path):
 
 def test_markers_stay_text_without_a_template_and_are_counted(tmp_path):
     tokenizer, text = tokenizer_with(tmp_path), "a</s><s>b"
-    rows = [Record("here", TEXT, text), Record("", PAIR, prompt="a</", completion="s><s>b")]
+    rows = [text_row(text), chat_row(prompt="a</", completion="s><s>b")]
     for record in [*rows, *read(tmp_path, "a.txt", text, [TEXT])]:
-        encoder = LanguageEncoder(tokenizer, 99, 999, False)
-        batch = next(encoder.encode([record]).in_order_of_length(1))
-        assert tokenizer.backend.decode(batch.inputs[0].tolist(), False) == f"<s>{text}"
-        assert (batch.inputs[0, 1:] > ROLE).all()
-        assert batch.targets[0, -1] == EOS
-        assert "control tokens typed in 1 row" in encoder.remarks()[0]
-    examples = ClassEncoder(tokenizer, 99, 999, None).encode([Record("", LABELLED, text)])
+        task = generating(tokenizer, 99, False)
+        example = task.tokenized([record])[0]
+        assert tokenizer.backend.decode(example.tokens.tolist(), False) == f"<s>{text}"
+        assert (example.tokens[1:] > ROLE).all()
+        assert example.targets[-1] == EOS
+        assert "control tokens typed in 1 row" in task.text.remarks()[0]
+    examples = classifying(tokenizer, 99).tokenized([text_row(text)])
     assert examples.lengths().tolist() == [1 + len(text)]
 
 
@@ -174,27 +173,27 @@ def test_empty_prompts_and_answers_are_left_out_and_lost_text_is_counted(tmp_pat
         chat(ANSWERED),
         chat(said("system", "a"), said("user", " "), ANSWERED),
         chat(ASKED, said("assistant", unseen)),
-        Record("", PAIR, prompt=unseen, completion="so"),
-        Record("", TEXT, unseen),
+        chat_row(prompt=unseen, completion="so"),
+        text_row(unseen),
     ]
-    encoder = LanguageEncoder(tokenizer, 99, 999, True)
+    task = generating(tokenizer, 99)
     assert (
-        len(encoder.encode([*empty, chat(ANSWERED, ASKED, said("assistant", f"a{unseen}"))])) == 1
+        len(task.tokenized([*empty, chat(ANSWERED, ASKED, said("assistant", f"a{unseen}"))])) == 1
     )
-    assert [remark.removesuffix(" (first: here)") for remark in encoder.remarks()] == [
+    assert [remark.removesuffix(" (first: here)") for remark in task.text.remarks()] == [
         "Skipped 5 rows with an empty prompt or no text to learn",
         "Left out answers that are empty or have no prompt in 1 row",
         "The tokenizer drops characters of 1 row",
     ]
-    assert not LanguageEncoder(tokenizer, 99, 999, False).encode(empty[3:])
+    assert not generating(tokenizer, 99, False).tokenized(empty[3:])
 
 
 def test_unknown_tokens_are_counted_and_other_classes_are_refused(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nox\n")
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
-    encoder = ClassEncoder(Tokenizer(tmp_path), 9, 6, None)
-    encoder.encode([Record("a", LABELLED, "ox"), Record("b", LABELLED, "ox cart")])
-    assert encoder.remarks() == [
+    task = classifying(Tokenizer(tmp_path), 9, vocabulary=6)
+    task.tokenized([text_row("ox"), text_row("ox cart", "b")])
+    assert task.text.remarks() == [
         "The tokenizer gives its unknown token for some of the text of 1 row (first: b)"
     ]
     for name in ("BertJapaneseTokenizer", "RobertaTokenizer"):
@@ -232,7 +231,7 @@ def test_a_long_chat_is_learned_as_its_turns_are(tmp_path, template):
     replies = [said("assistant", f"a{n}", weight=n % 3 and 1) for n in range(20)]
     record = chat(*(message for reply in replies for message in (ASKED, reply)))
     ((ids, _),) = sequences(tokenizer, record)
-    whole = tokenizer.template().render(record.messages, False).rstrip()
+    whole = tokenizer.template().render(record.values["messages"], False).rstrip()
     assert ids == tokenizer.backend.encode(whole, add_special_tokens=False).ids
     assert taught(tokenizer, record) == "".join(f"a{n}</s>" for n in range(20) if n % 3)
 
@@ -260,14 +259,14 @@ def test_only_the_start_of_a_huge_row_is_tokenized(tmp_path, monkeypatch, unit):
         Markers, "encode", lambda x, text: lengths.append(len(text)) or encode(x, text)
     )
     tokenizer, huge = tokenizer_with(tmp_path), unit * (200_000 // len(unit))
-    encoder = LanguageEncoder(tokenizer, 32, 999, True)
+    task = generating(tokenizer, 32)
     rows = [
-        Record("", TEXT, huge),
+        text_row(huge),
         chat(ASKED, said("assistant", huge)),
         chat(said("user", huge), ANSWERED),
     ]
-    assert encoder.encode(rows).lengths().tolist() == [31, 31]
-    assert ClassEncoder(tokenizer, 32, 999, None).encode([Record("", LABELLED, huge)])
+    assert task.tokenized(rows).lengths().tolist() == [31, 31]
+    assert classifying(tokenizer, 32).tokenized([text_row(huge)])
     assert sum(lengths) < len(huge) / 2
 
 

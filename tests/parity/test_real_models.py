@@ -9,13 +9,12 @@ import torch
 import transformers
 
 import zgrad
+from data_files import chat_row, generating
 from oracles import hub_folder
 from tiny_models import edit_json
-from zgrad.data.records import CHAT, Record
 from zgrad.models import hub
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.models.text.tokenizer_files import copy_tokenizer_files
-from zgrad.training.encoding import LanguageEncoder
 
 CHAT_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-4.0-350m"]
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -65,8 +64,8 @@ def test_a_chat_is_tokenized_as_transformers_does_and_only_answers_are_learned(n
         {"role": ("user", "assistant")[turn % 2], "content": text} for turn, text in enumerate(said)
     ]
     theirs = transformers.AutoTokenizer.from_pretrained(folder)
-    encoder = LanguageEncoder(Tokenizer(folder), 512, len(theirs), chat=True)
-    ((ids, labels),) = encoder.sequences(Record("", CHAT, messages=messages))
+    task = generating(Tokenizer(folder), 512, vocabulary=len(theirs))
+    ((ids, labels),) = task.sequences(chat_row(messages=messages).values)
     assert ids == theirs.apply_chat_template(messages)["input_ids"][:-1]  # less a last line feed
     learned = theirs.decode([label for label in labels if label != -100])
     assert learned == f"Hello.{theirs.eos_token}It is 4.{theirs.eos_token}"

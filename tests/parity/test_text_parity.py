@@ -8,12 +8,11 @@ import tokenizers
 import transformers
 from tokenizers import models, normalizers, pre_tokenizers, processors, trainers
 
+from data_files import classifying, text_row
 from tiny_models import EOS, ROLE, TEMPLATE, edit_json, write_model, write_tokenizer
-from zgrad.data.records import LABELLED, Record
 from zgrad.models import load_tokenizer
 from zgrad.models.text.chat import Chat
 from zgrad.models.text.tokenizer import Tokenizer
-from zgrad.training.encoding import ClassEncoder
 
 SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "[UNK]", "[CLS]", "[SEP]", "<|endoftext|>"]
 TEXTS = [
@@ -98,10 +97,9 @@ def test_a_classifiers_texts_are_cut_alike(tmp_path, side):
     words = TEXTS[0].split() * 900
     for counts in [(1, 0), (30, 0), (4000, 0), (1, 30), (30, 1), (30, 30), (31, 30), (40, 60)]:
         text, second = (" ".join(words[:count]) for count in counts)
-        record = Record("", LABELLED, text, text_pair=second)
-        batch = next(ClassEncoder(ours, 20, 999, None).encode([record]).in_order_of_length(1))
+        example = classifying(ours, 20).tokenized([text_row(text, text_pair=second)])[0]
         expected = theirs(text, second or None, truncation=True, max_length=20)["input_ids"]
-        assert batch.inputs.tolist() == [expected], counts
+        assert example.tokens.tolist() == expected, counts
 
 
 @pytest.mark.parametrize("max_length", [None, 12])

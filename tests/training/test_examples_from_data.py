@@ -1,19 +1,21 @@
 """From users' files to the tokens that are learned."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from data_files import read
+from data_files import chat_row, classifying, generating, read, text_row
 from tiny_models import BOS, EOS, TEMPLATE, write_tokenizer
-from zgrad.data.records import CHAT, LABELLED, PAIR, TEXT, Record, Records
+from zgrad.data.chat_layouts import CHAT, TEXT
+from zgrad.data.records import Records
 from zgrad.data.rows import plain_name
 from zgrad.models.text.tokenizer import Tokenizer
-from zgrad.training.encoding import ClassEncoder, LanguageEncoder
-from zgrad.training.examples import Examples, GroupedByLength
-from zgrad.training.labels import class_weights, labels_of
-from zgrad.training.objectives import classification_scores
+from zgrad.training.batches import GroupedByLength
+from zgrad.training.examples import Example, Examples
+from zgrad.training.tasks.classify import class_weights, classification_scores, labels_of
+from zgrad.training.tasks.generate import NextToken
 from zgrad.training.validation_split import held_out
 
 
@@ -21,7 +23,7 @@ def test_a_chats_system_tools_weights_and_empty_turns(tmp_path):
     write_tokenizer(
         tmp_path, template="{% for tool in tools or [] %}{{ tool.name }}{% endfor %}" + TEMPLATE
     )
-    messages = chat("1", "skipped", "2", "", "3", "kept").messages
+    messages = chat("1", "skipped", "2", "", "3", "kept").values["messages"]
     messages[1]["weight"] = 0
     row = {"messages": messages, "system": "S", "tools": '[{"name": "T"}]'}
     (record,) = read(tmp_path, "a.jsonl", json.dumps(row), [CHAT])
@@ -70,14 +72,12 @@ def tokenizer(tmp_path):
 
 
 def pair(prompt, completion):
-    return Record("here", PAIR, prompt=prompt, completion=completion)
+    return chat_row(prompt=prompt, completion=completion)
 
 
 def chat(*said):
     roles = ("user", "assistant")
-    return Record(
-        "here", CHAT, messages=[{"role": roles[n % 2], "content": x} for n, x in enumerate(said)]
-    )
+    return chat_row(messages=[{"role": roles[n % 2], "content": x} for n, x in enumerate(said)])
 
 
 def learned(tokenizer, record, chat=True):
@@ -87,7 +87,7 @@ def learned(tokenizer, record, chat=True):
         text = tokenizer.backend.decode([id], skip_special_tokens=False)
         return text if label == -100 else f"[{text}]"
 
-    sequences = LanguageEncoder(tokenizer, 99, 999, chat).sequences(record)
+    sequences = generating(tokenizer, 99, chat).sequences(record.values)
     return ["".join(map(shown, *sequence)).replace("][", "") for sequence in sequences]
 
 
@@ -97,7 +97,7 @@ def test_only_answers_are_learned_and_there_is_one_bos(tokenizer):
     ]
     assert learned(tokenizer, pair("x", "y")) == ["<s><|role|>u:x</s>\n<|role|>a:[y</s>]"]
     assert learned(tokenizer, pair("so ", "the end"), False) == ["<s>so[ the end</s>]"]
-    assert learned(tokenizer, Record("", TEXT, "ox")) == ["<s>[ox</s>]"]
+    assert learned(tokenizer, text_row("ox")) == ["<s>[ox</s>]"]
 
 
 @pytest.mark.parametrize(
@@ -132,19 +132,17 @@ def test_each_answer_follows_the_prompt_that_it_would_be_generated_from(
 
 
 def test_padding_that_is_the_end_token_leaves_the_real_end_a_target():
-    examples = Examples(pad_id=2, classified=False)
-    examples.append([5, 6], [6, 2])
-    examples.append([5, 6, 7, 8], [6, 7, 8, 2])
-    batch = examples.batch(np.arange(2))
-    assert (batch.inputs[0].tolist(), batch.targets[0].tolist()) == (
-        [5, 6, 2, 2],
-        [6, 2, -100, -100],
+    seen = []
+    model = SimpleNamespace(
+        _hidden_states=lambda ids, lengths: ids, _loss=lambda *x: seen.extend(x)
     )
+    NextToken().loss(model, [Example([5, 6], [6, 0]), Example([5, 6, 7, 8], [6, 7, 8, 0])], 1)
+    assert (seen[0][0].tolist(), seen[1][0].tolist()) == ([5, 6, 0, 0], [6, 0, -100, -100])
 
 
 def test_rows_that_do_not_fit_are_truncated_or_skipped_and_counted(tokenizer):
     a, b, c = tokenizer.encode("abc")
-    assert list(LanguageEncoder(tokenizer, 5, 999, False).sequences(pair("ab", "c"))) == [
+    assert list(generating(tokenizer, 5, False).sequences(pair("ab", "c").values)) == [
         ([BOS, a, b, c, EOS], [-100, -100, -100, c, EOS])
     ]
     for length, targets, remarks in [
@@ -152,72 +150,70 @@ def test_rows_that_do_not_fit_are_truncated_or_skipped_and_counted(tokenizer):
         (4, [-100, -100, c], ["Truncated 1 row to --max-length 4 (first: here)"]),
         (3, [], ["Skipped 1 row whose prompt fills --max-length 3 (first: here)"]),
     ]:
-        encoder = LanguageEncoder(tokenizer, length, 999, False)
+        task = generating(tokenizer, length, False)
         assert (
-            list(encoder.encode([pair("ab", "c"), pair("a", " "), pair("a", "")]).targets)
+            list(task.tokenized([pair("ab", "c"), pair("a", " "), pair("a", "")]).targets)
             == targets
         )
         empty = "Skipped 2 rows with an empty prompt or no text to learn (first: here)"
-        assert encoder.remarks() == [*remarks, empty]
+        assert task.text.remarks() == [*remarks, empty]
 
 
 def test_a_document_is_cut_up_and_each_token_is_a_target_once(tmp_path, tokenizer):
     text = "abcdefg klm" * 3
-    examples = LanguageEncoder(tokenizer, 6, 999, True).encode(
-        read(tmp_path, "a.txt", text, [TEXT])
-    )
+    examples = generating(tokenizer, 6).tokenized(read(tmp_path, "a.txt", text, [TEXT]))
     assert list(examples.targets) == [*tokenizer.encode(text), EOS]
     assert max(examples.lengths()) == 5
 
 
 def test_a_classifiers_text_is_cut_inside_its_special_tokens(tmp_path):
     write_tokenizer(tmp_path, "<s> $A </s>")
-    encoder = ClassEncoder(tokenizer := Tokenizer(tmp_path), 4, 999, ["no", "Yes"])
+    task = classifying(tokenizer := Tokenizer(tmp_path), 4, ["no", "Yes"])
     rows = [("abc", "YES"), ("hi", "0"), ("a", "")]
-    batch = encoder.encode([Record("here", LABELLED, *row) for row in rows]).batch(np.arange(2))
-    assert batch.inputs.tolist() == [
-        [BOS, *tokenizer.encode("ab"), EOS],
-        [BOS, *tokenizer.encode("hi"), EOS, 0],
-    ]
-    assert (batch.targets.tolist(), batch.mask.sum().item(), len(encoder.remarks())) == (
-        [1, 0],
-        7,
-        2,
-    )
+    examples = task.tokenized([text_row(text, label=label) for text, label in rows])
+    expected = [[BOS, *tokenizer.encode(text), EOS] for text in ("ab", "hi")]
+    assert [examples[n].tokens.tolist() for n in (0, 1)] == expected
+    assert (examples.targets.tolist(), len(task.text.remarks())) == ([1, 0], 2)
     with pytest.raises(ValueError, match="here: the label 'maybe' is not one of the model's"):
-        encoder.encode([Record("here", LABELLED, "a", "maybe")])
+        task.tokenized([text_row("a", label="maybe")])
 
 
 def test_batches_hold_each_example_once_and_little_padding():
-    examples = Examples(0, classified=True)
-    for number, length in enumerate(np.random.default_rng(0).integers(1, 100, 403)):
-        examples.append([1] * length, [number])
+    lengths = np.random.default_rng(0).integers(1, 100, 403)
+    examples = Examples(Example([1] * length, [number]) for number, length in enumerate(lengths))
     data = GroupedByLength(examples, 4, seed=0)
-    first, second = (list(data.epoch(number, 0)) for number in (0, 1))
+
+    def numbers(epoch, first_batch=0):
+        return [[int(x.targets[0]) for x in batch] for batch in data.epoch(epoch, first_batch)]
+
+    first, second = numbers(0), numbers(1)
     assert len(first) == len(data)
-    assert sorted(n for batch in first for n in batch.targets.tolist()) == list(range(403))
-    assert sum(batch.inputs.numel() for batch in first) < 1.05 * examples.lengths().sum()
-    assert {frozenset(b.targets.tolist()) for b in first} != {
-        frozenset(b.targets.tolist()) for b in second
-    }
-    assert next(data.epoch(1, 7)).targets.tolist() == second[7].targets.tolist()
+    assert sorted(n for batch in first for n in batch) == list(range(403))
+    assert sum(len(batch) * lengths[batch].max() for batch in first) < 1.05 * lengths.sum()
+    assert set(map(frozenset, first)) != set(map(frozenset, second))
+    assert numbers(1, 7) == second[7:]
 
 
 def test_labels_their_split_and_their_weights():
     names = ["ok"] * 30 + ["Fraud"] * 6 + ["fraud", "\uff26RAUD", "rare"]
-    records = [Record(f"line {n}", LABELLED, "x", name) for n, name in enumerate(names)]
+    records = [text_row("x", f"line {n}", label=name) for n, name in enumerate(names)]
     assert labels_of(records, ["LABEL_0"]) == ["Fraud", "ok", "rare"]
     assert labels_of(records, ["RARE", "OK", "fraud"]) == ["RARE", "OK", "fraud"]
-    assert labels_of([Record("", LABELLED, "x", n) for n in ("10", "9", "-1")], []) == [
+    assert labels_of([text_row("x", label=n) for n in ("10", "9", "-1")], []) == [
         "-1",
         "9",
         "10",
     ]
-    assert labels_of([Record("", LABELLED, "x", n) for n in "10"], ["no", "yes"]) == ["no", "yes"]
-    training, validation = held_out(Records.spooled(records), np.arange(39), 0.1, seed=0)
-    assert sorted(training + validation) == sorted(records)
-    assert sorted(plain_name(record.label) for record in validation) == ["fraud", "ok", "ok", "ok"]
-    assert class_weights("balanced", "ab", [0, 0, 0, 1]) == [2 / 3, 2]
+    assert labels_of([text_row("x", label=n) for n in "10"], ["no", "yes"]) == ["no", "yes"]
+    training, validation = held_out(Records.spooled(records), np.arange(39), "label", 0.1, seed=0)
+    assert sorted(x.place for x in training + validation) == sorted(x.place for x in records)
+    assert sorted(plain_name(record.values["label"]) for record in validation) == [
+        "fraud",
+        "ok",
+        "ok",
+        "ok",
+    ]
+    assert class_weights("balanced", "ab", [3, 1]) == [2 / 3, 2]
     assert class_weights("B = 5", "ab", []) == [1, 5]
 
 

@@ -16,9 +16,12 @@ from run_checks import assert_same_run
 import zgrad
 from helpers import TINY, metrics, run_python
 from zgrad.formats import files, state
-from zgrad.training.byte_model import ByteRun, Corpus
-from zgrad.training.run_folder import RunFolder
-from zgrad.training.settings import Savings
+from zgrad.formats.run_folder import RunFolder
+from zgrad.training import from_scratch
+from zgrad.training.corpus import Corpus, read_texts
+from zgrad.training.loop import MemoryOptions, Trainer
+from zgrad.training.options import TrainOptions
+from zgrad.training.settings import TrainDescription
 
 STORED = Path(__file__).parents[1] / "stored/version-1"
 TRAIN = f"train --data fox.txt {TINY} --steps 6 --save-every 2"
@@ -225,14 +228,16 @@ raise SystemExit(zgrad.cli.main("train --steps 1 --batch-size 100 --out {tmp_pat
 
 @pytest.mark.heavy
 def test_threads_each_train_a_model_as_they_would_alone(command):
+    corpus, given = Corpus(read_texts("fox.txt", None)), TrainOptions()
     command(f"{TRAIN} --out described")
-    run, corpus = ByteRun.read(RunFolder(Path("described"))), Corpus(["fox.txt"], None)
+    described = RunFolder(Path("described")).read(None, TrainDescription.of)
     modes = ["off", "off", "sim-z16", "sim-z17"]
     zgrad.set_num_threads(2)
 
     def trainers(name):
         folders = [RunFolder.numbered(Path(), name) for _ in modes]
-        return [run.trainer(run.starting_model(), corpus, folder, Savings()) for folder in folders]
+        jobs = (from_scratch._job(described, corpus, given, is_new=True) for _ in modes)
+        return [Trainer(*job[:5], x, MemoryOptions()) for job, x in zip(jobs, folders, strict=True)]
 
     def train(trainer, mode, in_step):
         with zgrad.backends.nnpa.offload(mode):

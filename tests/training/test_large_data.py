@@ -11,17 +11,26 @@ import pytest
 import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers, trainers
 
-from data_files import read, synthetic_rows, synthetic_text
+from data_files import (
+    classifying,
+    generating,
+    read,
+    synthetic_rows,
+    synthetic_text,
+)
 from helpers import run_python
 from tiny_models import write_tokenizer
+from zgrad.data.chat_layouts import TEXT
 from zgrad.data.layouts import RowReader
-from zgrad.data.records import LABELLED, TEXT, read_records
+from zgrad.data.records import read_records
 from zgrad.models.text.long_text import encode_in_pieces
 from zgrad.models.text.tokenizer import Tokenizer
-from zgrad.training.byte_model import Corpus
-from zgrad.training.encoding import ClassEncoder, LanguageEncoder
-from zgrad.training.examples import Examples, GroupedByLength
-from zgrad.training.prepare import Data
+from zgrad.training.batches import GroupedByLength
+from zgrad.training.corpus import Corpus, read_texts
+from zgrad.training.examples import Example, Examples
+from zgrad.training.prepare import PreparedData
+from zgrad.training.tasks.classify import LABELLED
+from zgrad.training.tasks.task import padded
 from zgrad.training.validation_split import held_out
 
 
@@ -38,15 +47,12 @@ def small_pieces(monkeypatch):
 
 
 def prepared(tokenizer, paths, classified):
-    records = read_records(paths, None, RowReader([LABELLED if classified else TEXT], {}))
-    encoder = (
-        ClassEncoder(tokenizer, 16, 999, "ab")
-        if classified
-        else LanguageEncoder(tokenizer, 16, 999, False)
+    records = read_records(
+        paths, None, RowReader([LABELLED if classified else TEXT], {}, strict=False)
     )
-    return [
-        encoder.encode(part) for part in held_out(records, np.arange(len(records)), 0.1, seed=3)
-    ]
+    task = classifying(tokenizer, 16, "ab") if classified else generating(tokenizer, 16, False)
+    parts = held_out(records, np.arange(len(records)), task.stratified_by, 0.1, seed=3)
+    return [task.tokenized(part) for part in parts]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +78,10 @@ def test_the_split_the_tokens_and_the_batches_are_version_1s(
     training, validation = prepared(tokenizer, [tmp_path / x for x in names.split()], classified)
     digest = hashlib.sha256(b"".join([*training.as_bytes(), *validation.as_bytes()]))
     for batch in GroupedByLength(training, 8, seed=3).epoch(1, 0):
-        digest.update(repr((batch.inputs.tolist(), batch.targets.tolist())).encode())
+        inputs = padded([example.tokens for example in batch], tokenizer.pad_id)
+        targets = padded([example.targets for example in batch], -100)
+        both = inputs.tolist(), (targets[:, 0] if classified else targets).tolist()
+        digest.update(repr(both).encode())
     assert digest.hexdigest()[:16] == expected
 
 
@@ -119,7 +128,7 @@ def test_memory_does_not_grow_with_the_text(tmp_path, tokenizer, small_pieces, n
         tracemalloc.start()
         try:
             if name == "bytes.txt":
-                Corpus([str(tmp_path / name)], None)
+                Corpus(read_texts(tmp_path / name, None))
             else:
                 prepared(tokenizer, [tmp_path / name], classified=name != "a.txt")
             return tracemalloc.get_traced_memory()[1]
@@ -131,9 +140,8 @@ def test_memory_does_not_grow_with_the_text(tmp_path, tokenizer, small_pieces, n
 
 
 def test_the_digest_reads_the_tokens_a_piece_at_a_time(small_pieces):
-    examples = Examples(pad_id=0, classified=False)
-    examples.append(range(50_000), range(50_000))
-    data = Data(examples, examples, None, None, [], False, False)
+    examples = Examples([Example(range(50_000), range(50_000))])
+    data = PreparedData(examples, examples, None, [], False)
     tracemalloc.start()
     try:
         data.sha256()
@@ -156,8 +164,8 @@ def test_the_data_on_disk_vanishes_even_after_a_kill(tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     program = """if True:
         import mmap, os
-        from zgrad.training.byte_model import Corpus
-        tokens = Corpus(["a.txt"], None).training
+        from zgrad.training.corpus import Corpus, read_texts
+        tokens = Corpus(read_texts("a.txt", None)).training
         assert isinstance(tokens.base.base.obj, mmap.mmap)
         os.kill(os.getpid(), 9)
     """

@@ -23,19 +23,20 @@ CLASSES = "finetune --model bert --data classes.jsonl --batch-size 4 --class-wei
 RUN_EACH = """
 import os, pathlib, signal, sys
 from zgrad import cli
-from zgrad.training import loop, team
+from zgrad.training import loop, ranks
 
-cli.train.DEFAULT_TOKENS = 2
+from zgrad.training import from_scratch
+from_scratch.SAMPLE_TOKENS = 2
 cli.launch._PATIENCE = 0.1 if sys.argv[1] else 60  # no other rank will meet that trouble
 
 def step_and_meet_trouble(self, batches, step=loop.Trainer._take_step):
-    if (team.rank(), self.step, self.folder.path.name) == (1, 5, "troubled"):
+    if (ranks.rank(), self.step, self.folder.path.name) == (1, 5, "troubled"):
         exec(sys.argv[1])
     return step(self, batches)
 
 def forward_and_note(self, *args, forward=loop.Trainer._forward):
     loss = forward(self, *args)
-    pathlib.Path(f"loss-{team.rank()}").write_text(str(loss.item()))
+    pathlib.Path(f"loss-{ranks.rank()}").write_text(str(loss.item()))
     return loss
 
 loop.Trainer._take_step, loop.Trainer._forward = step_and_meet_trouble, forward_and_note

@@ -8,13 +8,14 @@ import pytest
 import zgrad
 from helpers import assert_close
 from zgrad import nn
+from zgrad.formats.run_folder import RunFolder
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import random_decoder
-from zgrad.training.batches import Batch, ShuffledWindows, consecutive_windows
-from zgrad.training.loop import Diverged, Trainer, learning_rate
-from zgrad.training.objectives import NextToken
-from zgrad.training.run_folder import RunFolder
+from zgrad.training.batches import ShuffledWindows, consecutive_windows
+from zgrad.training.examples import Example
+from zgrad.training.loop import Diverged, MemoryOptions, Trainer, learning_rate
 from zgrad.training.settings import TrainingSettings
+from zgrad.training.tasks.generate import NextToken
 
 
 class Listed(list):
@@ -25,15 +26,15 @@ class Listed(list):
 class Unigram(nn.Embedding):
     """The least that the loop can train: the same logits at every position."""
 
-    def _hidden_states(self, inputs):
+    def _hidden_states(self, inputs, lengths):
         return self(inputs)
 
     def _loss(self, logits, targets, divisor):
-        return nn.functional.cross_entropy(logits, targets, reduction="sum") / divisor
+        return nn.functional.cross_entropy(logits[0], targets[0], reduction="sum") / divisor
 
 
 def batch(*targets):
-    return Batch(zgrad.zeros(len(targets), dtype=zgrad.int64), zgrad.tensor(targets))
+    return [Example([0] * len(targets), targets)]
 
 
 def unigram_trainer(path, batches, **settings):
@@ -46,6 +47,7 @@ def unigram_trainer(path, batches, **settings):
         lambda: [batch(0)],
         TrainingSettings(**settings),
         RunFolder(path),
+        MemoryOptions(),
     )
 
 
@@ -113,14 +115,14 @@ def test_the_rate_warms_up_and_decays():
 @pytest.mark.parametrize("size", [2, 8, 9, 17, 100])
 def test_windows_pair_each_token_with_its_successor(size):
     tokens = np.arange(size)
-    targets = [t for b in consecutive_windows(tokens, 8, 3) for t in b.targets.flatten().tolist()]
+    targets = [t for b in consecutive_windows(tokens, 8, 3) for row in b for t in row.targets]
     assert [target for target in targets if target >= 0] == list(range(1, size))
 
     windows = ShuffledWindows(tokens, 8, 3, seed=0)
     for epoch in range(5):
         batches = list(windows.epoch(epoch, 0))
         assert len(batches) == len(windows)
-        assert all(zgrad.equal(b.inputs + 1, b.targets) for b in batches)
+        assert all(np.array_equal(x.tokens + 1, x.targets) for b in batches for x in b)
 
 
 def test_the_decoder_does_not_see_the_future():

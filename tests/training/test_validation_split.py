@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given, strategies
 
+from data_files import chat_row, classifying, generating, text_row
 from helpers import metrics
 from tiny_models import write_model, write_rows
-from zgrad.data.records import CHAT, LABELLED, PAIR, Record, Records
-from zgrad.training.byte_model import Corpus
+from zgrad.data.records import Records
+from zgrad.training.corpus import Corpus, read_texts
 from zgrad.training.validation_split import apart_from, copy_groups, held_out
 
 SPELLINGS = (str, str.upper, lambda text: f" {text}\n", lambda text: text.replace(" ", "\u00a0 "))
@@ -17,7 +18,7 @@ SPELLINGS = (str, str.upper, lambda text: f" {text}\n", lambda text: text.replac
 
 def chat(*said):
     turns = [{"role": ("user", "assistant")[n % 2], "content": x} for n, x in enumerate(said)]
-    return Record(" ".join(said), CHAT, messages=turns)
+    return chat_row(messages=turns)
 
 
 @given(
@@ -32,23 +33,28 @@ def chat(*said):
 )
 def test_copies_fall_on_one_side_and_no_row_is_lost(rows, seed):
     records = [
-        Record(f"{input}:{n}", LABELLED, spell(f"claim {input}"), label)
+        text_row(spell(f"claim {input}"), f"{input}:{n}", label=label)
         for n, (input, spell, label) in enumerate(rows)
     ]
     spooled = Records.spooled(records)
-    sides = [list(side) for side in held_out(spooled, copy_groups(spooled), 0.3, seed)]
+    sides = [
+        list(side)
+        for side in held_out(spooled, copy_groups(classifying(None), spooled), "label", 0.3, seed)
+    ]
     trained, held = ({row.place.split(":")[0] for row in side} for side in sides)
     assert not trained & held
-    assert sorted(sides[0] + sides[1]) == sorted(records)
+    assert sorted(x.place for x in sides[0] + sides[1]) == sorted(x.place for x in records)
     assert trained
     assert held or len(trained) <= 2
 
 
 def test_a_chat_that_goes_on_from_a_row_is_its_copy_and_one_that_opens_alike_is_not():
     training = [chat("Hi", "Yes?", "Loan", "No", "Why", "Age"), chat("Hi", "Yes?", "Card", "Sent")]
-    training.append(Record("pair", PAIR, prompt="OPEN  hours", completion="Nine"))
+    training.append(chat_row(prompt="OPEN  hours", completion="Nine"))
     validation = [chat("Hi", "Yes?", "Loan", "Maybe"), chat("Open hours", "Ten")]
-    assert list(apart_from(*map(Records.spooled, (training, validation)))) == [training[1]]
+    assert list(apart_from(generating(None), *map(Records.spooled, (training, validation)))) == [
+        training[1]
+    ]
 
 
 def test_rows_that_the_data_sets_apart_are_counted_and_kept_out_of_training(command):
@@ -65,6 +71,6 @@ def test_rows_that_the_data_sets_apart_are_counted_and_kept_out_of_training(comm
 
 def test_a_byte_model_does_not_validate_on_a_copy_of_a_file(command):
     Path("copy.txt").write_text(Path("fox.txt").read_text().upper())
-    alone, both = Corpus(["fox.txt"], None), Corpus(["fox.txt", "copy.txt"], None)
+    alone, both = (Corpus(read_texts(["fox.txt", *x], None)) for x in ([], ["copy.txt"]))
     assert both.training.tobytes() == 2 * alone.training.tobytes()
     assert both.validation.tobytes().strip() == alone.validation.tobytes().strip()

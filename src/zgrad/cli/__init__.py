@@ -9,9 +9,10 @@ from contextlib import contextmanager, nullcontext
 from zgrad.backends.nnpa.problems import Unavailable
 from zgrad.cli import evaluate, export, finetune, generate, info, launch, ops, predict, train
 from zgrad.cli.arguments import Parser
-from zgrad.cli.progress import discard_output
 from zgrad.environment import check_environment
+from zgrad.training import ranks
 from zgrad.training.memory import WouldNotFit
+from zgrad.training.progress import Stopped, discard_output
 from zgrad.version import __version__
 
 __all__ = ["main"]
@@ -43,14 +44,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     is_shared = bool(words) and words[0] in _SHARED_BY_RANKS
     cause: str | None
     try:
-        with launch.joined() if is_shared else nullcontext(), _plain_warnings():
+        with ranks.joined() if is_shared else nullcontext(), _plain_warnings():
             check_environment()
             args = parser.parse_args(words)
             if not is_shared and args.command not in _ABOUT_THE_HOST:
                 launch.check_alone(args.command)
-            status: int = args.run(args)
+            status: int = args.run(args) or 0
         sys.stdout.flush()
         return status
+    except Stopped as stop:
+        return 128 + stop.signal
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         discard_output(sys.stdout)
         status, cause = 141, None

@@ -1,12 +1,10 @@
-"""Parsing that the commands share."""
+"""Flags, made from the options that the Python API takes as keywords."""
 
 import argparse
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
-from zgrad.backends.nnpa.modes import MODES
-from zgrad.data.layouts import ROLES
+from zgrad.training.options import Options, flag
 
 
 class Parser(argparse.ArgumentParser):
@@ -18,66 +16,35 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
-def _number(kind: type, holds: Callable[[Any], bool], expected: str) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
-        try:
-            if holds(value := kind(text)):
-                return value
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"expected {expected}, got {text!r}")
-
-    return parse
-
-
-positive_int = _number(int, lambda n: 0 < n < 2**31, "a whole number above 0")
-natural = _number(int, lambda n: n >= 0, "a whole number, at least 0")
-positive_float = _number(float, lambda x: 0 < x < math.inf, "a number above 0")
-non_negative_float = _number(float, lambda x: 0 <= x < math.inf, "a number, at least 0")
-fraction = _number(float, lambda x: 0 < x < 1, "a number between 0 and 1")
-probability = _number(float, lambda x: 0 <= x < 1, "a number from 0 up to 1")
-share = _number(float, lambda x: 0 < x <= 1, "a number above 0, and at most 1")
+def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None:
+    for name, field in options.model_fields.items():
+        kind, *others = get_args(field.annotation) or [field.annotation]
+        form: dict[str, Any] = {"metavar": field.title}
+        if field.annotation is bool:
+            form = {"action": "store_true"}
+        elif bool in others:  # a switch that may take a value
+            form |= {"nargs": "?", "const": True, "type": Path}
+        elif get_origin(kind) is Literal:
+            form["choices"] = get_args(kind)
+        elif list[str] in get_args(kind):
+            form |= {"nargs": "+", "action": "extend"}
+        parser.add_argument(flag(name), help=field.description, **form)
 
 
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+def options_of(args: argparse.Namespace, options: type[Options]) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in options.model_fields}
 
 
-def add_encoding(parser: argparse.ArgumentParser) -> None:
+def add_data(parser: argparse.ArgumentParser, help: str, required: bool = False) -> None:
     parser.add_argument(
-        "--encoding",
-        metavar="NAME",
-        help="of files with no byte-order mark, such as cp1252, or IBM-1047 for EBCDIC (default:"
-        " UTF-8)",
+        "--data",
+        type=Path,
+        nargs="+",
+        action="extend",
+        required=required,
+        metavar="FILE",
+        help=help,
     )
-
-
-def add_nnpa(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--nnpa",
-        choices=MODES,
-        help="offload to IBM Z's accelerator (default: ZGRAD_NNPA, or auto)",
-    )
-
-
-def add_no_chat_template(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--no-chat-template", action="store_true", help="show the model each prompt as it is"
-    )
-
-
-def add_columns(parser: argparse.ArgumentParser, roles: Sequence[str] = ROLES) -> None:
-    group = parser.add_argument_group("columns with other names")
-    for role in roles:
-        group.add_argument(flag(f"{role}_column"), metavar="NAME", help=f"in place of {role!r}")
-    group.add_argument(
-        "--ignore", nargs="+", action="extend", metavar="COLUMN", help="columns to leave out"
-    )
-
-
-def columns_of(args: argparse.Namespace) -> dict[str, str]:
-    named = ((role, getattr(args, f"{role}_column", None)) for role in ROLES)
-    return {role: name for role, name in named if name is not None}
 
 
 def add_trained_model(parser: argparse.ArgumentParser) -> None:
@@ -87,23 +54,3 @@ def add_trained_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", metavar="NAME|DIR", help="the base of an adapter or a LoRA run, if it has moved"
     )
-
-
-def add_test_data(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--data", nargs="+", action="extend", required=True, metavar="FILE", help="or a folder")
-    add_encoding(parser)
-    add(
-        "--max-length",
-        type=positive_int,
-        metavar="N",
-        help="default: the run's, or the model's context",
-    )
-    add("--batch-size", type=positive_int, default=8, metavar="N", help="default %(default)s")
-    add_nnpa(parser)
-
-
-def refuse_given(args: argparse.Namespace, names: Sequence[str], reason: str) -> None:
-    for name in names:
-        if (value := getattr(args, name)) is not None and value is not False:
-            raise ValueError(f"{flag(name)} does not apply: {reason}")

@@ -3,50 +3,29 @@
 import argparse
 import json
 import math
-import sys
 
 from zgrad.cli import arguments
-from zgrad.cli.nnpa import offloading
-from zgrad.cli.printing import printable
-from zgrad.data.layouts import ROLES
-from zgrad.models.heads.sequence_classification import SequenceClassifier
-from zgrad.training.objectives import Scores
-from zgrad.training.results import ByteResult, open_result
+from zgrad.training import load_run
+from zgrad.training.options import EvaluateOptions
+from zgrad.training.printing import printable
+from zgrad.training.tasks.task import Scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_trained_model(parser)
-    arguments.add_test_data(parser)
-    arguments.add_no_chat_template(parser)
+    arguments.add_data(parser, "or a folder", required=True)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    arguments.add_columns(parser)
+    arguments.add_options(parser, EvaluateOptions)
 
 
-def run(args: argparse.Namespace) -> int:
-    result = open_result(args.name, args.model)
-    with offloading(args.nnpa):
-        if isinstance(result, ByteResult):
-            for_rows = ["no_chat_template", "ignore", *(f"{role}_column" for role in ROLES)]
-            arguments.refuse_given(args, for_rows, "a byte-level model reads plain text")
-            scores = result.scores(args.data, args.encoding, args.max_length, args.batch_size)
-        else:
-            if isinstance(result.model, SequenceClassifier):
-                arguments.refuse_given(args, ["no_chat_template"], "the model is a classifier")
-            columns = arguments.columns_of(args)
-            rows = result.read(args.data, args.encoding, columns, args.ignore or [], labelled=True)
-            chat = result.allows_chat and not args.no_chat_template
-            examples, remarks = result.encode(rows, args.max_length, chat)
-            for remark in remarks:
-                print(remark, file=sys.stderr)
-            scores = result.scores(examples, args.batch_size)
+def run(args: argparse.Namespace) -> None:
+    options = arguments.options_of(args, EvaluateOptions)
+    scores = load_run(args.name, args.model).evaluate(args.data, **options)
     if args.json:
-        unwritable = {
-            k: None for k, x in scores.items() if isinstance(x, float) and not math.isfinite(x)
-        }
-        print(json.dumps(scores | unwritable, indent=2))
+        unwritable = [k for k, x in scores.items() if isinstance(x, float) and not math.isfinite(x)]
+        print(json.dumps(scores | dict.fromkeys(unwritable), indent=2))
     else:
         _print(scores)
-    return 0
 
 
 def _print(scores: Scores) -> None:

@@ -1,33 +1,16 @@
 """A command that `mpiexec` has started several times, and that speaks as if it were one process."""
 
-import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable
 
 from zgrad import distributed
 from zgrad.distributed import world
-from zgrad.distributed.launcher import abort, launched, launched_on_host, may_have_peers
-from zgrad.training import team
+from zgrad.distributed.launcher import abort, launched, launched_on_host
+from zgrad.training import ranks
 
 _PATIENCE = 3.0  # seconds, for the other ranks to meet the same error
 _HEAD_START = 0.3  # of each rank over the next, so that only one of a few that fail is heard
 _MOST_HEAD_STARTS = 10
-
-
-@contextmanager
-def joined() -> Iterator[None]:
-    """Join the other ranks, if there are any. In the block, only the leader is heard."""
-    if may_have_peers() and not distributed.is_initialized():
-        try:
-            distributed.init_process_group()
-        except RuntimeError as error:  # a mismatch of launcher, byte orders or versions
-            raise ValueError(str(error)) from None
-    if team.leads():
-        yield
-        return
-    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
-        yield
 
 
 def check_alone(command: str) -> None:
@@ -41,16 +24,16 @@ def check_alone(command: str) -> None:
 
 def fail(status: int, explain: Callable[[str], None]) -> None:
     """End the job, with `explain(where)` called once: by the leader, if every rank has failed."""
-    if team.size() == 1 and launched().ranks == 1:
+    if ranks.size() == 1 and launched().ranks == 1:
         explain("")
     elif not distributed.is_initialized():
         _fail_unjoined(status, explain)
-    elif not world.failed_together(_PATIENCE + _HEAD_START * min(team.rank(), _MOST_HEAD_STARTS)):
+    elif not world.failed_together(_PATIENCE + _HEAD_START * min(ranks.rank(), _MOST_HEAD_STARTS)):
         try:
-            explain(f"rank {team.rank()}: ")
+            explain(f"rank {ranks.rank()}: ")
         finally:
             abort(status)
-    elif team.leads():
+    elif ranks.leads():
         explain("")
 
 

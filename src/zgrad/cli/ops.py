@@ -11,7 +11,6 @@ from zgrad.backends.nnpa.calibration import calibrate
 from zgrad.backends.nnpa.cost import calibration_path
 from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.problems import Declined
-from zgrad.cli.arguments import positive_int
 from zgrad.formats.files import replacing
 from zgrad.testing.checks.acceptance import acceptance
 from zgrad.testing.checks.backends import Target, check, measure, targets_named
@@ -22,6 +21,12 @@ from zgrad.testing.ops import OPS
 _CALIBRATION_SIZES = (32, 64, 128, 256, 512, 1024)
 _ABSENT = "no such kernel on this backend"
 _FIGURES = "{:21} {:27}{:>10}{:>10}{:>10}  {}"
+
+
+def positive_int(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) < 2**31):
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

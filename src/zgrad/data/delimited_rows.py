@@ -144,6 +144,7 @@ def _swallowed_rows(text: StoredText, dialect: _Dialect, width: int) -> tuple[in
         column = next((n for n, cell in enumerate(cells) if "\n" in cell), 0)
         fewest = column + 1 if mark == "\t" else width  # empty last cells may be left off
         fit = len(rows) > 1 and all(fewest <= len(row) <= width for row in rows)
+        fit = fit and all(row[column].strip() for row in rows)  # as a row that has its text
         if not (fit and (width == 1 or mark in cells[column])):
             needs_quoting |= sum(map(len, rows)) > len(cells)
             continue

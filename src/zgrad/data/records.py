@@ -1,34 +1,30 @@
-"""The records of users' files, kept on disk."""
+"""The records of users' data, kept on disk."""
 
+import json
 import marshal
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from zgrad.backends.storage import Array
 from zgrad.data import tables
-from zgrad.data.layouts import CHAT, LABELLED, PAIR, TEXT, Layout, RowReader
+from zgrad.data.chat_layouts import CHAT, COMPLETION, TEXT
+from zgrad.data.json_rows import row_of
+from zgrad.data.layouts import RowReader, Values
+from zgrad.data.rows import Row
 from zgrad.data.spool import Spool, SpooledNumbers
 from zgrad.data.text import StoredText, read_text
 
-__all__ = ["CHAT", "LABELLED", "PAIR", "TEXT", "Record", "Records", "by_line", "read_records"]
+PathName = str | os.PathLike[str]
+Data = PathName | Iterable[PathName] | Iterable[Mapping[str, Any]]  # a path, several, or rows
 
-_USUAL_COLUMNS = RowReader([CHAT, PAIR, TEXT], {}).wanted
+_USUAL_COLUMNS = RowReader([CHAT, COMPLETION, TEXT], {}).wanted
 
 
 class Record(NamedTuple):
     place: str  # the file and the line, for messages
-    layout: Layout
-    text: str = ""
-    label: str = ""
-    prompt: str = ""
-    completion: str = ""
-    messages: Sequence[dict[str, Any]] = ()
-    system: str = ""
-    tools: list[Any] | None = None
-    text_pair: str = ""
-    template_options: dict[str, Any] | None = None
-    split: str = ""  # that the row names for itself
+    values: Values
     file: str = ""
     number: int = 0  # of the row in its file
     document: StoredText | None = None  # a whole file of plain text: cut up, and not cut short
@@ -78,30 +74,58 @@ class Records:
         )
 
 
+def files_and_rows(data: Data | None) -> tuple[list[str], list[Mapping[str, Any]]]:
+    """One of the two is empty, and both are for None."""
+    items = [] if data is None else [data] if isinstance(data, str | os.PathLike) else list(data)
+    files = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    rows = [item for item in items if isinstance(item, Mapping)]
+    if hasattr(data, "keys") or len(items) not in (len(files), len(rows)):
+        raise TypeError(
+            f"data must be a path, or a sequence of paths or of dicts, got {data!r:.60}; a data"
+            ' frame gives dicts by to_dict("records")'
+        )
+    if data is not None and not items:
+        raise ValueError("data is empty")
+    return files, rows
+
+
+def given_records(rows: Iterable[Mapping[str, Any]], reader: RowReader) -> Records:
+    """Of rows in memory, whose values may be NumPy's."""
+
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    objects = (json.loads(json.dumps(dict(row), default=plain)) for row in rows)
+    numbered = (row_of(value, f"row {n}", n) for n, value in enumerate(objects, 1))
+    return Records.spooled(_records(numbered, reader))
+
+
 def read_records(files: Sequence[Path], encoding: str | None, reader: RowReader) -> Records:
     documents = Spool()  # one for all, since there may be more files than can be open at once
 
-    def read(path: Path) -> Iterator[Record]:
-        table_reader = tables.READERS.get(path.suffix.lower())
-        spool = Spool() if table_reader else documents
-        text = read_text(path, encoding, spool, has_rows=table_reader is not None)
+    def read(path: Path) -> Iterable[Record]:
+        read_rows = tables.READERS.get(path.suffix.lower())
+        text = read_text(path, encoding, Spool() if read_rows else documents, bool(read_rows))
         known = [*reader.wanted, *_USUAL_COLUMNS]
-        if not table_reader and (table_reader := tables.reader_by_content(text, known)):
+        if not read_rows and (read_rows := tables.reader_by_content(text, known)):
             text = read_text(path, encoding, Spool(), has_rows=True) if path.is_file() else text
-        if table_reader:
-            for number, row in enumerate(tables.read_rows(text, table_reader, reader.wanted)):
-                try:
-                    fields = reader.fields(row, is_first=not number)
-                except ValueError as error:
-                    raise ValueError(f"{row.place}: {error}") from None
-                yield Record(row.place, **fields, file=str(path), number=row.number)
-        elif reader.takes_plain_text:
-            yield Record(str(path), TEXT, document=text)
-        else:
+        if read_rows:
+            return _records(tables.read_rows(text, read_rows, reader.wanted), reader, str(path))
+        if not reader.takes_plain_text:
             endings = ", ".join(tables.READERS)
             raise ValueError(f"{path} has no columns; a table's name ends in {endings}")
+        return [Record(str(path), {}, document=text)]
 
     return Records.spooled(record for path in files for record in read(path))
+
+
+def _records(rows: Iterable[Row], reader: RowReader, file: str = "") -> Iterator[Record]:
+    for count, row in enumerate(rows):
+        try:
+            values = reader.values(row, is_first=not count)
+        except ValueError as error:
+            raise ValueError(f"{row.place}: {error}") from None
+        yield Record(row.place, values, file, row.number)
 
 
 def by_line(records: Iterable[Record]) -> Records:
@@ -118,6 +142,4 @@ def _lines(document: StoredText) -> Iterator[Record]:
     if not last:
         raise ValueError(f"{document.path} is empty")
     for number, line in zip(range(1, last + 1), document.lines(), strict=False):
-        yield Record(
-            f"{document.path}, line {number}", TEXT, line, file=str(document.path), number=number
-        )
+        yield Record(f"{document.path}, line {number}", {"text": line}, str(document.path), number)

@@ -8,6 +8,7 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ class Spool:
 
 
 class SpooledNumbers:
-    """A list of whole numbers on disk. `code` is their type, as `array` and NumPy both spell it."""
+    """A list of numbers on disk. `code` is their type, as `array` and NumPy both spell it."""
 
     def __init__(self, code: str, numbers: Iterable[int] = ()) -> None:
         self._code, self._spool = code, Spool()
@@ -79,7 +80,7 @@ class SpooledNumbers:
     def __len__(self) -> int:
         return self._count
 
-    def extend(self, numbers: Iterable[int]) -> None:
+    def extend(self, numbers: Iterable[Any]) -> None:
         packed = array(self._code, numbers)
         self._spool.append(packed.tobytes())
         self._count, self._mapped = self._count + len(packed), None

@@ -75,9 +75,7 @@ def at_least(pieces: Iterator[str], length: int) -> str:
     return "".join(taken)
 
 
-def read_text(
-    path: Path, encoding: str | None, spool: Spool, *, has_rows: bool = False
-) -> StoredText:
+def read_text(path: Path, encoding: str | None, spool: Spool, has_rows: bool = False) -> StoredText:
     """Add a file's text to `spool`, with Unix line ends. A byte-order mark overrides `encoding`.
 
     NEL, EBCDIC's line end, is one too, unless the file `has_rows` that end in line feeds.

@@ -34,9 +34,8 @@ def _drafting(path: Path, is_folder: bool = False) -> Iterator[Path]:
     """An empty file or folder, which takes `path`'s place only if the block finishes."""
     target = path.resolve()
     draft = _draft_of(target)
-    with handling(fatal_signals(), _clear_up_and_die):
+    with removed_on_signal(draft):
         try:
-            _unfinished[draft] = os.getpid()
             _create(draft, target, is_folder)
             yield draft
             for written in (*draft.rglob("*"), draft):
@@ -48,7 +47,17 @@ def _drafting(path: Path, is_folder: bool = False) -> Iterator[Path]:
             raise OSError(error.errno, error.strerror or str(error), str(path)) from None
         finally:
             remove(draft)
-            _unfinished.pop(draft, None)
+
+
+@contextmanager
+def removed_on_signal(path: Path) -> Iterator[None]:
+    """If one that ends the process comes during the block."""
+    with handling(fatal_signals(), _clear_up_and_die):
+        _unfinished[path] = os.getpid()
+        try:
+            yield
+        finally:
+            del _unfinished[path]
 
 
 def _clear_up_and_die(number: int) -> None:

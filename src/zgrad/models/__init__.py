@@ -5,7 +5,7 @@ from zgrad.models.adapters.peft import save_adapter
 from zgrad.models.adapters.stored_adapter import load_adapter
 from zgrad.models.auto_tokenizer import Tokenizer, load_tokenizer
 from zgrad.models.export.saving import save
-from zgrad.models.loading import load
+from zgrad.models.runs import load
 
 __all__ = [
     "Tokenizer",

@@ -1,7 +1,6 @@
 """Building a model from its config, and filling it from its checkpoint."""
 
 import itertools
-import os
 import re
 import warnings
 from collections.abc import Mapping
@@ -13,7 +12,7 @@ from zgrad.formats.mapped import StoredTensor, fingerprint
 from zgrad.models import hub
 from zgrad.models.adapters.compression import read_compressed, replace_parameter, vacate_base
 from zgrad.models.adapters.stored_adapter import StoredAdapter
-from zgrad.models.config_fields import MOST_WIDTH, Fields, model_fields, naming_faults
+from zgrad.models.config_fields import Fields, model_fields, naming_faults
 from zgrad.models.families import FAMILIES
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.decoder import Decoder
@@ -23,48 +22,12 @@ from zgrad.models.heads import CAUSAL_LM, HEADS
 from zgrad.models.heads.causal_lm import CausalLm
 from zgrad.models.hub import Source
 from zgrad.models.pretrained import HeadConfig, Origin, Pretrained, numbered_labels
-from zgrad.ops.checks import check_choice
-from zgrad.ops.shapes import whole_number
 
 BASE_DTYPES = ("fp32", *compressed.FORMATS)
 # Unlike those of pretraining, these are never left out unsaid.
 _TASK_HEADS = "classifier.", "pre_classifier.", "qa_outputs."
 # A whole head; or only its labels, by their number or their names; or None for the checkpoint's.
 WantedHead = HeadConfig | int | list[str] | None
-
-
-def load(
-    name_or_dir: str | os.PathLike[str], num_labels: int | None = None, *, base_dtype: str = "fp32"
-) -> Pretrained:
-    """A Hugging Face model, or a PEFT adapter on its base, in float32 and in eval mode.
-
-    `model(input_ids, attention_mask=None, labels=None)` takes tensors of (batch, length), and
-    returns `.loss` and `.logits` as in transformers. A decoder's logits are (batch, length,
-    vocabulary). An encoder's are (batch, labels), and it takes one label for each row.
-
-    Args:
-        name_or_dir: A name on the Hugging Face hub, or the folder of a model or an adapter.
-        num_labels: An encoder gets a new, random head unless it has one for this many classes. A
-            trained head of another kind or size gives way only to this, and with a warning.
-        base_dtype: With "bf16", "int8" or "int4", all but a classifier's head is frozen, and its
-            matrices stay compressed in memory. `add_lora` then gives it something to train.
-
-    Example:
-        >>> model = zgrad.models.load("bert-base-uncased", num_labels=3)
-        >>> model(zgrad.tensor([[5, 6, 7], [8, 9, 10]])).logits.shape
-        zgrad.Size([2, 3])
-    """
-    if (
-        num_labels is not None
-        and not 0 < whole_number("load", "num_labels", num_labels) < MOST_WIDTH
-    ):
-        raise ValueError(f"load: num_labels must be from 1 to {MOST_WIDTH - 1}, got {num_labels}")
-    check_choice("load", "base_dtype", base_dtype, BASE_DTYPES)
-    labels = None if num_labels is None else int(num_labels)
-    model = load_from(hub.locate(name_or_dir), labels, base_dtype=base_dtype)
-    if model._dropped_head:
-        warnings.warn(f"{name_or_dir}: a new head replaces {model._dropped_head}", stacklevel=2)
-    return model
 
 
 def load_from(
@@ -93,9 +56,7 @@ def build(source: Source, head: WantedHead = None, peft_task: str | None = None)
     Of the heads that would do, that of an adapter's `peft_task` is chosen before the checkpoint's.
     """
     if not (source.folder / hub.CONFIG).exists():
-        is_run = (source.folder / "run.json").exists()
-        hint = "; it is a run, which `zgrad export` turns into one" if is_run else ""
-        raise ValueError(f"{source.name} is not a model's folder: it has no {hub.CONFIG}{hint}")
+        raise ValueError(f"{source.name} is not a model's folder: it has no {hub.CONFIG}")
     config = read_object(source.folder / hub.CONFIG)
     with naming_faults(source.name, hub.CONFIG):
         model_type = Fields(config).choice("model_type", FAMILIES)

@@ -1,56 +1,20 @@
-"""Batches for the training loop."""
+"""Which examples go into each batch."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from zgrad.backends.storage import Array
 from zgrad.core.generator import Generator
-from zgrad.core.interop import from_numpy, values_of
-from zgrad.core.tensor import Tensor
 from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
 from zgrad.ops.tensor.random import randint, randperm
+from zgrad.training.examples import Example, Examples
+
+Batch = list[Example]
 
 _USUAL_LENGTH = 512
-
-
-class Batch(NamedTuple):
-    inputs: Tensor  # (rows, length)
-    targets: Tensor  # each input's successor, or IGNORED; for a classifier, each row's class
-    mask: Tensor | None = None  # false for padding, where the model could otherwise see that
-    token_types: Tensor | None = None  # 1 for the second text of a pair
-
-    def rows(self, chosen: slice | Tensor, length: int | None = None) -> "Batch":
-        """Those rows, cut to `length`."""
-
-        def cut(whole: Tensor) -> Tensor:
-            return (whole[chosen][:, :length] if whole.ndim > 1 else whole[chosen]).contiguous()
-
-        return Batch(*map(cut, self[:2]), *(x if x is None else cut(x) for x in self[2:]))
-
-
-def rows_at_once(rows: int, length: int) -> int:
-    """Long rows go through the model a few at a time, in the memory that usual ones take."""
-    return min(rows, max(1, rows * _USUAL_LENGTH // length))
-
-
-def in_parts(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """The same rows, so that a long one neither pads the others nor multiplies the memory."""
-    for batch in batches:
-        count, width = batch.inputs.shape
-        if width <= _USUAL_LENGTH:
-            yield batch
-            continue
-        real = values_of(batch.targets != IGNORED if batch.mask is None else batch.mask)
-        lengths = width - real[:, ::-1].argmax(1)
-        left = np.argsort(-lengths, kind="stable")
-        while len(left):
-            length = int(lengths[left[0]])
-            alike = left[2 * lengths[left] > length] if length > _USUAL_LENGTH else left
-            part = alike[: rows_at_once(count, length)]
-            yield batch.rows(from_numpy(part), length)
-            left = left[len(part) :]
+_GROUP_BATCHES = 50  # sorted by length together; more would pad less, but shuffle less too
 
 
 class Batches(Protocol):
@@ -61,9 +25,67 @@ class Batches(Protocol):
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]: ...
 
+    def largest_shape(self) -> tuple[int, int]:
+        """The rows and the length of the most that goes through the model at once."""
 
-def epoch_generator(seed: int, epoch: int) -> Generator:
+
+def _epoch_generator(seed: int, epoch: int) -> Generator:
     return Generator().manual_seed(seed + ((epoch + 1) << 32))
+
+
+def _cut(numbers: Array, size: int) -> list[Array]:
+    return [numbers[first : first + size] for first in range(0, len(numbers), size)]
+
+
+def by_length(lengths: Array, batch_size: int) -> list[Array]:
+    """The examples' numbers in batches, shortest first."""
+    return _cut(np.argsort(lengths, kind="stable"), batch_size)
+
+
+def in_order_of_length(examples: Examples, batch_size: int) -> Iterator[Batch]:
+    return ([examples[n] for n in group] for group in by_length(examples.lengths(), batch_size))
+
+
+class GroupedByLength:
+    """Shuffles the examples, sorts each group of them by length, and shuffles the batches."""
+
+    def __init__(self, examples: Examples, batch_size: int, seed: int) -> None:
+        self._examples, self._batch_size, self._seed = examples, batch_size, seed
+
+    def __len__(self) -> int:
+        return -(-len(self._examples) // self._batch_size)
+
+    def largest_shape(self) -> tuple[int, int]:
+        longest = int(self._examples.lengths().max())
+        return _rows_at_once(min(self._batch_size, len(self._examples)), longest), longest
+
+    def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
+        generator, lengths = _epoch_generator(self._seed, number), self._examples.lengths()
+        shuffled = randperm(len(lengths), generator=generator).numpy()
+        # Small data gets smaller groups, or every epoch would have the very same batches.
+        groups = _cut(shuffled, self._batch_size * min(_GROUP_BATCHES, -(-len(self) // 4)))
+        batches = [x[rows] for x in groups for rows in by_length(lengths[x], self._batch_size)]
+        order = randperm(len(batches), generator=generator).tolist()
+        return ([self._examples[n] for n in batches[i]] for i in order[first_batch:])
+
+
+def _rows_at_once(rows: int, length: int) -> int:
+    """Long rows go through the model a few at a time, in the memory that usual ones take."""
+    return min(rows, max(1, rows * _USUAL_LENGTH // length))
+
+
+def in_parts(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The same rows, so that a long one neither pads the others nor multiplies the memory."""
+    for batch in batches:
+        left = batch
+        while left and (longest := max(len(x.tokens) for x in left)) > _USUAL_LENGTH:
+            left = sorted(left, key=lambda example: -len(example.tokens))
+            alike = sum(2 * len(example.tokens) > longest for example in left)
+            count = min(alike, _rows_at_once(len(batch), longest))
+            yield left[:count]
+            left = left[count:]
+        if left:
+            yield left
 
 
 def _windows(tokens: Array, starts: Array, length: int) -> Batch:
@@ -71,7 +93,7 @@ def _windows(tokens: Array, starts: Array, length: int) -> Batch:
     positions = starts[:, None] + np.arange(length + 1)
     window = tokens.take(positions, mode="clip").astype(np.int64)
     targets = np.where(positions[:, 1:] < len(tokens), window[:, 1:], IGNORED)
-    return Batch(from_numpy(window[:, :-1].copy()), from_numpy(targets))
+    return list(map(Example, window[:, :-1], targets))
 
 
 class ShuffledWindows:
@@ -87,10 +109,10 @@ class ShuffledWindows:
         return -(-self._count // self._batch_size)
 
     def largest_shape(self) -> tuple[int, int]:
-        return min(self._batch_size, self._count), self._length
+        return _rows_at_once(min(self._batch_size, self._count), self._length), self._length
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
-        generator = epoch_generator(self._seed, number)
+        generator = _epoch_generator(self._seed, number)
         spare = len(self._tokens) - self._count * self._length
         offset = randint(spare, (), generator=generator).item()
         starts = offset + self._length * randperm(self._count, generator=generator).numpy()
@@ -101,6 +123,5 @@ class ShuffledWindows:
 def consecutive_windows(tokens: Array, length: int, batch_size: int) -> Iterator[Batch]:
     """Batches in which every token but the first is a target exactly once."""
     length = min(length, len(tokens) - 1)
-    starts = np.arange(0, len(tokens) - 1, length)
-    for first in range(0, len(starts), batch_size):
-        yield _windows(tokens, starts[first : first + batch_size], length)
+    groups = _cut(np.arange(0, len(tokens) - 1, length), batch_size)
+    return (_windows(tokens, starts, length) for starts in groups)

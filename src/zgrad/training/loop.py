@@ -3,10 +3,10 @@
 import itertools
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from zgrad import nn, optim
 from zgrad.autograd.graph import save_on_disk
@@ -16,17 +16,23 @@ from zgrad.core.generator import get_rng_state, set_rng_state
 from zgrad.core.tensor import Tensor
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.distributed.reducer import GradientReducer
+from zgrad.formats.run_folder import Metrics, RunFolder, must_belong
 from zgrad.models.pretrained import Pretrained
-from zgrad.training import team
+from zgrad.models.runs import restore_parameters, trained_parameters
+from zgrad.training import ranks
 from zgrad.training.batches import Batch, Batches, in_parts
-from zgrad.training.objectives import Objective, evaluate
-from zgrad.training.run_folder import Metrics, RunFolder, blaming
-from zgrad.training.settings import Savings, TrainingSettings
-
-M = TypeVar("M", bound=Pretrained)
+from zgrad.training.settings import TrainingSettings
+from zgrad.training.tasks.task import Objective
 
 MAX_NON_FINITE_STEPS = 10  # in a row
-NO_SAVINGS = Savings()
+
+
+class MemoryOptions(NamedTuple):
+    """Ways to use less memory. They change no result, so a run does not store them."""
+
+    checkpoint_activations: bool = False
+    offload_activations: Path | None = None  # a folder
+    shard_optimizer: bool = False
 
 
 class Diverged(Exception):
@@ -46,37 +52,11 @@ def learning_rate(settings: TrainingSettings, step: int) -> float:
     return settings.lr * (settings.final_lr_share + (1 - settings.final_lr_share) * height)
 
 
-def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
-    """What a checkpoint holds of the model."""
-    return {name: p for name, p in model.named_parameters() if p.requires_grad}
-
-
-def _restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
-    for name in sorted(trained_parameters(model).keys() ^ set(checkpoint["model"])):
-        raise RuntimeError(f"only one of the two has {name}")
-    model.load_state_dict(checkpoint.pop("model"), strict=False)  # and free that copy
-
-
 class _ReadOnce(dict[int, Any]):
     """Frees each entry as it is copied, so that resuming takes no more memory than training."""
 
     def __getitem__(self, key: int) -> Any:
         return self.pop(key)
-
-
-def load_newest_parameters(model: nn.Module, folder: RunFolder) -> None:
-    """Says so if those are not yet the run's result."""
-    steps = folder.description()["training"]["steps"]
-    if not (newest := folder.newest_checkpoint(["model", "step"])):
-        raise ValueError(f"{folder.path} has no checkpoint yet, and stands at step 0 of {steps}")
-    with blaming(newest[0]):
-        _restore_parameters(model, newest[1])
-        if (step := newest[1]["step"]) < steps:
-            warnings.warn(
-                f"{folder.path} is unfinished: this is its model at step {step} of {steps};"
-                " --resume continues it",
-                stacklevel=2,
-            )
 
 
 def _adamw(parameters: Sequence[Tensor], weight_decay: float, sharded: bool) -> optim.Optimizer:
@@ -85,35 +65,35 @@ def _adamw(parameters: Sequence[Tensor], weight_decay: float, sharded: bool) -> 
         {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
     ]
     options: dict[str, Any] = {"betas": (0.9, 0.95), "weight_decay": weight_decay}
-    if sharded and team.size() > 1:
+    if sharded and ranks.size() > 1:
         return ZeroRedundancyOptimizer(groups, optim.AdamW, **options)
     return optim.AdamW(groups, **options)
 
 
-class Trainer(Generic[M]):
+class Trainer:
     """Trains a model with AdamW, writing metrics and checkpoints to a run folder.
 
-    Every rank of a team makes the same calls, and only its leader writes.
+    Every rank makes the same calls, and only the leader writes.
     """
 
     def __init__(
         self,
-        model: M,
+        model: Pretrained,
         objective: Objective,
         data: Batches,
         validation: Callable[[], Iterable[Batch]],
         settings: TrainingSettings,
         folder: RunFolder,
-        savings: Savings = NO_SAVINGS,
+        memory: MemoryOptions,
     ) -> None:
         self.model, self.objective, self.data, self.validation = model, objective, data, validation
-        self.settings, self.folder, self.savings = settings, folder, savings
-        if savings.checkpoint_activations:
+        self.settings, self.folder, self.memory = settings, folder, memory
+        if memory.checkpoint_activations:
             model.gradient_checkpointing_enable()
         self.parameters = list(trained_parameters(model).values())
-        team.copy_leaders(self.parameters)
-        self._reducer = GradientReducer(self.parameters) if team.size() > 1 else None
-        self.optimizer = _adamw(self.parameters, settings.weight_decay, savings.shard_optimizer)
+        ranks.broadcast(self.parameters)
+        self._reducer = GradientReducer(self.parameters) if ranks.size() > 1 else None
+        self.optimizer = _adamw(self.parameters, settings.weight_decay, memory.shard_optimizer)
         self.step = 0
         self.empty_batches = 0  # skipped for having no target
         self.non_finite_steps = 0  # skipped for a NaN or an infinity
@@ -130,7 +110,7 @@ class Trainer(Generic[M]):
             is_last = self.step == settings.steps
             if is_last or self.step % settings.eval_every == 0:
                 metrics |= self.validate()
-            if team.leads():
+            if ranks.leads():
                 self.folder.log(metrics)
             hopeless = self._non_finite_streak >= min(MAX_NON_FINITE_STEPS, settings.steps)
             if hopeless or not math.isfinite(metrics.get("val_loss", 0)):
@@ -142,8 +122,8 @@ class Trainer(Generic[M]):
     def validate(self) -> Metrics:
         if not any(True for _ in self.validation()):
             return {}
-        scores = evaluate(self.objective, self.model, team.own_rows(self.validation()))
-        return {f"val_{name}": scores[name] for name in ("loss", "accuracy") if name in scores}
+        scores = self.objective.evaluate(self.model, ranks.own_rows(self.validation()))
+        return {f"val_{name}": scores[name] for name in ("loss", *self.objective.tracked)}
 
     def save(self) -> None:
         """Write a checkpoint or, while it might push out a healthier one, put that off."""
@@ -153,21 +133,21 @@ class Trainer(Generic[M]):
         if not math.isfinite(nn.utils.get_total_norm(self.parameters)):
             raise Diverged(f"the weights are not finite after step {self.step}")
         if isinstance(self.optimizer, ZeroRedundancyOptimizer):
-            self.optimizer.consolidate_state_dict(to=team.LEADER)
-        if team.leads():
+            self.optimizer.consolidate_state_dict(to=ranks.LEADER)
+        if ranks.leads():
             self.folder.save_checkpoint(self.step, self._state())
 
     def resume(self) -> None:
         """Continue from the newest checkpoint or, if there is none yet, from the start."""
         if newest := self.folder.newest_checkpoint():
-            with blaming(newest[0]):
+            with must_belong(newest[0]):
                 self._restore(newest[1])
-        team.check_alike("newest checkpoint", self.step)
-        if team.leads():
+        ranks.check_alike("newest checkpoint", self.step)
+        if ranks.leads():
             self.folder.forget_metrics_after(self.step)
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
-        _restore_parameters(self.model, checkpoint)
+        restore_parameters(self.model, checkpoint)
         stored = checkpoint["optimizer"]
         stored["state"] = _ReadOnce(stored["state"])
         self.optimizer.load_state_dict(stored)
@@ -217,9 +197,9 @@ class Trainer(Generic[M]):
 
     def _find_gradients(self, batches: Sequence[Batch], weight: float) -> float:
         """Returns the loss, in which a target weighs the same in any batch and on any rank."""
-        team.seed_step(self.settings.seed, self.step)
+        ranks.seed_step(self.settings.seed, self.step)
         self.optimizer.zero_grad()
-        own, loss = list(in_parts(team.own_rows(batches))), 0.0
+        own, loss = list(in_parts(ranks.own_rows(batches))), 0.0
         for batch in own:
             share = self._forward(batch, weight)
             if self._reducer and batch is own[-1]:
@@ -228,10 +208,10 @@ class Trainer(Generic[M]):
             loss += share.item()
         if self._reducer:
             self._reducer.finish()
-        return float(team.total(loss))
+        return float(ranks.total(loss))
 
     def _forward(self, batch: Batch, weight: float) -> Tensor:
-        scratch = self.savings.offload_activations
+        scratch = self.memory.offload_activations
         with (
             autocast("cpu", bfloat16, enabled=self.settings.precision == "bf16"),
             save_on_disk(scratch) if scratch else nullcontext(),

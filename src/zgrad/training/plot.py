@@ -6,7 +6,7 @@ import pygal
 from pygal.style import Style
 
 from zgrad.formats.files import replacing
-from zgrad.training.run_folder import RunFolder
+from zgrad.formats.run_folder import RunFolder
 
 _MOST_POINTS = 500
 

@@ -1,48 +1,112 @@
-"""What a run was asked to do."""
+"""What a run stores of how it was trained. See docs/formats.md."""
 
-from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Annotated, Literal
 
-from zgrad.formats.fields import check_among, check_number_fields
+from pydantic import AfterValidator, Field
 
-PRECISIONS = ("fp32", "bf16")
+from zgrad.formats.json_files import read_object
+from zgrad.formats.settings import Count, Fraction, NonNegative, Positive, Seed, Settings
+from zgrad.models.runs import Base, Lora
+from zgrad.models.text.tokenizer import Tokenizer
 
+Precision = Literal["fp32", "bf16"]
 
-@dataclass(frozen=True)
-class TrainingSettings:
-    steps: int
-    batch_size: int = 16
-    accumulate: int = 1  # batches in a step
-    max_length: int = 128
-    lr: float = 3e-3
-    seed: int = 0
-    eval_every: int = 100
-    save_every: int = 250
-    weight_decay: float = 0.1
-    max_grad_norm: float = 1.0
-    warm_up_share: float = 0.05  # of the steps
-    final_lr_share: float = 0.1  # of the peak
-    precision: str = "fp32"  # of a step's forward pass
-
-    def __post_init__(self) -> None:
-        check_number_fields(
-            self, may_be_zero=("seed", "weight_decay", "warm_up_share", "final_lr_share")
-        )
-        check_among("precision", self.precision, PRECISIONS)
+DEFAULT_WINDOW = 512
 
 
-@dataclass(frozen=True)
-class Savings:
-    """Ways to use less memory. They change no result, so a run does not store them."""
+class TrainingSettings(Settings):
+    steps: Count
+    batch_size: Count = 16
+    accumulate: Count = 1  # batches in a step
+    max_length: Count = 128
+    lr: Positive = 3e-3
+    seed: Seed = 0
+    eval_every: Count = 100
+    save_every: Count = 250
+    weight_decay: NonNegative = 0.1
+    max_grad_norm: Positive = 1.0
+    warm_up_share: NonNegative = 0.05  # of the steps
+    final_lr_share: NonNegative = 0.1  # of the peak
+    precision: Precision = "fp32"  # of a step's forward pass
 
-    checkpoint_activations: bool = False
-    offload_activations: Path | None = None  # a folder
-    shard_optimizer: bool = False
 
-
-@dataclass(frozen=True)
-class Offload:
-    """What the flags asked of the NNPA. It changes the rounding, so a resumed run does the same."""
+class Offload(Settings):
+    """What was asked of the NNPA. It changes the rounding, so a resumed run does the same."""
 
     mode: str | None = None
     backward: bool = False
+
+
+class DataSettings(Settings):
+    files: list[str] = Field(default_factory=list)  # none, for rows given in Python
+    encoding: str | None = None
+    columns: dict[str, str] = Field(default_factory=dict)  # the name of each role's
+    validation_share: Fraction = 0.1  # unless the data names its validation rows
+    chat_template: bool = True
+    class_weights: str | None = None
+    # That the chat template sees.
+    date: Annotated[str, AfterValidator(lambda text: datetime.fromisoformat(text).isoformat())]
+    # The defaults below are how runs of versions 1 and 2 read their data, as they must to resume.
+    ignored: list[str] = Field(default_factory=list)  # columns
+    window: Count | None = None  # into which plain text is cut, if that is not the rows' length
+    strict: bool = False  # whether rows and files are checked for more meaning, and for copies
+    has_class_numbers: bool = True  # whether a label may be given as its number
+
+    def tokenizer(self, folder: Path) -> Tokenizer:
+        return Tokenizer(folder, datetime.fromisoformat(self.date), lenient=not self.strict)
+
+
+class Usage(Settings):
+    """How a model is shown text. An export keeps its run's, as zgrad.json."""
+
+    format_version: Literal[1] = 1
+    data: DataSettings
+    max_length: Count
+    is_chat: bool  # whether prompts go through the chat template
+    task: str | None = None  # or else the usual one of the model's head
+
+    @classmethod
+    def read(cls, path: Path) -> "Usage":
+        stored = read_object(path)
+        if (version := stored.get("format_version")) != 1:
+            raise ValueError(f"{path} has format version {version!r}; upgrade zgrad")
+        try:
+            return cls.of(stored)
+        except ValueError as error:
+            raise ValueError(f"{path} is damaged: {error}") from None
+
+
+class FinetuneDescription(Settings):
+    """The run.json of `finetune`."""
+
+    task: str | None = None
+    base: Base
+    lora: Lora | None
+    data: DataSettings
+    sha256: str
+    labels: list[str] | None
+    is_chat: bool
+    training: TrainingSettings
+    offload: Offload
+
+    @property
+    def usage(self) -> Usage:
+        length = self.training.max_length
+        return Usage(data=self.data, max_length=length, is_chat=self.is_chat, task=self.task)
+
+
+class CorpusSettings(Settings):
+    files: list[str]
+    encoding: str | None
+    sha256: str
+
+
+class TrainDescription(Settings):
+    """The run.json of `train`."""
+
+    model: dict[str, int | float]
+    training: TrainingSettings
+    data: CorpusSettings
+    offload: Offload = Offload()

@@ -1,61 +1,57 @@
 """Holding some of the data out, so that no input is both trained and validated on."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from zgrad.backends.storage import Array
 from zgrad.core.generator import Generator
-from zgrad.data.records import CHAT, Record, Records
+from zgrad.data.records import Record, Records
 from zgrad.data.rows import plain_name
 from zgrad.data.text import StoredText
 from zgrad.ops.tensor.random import randperm
+from zgrad.training.tasks.task import Task
 
 _LONGEST_WORD = 100  # that a document is not cut inside
 _DOCUMENT = -1  # in place of a class
 
 
-def _inputs(record: Record) -> Iterator[int]:
-    """A hash of what comes before each answer or label, up to case and spacing."""
-
-    def extended(digest: int, text: str) -> int:
-        bare = plain_name(text).replace(" ", "")
-        return hash((digest, bare)) if bare else digest
-
-    digest = extended(0, record.system)
-    for piece in record.document.pieces() if record.document else ():
-        digest = extended(digest, piece)
-    for message in record.messages:
-        if message["role"] == "assistant" and message.get("weight") != 0:
-            yield digest
-        digest = extended(extended(digest, message["content"]), str(message.get("tool_calls", "")))
-    if record.layout != CHAT:
-        yield extended(extended(digest, record.text + record.prompt), record.text_pair)
+def _input_hashes(task: Task, record: Record) -> list[int]:
+    """Of all that comes before each of its targets, up to case and spacing."""
+    digest, hashes = 0, []
+    for texts in [record.document.pieces()] if record.document else task.inputs(record):
+        for bare in filter(None, (plain_name(text).replace(" ", "") for text in texts)):
+            digest = hash((digest, bare))
+        hashes.append(digest)
+    return hashes or [0]
 
 
-def copy_groups(records: Records) -> Array:
+def copy_groups(task: Task, records: Records) -> Array:
     """A number for each record, which the copies of its input share.
 
     A chat's input is all that precedes its last answer. One that goes on from another row's input
     is a copy of that, but chats that only open alike are not.
     """
-    groups = np.fromiter(([0, *_inputs(x)][-1] for x in records), np.int64, len(records))
-    whole_inputs = np.unique(groups)
+    groups, counts = np.empty((2, len(records)), np.int64)
     for number, record in enumerate(records):
-        if len(record.messages) > 2:
-            inputs = np.fromiter(_inputs(record), np.int64)
-            places = np.searchsorted(whole_inputs, inputs) % len(whole_inputs)
-            groups[number] = [*inputs[whole_inputs[places] == inputs], 0][0]
-    return groups
+        *earlier, groups[number] = _input_hashes(task, record)
+        counts[number] = len(earlier)
+    whole_inputs = np.unique(groups)
+    for number in np.flatnonzero(counts).tolist():
+        inputs = np.array(_input_hashes(task, records[number]))
+        places = np.searchsorted(whole_inputs, inputs) % len(whole_inputs)
+        groups[number] = inputs[whole_inputs[places] == inputs][0]
+    result: Array = groups
+    return result
 
 
-def apart_from(training: Records, validation: Records) -> Records:
+def apart_from(task: Task, training: Records, validation: Records) -> Records:
     """The training records whose input no validation record has."""
-    groups, held = np.split(copy_groups(training + validation), [len(training)])
+    groups, held = np.split(copy_groups(task, training + validation), [len(training)])
     return training.chosen(np.flatnonzero(~np.isin(groups, held)))
 
 
-def held_out(records: Records, groups: Array, share: float, seed: int) -> tuple[Records, Records]:
+def held_out(
+    records: Records, groups: Array, stratified_by: str, share: float, seed: int
+) -> tuple[Records, Records]:
     """To train on and to validate on: a random share of each label's rows, or a document's end."""
     places, classes = np.empty((2, len(records)), np.int64)
     class_numbers: dict[str, int] = {}
@@ -67,7 +63,8 @@ def held_out(records: Records, groups: Array, share: float, seed: int) -> tuple[
             parts = _cut(record.document, 1 - share)
             beginnings[number], ends[number] = (record._replace(document=part) for part in parts)
         else:
-            classes[number] = class_numbers.setdefault(plain_name(record.label), len(class_numbers))
+            label = plain_name(record.values.get(stratified_by, ""))
+            classes[number] = class_numbers.setdefault(label, len(class_numbers))
 
     shuffled = randperm(len(records), generator=Generator().manual_seed(seed)).numpy()
     _, firsts, group_of, sizes = np.unique(groups[shuffled], True, True, True)

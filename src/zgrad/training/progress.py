@@ -9,27 +9,50 @@ from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
+from zgrad.formats.run_folder import RunFolder
 from zgrad.formats.signals import handling, unhandled_signals
-from zgrad.training import team
-from zgrad.training.loop import Trainer
+from zgrad.training import ranks
+from zgrad.training.loop import Diverged, Trainer
 from zgrad.training.plot import write_loss_plot
-from zgrad.training.run_folder import RunFolder
 
 
-def follow(trainer: Trainer[Any], unit: str) -> int:
-    """Train behind a progress bar, report the outcome, and return the exit status."""
-    folder, steps = trainer.folder, trainer.settings.steps
-    with _deferred_signals() as received:
+class Stopped(SystemExit):
+    """A signal has stopped a run, which is saved."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(128 + signal)
+        self.signal = signal
+
+
+def follow(trainer: Trainer, validate_first: bool) -> int:
+    """Train behind a progress bar and report. Returns the signal that stopped it early, or 0."""
+    folder, steps, unit = trainer.folder, trainer.settings.steps, trainer.objective.unit
+    if validate_first and not trainer.step and (scores := trainer.validate()):
+        print(f"Validation loss at the start: {scores['val_loss']:.4f} {unit}", flush=True)
+    with _deferred_signals() as received, _advised(folder):
         with _plotted(folder, unit):
             stopped_by = _train(trainer, received)
             if trainer.step < steps:
                 trainer.save()
-        if team.leads():
+        if ranks.leads():
             _report(trainer, unit)
-    return 128 + stopped_by if trainer.step < steps else 0
+    return stopped_by if trainer.step < steps else 0
 
 
-def _report(trainer: Trainer[Any], unit: str) -> None:
+@contextmanager
+def _advised(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except Diverged as error:
+        raise ValueError(f"{error}; start again in another --out, with a lower --lr") from None
+    except OSError as error:
+        error.strerror = (
+            f"{error.strerror}; once that is put right, add --resume --out {folder.path}"
+        )
+        raise
+
+
+def _report(trainer: Trainer, unit: str) -> None:
     folder = trainer.folder
     for count, what in (
         (trainer.empty_batches, "batches that had no target"),
@@ -45,12 +68,14 @@ def _report(trainer: Trainer[Any], unit: str) -> None:
         return
     for row in [row for row in folder.metrics() if row.get("val_loss") is not None][-1:]:
         print(f"Validation loss: {row['val_loss']:.4f} {unit}")
-        if "val_accuracy" in row:
-            print(f"Validation accuracy: {row['val_accuracy']:.2%}")
+        for name in (name for name in trainer.objective.tracked if row[f"val_{name}"] is not None):
+            print(
+                f"Validation {name}: {row[f'val_{name}']:{'.2%' if name == 'accuracy' else '.4f'}}"
+            )
     print(f"Run folder: {folder.path}")
 
 
-def _train(trainer: Trainer[Any], received: list[int]) -> int:
+def _train(trainer: Trainer, received: list[int]) -> int:
     """Returns the signal that some rank received, if that stopped it, or else 0."""
     shown: dict[str, str] = {}
     interval = 0.1 if sys.stderr.isatty() else 5  # a log file needs few updates
@@ -64,14 +89,14 @@ def _train(trainer: Trainer[Any], received: list[int]) -> int:
                 shown["val_loss"] = f"{metrics['val_loss']:.3f}"
             bar.set_postfix(shown, refresh=False)
             bar.update()
-            if number := team.highest(received[0] if received else 0):
+            if number := ranks.highest(received[0] if received else 0):
                 return number
     return 0
 
 
 @contextmanager
 def _plotted(folder: RunFolder, unit: str) -> Iterator[None]:
-    if not team.leads():
+    if not ranks.leads():
         yield
         return
     try:

@@ -1,11 +1,13 @@
-"""The ranks that take a run's steps together. A lone process is a team of one, and needs no MPI.
+"""The ranks that take a run's steps together. A lone process is the only rank, and needs no MPI.
 
 Every rank reads each whole batch, and keeps its own rows. So the data's order does not depend on
 the number of ranks, and each of them knows a step's total weight without asking.
 """
 
+import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +18,7 @@ from zgrad.backends.storage import Array
 from zgrad.core.generator import manual_seed
 from zgrad.core.interop import from_numpy, values_of
 from zgrad.core.tensor import Tensor
+from zgrad.distributed.launcher import may_have_peers
 from zgrad.ops.tensor.creation import tensor, zeros
 from zgrad.training.batches import Batch
 
@@ -34,14 +37,28 @@ def leads() -> bool:
     return rank() == LEADER
 
 
+@contextmanager
+def joined() -> Iterator[None]:
+    """Join the other ranks, if there are any. In the block, only the leader is heard."""
+    if may_have_peers() and not distributed.is_initialized():
+        try:
+            distributed.init_process_group()
+        except RuntimeError as error:  # a mismatch of launcher, byte orders or versions
+            raise ValueError(str(error)) from None
+    if leads():
+        yield
+        return
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        yield
+
+
 def own_rows(batches: Iterable[Batch]) -> Iterator[Batch]:
     """Deals the rows round, on from batch to batch, so that batches of one row are shared too."""
     first, stride = rank(), size()
     for batch in batches:
-        rows, own = len(batch.inputs), slice(first, None, stride)
-        if first < rows:
-            yield batch.rows(own)
-        first = (first - rows) % stride
+        if own := batch[first::stride]:
+            yield own
+        first = (first - len(batch)) % stride
 
 
 def seed_step(seed: int, step: int) -> None:
@@ -67,13 +84,13 @@ def _reduced(numbers: ArrayLike, op: distributed.ReduceOp) -> Array:
     return values_of(shared)
 
 
-def copy_leaders(tensors: Iterable[Tensor]) -> None:
+def broadcast(tensors: Iterable[Tensor]) -> None:
     if size() > 1:
         for each in tensors:
             distributed.broadcast(each.detach(), LEADER)
 
 
-def ask_leader(answer: Callable[[], str]) -> str:
+def from_leader(answer: Callable[[], str]) -> str:
     """Only the leader calls `answer`, and every rank gets the result. If it raises, so do all."""
     if size() == 1:
         return answer()
@@ -85,7 +102,7 @@ def ask_leader(answer: Callable[[], str]) -> str:
     if length < 0:
         raise ValueError(f"rank {LEADER} has failed")
     shared = zeros(length, dtype=uint8) if data is None else tensor(list(data), dtype=uint8)
-    copy_leaders([shared])
+    broadcast([shared])
     return values_of(shared).tobytes().decode(errors="surrogateescape")
 
 

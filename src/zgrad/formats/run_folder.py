@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from zgrad.formats import files, state
-from zgrad.formats.fields import check_field_types
 from zgrad.formats.json_files import parse_json, write_object
 
 FORMAT_VERSION = 3  # docs/formats.md says what each version added
@@ -81,7 +80,10 @@ class RunFolder:
             )
 
     def create(
-        self, description: dict[str, Any], fill_model_folder: Callable[[Path], None] | None = None
+        self,
+        kind: str,
+        description: dict[str, Any],
+        fill_model_folder: Callable[[Path], None] | None = None,
     ) -> None:
         """run.json comes last, so a folder that has one is complete."""
         self.check_unused()
@@ -89,7 +91,9 @@ class RunFolder:
             if self._pending_file.exists():  # so that folder is a killed run's, and not the user's
                 files.remove(self.model_folder)
             files.check_vacant(self.model_folder)
-        write_object(self._pending_file, {"format_version": FORMAT_VERSION, **description})
+        write_object(
+            self._pending_file, {"format_version": FORMAT_VERSION, "kind": kind, **description}
+        )
         if fill_model_folder:
             with files.new_folder(self.model_folder) as draft:
                 fill_model_folder(draft)
@@ -116,14 +120,14 @@ class RunFolder:
             raise ValueError(f"{self.path} holds a run of `zgrad {_COMMANDS[found]}`")
         return description
 
-    def read_run(self, kind: str, build: Callable[[dict[str, Any]], R]) -> R:
-        """The dataclass that `build` makes of run.json, with its fields' types checked."""
+    def read(self, kind: str | None, build: Callable[[dict[str, Any]], R]) -> R:
+        """What `build` makes of the rest of run.json, beside its version and its kind."""
         description = self.description(kind)
+        del description["format_version"], description["kind"]
         try:
-            check_field_types(run := build(description))
+            return build(description)
         except (KeyError, TypeError, ValueError) as error:
             raise self._damaged(error) from None
-        return run
 
     def _damaged(self, cause: Exception) -> ValueError:
         detail = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
@@ -199,7 +203,7 @@ def _acquire(lock: BinaryIO) -> None:
 
 
 @contextmanager
-def blaming(checkpoint: Path) -> Iterator[None]:
+def must_belong(checkpoint: Path) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, RuntimeError) as error:

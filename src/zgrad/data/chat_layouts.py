@@ -1,0 +1,121 @@
+"""The layouts from which a model learns to write: a chat, a prompt and its completion, a text."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from zgrad.data.cells import as_json, as_list, as_text, is_empty
+from zgrad.data.layouts import Cells, Layout, Values
+from zgrad.data.messages import Message, as_messages, as_tools
+from zgrad.data.rows import plain_name
+
+_PARTS_OF_A_CHAT = (
+    "messages", "conversations", "conversation", "prompt", "instruction", "input", "context",
+    "question", "history", "completion", "output", "response", "answer", "chosen", "rejected",
+    "reasoning", "reasoning_content", "thinking", "system", "system_prompt", "tools", "text",
+    "image", "images", "audio", "audios", "video", "videos",
+)  # fmt: skip
+_LISTED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
+
+
+class _Chat(Layout):
+    """Gives `messages`, with a `system` message and the `template_options` to show them with."""
+
+    def read(self, cells: Cells, names: Mapping[str, str], strict: bool) -> Values:
+        values = self._said(cells, names, strict)
+        system, tools = cells.take("system", as_text), cells.take("tools", as_tools)
+        options = {}
+        if strict:
+            system = system or cells.take("system_prompt", as_text)
+            functions = cells.take("functions", as_tools)
+            tools += [{"type": "function", "function": function} for function in functions]
+            options = cells.take("chat_template_kwargs", _options)
+            options["documents"] = cells.take("documents", as_list) or options.get("documents")
+        options["tools"] = tools or options.get("tools")
+        given = {name: value for name, value in options.items() if value is not None}
+        return values | {"system": system, "template_options": given}
+
+    def _said(self, cells: Cells, names: Mapping[str, str], strict: bool) -> Values:
+        return super().read(cells, names, strict)
+
+    def doubts(self, unused: Values, values: Values, is_named: bool) -> list[str]:
+        parts = [x for x in unused if x in _PARTS_OF_A_CHAT and not _repeats(x, unused[x], values)]
+        is_bad_answer = plain_name(str(unused.get("label"))) == "false"
+        return [*parts, *super().doubts(unused, values, is_named), *["label"] * is_bad_answer]
+
+
+class _Completion(_Chat):
+    """Gives a `prompt` and a `completion` in place of the messages, if both are just texts."""
+
+    def _said(self, cells: Cells, names: Mapping[str, str], strict: bool) -> Values:
+        prompt = cells.take(names["prompt"], _text_or_messages)
+        has_list = isinstance(prompt, list) or isinstance(cells.all[names["completion"]], list)
+        completion = cells.take(names["completion"], _text_or_messages if has_list else as_text)
+        history = cells.take("history", _history) if strict else []
+        if strict and isinstance(prompt, str) and names["prompt"] == "instruction":
+            parts = prompt, cells.take("context", as_text), cells.take("input", as_text)
+            prompt = "\n\n".join(filter(str.strip, parts))
+        if not (has_list or history):
+            return {"prompt": prompt, "completion": completion}
+        before = [message | {"weight": 0} for message in [*history, *said_by("user", prompt)]]
+        return {"messages": [*before, *said_by("assistant", completion)]}
+
+
+class _Text(_Chat):
+    def read(self, cells: Cells, names: Mapping[str, str], strict: bool) -> Values:
+        return self._said(cells, names, strict)
+
+    def doubts(self, unused: Values, values: Values, is_named: bool) -> list[str]:
+        if "label" in unused and not is_named:
+            raise ValueError(
+                "the data has labels, but the model generates text; choose an encoder such as"
+                " BERT, or give --prompt-column text --completion-column label, or --text-column"
+                " text"
+            )
+        return [] if is_named else super().doubts(unused, values, is_named)
+
+
+def _repeats(name: str, cell: Any, values: Values) -> bool:
+    """Whether it only repeats a part of the row, or is the whole of it written out as `text`."""
+    if isinstance(cell, list):
+        texts = (x.get("content", x.get("value")) if isinstance(x, dict) else x for x in cell)
+        return all(_repeats(name, text, values) for text in texts)
+    used = [values.get(role, "") for role in ("text", "prompt", "completion", "system")]
+    used += [message["content"] for message in values.get("messages", ())]
+    text = str(cell).strip()
+    if name == "text" and all(x in text for part in used for x in part.strip().split("\n\n")):
+        return True
+    return any(text in part for part in used)
+
+
+def _text_or_messages(cell: Any) -> Any:
+    is_listed = isinstance(cell, list) or (isinstance(cell, str) and _LISTED_MESSAGES.match(cell))
+    return as_messages(cell) if is_listed else as_text(cell)
+
+
+def said_by(role: str, said: str | list[Message]) -> list[Message]:
+    return [{"role": role, "content": said}] if isinstance(said, str) else said
+
+
+def _history(cell: Any) -> list[Message]:
+    """Alpaca's is a list of questions, each with its answer."""
+    listed = as_list(cell)
+    if not all(isinstance(pair, list) and len(pair) == 2 for pair in listed):
+        return as_messages(listed)
+    roles = "user", "assistant"
+    return [{"role": roles[n], "content": as_text(x[n])} for x in listed for n in (0, 1)]
+
+
+def _options(cell: Any) -> dict[str, Any]:
+    if not isinstance(options := {} if is_empty(cell) else as_json(cell), dict):
+        raise ValueError("must be an object, in JSON")
+    return options
+
+
+# The other names are ShareGPT's, Alpaca's and Dolly's.
+CHAT = _Chat({"messages": as_messages}, other_names=[["conversations"], ["conversation"]])
+COMPLETION = _Completion(
+    {"prompt": _text_or_messages, "completion": _text_or_messages},
+    other_names=[["instruction", "output"], ["instruction", "response"]],
+)
+TEXT = _Text({"text": as_text})

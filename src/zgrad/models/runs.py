@@ -1,0 +1,179 @@
+"""Loading a model by its name or its folder, which may be a run's."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from zgrad import nn
+from zgrad.backends.choices import check_choice
+from zgrad.formats.json_files import read_object
+from zgrad.formats.mapped import sampled_fingerprint
+from zgrad.formats.run_folder import BYTE_DECODER, FINETUNE, RunFolder, must_belong
+from zgrad.formats.settings import Positive, Probability, Settings
+from zgrad.models import hub, loading
+from zgrad.models.adapters.lora import add_lora
+from zgrad.models.config_fields import MOST_WIDTH
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import build_decoder
+from zgrad.models.pretrained import HeadConfig, Pretrained
+from zgrad.models.token_rows import train_tokens
+from zgrad.ops.shapes import whole_number
+
+if TYPE_CHECKING:
+    BaseDtype = str
+else:
+    BaseDtype = Literal[loading.BASE_DTYPES]
+
+
+class Base(Settings):
+    """The pretrained model that a run starts from."""
+
+    name: str  # on the hub, or an absolute path
+    revision: str | None
+    fingerprint: str | None
+    dtype: BaseDtype = "fp32"  # in which it is held in memory, if it is frozen
+
+
+class Lora(Settings):
+    rank: Annotated[int, Field(gt=0, le=MOST_WIDTH)]
+    alpha: Positive
+    dropout: Probability
+    targets: list[str] | None
+    tokens: list[int] = Field(default_factory=list)  # whose rows learn too
+
+
+class _Start(Settings):
+    """The part of a fine-tuning run's description that says what its model is."""
+
+    model_config = ConfigDict(extra="ignore")
+    base: Base
+    lora: Lora | None
+
+
+def load(
+    name_or_dir: str | os.PathLike[str], num_labels: int | None = None, *, base_dtype: str = "fp32"
+) -> Pretrained:
+    """A Hugging Face model, a PEFT adapter on its base or a run's model, in eval mode.
+
+    `model(input_ids, attention_mask=None, labels=None)` takes tensors of (batch, length), and
+    returns `.loss` and `.logits` as in transformers. A decoder's logits are (batch, length,
+    vocabulary). An encoder's are (batch, labels), and it takes one label for each row.
+
+    Args:
+        name_or_dir: A name on the Hugging Face hub, or the folder of a model, an adapter or a
+            run. A run has its own labels and its own `base_dtype`.
+        num_labels: An encoder gets a new, random head unless it has one for this many classes. A
+            trained head of another kind or size gives way only to this, and with a warning.
+        base_dtype: With "bf16", "int8" or "int4", all but a classifier's head is frozen, and its
+            matrices stay compressed in memory. `add_lora` then gives it something to train.
+
+    Example:
+        >>> model = zgrad.models.load("bert-base-uncased", num_labels=3)
+        >>> model(zgrad.tensor([[5, 6, 7], [8, 9, 10]])).logits.shape
+        zgrad.Size([2, 3])
+    """
+    if (
+        num_labels is not None
+        and not 0 < whole_number("load", "num_labels", num_labels) < MOST_WIDTH
+    ):
+        raise ValueError(f"load: num_labels must be from 1 to {MOST_WIDTH - 1}, got {num_labels}")
+    check_choice("load", "base_dtype", base_dtype, loading.BASE_DTYPES)
+    if (folder := RunFolder(Path(name_or_dir).expanduser())).description_file.exists():
+        if num_labels is not None or base_dtype != "fp32":
+            raise ValueError(
+                f"load: {name_or_dir} is a run, which has its own labels and base_dtype"
+            )
+        return load_run_model(folder, None)
+    labels = None if num_labels is None else int(num_labels)
+    model = loading.load_from(hub.locate(name_or_dir), labels, base_dtype=base_dtype)
+    if model._dropped_head:
+        warnings.warn(f"{name_or_dir}: a new head replaces {model._dropped_head}", stacklevel=2)
+    return model
+
+
+def starting_model(
+    source: hub.Source, head: HeadConfig, lora: Lora | None, base_dtype: str
+) -> Pretrained:
+    model = loading.load_from(source, head, base_dtype=base_dtype)
+    if lora is not None:
+        add_lora(model, lora.rank, lora.alpha, lora.targets, lora.dropout)
+        train_token_rows(model, lora.tokens)
+    return model
+
+
+def train_token_rows(model: Pretrained, tokens: Sequence[int]) -> None:
+    if not all(0 <= id < model._vocabulary for id in tokens):
+        raise ValueError(f"the run trains the tokens {tokens}, which the model does not have")
+    if tokens:
+        train_tokens(model, dict.fromkeys(model._token_paths(), tokens))
+
+
+def kept_files(folder: RunFolder) -> hub.Source:
+    """The config and the tokenizer that a fine-tuning run keeps."""
+    return hub.Source(folder.read(FINETUNE, _Start.of).base.name, None, folder.model_folder)
+
+
+def model_for_checkpoint(folder: RunFolder, moved_base: str | None) -> Pretrained:
+    """A model that a checkpoint will complete, or else that is ready for the run's first step."""
+    if folder.description()["kind"] == BYTE_DECODER:
+        if moved_base is not None:
+            raise ValueError(f"{folder.path} was trained from scratch, and needs no --model")
+        return build_decoder(
+            folder.read(BYTE_DECODER, lambda stored: DecoderConfig(**stored["model"]))
+        )
+    start, kept = folder.read(FINETUNE, _Start.of), kept_files(folder)
+    unloaded = loading.build(kept)
+    if start.lora is None and folder.checkpoints() and moved_base is None:
+        return unloaded
+    try:
+        source = hub.locate(moved_base or start.base.name, start.base.revision)
+    except ValueError as error:
+        hint = "" if moved_base else "; if it has moved, name it with --model"
+        raise ValueError(
+            f"{folder.path} needs the model that it started from: {error}{hint}"
+        ) from None
+    if source.has_adapter():
+        raise ValueError(f"{source.name} differs from {folder.path}'s base: it has an adapter")
+    model = starting_model(source, unloaded._head, start.lora, start.base.dtype)
+    same_config = model._current_config() == read_object(kept.folder / hub.CONFIG)
+    is_sampled = folder.description()["format_version"] < 3
+    found = sampled_fingerprint(source.weights().values()) if is_sampled else None
+    if (found or model._origin.fingerprint) != start.base.fingerprint or not same_config:
+        raise ValueError(
+            f"{source.name} is not the model that {folder.path} started from: its"
+            f" {'weights differ' if same_config else 'config.json differs'}"
+        )
+    model._origin = model._origin._replace(tokenizer_sources=(kept,))
+    return model
+
+
+def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
+    """What a checkpoint holds of the model."""
+    return {name: p for name, p in model.named_parameters() if p.requires_grad}
+
+
+def restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
+    for name in sorted(trained_parameters(model).keys() ^ set(checkpoint["model"])):
+        raise RuntimeError(f"only one of the two has {name}")
+    model.load_state_dict(checkpoint.pop("model"), strict=False)  # and free that copy
+
+
+def load_run_model(folder: RunFolder, moved_base: str | None) -> Pretrained:
+    """In eval mode. It says so if that is not yet the run's result."""
+    model = model_for_checkpoint(folder, moved_base)
+    steps = folder.read(None, lambda stored: int(stored["training"]["steps"]))
+    if not (newest := folder.newest_checkpoint(["model", "step"])):
+        raise ValueError(f"{folder.path} has no checkpoint yet, and stands at step 0 of {steps}")
+    with must_belong(newest[0]):
+        restore_parameters(model, newest[1])
+        if (step := newest[1]["step"]) < steps:
+            warnings.warn(
+                f"{folder.path} is unfinished: this is its model at step {step} of {steps};"
+                " --resume continues it",
+                stacklevel=3,
+            )
+    return model.eval()

@@ -1,0 +1,196 @@
+"""What `train` and `finetune` share, from the choice of a folder to the last step."""
+
+import signal
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from zgrad.backends.nnpa import modes
+from zgrad.backends.profiler import profile
+from zgrad.backends.simd.settings import empty_cache, get_isa, get_num_threads
+from zgrad.distributed.world import ranks_on_host
+from zgrad.formats.run_folder import RunFolder
+from zgrad.models.pretrained import Pretrained
+from zgrad.models.runs import Lora
+from zgrad.training import progress, ranks
+from zgrad.training.batches import Batch, Batches
+from zgrad.training.loop import MemoryOptions, Trainer, steps_in_epoch
+from zgrad.training.memory import MemoryPlan, check_memory, gigabytes
+from zgrad.training.options import RunOptions, flag
+from zgrad.training.settings import Offload, TrainingSettings
+from zgrad.training.tasks.task import Objective
+
+_FREE_ON_RESUME = ("eval_every", "save_every")  # they do not change the weights
+
+
+class Job(NamedTuple):
+    """A run that is ready for its next step."""
+
+    model: Pretrained
+    objective: Objective
+    batches: Batches
+    validation: Callable[[], Iterable[Batch]]
+    settings: TrainingSettings
+    offload: Offload
+    summary: str  # for the user
+    memory: int  # one rank's estimated bytes
+    is_pretrained: bool = False
+    create: Callable[[RunFolder], None] | None = None  # fills a new run's folder
+
+
+def run_to_resume(given: RunOptions, has_more: bool) -> RunFolder | None:
+    """None if a run is to start, as one that was killed too soon to describe itself must again.
+
+    That takes its first command, which differs from a bare --resume in giving a setting, or in
+    that it `has_more`.
+    """
+    if given.steps:
+        given.refuse(["epochs"], "--steps says how long to train")
+    if given.out is None:
+        if given.resume:
+            raise ValueError("--resume needs --out, the folder of the run to continue")
+        return None
+    folder, settings = RunFolder(given.out), {"epochs", *TrainingSettings.model_fields}
+    is_bare = not (has_more or given.chosen(settings.difference(_FREE_ON_RESUME)))
+
+    def decide() -> str:
+        if given.resume and folder.description_file.exists():
+            return "resume"
+        if given.resume and (is_bare or folder.is_used()):
+            raise ValueError(
+                f"{folder.path} has no run.json, so there is no run to resume; if one was stopped"
+                " before it began, repeat its first command"
+            )
+        folder.check_unused()
+        return "start"
+
+    return folder if ranks.from_leader(decide) == "resume" else None
+
+
+def given_settings(given: RunOptions, defaults: TrainingSettings) -> TrainingSettings:
+    return defaults.with_(**given.chosen(TrainingSettings.model_fields))
+
+
+def for_epochs(settings: TrainingSettings, epochs: float | None, data: Batches) -> TrainingSettings:
+    if epochs is None:
+        return settings
+    steps = min(epochs * steps_in_epoch(data, settings.accumulate), 2**62)
+    return settings.with_(steps=max(1, round(steps)))
+
+
+def check_unchanged(folder: RunFolder, given: RunOptions, originals: Mapping[str, Any]) -> None:
+    """On resuming, each option must be left out or be as it was."""
+    for name, asked in given.chosen(originals).items():
+        if asked != (original := originals[name]) and name not in _FREE_ON_RESUME:
+            is_absent = original is None or original is False
+            had = f"no {flag(name)}" if is_absent else f"{flag(name)} {original}"
+            raise ValueError(f"the run in {folder.path} has {had}, not {asked}")
+
+
+def resumed_settings(
+    folder: RunFolder, given: RunOptions, stored: TrainingSettings, data: Batches
+) -> TrainingSettings:
+    steps = for_epochs(stored, given.epochs, data).steps
+    check_unchanged(folder, given.with_(steps=given.steps or steps), stored.model_dump())
+    return given_settings(given, stored)
+
+
+def offload_of(given: RunOptions, stored: Offload | None = None) -> Offload:
+    """What the options ask for, or else what a resumed run had, if this machine can do it."""
+    inherited = stored if stored and not given.nnpa else Offload(mode=given.nnpa)
+    offload = inherited.with_(backward=inherited.backward or given.nnpa_backward)
+    found = modes.describe(offload.mode)
+    if offload.backward and not found["enabled"]:
+        raise ValueError(f"--nnpa-backward needs an NNPA or a simulator, but {found['reason']}")
+    modes.check_available(found["mode"])
+    return offload
+
+
+def check_fits(
+    given: RunOptions,
+    unloaded: Pretrained,
+    data: Batches,
+    settings: TrainingSettings,
+    lora: Lora | None = None,
+    base_dtype: str | None = None,
+) -> int:
+    """One rank's estimated bytes. Only a pretrained model has a `base_dtype`."""
+    if isinstance(scratch := given.offload_activations, Path):
+        nearest = next(path for path in (scratch, *scratch.absolute().parents) if path.exists())
+        try:
+            tempfile.TemporaryFile(dir=nearest).close()
+        except OSError as error:
+            raise ValueError(f"cannot write in {scratch}: {error.strerror}") from None
+    rows, length = data.largest_shape()
+    plan = MemoryPlan(
+        rows=-(-rows // ranks.size()),
+        length=length,
+        lora_rank=lora.rank if lora else None,
+        lora_targets=lora.targets if lora else None,
+        base_dtype=base_dtype or "fp32",
+        precision=settings.precision,
+        checkpoint_activations=given.checkpoint_activations,
+        offload_activations=bool(scratch),
+        shard_optimizer=given.shard_optimizer,
+        ranks=ranks.size(),
+        ranks_on_host=ranks_on_host(),
+        pretrained=base_dtype is not None,
+    )
+    return check_memory(unloaded, plan)
+
+
+def fit(job: Job, given: RunOptions, command: str) -> Path:
+    """Takes the job's remaining steps, and returns its folder."""
+    with _locked_folder(given.out, command, job.create) as folder:
+        asked = given.offload_activations
+        if scratch := asked if isinstance(asked, Path) else folder.path if asked else None:
+            scratch.mkdir(parents=True, exist_ok=True)
+        memory = MemoryOptions(given.checkpoint_activations, scratch, given.shard_optimizer)
+        trainer = Trainer(*job[:5], folder, memory)
+        if not job.create:
+            trainer.resume()
+        if given.shard_optimizer and ranks.size() == 1:  # one script may serve any number of ranks
+            print("--shard-optimizer saves nothing, since there is only one rank.", file=sys.stderr)
+        print(
+            f"{job.summary}; {get_isa()}, {f'{ranks.size()} ranks of ' * (ranks.size() > 1)}"
+            f"{get_num_threads()} threads and at least {gigabytes(job.memory)} of memory",
+            file=sys.stderr,
+        )
+        empty_cache()  # or the allocator would size its cache by what loading took
+        with _reported_offload(job.offload), profile() if given.profile else nullcontext() as times:
+            stopped_by = progress.follow(trainer, validate_first=job.is_pretrained)
+            if times:
+                print(f"\n{times}")
+    if stopped_by:
+        raise KeyboardInterrupt if stopped_by == signal.SIGINT else progress.Stopped(stopped_by)
+    return folder.path
+
+
+@contextmanager
+def _locked_folder(
+    out: Path | None, command: str, create: Callable[[RunFolder], None] | None
+) -> Iterator[RunFolder]:
+    """No other run can write there during the block."""
+
+    def claim() -> str:
+        folder = RunFolder(out) if out else RunFolder.numbered(Path("runs"), command)
+        held.enter_context(folder.locked())
+        if create:
+            create(folder)
+        return str(folder.path)
+
+    with ExitStack() as held:
+        yield RunFolder(Path(ranks.from_leader(claim)))
+
+
+@contextmanager
+def _reported_offload(offload: Offload) -> Iterator[None]:
+    """Offloads in the block, and then prints how much went to the accelerator."""
+    with modes.offload(offload.mode or modes.default_mode, backward=offload.backward) as counts:
+        yield
+    if (found := modes.describe(offload.mode))["enabled"]:
+        tally = ", ".join(f"{count:,} {name}" for name, count in vars(counts).items())
+        print(f"NNPA {found['generation']}{' (simulated)' * found['simulated']}: {tally}")

@@ -1,0 +1,138 @@
+"""Training a small decoder from scratch, to predict the next byte of UTF-8 text."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+from zgrad.core.generator import manual_seed
+from zgrad.data.records import Data, PathName, files_and_rows
+from zgrad.formats.run_folder import BYTE_DECODER, RunFolder
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import build_decoder, random_decoder
+from zgrad.training import fitting, ranks
+from zgrad.training.batches import ShuffledWindows, consecutive_windows
+from zgrad.training.corpus import Corpus, read_texts
+from zgrad.training.options import TrainOptions
+from zgrad.training.printing import print_pieces
+from zgrad.training.run import ByteRun, NextByte, Run
+from zgrad.training.settings import CorpusSettings, TrainDescription, TrainingSettings
+
+SAMPLE_TOKENS = 300  # that a finished run prints
+_SIZES = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "hidden": "intermediate_size",
+}
+_STORED_FIELDS = (
+    *_SIZES.values(),
+    "vocab_size",
+    "max_position_embeddings",
+    "rms_norm_eps",
+    "rope_theta",
+)
+
+
+def train(data: Data | None = None, out: PathName | None = None, **options: Any) -> Run:
+    """Train a small byte-level language model from scratch, as `zgrad train` does.
+
+    Args:
+        data: A text file, several of them, or a sequence of dicts that each have a `text`. By
+            default it is Python's own manual.
+        out: The run folder. By default it is a new one in `runs/`.
+        **options: Any other flag of the command as a keyword, such as `steps=100`, `width=256` or
+            `resume=True`.
+
+    Returns:
+        The finished run. If a signal stops it, the run is saved, and then Ctrl-C raises
+        `KeyboardInterrupt` and any other signal raises `SystemExit`.
+
+    Example:
+        >>> run = zgrad.training.train("notes.txt", "runs/notes", steps=3, layers=1, width=16)
+        Validation loss: ...
+        >>> [row["step"] for row in run.metrics]
+        [1, 2, 3]
+    """
+    given, (files, rows) = TrainOptions.given(options | {"out": out}), files_and_rows(data)
+    with ranks.joined():
+        folder = fitting.run_to_resume(given, has_more=bool(data or given.chosen(_SIZES)))
+        stored = folder.read(BYTE_DECODER, TrainDescription.of) if folder else None
+        encoding = given.encoding or (stored.data.encoding if stored else None)
+        files = files or (stored.data.files if stored and not rows else [])
+        corpus = Corpus(read_texts(rows or files or None, encoding))
+        ranks.check_alike("text", corpus.sha256)
+        if folder and stored:
+            description = _resumed(folder, stored, corpus, given)
+        else:
+            paths = [str(Path(file).resolve()) for file in files]
+            source = CorpusSettings(files=paths, encoding=encoding, sha256=corpus.sha256)
+            description = _started(source, corpus, given)
+        job = _job(description, corpus, given, is_new=not folder)
+        run = ByteRun(fitting.fit(job, given, "train"))
+        if ranks.leads():
+            prompt = corpus.validation[:24].tobytes().decode(errors="ignore")
+            seed, mode = description.training.seed, description.offload.mode
+            sample = run.stream(prompt, seed=seed, nnpa=mode, max_tokens=SAMPLE_TOKENS)
+            print_pieces(itertools.chain(["\nSample:\n", prompt], sample, ["\n"]))
+    return run
+
+
+def _windows(corpus: Corpus, settings: TrainingSettings) -> ShuffledWindows:
+    return ShuffledWindows(corpus.training, settings.max_length, settings.batch_size, settings.seed)
+
+
+def _started(source: CorpusSettings, corpus: Corpus, given: TrainOptions) -> TrainDescription:
+    settings = fitting.given_settings(given, TrainingSettings(steps=500))
+    width, heads = given.width or 128, given.heads or 4
+    config = DecoderConfig(
+        vocab_size=256,
+        hidden_size=width,
+        intermediate_size=given.hidden or -(-width // 12) * 32,
+        num_hidden_layers=given.layers or 4,
+        num_attention_heads=heads,
+        num_key_value_heads=given.kv_heads or heads,
+        max_position_embeddings=settings.max_length,
+    )
+    return TrainDescription(
+        model={name: getattr(config, name) for name in _STORED_FIELDS},
+        training=fitting.for_epochs(settings, given.epochs, _windows(corpus, settings)),
+        data=source,
+        offload=fitting.offload_of(given),
+    )
+
+
+def _resumed(
+    folder: RunFolder, stored: TrainDescription, corpus: Corpus, given: TrainOptions
+) -> TrainDescription:
+    if corpus.sha256 != stored.data.sha256:
+        raise ValueError(f"the text differs from what the run in {folder.path} was started on")
+    fitting.check_unchanged(folder, given, {k: stored.model.get(v) for k, v in _SIZES.items()})
+    windows = _windows(corpus, stored.training)
+    settings = fitting.resumed_settings(folder, given, stored.training, windows)
+    return stored.with_(training=settings, offload=fitting.offload_of(given, stored.offload))
+
+
+def _job(
+    description: TrainDescription, corpus: Corpus, given: TrainOptions, is_new: bool
+) -> fitting.Job:
+    def create(folder: RunFolder) -> None:
+        folder.create(BYTE_DECODER, description.model_dump())
+
+    settings, config = description.training, DecoderConfig(**description.model)
+    windows = _windows(corpus, settings)
+    memory = fitting.check_fits(given, build_decoder(config), windows, settings)
+    manual_seed(settings.seed)
+    model = random_decoder(config)
+    return fitting.Job(
+        model,
+        NextByte(),
+        windows,
+        lambda: consecutive_windows(corpus.validation, settings.max_length, settings.batch_size),
+        settings,
+        description.offload,
+        f"{sum(p.numel() for p in model.parameters()):,} parameters; {len(corpus.training):,} bytes"
+        f" to train on and {len(corpus.validation):,} held out",
+        memory,
+        create=create if is_new else None,
+    )

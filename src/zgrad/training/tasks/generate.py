@@ -1,0 +1,169 @@
+"""Learning to write: the next token of a text, a completion, or an assistant's turns."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from zgrad.core.tensor import Tensor
+from zgrad.data.chat_layouts import CHAT, COMPLETION, TEXT, said_by
+from zgrad.data.layouts import Values
+from zgrad.data.messages import Message
+from zgrad.data.records import Record, Records
+from zgrad.data.text import StoredText
+from zgrad.models.heads import CAUSAL_LM
+from zgrad.models.pretrained import HeadConfig, Pretrained
+from zgrad.models.text.chat import Chat, Passage
+from zgrad.models.text.long_text import encode_in_pieces, encode_start
+from zgrad.models.text.markers import Markers
+from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
+from zgrad.training import ranks
+from zgrad.training.batches import Batch
+from zgrad.training.examples import Example
+from zgrad.training.tasks.task import Objective, Scores, Task, padded
+
+Labelled = tuple[list[int], list[int]]  # tokens, and for each itself if it is learned or IGNORED
+
+
+class NextToken(Objective):
+    """An example's targets are its tokens' successors, or IGNORED."""
+
+    unit = "nats a token"
+
+    def tokens(self, batch: Batch) -> int:
+        return sum(int(np.count_nonzero(np.not_equal(x.targets, IGNORED))) for x in batch)
+
+    weight = tokens
+
+    def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
+        # Padding is on the right, where no earlier token sees it, so there is no mask.
+        ids, targets = padded([x.tokens for x in batch], 0), [x.targets for x in batch]
+        # Dynamic RoPE stretches a row by its own length, through its last target.
+        hidden = model._hidden_states(ids, lengths=tuple(len(row) + 1 for row in targets))
+        loss: Tensor = model._loss(hidden, padded(targets, IGNORED), divisor)
+        return loss
+
+    def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
+        sums = [(self.loss(model, batch, 1).item(), self.tokens(batch)) for batch in batches]
+        total, tokens = ranks.total(np.reshape(sums, (-1, 2)).sum(0)).tolist()
+        perplexity = math.inf if total > 700 * tokens else math.exp(total / tokens)
+        return {"loss": total / tokens, "perplexity": perplexity, "tokens": int(tokens)}
+
+
+class Generate(NextToken, Task):
+    head = HeadConfig(CAUSAL_LM)
+    layouts = CHAT, COMPLETION, TEXT
+    options = ("no_chat_template",)
+    generates = True
+
+    @property
+    def _has_template(self) -> bool:
+        return self.usage.data.chat_template and self.text.tokenizer.template_source is not None
+
+    def survey(self, model: Pretrained, records: Records) -> None:
+        has_prompts = any("system" in record.values for record in records)
+        self.usage = self.usage.with_(is_chat=self._has_template and has_prompts)
+
+    def inputs(self, record: Record) -> Iterator[Sequence[str]]:
+        if "system" not in record.values:
+            yield [record.values.get("text", "")]
+            return
+        said = [record.values["system"]]
+        for message in _messages(record.values):
+            if message["role"] == "assistant" and message.get("weight") != 0:
+                yield said
+                said = []
+            said += [message["content"], str(message.get("tool_calls", ""))]
+
+    def examples(self, record: Record) -> Iterator[Example]:
+        text, length, has_text, has_targets = self.text, self.text.max_length, False, False
+        found = self._windows(record.document) if record.document else self.sequences(record.values)
+        for ids, labels in found:
+            has_text, targets = True, labels[1:length]
+            while targets and targets[-1] == IGNORED:
+                targets.pop()
+            if targets:
+                has_targets = True
+                yield Example(ids[: len(targets)], targets)
+            if len(ids) > length:
+                text.note_truncation()
+                if not targets:
+                    break  # a later turn's prompt would be longer still
+        if not has_text:
+            text.notes = {"Skipped {} with an empty prompt or no text to learn"}
+        elif not has_targets:
+            text.notes = {f"Skipped {{}} whose prompt fills --max-length {length}"}
+
+    def _windows(self, document: StoredText) -> Iterator[Labelled]:
+        """They overlap by one, so that every token is a target once."""
+        tokenizer, length = self.text.tokenizer, self.usage.data.window or self.text.max_length
+        if all(map(tokenizer.is_blank, document.pieces())):
+            return
+        markers, (ids, labels) = tokenizer.markers, self._opened([], [])
+        parts = encode_in_pieces(markers.encode, map(markers.checked, document.pieces()))
+        pieces = (self.text.ids([part], markers) for part in parts)
+        for more in itertools.chain(pieces, [tokenizer.stop_ids[:1]]):
+            ids, labels = ids + more, labels + more
+            starts = range(0, len(ids) - length + 1, length - 1)
+            yield from ((ids[i : i + length], labels[i : i + length]) for i in starts)
+            used = len(starts) * (length - 1)
+            ids, labels = ids[used:], labels[used:]
+        yield ids, labels
+
+    def _opened(self, ids: list[int], labels: list[int]) -> Labelled:
+        opening = self.text.tokenizer.opening_ids
+        return opening + ids, [IGNORED] * len(opening) + labels
+
+    def sequences(self, values: Values) -> Iterator[Labelled]:
+        """One that is longer than the limit may be cut anywhere past that."""
+        tokenizer = self.text.tokenizer
+        if self._has_template and "text" not in values:
+            chat = Chat(
+                tokenizer, _with_system(values), {"tools": None} | values["template_options"]
+            )
+            if chat.has_empty_turns:
+                self.text.notes.add("Left out answers that are empty or have no prompt in {}")
+            for passage in chat.passages(self._fits):
+                yield self._labelled(passage, tokenizer.chat_markers)
+            return
+        if "messages" in values:
+            raise ValueError("messages need a chat template; give prompts and completions instead")
+        for name in (*filter(values.get, ["system"]), *values.get("template_options", ())):
+            raise ValueError(f"its {name!r} needs a chat template")
+        texts = [values["text"]] if "text" in values else [values["prompt"], values["completion"]]
+        if not any(map(tokenizer.is_blank, texts)):
+            text, end = tokenizer.markers.checked("".join(texts)), tokenizer.stop_ids[:1]
+            passage = Passage(text, [(len(values.get("prompt", "")), len(text))])
+            ids, labels = self._labelled(passage, tokenizer.markers)
+            yield self._opened(ids + end, labels + end)
+
+    def _fits(self, prompt: str) -> bool:
+        parts = encode_start(self.text.tokenizer.chat_markers.encode, prompt, self.text.max_length)
+        return sum(len(part.ids()) for part in parts) < self.text.max_length
+
+    def _labelled(self, passage: Passage, markers: Markers) -> Labelled:
+        """A token that straddles the start of an answer is part of that."""
+        parts = encode_start(markers.encode, passage.text, self.text.max_length + 1)
+        ids = self.text.ids(parts, markers)
+        if passage.answers == [(0, len(passage.text))]:
+            return ids, list(ids)
+        edges = list(itertools.chain(*passage.answers))
+        inside = (bisect.bisect_left(edges, end) % 2 for part in parts for end in part.ends())
+        return ids, [id if wanted else IGNORED for id, wanted in zip(ids, inside, strict=True)]
+
+
+def _messages(values: Values) -> list[Message]:
+    if "messages" in values:
+        return list(values["messages"])
+    return said_by("user", values["prompt"]) + said_by("assistant", values["completion"])
+
+
+def _with_system(values: Values) -> list[Message]:
+    messages, system = _messages(values), values["system"]
+    own = [message["content"].strip() for message in messages if message["role"] == "system"]
+    if system and own and system.strip() not in own:
+        raise ValueError("its 'system' differs from the system message among its messages")
+    return said_by("system", system) + messages if system and not own else messages

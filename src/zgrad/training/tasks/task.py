@@ -1,0 +1,125 @@
+"""What the training loop, the commands and the exporters ask of a task."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from zgrad.backends.storage import Array
+from zgrad.core.grad_mode import no_grad
+from zgrad.core.interop import from_numpy
+from zgrad.core.tensor import Tensor
+from zgrad.data.layouts import Layout
+from zgrad.data.records import Record, Records
+from zgrad.formats.spreadsheet import csv_line
+from zgrad.models.pretrained import HeadConfig, Pretrained
+from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.training.batches import Batch, in_parts
+from zgrad.training.examples import Example, Examples
+from zgrad.training.settings import Usage
+from zgrad.training.tasks.tokenizing import RowTokenizer
+
+Scores = dict[str, Any]
+Prediction = dict[str, Any]
+
+
+def padded(rows: Sequence[Sequence[float] | Array], fill: float, width: int = 0) -> Tensor:
+    """(rows, the longest or `width`), of `fill`'s type."""
+    array = np.full((len(rows), width or max(map(len, rows))), fill)
+    for row, numbers in zip(array, rows, strict=True):
+        row[: len(numbers)] = numbers
+    return from_numpy(array)
+
+
+class Objective:
+    """The part of a task that the loop needs: a loss to lower, and scores to report."""
+
+    unit = "nats a row"  # of the loss
+    tracked: Sequence[str] = ()  # the scores that metrics.jsonl has beside the loss
+
+    def weight(self, batch: Batch) -> float:
+        """The batch's share in a mean over several."""
+        return len(batch)
+
+    def tokens(self, batch: Batch) -> int:
+        """What the progress bar counts."""
+        return sum(len(example.tokens) for example in batch)
+
+    def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
+        """The sum of the batch's losses, over `divisor`."""
+        raise NotImplementedError
+
+    def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
+        """The mean "loss" and any others. Each rank has its own batches; see `ranks.total`."""
+        raise NotImplementedError
+
+    @no_grad()
+    def evaluate(self, model: Pretrained, batches: Iterable[Batch]) -> Scores:
+        was_training = model.training
+        scores = self.scores(model.eval(), in_parts(batches))
+        model.train(was_training)
+        return scores
+
+
+class Task(Objective):
+    """A way to learn from rows of text. An instance serves one model."""
+
+    head: HeadConfig  # that the model needs. `survey` may give it labels
+    layouts: ClassVar[Sequence[Layout]]  # the columns that it learns from
+    input_layout: ClassVar[Layout | None] = None  # those that `predict` reads, if it predicts
+    target_type: ClassVar[type] = int  # or float
+    stratified_by: ClassVar[str] = ""  # a column, of whose every value a share is held out
+    options: ClassVar[Sequence[str]] = ()  # that apply to it, and not to every task
+    generates: ClassVar[bool] = False  # and so gets LoRA by default, and exports its stop tokens
+
+    def __init__(self, model: Pretrained, tokenizer: Tokenizer, usage: Usage) -> None:
+        """The model's weights may still be unset."""
+        self.usage, self.text = usage, RowTokenizer(tokenizer, usage.max_length, model)
+        if self.suits(model._head):
+            self.head = model._head
+
+    @classmethod
+    def suits(cls, head: HeadConfig) -> bool:
+        """Whether a model that already has this head does the task."""
+        return (head.name, head.problem_type) == (cls.head.name, cls.head.problem_type)
+
+    def survey(self, model: Pretrained, records: Records) -> None:
+        """Before a run, learns from all its rows what `head` and `usage` should be."""
+
+    def begin(self, examples: Examples) -> list[str]:
+        """Sees a run's training examples, and returns anything to tell the user of them."""
+        return []
+
+    def inputs(self, record: Record) -> Iterable[Sequence[str]]:
+        """The texts that lead up to each of the row's targets. Rows that agree here are copies."""
+        roles = self.input_layout.roles if self.input_layout else self.layouts[0].roles
+        return [[str(record.values.get(role, "")) for role in roles]]
+
+    def examples(self, record: Record) -> Iterable[Example]:
+        """For `predict`, whose rows have no targets, exactly one."""
+        raise NotImplementedError
+
+    def predict(self, model: Any, batch: Batch) -> Iterable[Prediction]:
+        """What to print for each example, between its row's number and its text."""
+        raise NotImplementedError
+
+    def printed(self, predictions: Iterable[Prediction]) -> Iterator[str]:
+        """The lines that `zgrad predict` prints."""
+        for number, prediction in enumerate(predictions):
+            if not number:
+                yield csv_line(prediction)
+            yield csv_line(prediction.values())
+
+    def tokenized(self, records: Iterable[Record]) -> Examples:
+        examples = self.text.noting(records, self.examples, self.usage.data.strict)
+        return Examples(examples, self.target_type)
+
+    def encoder_logits(self, model: Any, batch: Batch) -> Tensor:
+        """What the head of an encoder gives for the batch."""
+        ids = padded([example.tokens for example in batch], self.text.tokenizer.pad_id)
+        mask = padded([[True] * len(example.tokens) for example in batch], False)
+        types = None
+        if model._token_types > 1 and any(len(example.token_types) for example in batch):
+            types = padded([example.token_types for example in batch], 0, ids.size(1))
+        logits: Tensor = model(ids, mask, token_type_ids=types).logits
+        return logits
