@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -106,7 +106,7 @@ class CorpusSettings(Settings):
 class TrainDescription(Settings):
     """The run.json of `train`."""
 
-    model: dict[str, int | float]
+    model: dict[str, Any]  # which DecoderConfig checks
     training: TrainingSettings
     data: CorpusSettings
     offload: Offload = Offload()
