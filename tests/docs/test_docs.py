@@ -1,59 +1,40 @@
-"""The manual's code runs, its links resolve, and it names every flag.
+"""The manual's code runs, its links resolve, and it names every flag and public module.
 
-Each page runs in a folder of its own, which holds synthetic data under the names in `TABLES` and
-`notes.txt`, and a tiny random model under each hub name in `MODELS`.
+Each page runs in a folder of its own, which holds what doc_inputs.py writes.
 
 - Its `python` blocks are joined as `script.py`, which runs last unless a command has run it.
-- Its commands (indented, or fenced as `sh`) run in order. `shrunk` says how they are made small.
+- Its `sh` blocks run in order. `shrunk` says how the commands are made small.
 - Commands that install, build or time are not run. The targets, extras, scripts and flags that
   they name must exist.
 - Each `text` block must be part of what the page printed, spacing apart; `...` matches anything.
+
+test_guides.py follows the pages that change the source.
 """
 
-import csv
+import inspect
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
 
-from helpers import FOX, TINY, run_python
+from doc_inputs import write_inputs
+from helpers import TINY, run_python
 from launching import run_ranks
-from tiny_models import write_model, write_rows
+from manual import DOCS, PAGES, ROOT, blocks, changes_the_source, check_shown, commands, prose
+from public_names import MODULES, exports
 from zgrad import cli
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MODELS = {
-    "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
-    "sentence-transformers/all-MiniLM-L6-v2": "bert",
-    "bert-base-uncased": "bert",
-}
-TABLES = ("claims.csv", "march.csv", "april.csv")
-# A page may use what another has made.
-STARTS_AFTER = {"command-line.md": "fine-tuning.md"}
+COMMAND_LINE = DOCS / "reference/command-line.md"
 NOT_RUN = ("make", "pip", "source", "sudo apt-get", "python3 -m venv")
-BLOCK = re.compile(r"^```(\w*)\n((?s:.*?))^```$|(?<=\n\n)((?: {4}.*\n)+)", re.MULTILINE)
-
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page, kind):
-    found = BLOCK.findall(page.read_text())
-    assert {language for language, _, indented in found if not indented} <= {"python", "sh", "text"}
-    return [fenced + indented for language, fenced, indented in found if (language or "sh") == kind]
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def prose(page):
-    return BLOCK.sub("", page.read_text())
-
-
-def commands(page):
-    """Each as its words, with no redirection, and with no folder before `pip` or `zgrad`."""
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    plain = (re.sub(r"^\s*\S+/bin/| > \S+", "", line) for line in lines)
-    return [words for line in plain if (words := shlex.split(line, comments=True))]
+def texts(page, language):
+    return [block.text for block in blocks(page) if block.language == language]
 
 
 def shrunk(words):
@@ -73,29 +54,11 @@ def shrunk(words):
     return shlex.split(" ".join([line, *more]))
 
 
-def write_inputs(folder, page):
-    for name, family in MODELS.items():
-        write_model(folder / name, family, max_position_embeddings=256)
-    (folder / "examples").mkdir()
-    shutil.copy(ROOT / "examples/helpdesk.jsonl", folder / "examples")
-    for name in ("notes.txt", "more.txt"):
-        (folder / name).write_text(FOX * 20)
-    write_rows(folder / "test.jsonl", [{"prompt": "Who jumps?", "completion": FOX}])
-
-    is_ebcdic = any("IBM-1047" in words for words in commands(page))
-    header = ("text", "label") if is_ebcdic else ("description", "outcome")
-    rows = [(f"claim {number}", ("paid", "refused")[number % 2]) for number in range(20)]
-    for name in TABLES:
-        # Code pages 037 and 1047 agree on these characters.
-        with open(folder / name, "w", encoding="cp037" if is_ebcdic else "ascii") as file:
-            csv.writer(file, lineterminator="\n").writerows([header, *rows])
-
-
 def check_script(path, *arguments):
     source = (ROOT / path).read_text()
     known = flags_in(source)
     if "parse_known_args" in source:  # it passes the others on to a command
-        known |= flags_in((ROOT / "docs/command-line.md").read_text())
+        known |= flags_in(COMMAND_LINE.read_text())
     assert flags_in(" ".join(arguments)) <= known
 
 
@@ -115,7 +78,8 @@ def perform(words, command):
         case ["mpiexec", "-n", count, "python", "script.py"]:
             return output_of(run_ranks(count, "script.py"))
         case ["python", "script.py"]:
-            return output_of(run_python("script.py"))
+            trains = "zgrad.training" in Path("script.py").read_text()
+            return output_of(run_python("script.py"), may_report=trains)
         case ["python", path, *arguments] | [path, *arguments] if path.endswith(".py"):
             check_script(path, *arguments)
         case _:
@@ -123,34 +87,28 @@ def perform(words, command):
     return ""
 
 
-def in_one_line(text):
-    return " ".join(text.split())
-
-
 @pytest.mark.heavy
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
-)
+@each([page for page in PAGES if blocks(page) and not changes_the_source(page)])
 def test_the_code_runs(page, command, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setattr("zgrad.training.from_scratch.SAMPLE_TOKENS", 4)
-    write_inputs(tmp_path, page)
-    lines = commands(page)
-    if earlier := STARTS_AFTER.get(page.name):
-        lines[:0] = [words for words in commands(page.with_name(earlier)) if "finetune" in words]
-    if script := "\n".join(blocks(page, "python")):
+    write_inputs(tmp_path)
+    assert {block.language for block in blocks(page)} <= {"python", "sh", "text"}
+    lines = commands(*blocks(page))
+    if script := "\n".join(texts(page, "python")):
         (tmp_path / "script.py").write_text(script)
         if not any("script.py" in words for words in lines):
             lines.append(["python", "script.py"])
 
-    printed = in_one_line("".join(perform(words, command) for words in lines))
-    for shown in map(in_one_line, blocks(page, "text")):
-        assert re.search(".*".join(map(re.escape, shown.split("..."))), printed), (shown, printed)
+    printed = "".join(perform(words, command) for words in lines)
+    for text in texts(page, "text"):
+        check_shown(text, printed)
 
 
-@each_page
+@each(PAGES)
 def test_targets_and_extras_exist(page):
-    code = "\n".join([*map(" ".join, commands(page)), *re.findall(r"`([^`]+)`", prose(page))])
+    inline = re.findall(r"`([^`]+)`", prose(page))
+    code = "\n".join([*map(" ".join, commands(*blocks(page))), *inline])
     targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     named = " ".join(re.findall(r"^make ([a-z\d -]+)", code, re.MULTILINE))
     assert set(named.split()) <= set(targets)
@@ -171,7 +129,7 @@ def links(page):
     return [link for link in re.findall(r"\]\(([^)]+)\)", prose(page)) if "://" not in link]
 
 
-@each_page
+@each(PAGES)
 def test_links_resolve(page):
     def resolves(link):
         path, _, anchor = link.partition("#")
@@ -181,8 +139,34 @@ def test_links_resolve(page):
     assert [link for link in links(page) if not resolves(link)] == []
 
 
-def test_the_readme_lists_every_page():
-    assert {ROOT / link for link in links(PAGES[0])} >= set(PAGES[1:])
+@each(PAGES)
+def test_the_files_that_it_names_exist(page):
+    made = {block.file for block in blocks(page)}
+    tops = "src|csrc|tests|docs|examples|benchmarks"
+    named = set(re.findall(rf"`((?:{tops})/[a-z\d_./-]*)[` ]", prose(page))) - made
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_architecture_names_only_files_that_exist():
+    files = [str(path) for path in (ROOT / "src/zgrad").rglob("*.py")]
+    named = re.findall(r"`(?!tests)([\w/]+\.py)`", prose(DOCS / "architecture.md"))
+    assert [name for name in named if not any(x.endswith(f"/{name}") for x in files)] == []
+
+
+def test_the_indexes_list_every_page():
+    indexes = list(DOCS.rglob("index.md"))
+    listed = {(page.parent / link).resolve() for page in indexes for link in links(page)}
+    assert set(DOCS.rglob("*.md")) - listed == {DOCS / "index.md"}
+
+
+def test_the_api_reference_has_every_public_module():
+    pages = "".join(page.read_text() for page in (DOCS / "reference/api").glob("*.md"))
+    wanted = {
+        name
+        for name, module in MODULES.items()
+        if not all(map(inspect.ismodule, exports(module).values()))
+    }
+    assert set(re.findall(r"^::: (\S+)", pages, re.MULTILINE)) == wanted | {"zgrad.Tensor"}
 
 
 def flags_in(text):
@@ -190,7 +174,7 @@ def flags_in(text):
 
 
 def test_the_command_line_page_has_every_command_and_flag_and_no_other(capsys):
-    page = (ROOT / "docs/command-line.md").read_text()
+    page = COMMAND_LINE.read_text()
 
     def flags_of(*words):
         with pytest.raises(SystemExit):

@@ -13,10 +13,10 @@ import shutil
 import sys
 
 import pytest
-from public_names import MODULES, NAMES, examples, exports, gaps
 
 import zgrad
 from launching import run_ranks
+from public_names import MODULES, NAMES, examples, exports, gaps
 from zgrad import distributed, nn
 
 IMPORTED = {"zgrad": zgrad, "nn": nn, "F": nn.functional}

@@ -1,6 +1,7 @@
 """The guides to extending zgrad work when they are followed to the letter."""
 
 import pytest
+
 from guides import GUIDES, follow
 
 

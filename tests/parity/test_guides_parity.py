@@ -1,6 +1,7 @@
 """What the guides to extending zgrad add agrees with PyTorch and transformers."""
 
 import pytest
+
 from guides import GUIDES, follow
 
 COMPARING = [page for page in GUIDES if "pytest tests/parity" in page.read_text()]

@@ -1,4 +1,4 @@
-"""A run's folder: its description, checkpoints, metrics and plot. See docs/formats.md."""
+"""A run's description, checkpoints, metrics and plot. See docs/reference/stored-formats.md."""
 
 import fcntl
 import itertools
@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, TypeVar
 from zgrad.formats import files, state
 from zgrad.formats.json_files import parse_json, write_object
 
-FORMAT_VERSION = 3  # docs/formats.md says what each version added
+FORMAT_VERSION = 3  # docs/reference/stored-formats.md says what each version added
 KEPT_CHECKPOINTS = 2
 LOCK_PATIENCE = 3.0  # seconds: a killed run holds its lock until the system has freed its memory
 BYTE_DECODER, FINETUNE = "byte-decoder", "finetune"

@@ -1,7 +1,8 @@
 """Nested state in a safetensors file.
 
 Each tensor is stored under its dotted path, so other tools read a flat state dict as it is. The
-nesting and all other values are JSON in the file's metadata; docs/formats.md has the layout.
+nesting and all other values are JSON in the file's metadata.
+docs/reference/stored-formats.md has the layout.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""What a run stores of how it was trained. See docs/formats.md."""
+"""What a run stores of how it was trained. See docs/reference/stored-formats.md."""
 
 from datetime import datetime
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Writing LoRA adapters as the PEFT library stores them. See docs/formats.md."""
+"""Writing LoRA adapters as the PEFT library stores them. See docs/reference/stored-formats.md."""
 
 import json
 import os
