@@ -25,6 +25,7 @@ plugins:
         python:
           paths: [src]
           options:
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
             extensions: [docs/api_extension.py]
             filters: public
             merge_init_into_class: true

@@ -45,7 +45,10 @@ def _describe(owner, name, function):
     )
     if function.__doc__:
         text = _with_examples(inspect.cleandoc(function.__doc__))
-        described.docstring = griffe.Docstring(text, parent=described, parser="google")
+        style = owner.package.docstring
+        described.docstring = griffe.Docstring(
+            text, parent=described, parser=style.parser, parser_options=style.parser_options
+        )
     owner.set_member(name, described)
 
 
