@@ -12,9 +12,14 @@ EVERY ?= 24
 SANITIZE_EVERY ?= 4
 
 .PHONY: build demo test test-s390x test-arm test-install test-long sanitize lint format parity docs
-.PHONY: ops ops-s390x ops-arm ops-table bench check-all clean
+.PHONY: ops ops-s390x ops-arm ops-table bench check-all clean extra-hf extra-test extra-peers
 
 build: .venv/built
+
+# These add an extra to .venv. A plain `pip install` there would stop it following the source.
+extra-hf: .venv/extra-hf
+extra-test: .venv/extra-test
+extra-peers: .venv/extra-peers
 
 demo: build
 	$(BIN)/zgrad train

@@ -76,5 +76,5 @@ def follow(page, folder, parity):
                 )
                 run(folder, "c++", *flags, "-xc++", "csrc/kernels/elementwise/maps.h")
                 needs_build = True
-            elif words[0] != "make" and not needs_build:
+            elif words[0] not in ("make", "source") and not needs_build:
                 printed += python(folder, words)
