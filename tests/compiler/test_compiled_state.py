@@ -575,3 +575,51 @@ def test_another_trace_function_still_sees_the_step():
     finally:
         sys.settrace(outer)
     assert (seen, len(lines)) == ([2, 2, 3], 2)
+
+
+def remembered(w, x):
+    was, w.last = getattr(w, "last", (None,))[0] is x, (x,)
+    return was
+
+
+def noted(w, x):
+    was = x in w.notes
+    w.notes[x] = None
+    return was
+
+
+IDENTITIES = {
+    "is": lambda w, x: x is w.special,
+    "in a list": lambda w, x: any(x is each for each in w.listed),
+    "a key": lambda w, x: w.table.get(x, 0),
+    "a weak key": lambda w, x: x in w.weak,
+    "id": lambda w, x: id(x) == w.id,
+    "kept in an attribute": remembered,
+    "kept as a key": noted,
+}
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+@pytest.mark.parametrize("order", ["aaabbbaab", "bbbaaabba"])
+@pytest.mark.parametrize("ask", IDENTITIES.values(), ids=IDENTITIES)
+def test_an_argument_keeps_its_identity(ask, order):
+    def results(wrap):
+        a, b = zgrad.ones(()), zgrad.ones(())
+        w = types.SimpleNamespace(special=a, listed=[a], table={a: 1}, id=id(a), notes={})
+        w.weak = weakref.WeakKeyDictionary({a: 1})
+        step, found = wrap(lambda x: x * (2 + ask(w, x))), []
+        for place, name in enumerate(order):
+            w.special = b if place == 7 else w.special
+            found.append(step({"a": a, "b": b}[name]).item())
+        return found
+
+    assert results(zgrad.compile) == results(lambda step: step)
+
+
+def test_a_step_that_knows_one_tensor_replays_for_it_and_for_all_others():
+    special = zgrad.ones(())
+    step = counted(lambda x: x * (3 if x is special else 2), fullgraph=True)
+    for value in range(1, 5):
+        assert step(special.fill_(value)).item() == 3 * value
+        assert step(special.clone()).item() == 2 * value
+    assert len(step.runs) == 2

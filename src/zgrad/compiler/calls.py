@@ -13,6 +13,7 @@ from zgrad.backends.storage import settle, storage_of
 from zgrad.compiler.nesting import flattened, swapped
 from zgrad.compiler.recorder import StepRecorder
 from zgrad.compiler.replay import layout_of
+from zgrad.compiler.watching.identities import Known, replace_kept
 from zgrad.compiler.watching.kinds import UNCHANGING
 from zgrad.core.anomaly import anomaly_mode
 from zgrad.core.grad_mode import grad_mode
@@ -25,13 +26,24 @@ _PLAIN = {Tensor, int, float}
 
 
 class Call:
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], copies_leaves: bool) -> None:
-        self.nest, self._copies_leaves = (args, kwargs), copies_leaves
+    def __init__(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], copies_leaves: bool, known: Known
+    ) -> None:
+        self.nest, self._copies_leaves, self._known = (args, kwargs), copies_leaves, known
         self._items: list[Any] = []
         self._form = _flattened(args, kwargs, self._items)
         self._places: dict[int, int] = {}  # among the inputs, by their ids
         self.inputs: list[Tensor] = []
         self.key = (self._form, *map(self._what_decides, self._items), _modes())
+
+    def surveyed(self, function: Any) -> "Call":
+        """The same call, with no input that `function` could tell from a stand-in."""
+        if self.inputs:
+            self._known.survey(self._roots(function))
+        return Call(*self.nest, self._copies_leaves, self._known)
+
+    def _roots(self, function: Any) -> list[Any]:
+        return [function, *(item for item in self._items if id(item) not in self._places)]
 
     def run_recorded(self, function: Any, recorder: StepRecorder) -> tuple[Any, list[Tensor]]:
         """What `function` returns, and the stand-ins that it got for the inputs.
@@ -61,6 +73,8 @@ class Call:
         if _modes() != self.key[-1]:
             recorder.give_up("leaves grad mode, autocast, offload or the default dtype changed")
         recorder.review()
+        if recorder.refusal and originals:
+            replace_kept(self._roots(function), originals)
         return returned, stand_ins
 
     def _pass_on(
@@ -87,8 +101,9 @@ class Call:
                 recorder.give_up("puts a hook on an argument")
 
     def _is_input(self, item: object) -> bool:
-        """Whether a replay takes its values. A tensor that may get a `.grad` counts as itself."""
-        if type(item) is not Tensor or item.__dict__:
+        """Whether a replay takes its values. Others count as themselves, for `.grad` or `is`."""
+        known = self._known
+        if type(item) is not Tensor or item.__dict__ or known.has_all or id(item) in known.tensors:
             return False
         return self._copies_leaves or (node := node_of(item)) is None or bool(node.parents)
 

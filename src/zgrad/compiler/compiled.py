@@ -17,6 +17,7 @@ from zgrad.compiler.nesting import mapped
 from zgrad.compiler.recorder import StepRecorder
 from zgrad.compiler.replay import RESULT, Recording, copy_of
 from zgrad.compiler.rerun import Rerun, contents_of
+from zgrad.compiler.watching.identities import Known
 from zgrad.compiler.watching.kinds import UNCHANGING, is_own
 from zgrad.compiler.watching.reach import SELF_REPORTING
 from zgrad.compiler.workspace import Workspace
@@ -30,8 +31,8 @@ _MOST_FUTILE = 8  # recordings in a row for tensors of the same shapes
 
 _KEEPS_TENSORS = "keeps a tensor of its own, other than by returning it or in .grad"
 _OTHER_CHANGES = (
-    "an argument that is not a tensor, or an optimizer, keeps changing, or its results require grad"
-    " and no backward follows"
+    "an argument that is not a tensor, a tensor that it may tell by identity, or an optimizer keeps"
+    " changing, or its results require grad and no backward follows"
 )
 
 
@@ -46,7 +47,7 @@ class CompiledFunction:
         """`is_forward` if it is known only to compute results, as a module does."""
         self._function, self._fullgraph, self._is_forward = function, fullgraph, is_forward
         self._entries: list[_Entry] = []  # the last used first
-        self._workspace = Workspace()
+        self._workspace, self._known = Workspace(), Known()
         self._lock = threading.Lock()
         self._doubted = deque[object](maxlen=MOST_RECORDINGS)  # keys that get one more recording
         self._unreplayed = deque[object](maxlen=_MOST_FUTILE)  # the shapes recorded since a replay
@@ -61,7 +62,7 @@ class CompiledFunction:
         if is_observed or not self._lock.acquire(blocking=False):
             return self._function(*args, **kwargs)
         try:
-            call = Call(args, kwargs, self._is_forward)
+            call = Call(args, kwargs, self._is_forward, self._known)
             # A replay that adds to a `.grad` must not meet another thread's addition.
             adds = any(x.recording and x.recording.reads_gradients for x in self._entries)
             with accumulating if adds else nullcontext():
@@ -74,7 +75,7 @@ class CompiledFunction:
                     if entry.backward is None:
                         return made.nested(list(map(wrap, made.replay(call.inputs, workspace))))
             if entry is None and self._is_worth_recording(call):
-                return self._record(call)
+                return self._record(call.surveyed(self._function))
             if entry is None or made is None or entry.backward is None:
                 return self._function(*args, **kwargs)
             rerun, overwritten = Rerun(self._function, call), contents_of(made.written)

@@ -3,6 +3,7 @@
 import dis
 import functools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CodeType
 
@@ -20,6 +21,13 @@ class Names:
     imports: set[str] = field(default_factory=set)
     stores: set[str] = field(default_factory=set)  # those of the above that it binds or deletes
     takes_whole: bool = False  # whether it compares or formats what may be an object
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes_in(constant)
 
 
 def names_by_line(code: CodeType) -> dict[int | None, Names]:

@@ -92,6 +92,12 @@ class Guards:
                     undo.callback(put, now)
             yield
 
+    def rebind(self, change: Callable[[Any], Any]) -> None:
+        """Give each variable and attribute what `change` makes of its value."""
+        for value, _, put in self._rewinds:
+            if (new := change(value)) is not value:
+                put(new)
+
     def _find(self) -> str | None:
         pairs = zip(self._sealed, self._readings(), strict=False)
         suspects = compress(pairs, map(operator.is_not, self._readings(), self._values))

@@ -55,6 +55,9 @@ REFLECTIVE: tuple[object, ...] = (getattr, hasattr, setattr, delattr, vars, dir)
 REFLECTIVE += (operator.attrgetter, operator.methodcaller)
 REFLECTIVE_NAMES = {"__dict__", "__getattribute__", "__reduce__", "__reduce_ex__", "__getstate__"}
 REFLECTIVE_NAMES |= {"format", "format_map"}
+# By these, code can know an object again without holding it.
+IDENTIFYING = (id, hash, weakref.ref)
+OF_CONTAINERS = ("collections", "collections.abc", "weakref", "_weakrefset")  # standard modules
 # The methods by which code changes a container.
 CHANGING = {"__setitem__", "add", "append", "appendleft", "clear", "discard", "extend", "insert"}
 CHANGING |= {"pop", "popitem", "popleft", "remove", "reverse", "setdefault", "sort", "update"}

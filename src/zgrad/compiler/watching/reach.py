@@ -22,7 +22,7 @@ import numpy as np
 
 from zgrad.backends.storage import find_storage
 from zgrad.compiler.watching import kinds
-from zgrad.compiler.watching.bytecode import Names
+from zgrad.compiler.watching.bytecode import Names, codes_in, names_by_line
 from zgrad.compiler.watching.guards import Guards
 from zgrad.compiler.watching.places import (
     MISSING,
@@ -116,6 +116,18 @@ class Reach:
         self._learn(self.names, names.attributes)
         self._learn(self.methods, names.methods)
         self._spread()
+
+    def explore(self) -> None:
+        """Follow every line of each function within reach, whether or not it will run."""
+        while unread := self.functions.keys() - self._cells.keys():
+            for function in (self.functions[code][0] for code in unread):
+                module = function.__globals__.get("__name__")
+                is_own = kinds.is_own(module)
+                is_followed = module in kinds.OF_CONTAINERS or not kinds.is_standard(module)
+                for code in codes_in(function.__code__):
+                    self.enter(code, is_own)
+                    for names in names_by_line(code).values() if is_followed and not is_own else ():
+                        self.follow(names, code, function.__globals__)
 
     def seal(self) -> None:
         """An attribute that is named, but was not there, must not appear."""
@@ -237,6 +249,7 @@ class Reach:
         if name.startswith("numpy.random"):
             self._refuse(f"uses {where}, whose state cannot be watched")
         is_library = kinds.is_own(name) or kinds.is_numerical(name) or name == "math"
+        is_library |= self._is_exhaustive  # or one `getattr` would lead to every module there is
         self._add_holder(where, module, vars(module), {"__getattr__"}, is_library=is_library)
 
     def _add_instance(self, where: str, value: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from zgrad.backends.context import context
 from zgrad.backends.storage import Array
 from zgrad.compiler.watching import kinds
-from zgrad.compiler.watching.bytecode import names_by_line
+from zgrad.compiler.watching.bytecode import codes_in, names_by_line
 from zgrad.compiler.watching.guards import Guards
 from zgrad.compiler.watching.reach import Reach
 from zgrad.optim.optimizer import Optimizer
@@ -32,7 +32,6 @@ class Watcher:
         self._lines: set[tuple[int, int, int | None]] = set()
         # Replays do call the Python of optimizers and schedulers, which has its own reach.
         self.host = Reach(Guards(), is_exhaustive=True)
-        self._host_codes: set[int] = set()
         self._host_changes: set[int] = set()  # the ids of what zgrad's own steps change
 
     def run(self, function: Callable[[], Any]) -> Any:
@@ -74,15 +73,7 @@ class Watcher:
         host = self.host
         host.names.update(("step", "get_lr", "lr_lambdas", "_scale_fn", "_schedulers"))
         host.visit(type(owner).__name__, owner)
-        while unread := host.functions.keys() - self._host_codes:
-            self._host_codes |= unread
-            for function in (host.functions[code][0] for code in unread):
-                module = function.__globals__.get("__name__")
-                for code in _codes_in(function.__code__):
-                    host.enter(code, is_own=kinds.is_own(module))
-                    if not (kinds.is_own(module) or kinds.is_standard(module)):
-                        for names in names_by_line(code).values():
-                            host.follow(names, code, function.__globals__)
+        host.explore()
         if isinstance(owner, Optimizer):
             changes = [owner.state, *owner.state.values()]
         else:
@@ -135,7 +126,7 @@ class Watcher:
                 self._doubt = f"calls {code.co_name} by a way that cannot be watched"
             return False
         self._codes[id(code)] = code
-        self._inner_codes.update(map(id, _codes_in(code)))
+        self._inner_codes.update(map(id, codes_in(code)))
         self.reach.enter(code, is_own)
         if not is_own:
             self._follow(frame, None)
@@ -157,10 +148,3 @@ def _way_into_library(frame: FrameType | None) -> str:
     while frame and kinds.is_standard(module := frame.f_globals.get("__name__")):
         way, frame = f" (through {module}'s {frame.f_code.co_name})", frame.f_back
     return way
-
-
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes_in(constant)
