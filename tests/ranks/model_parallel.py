@@ -140,6 +140,29 @@ def check_a_frozen_first_stage(rank, size):
     assert_same_gradients(stage.submod, alone[rank])
 
 
+def check_a_tied_weight_may_not_drift_apart(rank, size):
+    def train(kind, sums):
+        zgrad.manual_seed(0)
+        first = nn.Embedding(4, 4) if kind == "embedding" else nn.Linear(4, 4)
+        model = nn.Sequential(first, *[nn.Linear(4, 4) for _ in range(size - 1)])
+        model[-1].weight = copy.deepcopy(first.weight) if kind == "equal" else first.weight
+        own = copy.deepcopy(model[rank]) if kind == "embedding" else model[rank]
+        stage, optimizer = PipelineStage(own, rank, size), zgrad.optim.SGD(own.parameters(), 0.1)
+        input, target = zgrad.arange(4) if kind == "embedding" else zgrad.eye(4), zgrad.eye(4)
+        for _ in range(2):
+            optimizer.zero_grad()
+            ScheduleGPipe(stage, 2, F.mse_loss).step(*[input][rank:], target=target)
+            if sums:
+                dist.all_reduce(own.weight.grad if rank in (0, size - 1) else zgrad.zeros(4, 4))
+            optimizer.step()
+
+    train("equal", False)
+    for kind in ("linear", "embedding"):
+        train(kind, True)
+        with pytest.raises(RuntimeError, match=f"stage 0 and weight of stage {size - 1} are one"):
+            train(kind, False)
+
+
 def check_mistakes_with_a_pipeline(rank, size):
     with pytest.raises(ValueError, match=f"got stage {rank} of 9"):
         PipelineStage(nn.ReLU(), rank, 9)

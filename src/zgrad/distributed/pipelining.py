@@ -1,15 +1,19 @@
 """A model cut into stages, one a rank, through which a batch flows in micro-batches."""
 
-from collections import deque
+import gc
+import hashlib
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from zgrad.autograd.engine import backward
 from zgrad.core.grad_mode import grad_mode, set_grad_enabled
+from zgrad.core.interop import values_of
 from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed.messages import Receiving, receive_state, sending, sending_state
 from zgrad.distributed.transfer import Transfer
 from zgrad.distributed.world import ProcessGroup, channel_of, private_channel
+from zgrad.nn import Embedding
 from zgrad.nn.module import Module
 from zgrad.ops.casts import check_device
 from zgrad.ops.checks import Device
@@ -50,6 +54,56 @@ class PipelineStage:
         self.is_first, self.is_last = stage_index == 0, stage_index == num_stages - 1
         self._channel = private_channel(op, group, "")
         self._sending: list[Transfer] = []
+        self._ties = self._find_ties()
+
+    def _find_ties(self) -> list[dict[int, str]]:
+        """For each weight that stages share, its name in each.
+
+        A rank sees only its own copy. Equal values alone may come from equal seeds, so a module
+        outside the stage must hold it too, or it must be both an embedding and something else.
+        """
+        modules, own = {id(module): module for module in self.submod.modules()}, {}
+        outside = {
+            id(value)
+            for other in gc.get_objects()
+            if issubclass(type(other), Module) and id(other) not in modules
+            for value in vars(other).values()
+        }
+        embeddings = {id(x.weight) for x in modules.values() if isinstance(x, Embedding)}
+        for name, x in self.submod.named_parameters():
+            if x.requires_grad and x.numel() and (x != x.flatten()[0]).any():
+                own[name] = _digest(x), id(x) in outside, id(x) in embeddings
+        alike = defaultdict(list)
+        for stage, described in enumerate(self._gathered(own)):
+            for name, (digest, *signs) in described.items():
+                alike[digest].append((stage, name, *signs))
+        found = (zip(*copies, strict=True) for copies in alike.values())
+        return [
+            dict(zip(stages, names, strict=True))
+            for stages, names, is_outside, is_embedding in found
+            if len(set(stages)) == len(stages) > 1
+            and (all(is_outside) or len(set(is_embedding)) > 1)
+        ]
+
+    def _check_ties(self) -> None:
+        for tie in self._ties:
+            name = tie.get(self.stage_index)
+            digests = self._gathered(name and _digest(self.submod.get_parameter(name)))
+            if len(set(filter(None, digests))) > 1:
+                copies = " and ".join(f"{name} of stage {stage}" for stage, name in tie.items())
+                raise RuntimeError(
+                    f"{_NAME}: {copies} are one weight, but have drifted apart; all_reduce its"
+                    " gradient among those stages before each step of the optimizer"
+                )
+
+    def _gathered(self, state: Any) -> list[Any]:
+        """Each stage's `state`."""
+        channel, own, stages = self._channel, self.stage_index, range(self.num_stages)
+        for peer in set(stages) - {own}:
+            self._sending += sending_state(_NAME, channel, [state], peer)
+        states = [state if x == own else receive_state(_NAME, channel, x)[0] for x in stages]
+        self._flush()
+        return states
 
     def _send(self, tensors: Sequence[Tensor | None], offset: int) -> None:
         """To the stage at `offset` from this one. It is complete after `_flush`."""
@@ -124,6 +178,8 @@ class _Schedule:
             raise ValueError(f"{_NAME}: got a list for losses, but the schedule has no loss_fn")
         batches = self._micro_batches(args, kwargs, target, trains)
         Transfer(_NAME, stage._channel).agree(f"{type(self).__name__}, {self._count}, {trains=}")
+        if trains:
+            stage._check_ties()
         outputs, found = [], []
         unfinished: deque[tuple[Sequence[Tensor], Sequence[Tensor]]] = deque()
         for batch in batches:
@@ -228,6 +284,10 @@ class Schedule1F1B(_Schedule):
 
     def _lead(self) -> int:
         return self._stage.num_stages - 1 - self._stage.stage_index
+
+
+def _digest(tensor: Tensor) -> str:
+    return hashlib.sha256(values_of(tensor.detach().float().contiguous()).data).hexdigest()
 
 
 def _as_tuple(output: Any) -> Sequence[Tensor]:
