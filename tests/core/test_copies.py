@@ -1,6 +1,7 @@
 """Copies of tensors, modules and optimizers, and freeing long chains of objects."""
 
 import copy
+import io
 import pickle
 
 import numpy as np
@@ -138,6 +139,16 @@ def test_a_copied_generator_repeats_the_stream(duplicate):
     zgrad.rand(1)
     twin = duplicate(generator)
     assert zgrad.equal(zgrad.rand(3, generator=twin), zgrad.rand(3))
+
+
+def test_a_pickled_tensor_names_no_private_module():
+    class Public(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert module in ("zgrad", "zgrad.nn") or not module.startswith("zgrad")
+            return super().find_class(module, name)
+
+    given = [zgrad.ones(2).bfloat16(), nn.Parameter(zgrad.ones(1)), zgrad.bool, zgrad.uint16]
+    assert repr(Public(io.BytesIO(pickle.dumps(given))).load()) == repr(given)
 
 
 def test_a_pickled_view_holds_none_of_the_other_values():

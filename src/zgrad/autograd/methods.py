@@ -85,6 +85,7 @@ class Methods:
     __repr__ = printing.represent
     __format__ = printing.format_tensor
     __reduce__ = pickling.reduce_for_pickle
+    __setstate__ = pickling.restore
     __deepcopy__ = pickling.deep_copy
     _copy_values = pickling.copy_values
     __array__ = interop.as_array

@@ -12,6 +12,7 @@ _BOOLEAN, _INTEGER, _FLOATING, _COMPLEX = range(4)
 class DType:
     """A tensor's element type, such as `zgrad.float32`."""
 
+    __module__ = "zgrad"  # for pickles
     __slots__ = ("_kind", "_name", "_numpy")
 
     def __init__(self, name: str, kind: int, numpy: Any = None) -> None:
@@ -53,7 +54,7 @@ class DType:
         return f"zgrad.{self._name}"
 
     def __reduce__(self) -> str:
-        return "bool_" if self is bool_ else self._name  # a copy is the same object
+        return self._name  # so a copy is the same object
 
 
 bool_ = DType("bool", _BOOLEAN)

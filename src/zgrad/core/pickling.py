@@ -1,6 +1,7 @@
 """Tensors in `copy` and `pickle`. `zgrad.save` never pickles."""
 
 import copy
+import copyreg
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,17 @@ def attributes_of(tensor: Tensor) -> dict[str, Any]:
 
 
 def reduce_for_pickle(self: Tensor) -> tuple[Any, ...]:
-    """A view takes only its own values along, and none of the rest of its memory."""
-    parts = type(self), settle(self._array), self.requires_grad
-    return _rebuild, parts, attributes_of(self) or None
+    """A view takes only its own values along. No private name is stored, since those may move."""
+    state = settle(self._array), self.requires_grad, attributes_of(self)
+    return copyreg._reconstructor, (type(self), object, None), state  # type: ignore[attr-defined]
 
 
-def _rebuild(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
-    return wrap(unpickled(array), cls).requires_grad_(requires_grad)
+def restore(self: Tensor, state: tuple[Array, bool, dict[str, Any]] | dict[str, Any]) -> None:
+    if isinstance(state, tuple):  # a sparse or a compressed tensor has only its attributes left
+        array, requires_grad, state = state
+        self._array, self._node, self._grad, self._view = unpickled(array), None, None, None
+        self.requires_grad_(requires_grad)
+    vars(self).update(state)
 
 
 def unpickled(array: Array) -> Array:

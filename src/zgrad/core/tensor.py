@@ -110,6 +110,7 @@ class Tensor(Methods):
                 [1., 2.]])
     """
 
+    __module__ = "zgrad"  # for pickles
     __slots__ = ("__dict__", "__weakref__", "_array", "_grad", "_node", "_view")
     __array_priority__ = 1000  # so that a NumPy scalar on the left defers to us
 

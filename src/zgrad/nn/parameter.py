@@ -25,6 +25,8 @@ class Parameter(Tensor):
         ['scale']
     """
 
+    __module__ = "zgrad.nn"  # for pickles
+
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         self._array = array_of("Parameter", empty(0) if data is None else data)
         self._node = self._grad = self._view = None
