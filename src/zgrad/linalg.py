@@ -40,7 +40,7 @@ from zgrad.ops.linalg.solvers import (
     solve,
     solve_triangular,
 )
-from zgrad.ops.promotion import Operand
+from zgrad.ops.promotion import Operand, excess
 from zgrad.ops.shapes import Dims, common_shape, numpy_keywords, wrap_dim, wrap_dims
 from zgrad.ops.tensor.norms import norm_operand, p_norm
 
@@ -222,7 +222,8 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> _LeastSquares:
     if columns.ndim != A.ndim or columns.size(-2) != A.size(-2):
         raise RuntimeError(f"lstsq: {describe(A)} and {describe(B)} do not fit A @ X = B")
     batch = common_shape("lstsq", A.shape[:-2], columns.shape[:-2])
-    X = pseudoinverse("lstsq", A, None, rcond) @ columns
+    scale = excess(A, (-2, -1), 0.25)  # which cancels, but keeps the gradient's steps in range
+    X = pseudoinverse("lstsq", A / scale, None, rcond) @ (columns / scale)
     rank = matrix_rank(A.detach(), rtol=rcond).expand(batch).to(int64, copy=True)
     nothing = A.real.new_empty(0)
     return _LeastSquares(X.squeeze(-1) if is_vector else X, nothing, rank, nothing.clone())

@@ -97,6 +97,36 @@ def test_a_replay_meets_huge_values_as_an_eager_step_does(isa, name):
         assert_near(result / scale**degree, values(function(sample(f64))), 1e-5)
 
 
+WEIGHTED = {  # each takes a (2, 4, 9) tensor, and makes any weight of it too
+    "layer_norm": lambda x: F.layer_norm(x, (9,), x[0, 0].detach()),
+    "rms_norm": lambda x: F.rms_norm(x, (9,), x[0, 0].detach()),
+    "group_norm": lambda x: F.group_norm(x, 2, x[0, :, 0].detach()),
+    "batch_norm": lambda x: F.batch_norm(x, None, None, x[0, :, 0].detach(), training=True),
+    "mish": F.mish,
+    "quick_gelu": F.quick_gelu,
+    "glu": lambda x: F.glu(x, 0),
+    "qr": lambda x: zgrad.linalg.qr(x).R,
+    "lstsq": lambda x: zgrad.linalg.lstsq(x[0].T, x[1].T).solution,
+}
+
+
+@pytest.mark.parametrize("function", WEIGHTED.values(), ids=WEIGHTED)
+@pytest.mark.parametrize(("size", "incoming"), [(2.0**67, 2.0**67), (2.0**100, 1)])
+def test_a_huge_gradient_meets_huge_inputs(isa, function, size, incoming):
+    def found(dtype):
+        y = function(x := (sample(dtype) * size).requires_grad_())
+        seed = T(np.random.default_rng(1).uniform(-1, 1, y.shape) * incoming).to(dtype)
+        return values(zgrad.autograd.grad(y, x, seed)[0])
+
+    assert_near(found(f32), found(f64), 1e-4)
+
+
+def test_the_gradient_of_lstsq_holds_for_tiny_inputs():
+    function, size = WEIGHTED["lstsq"], 2.0**-80
+    found = outcome(function, sample(f32) * size)[1]
+    assert_near(found * size, outcome(function, sample(f64))[1], 1e-4)
+
+
 def half(*numbers):
     return T(numbers, dtype=f16)
 
@@ -152,6 +182,9 @@ FLOATS = {
     "a 0-d term": (lambda: half(-6e4) + T(7e4), 1e4),
     "einsum": (lambda: zgrad.einsum("i,i,i", half(512), half(512), half(2**-10)), 256),
     "scattered mean": (lambda: T([3e38]).scatter_reduce(0, T([0]), T([3e38]), "mean"), 3e38),
+    "cross": (lambda: zgrad.cross(T([0, 3e38, 2e38]), T([0.0, 2, 2]))[0], 2e38),
+    "irfft": (lambda: zgrad.fft.irfft(T([3e38 + 0j] * 4))[0], 3e38),
+    "index_add": (lambda: T([3e38]).index_add(0, T([0, 0]), T([3e38, -3e38])), 3e38),
     "trapezoid": (lambda: zgrad.trapezoid(T([3e38, 3e38])), 3e38),
     "histc": (lambda: T([-3e38, 3e38, 3e38]).histc(2)[1], 2),
     "linspace": (lambda: zgrad.linspace(-1e308, 1e308, 5, dtype=f64)[3], 5e307),

@@ -173,31 +173,37 @@ void differentiate_sets(const ChannelNormArgs& args, const ChannelNormGradients&
   if (!grad_x) return;
 
   // Normalising hides a set's mean and its spread, so the gradient loses those two parts.
-  const Buffer hidden(2 * rows.sets);
+  const Buffer hidden(3 * rows.sets);
   const double count = static_cast<double>(rows.members) * args.length;
   const int64_t sets = args.measured ? rows.sets : 0;
   parallel_for(sets, rows.members * rows.pieces * rows.kOverhead, [&](int64_t set) {
     double shift = 0, stretch = 0;
+    bool is_heavy = false;
     rows.for_each_piece_of(set, [&](int64_t row, int64_t, float* sums) {
       shift += static_cast<double>(rows.weight(row)) * sums[0];
       stretch += static_cast<double>(rows.weight(row)) * sums[1];
+      is_heavy |= __builtin_fabsf(rows.weight(row)) > 0x1p16f;
     });
-    const double scale = rows.standard(set).scale;
-    hidden.data()[2 * set] = -shift / count;
-    hidden.data()[2 * set + 1] = -stretch * scale * scale / count;
+    // A gradient times a huge weight may fit only once it is scaled, so that then comes first.
+    const double scale = rows.standard(set).scale, whole = scale * rows.standard(set).shrink;
+    const float early = hidden.data()[3 * set + 2] = is_heavy && whole < 1 ? whole : 1;
+    hidden.data()[3 * set] = -shift / count * early;
+    hidden.data()[3 * set + 1] = -stretch * scale * scale / count * early;
   });
 
   rows.for_each_piece([&](int64_t row, int64_t offset, int64_t length, float*) {
     const int64_t set = rows.set_of(row);
     const Standard standard = rows.standard(set);
-    const Vec weight = splat(rows.weight(row)), scale = splat(standard.scale * standard.shrink);
+    const float early = args.measured ? hidden.data()[3 * set + 2] : 1;
+    const Vec weight = splat(rows.weight(row) * early);
+    const Vec scale = splat(standard.scale * standard.shrink / early);
     Item* const out = grad_x + offset;
     if (!args.measured) {
       return for_each_vector(length, [=](int64_t i, auto part) {
         part.store(out + i, grad(offset + i, part) * (weight * scale));
       });
     }
-    const Vec shift = splat(hidden.data()[2 * set]), stretch = splat(hidden.data()[2 * set + 1]);
+    const Vec shift = splat(hidden.data()[3 * set]), stretch = splat(hidden.data()[3 * set + 1]);
     for_each_vector(length, [=, x = input + offset](int64_t i, auto part) {
       const Vec lost = fma(standard.centered(part.load(x + i)), stretch, shift);
       part.store(out + i, fma(grad(offset + i, part), weight, lost) * scale);

@@ -80,6 +80,15 @@ inline void normalize_row_backward(const NormArgs& args, const NormGradients& gr
               [&](int64_t i, auto part) { return weighted(i, part) * normalized(i, part); }) /
       width;
   float* out = grads.x + row * width;
+  if (!__builtin_isfinite(shift + stretch)) {  // although `scale` may bring the result into range
+    const auto wide = [&](int64_t i) { return grad[i] * (weight ? double{weight[i]} : 1); };
+    const auto unit = [&](int64_t i) { return (x[i] - mean) * factor; };
+    double sum = 0, along = 0;
+    for (int64_t i = 0; i < width; ++i) sum += args.centered * wide(i), along += wide(i) * unit(i);
+    for (int64_t i = 0; i < width; ++i)
+      out[i] = scale * (wide(i) - (sum + unit(i) * along) / width);
+    return;
+  }
   for_each_vector(width, [&](int64_t i, auto part) {
     part.store(out + i,
                scale * fma(normalized(i, part), splat(-stretch), weighted(i, part) - shift));

@@ -1,5 +1,6 @@
 """Bringing operands to one dtype, by PyTorch's rules."""
 
+import math
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -144,6 +145,15 @@ def widened(value: T) -> T:
     if isinstance(value, Tensor) and value.dtype in dtypes.HALVES:
         return typing.cast(T, value.float())
     return value
+
+
+def excess(x: Tensor, dims: tuple[int, ...], power: float) -> "Tensor | int":
+    """What brings `x` along `dims` down to that power of its dtype's limit: usually exactly 1."""
+    if not x.numel():
+        return 1
+    limit = float(np.finfo(x._array.dtype).max)
+    bound: float = 2.0 ** round(power * math.log2(limit))
+    return x.detach().abs().amax(dims, keepdim=True).clamp(bound, limit) / bound
 
 
 def rounded_once(formula: Callable[..., Tensor], *operands: Operand) -> Tensor:

@@ -58,10 +58,14 @@ def take(x: Array, *indices: Array | None) -> Array:
 @kernel("movement", 2, no_flops, writes=1, takes_complex=True)
 def put(target: Array, values: Array, accumulate: bool, *indices: Array | None) -> None:
     """Assign to, or add to, the elements that `take` would read."""
-    if accumulate:
-        np.add.at(target, selector(indices), values)  # type: ignore[arg-type]
+    where: Any = selector(indices)
+    if not accumulate:
+        target[where] = values
+    elif target.dtype == np.float32 and np.abs(values).max(initial=0) > 2.0**70:
+        np.add.at(wide := target.astype(np.float64), where, values)  # a partial sum may not fit
+        target[where] = wide[where]
     else:
-        target[selector(indices)] = values
+        np.add.at(target, where, values)
 
 
 @kernel("movement", 1, no_flops, takes_complex=True)

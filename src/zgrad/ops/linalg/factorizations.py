@@ -15,6 +15,7 @@ from zgrad.core.tensor import Tensor
 from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import check_choice
 from zgrad.ops.linalg.solvers import check_matrices, factored, solve, solve_triangular
+from zgrad.ops.promotion import excess
 from zgrad.ops.tensor.creation import eye, zeros_like
 from zgrad.ops.tensor.elementwise.comparison import where
 from zgrad.ops.tensor.joining import cat
@@ -105,6 +106,8 @@ def _qr_rule(grads: Given, Q: Tensor, R: Tensor) -> Tensor:
     if k > n:
         raise RuntimeError('qr: the mode "complete" has no gradient for more rows than columns')
     grad_q, grad_r = (grads[i] if i in grads else zeros_like(x) for i, x in enumerate((Q, R)))
+    scale = excess(R, (-2, -1), 0.25)  # or its product with its gradient could overflow
+    R, grad_q = R / scale, grad_q / scale
     # The first k columns of A settle Q. The rest of R is Q.mH times the rest of A.
     square, grad_rest = R[..., :k], grad_r[..., k:]
     grad_q = grad_q + Q @ R[..., k:] @ grad_rest.mH

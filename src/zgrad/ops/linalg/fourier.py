@@ -11,7 +11,7 @@ from zgrad.core.tape import record
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import array_of, check_choice
-from zgrad.ops.promotion import as_floating
+from zgrad.ops.promotion import as_floating, excess
 from zgrad.ops.shapes import Dims, integers, wrap_dims
 from zgrad.ops.tensor.joining import cat
 
@@ -92,6 +92,8 @@ def transform(
     stored = (*lengths[:-1], lengths[-1] // 2 + 1) if real == "output" else lengths
     for axis, length in zip(dims, stored, strict=True):
         x = _resized(x, axis, length)
+    if is_divided := norm == "ortho" or inverse != (norm == "forward"):
+        x = x / (scale := excess(x, dims, 0.75))  # since the sums may fit only once divided
 
     # The real kernels go one way only. Conjugating the complex side turns them round.
     if real == "input":
@@ -102,6 +104,6 @@ def transform(
     if real == "output":
         x = _irfft(x if inverse else x.conj(), dims[-1], lengths[-1])
 
-    if norm == "ortho":
-        return x / math.sqrt(math.prod(lengths))
-    return x / math.prod(lengths) if inverse != (norm == "forward") else x
+    if is_divided:
+        x = x / (math.sqrt(math.prod(lengths)) if norm == "ortho" else math.prod(lengths)) * scale
+    return x

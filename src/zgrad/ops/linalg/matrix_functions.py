@@ -13,7 +13,7 @@ from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import array_of
 from zgrad.ops.linalg.factorizations import hermitian_pairs, singular_factors
 from zgrad.ops.linalg.solvers import check_matrices, identity_like, inv, inverted
-from zgrad.ops.promotion import Operand
+from zgrad.ops.promotion import Operand, excess
 from zgrad.ops.shapes import common_shape, whole_number
 from zgrad.ops.tensor.creation import as_tensor
 from zgrad.ops.tensor.elementwise.comparison import where
@@ -101,8 +101,10 @@ def pseudoinverse(
 
 def _pinv_backward(grad: Tensor, A: Tensor, P: Tensor) -> Tensor:
     # Unlike a path through the SVD, this holds for equal singular values and for any fixed rank.
+    scale = excess(A, (-2, -1), 0.25) / excess(P, (-2, -1), 0.25)  # keeps P @ P in range
+    grad, A, P = grad / scale, A / scale, P * scale
     left, right = grad.mT @ P @ P.mH, P.mH @ P @ grad.mT
-    return (left - A @ P @ left + right - right @ P @ A).conj() - P.mT @ grad @ P.mT
+    return ((left - A @ P @ left + right - right @ P @ A).conj() - P.mT @ grad @ P.mT) / scale
 
 
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:

@@ -1,6 +1,7 @@
 """Products of vectors, and their distances."""
 
 from zgrad.backends.context import context
+from zgrad.backends.dtypes import float64
 from zgrad.core.tensor import Tensor
 from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import array_of, check_choice, check_floats, check_inexact, check_same_dtype
@@ -65,9 +66,17 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     dim = existing_dim("cross", dim, input._array)
     if input.ndim != other.ndim or input.size(dim) != 3 or other.size(dim) != 3:
         raise misfit("cross", input, other, f"as many dimensions, and size 3 in dim {dim}")
-    a, b = widened(input).unbind(dim), widened(other).unbind(dim)
-    parts = [a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)]
-    return stack(parts, dim).to(input.dtype)
+
+    def product(left: Tensor, right: Tensor) -> Tensor:
+        a, b = left.unbind(dim), right.unbind(dim)
+        parts = [a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)]
+        return stack(parts, dim).to(input.dtype)
+
+    result = product(widened(input), widened(other))
+    if not input.is_floating_point() or input.dtype is float64:
+        return result
+    # Two products may overflow although their difference fits.
+    return result.where(result.isfinite(), product(input.double(), other.double()))
 
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:

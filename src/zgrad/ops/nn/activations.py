@@ -193,6 +193,11 @@ def _activation(op: str, input: Tensor, formula: Formula, inplace: bool = False)
     return _stored(op, input, lambda x: formula(widened(x)).to(x.dtype), inplace)
 
 
+def gate_input(x: Tensor) -> Tensor:
+    """Where a gate has saturated, it passes back 0, even if its own gradient has overflowed."""
+    return x.clamp(-1000, 1000)
+
+
 def _elu(x: Tensor, alpha: float) -> Tensor:
     return record("elu", kernels.elu(x._array, alpha), _elu_backward, x, x, alpha)
 
@@ -254,7 +259,7 @@ def logsigmoid(input: Tensor) -> Tensor:
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`"""
-    return _activation("mish", input, lambda x: x * tanh(_softplus(x)), inplace)
+    return _activation("mish", input, lambda x: x * tanh(_softplus(gate_input(x))), inplace)
 
 
 def quick_gelu(input: Tensor) -> Tensor:
@@ -270,7 +275,7 @@ def quick_gelu(input: Tensor) -> Tensor:
         >>> F.quick_gelu(zgrad.tensor([-1.0, 0.0, 1.0]))
         tensor([-0.1542,  0.0000,  0.8458])
     """
-    return _activation("quick_gelu", input, lambda x: x * sigmoid(1.702 * x))
+    return _activation("quick_gelu", input, lambda x: x * sigmoid(1.702 * gate_input(x)))
 
 
 def _limited(x: Tensor, low: float, high: float) -> Tensor:

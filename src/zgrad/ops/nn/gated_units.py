@@ -8,7 +8,7 @@ from zgrad.core.tape import Grads, Wanted, record_joint, wrap_all
 from zgrad.core.tensor import Tensor
 from zgrad.ops.checks import array_of, check_choice, check_floats
 from zgrad.ops.composition import differentiate
-from zgrad.ops.nn.activations import gelu, quick_gelu, relu, sigmoid, silu
+from zgrad.ops.nn.activations import gate_input, gelu, quick_gelu, relu, sigmoid, silu
 from zgrad.ops.promotion import rounded_once
 from zgrad.ops.shapes import common_shape, wrap_dim
 
@@ -20,7 +20,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     if not input.ndim or input.size(dim) % 2:
         raise RuntimeError(f"glu: dim {dim} of shape {list(input.shape)} cannot be halved")
     values, gate = input.split([input.size(dim) // 2] * 2, dim)
-    return rounded_once(lambda x, y: x * sigmoid(y), values, gate)
+    return rounded_once(lambda x, y: x * sigmoid(gate_input(y)), values, gate)
 
 
 def _gated(op: str, activation: Callable[[Tensor], Tensor], gate: Tensor, up: Tensor) -> Tensor:
