@@ -105,6 +105,8 @@ def test_an_instruction_comes_with_its_input(record_of, row, prompt):
         ({"rejected": [ASK, REPLY | {"content": "Six."}]}, "rejected"),
         ({"images": [{"path": "a.png"}]}, "images"),
         ({"label": False}, "label"),
+        ({"label": 0}, "label"),
+        ({"input": "Five"}, "input"),  # which only the answer repeats
         ({"weight": 0.5}, "weight"),
     ],
 )
@@ -122,6 +124,7 @@ def test_a_column_that_changes_the_meaning_is_refused_until_ignored(
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
+        ({"messages": [ASK | {"value": "Another"}]}, "both a content and a value"),
         ({"messages": [ASK | {"content": [{"type": "image", "text": None}]}]}, "type 'image'"),
         ({"messages": [ASK, REPLY | {"loss_mask": [1]}]}, "'loss_mask'.* message 2"),
         ({"messages": [CALLING | {"tool_calls": [{}]}]}, "no function's name"),

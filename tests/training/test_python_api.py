@@ -120,3 +120,24 @@ def test_a_mistake_raises_and_leaves_nothing(options, error, cause):
     with pytest.raises(error, match=cause):
         finetune(**{"model": "llama", "data": CHATS} | options)
     assert not Path("runs").exists()
+
+
+def test_a_run_and_its_caller_leave_each_other_s_settings_alone():
+    plain = finetune("bert", CLAIMS, "plain", steps=2)
+    state = zgrad.manual_seed(7).get_state()
+    zgrad.set_default_dtype(zgrad.float64)
+    try:
+        with zgrad.no_grad(), zgrad.autocast("cpu", dtype=zgrad.bfloat16):
+            run = finetune("bert", np.array(CLAIMS), "amid", steps=2)
+        assert zgrad.get_default_dtype() is zgrad.float64
+    finally:
+        zgrad.set_default_dtype(zgrad.float32)
+    assert zgrad.get_rng_state().equal(state)
+    assert weights("amid") == weights("plain")
+    assert run.metrics[-1]["val_loss"] == plain.metrics[-1]["val_loss"]
+
+    Path("bert").rename("gone")  # which a run that trained every weight does not need
+    assert [row["text"] for row in run.predict(["a", None, float("nan")])] == ["a", "", ""]
+    for value in (b"claim", {"claim"}, object()):
+        with pytest.raises(ValueError, match=f"row 1: 'text' must be text.*{type(value).__name__}"):
+            run.predict([{"text": value}])

@@ -10,6 +10,9 @@ from pathlib import Path
 import pytest
 
 from helpers import metrics
+from zgrad.data.chat_layouts import TEXT
+from zgrad.data.layouts import RowReader
+from zgrad.data.records import read_records
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -37,3 +40,11 @@ def test_every_version(command, name, data, loss, resumer, final_loss):
         command(f"{resumer} --resume --out {name}")
         assert [row["step"] for row in metrics(name)] == [1, 2, 3, 4, 5, 6]
         assert metrics(name)[-1]["val_loss"] == pytest.approx(final_loss, abs=2e-4)
+
+
+def test_data_that_is_now_doubted_does_not_stop_an_earlier_version_s_run(tmp_path):
+    (path := tmp_path / "a.csv").write_text('text,label\nx,a\n"one,a\ntwo,b\nthree",a\n')
+    with pytest.raises(ValueError, match="look like rows"):
+        read_records([path], None, RowReader([TEXT], {"text": "text"}))
+    with pytest.warns(UserWarning, match="look like rows"):
+        assert len(read_records([path], None, RowReader([TEXT], {}, strict=False))) == 2

@@ -13,7 +13,12 @@ from zgrad.data.records import Records
 from zgrad.training.corpus import Corpus, read_texts
 from zgrad.training.validation_split import apart_from, copy_groups, held_out
 
-SPELLINGS = (str, str.upper, lambda text: f" {text}\n", lambda text: text.replace(" ", "\u00a0 "))
+SPELLINGS = (
+    str,
+    str.upper,
+    lambda text: f" {text}\n",
+    lambda text: text.replace(" ", "\u00a0\u200b"),
+)
 
 
 def chat(*said):

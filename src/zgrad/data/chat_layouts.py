@@ -4,14 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from zgrad.data.cells import as_json, as_list, as_text, is_empty
+from zgrad.data.cells import as_json, as_label, as_list, as_text, is_empty
 from zgrad.data.layouts import Cells, Layout, Values
 from zgrad.data.messages import Message, as_messages, as_tools
 from zgrad.data.rows import plain_name
 
+_ASKED = ("instruction", "input", "inputs", "context", "question")
 _PARTS_OF_A_CHAT = (
-    "messages", "conversations", "conversation", "prompt", "instruction", "input", "context",
-    "question", "history", "completion", "output", "response", "answer", "chosen", "rejected",
+    "messages", "conversations", "conversation", "prompt", *_ASKED,
+    "history", "completion", "output", "response", "answer", "chosen", "rejected",
     "reasoning", "reasoning_content", "thinking", "system", "system_prompt", "tools", "text",
     "image", "images", "audio", "audios", "video", "videos",
 )  # fmt: skip
@@ -40,7 +41,8 @@ class _Chat(Layout):
 
     def doubts(self, unused: Values, values: Values, is_named: bool) -> list[str]:
         parts = [x for x in unused if x in _PARTS_OF_A_CHAT and not _repeats(x, unused[x], values)]
-        is_bad_answer = plain_name(str(unused.get("label"))) == "false"
+        label = plain_name(as_label(str(unused.get("label"))))
+        is_bad_answer = label == "false" or (label == "0" and not is_named)
         return [*parts, *super().doubts(unused, values, is_named), *["label"] * is_bad_answer]
 
 
@@ -80,8 +82,11 @@ def _repeats(name: str, cell: Any, values: Values) -> bool:
     if isinstance(cell, list):
         texts = (x.get("content", x.get("value")) if isinstance(x, dict) else x for x in cell)
         return all(_repeats(name, text, values) for text in texts)
-    used = [values.get(role, "") for role in ("text", "prompt", "completion", "system")]
-    used += [message["content"] for message in values.get("messages", ())]
+    said = [*values.get("messages", ()), *said_by("assistant", values.get("completion", ""))]
+    if name in _ASKED:  # an answer may well quote it
+        said = [message for message in said if message["role"] != "assistant"]
+    used = [values.get(role, "") for role in ("text", "prompt", "system")]
+    used += [message["content"] for message in said]
     text = str(cell).strip()
     if name == "text" and all(x in text for part in used for x in part.strip().split("\n\n")):
         return True

@@ -30,11 +30,14 @@ class _Dialect(NamedTuple):
         )
 
 
-def delimited_rows(text: StoredText, wanted: Wanted) -> Iterator[Row]:
-    """The rows under the first line that names some of the `wanted` columns."""
+def delimited_rows(text: StoredText, wanted: Wanted, strict: bool = True) -> Iterator[Row]:
+    """The rows under the first line that names some of the `wanted` columns.
+
+    Unless `strict`, a cell that seems to have swallowed rows gets only a warning.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CHARACTERS + 1))
     dialect = _find_header(text, wanted)
-    records = _records(text, dialect._replace(has_quoting=_has_quoting(text, dialect)))
+    records = _records(text, dialect._replace(has_quoting=_has_quoting(text, dialect, strict)))
     header = _names(next(records)[1])
     for name in sorted(set().union(*wanted)):
         if header.count(name) > 1:
@@ -112,7 +115,7 @@ def _could_be_data(
     )
 
 
-def _has_quoting(text: StoredText, dialect: _Dialect) -> bool:
+def _has_quoting(text: StoredText, dialect: _Dialect, strict: bool) -> bool:
     """Many programs write tabs with no quoting at all, and then a quote is only a character."""
     if not any('"' in piece for piece in text.pieces()):
         return True
@@ -124,7 +127,7 @@ def _has_quoting(text: StoredText, dialect: _Dialect) -> bool:
     if line and is_tabbed and width > 1 and not needs_quoting:
         return False
     doubt = f"{text.path}, line {line}: a quote opens a cell whose lines look like rows"
-    if line and (width > 1 or is_tabbed):
+    if line and strict and (width > 1 or is_tabbed):
         raise ValueError(f"{doubt}; mend the quote or, if it is one cell, save as JSON Lines")
     if line:  # with one column, any cell of several lines does
         warnings.warn(f"{doubt}; they are read as one row, as CSV defines", stacklevel=2)

@@ -40,6 +40,8 @@ def _message(given: Any, is_padded: bool) -> Message:
     says = {"content", "value", "tool_calls", "function_call", "refusal"}
     if not isinstance(message.get("role"), str) or not says & named.keys():
         raise ValueError("has no role or no content")
+    if named.get("value") not in (None, named.get("content") or named.get("value")):
+        raise ValueError("has both a content and a value")
     role = plain_name(message["role"])
     if role not in _ROLES:
         raise ValueError(f"has the role {role!r}, not system, user, assistant or tool,")

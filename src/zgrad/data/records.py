@@ -4,12 +4,14 @@ import json
 import marshal
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from zgrad.backends.storage import Array
 from zgrad.data import tables
 from zgrad.data.chat_layouts import CHAT, COMPLETION, TEXT
+from zgrad.data.delimited_rows import delimited_rows
 from zgrad.data.json_rows import row_of
 from zgrad.data.layouts import RowReader, Values
 from zgrad.data.rows import Row
@@ -93,7 +95,13 @@ def given_records(rows: Iterable[Mapping[str, Any]], reader: RowReader) -> Recor
     """Of rows in memory, whose values may be NumPy's."""
 
     def plain(value: Any) -> Any:
-        return value.tolist() if hasattr(value, "tolist") else str(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        if str(value) in ("NaT", "<NA>"):  # pandas' missing values
+            return None
+        if isinstance(value, bytes | bytearray) or str(value) == repr(value):
+            return {"Python's": type(value).__name__}  # which is refused if it is used as text
+        return str(value)
 
     objects = (json.loads(json.dumps(dict(row), default=plain)) for row in rows)
     numbered = (row_of(value, f"row {n}", n) for n, value in enumerate(objects, 1))
@@ -109,6 +117,8 @@ def read_records(files: Sequence[Path], encoding: str | None, reader: RowReader)
         known = [*reader.wanted, *_USUAL_COLUMNS]
         if not read_rows and (read_rows := tables.reader_by_content(text, known)):
             text = read_text(path, encoding, Spool(), has_rows=True) if path.is_file() else text
+        if read_rows is delimited_rows:
+            read_rows = partial(delimited_rows, strict=reader.strict)
         if read_rows:
             return _records(tables.read_rows(text, read_rows, reader.wanted), reader, str(path))
         if not reader.takes_plain_text:

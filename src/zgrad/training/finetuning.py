@@ -68,14 +68,14 @@ def finetune(
     if given.full:
         given.refuse(_LORA_OPTIONS, "--full trains every weight")
     (files, rows), base = files_and_rows(data), None if model is None else os.fspath(model)
-    with ranks.joined():
-        if folder := fitting.run_to_resume(given, has_more=bool(base or data)):
+    with fitting.as_a_command():
+        if folder := fitting.run_to_resume(given, has_more=bool(base or files or rows)):
             job = _resumed(folder, base, files, rows, given)
-        elif base and data:
+        elif base and (files or rows):
             job = _started(hub.locate(model or base), files, rows, given)
         else:
             raise ValueError("finetune needs --model and --data (see zgrad finetune --help)")
-        return Run(fitting.fit(job, given, "finetune"), base)
+        return Run(fitting.fit(job, given, "finetune"), base if folder else None)
 
 
 def _started(

@@ -8,9 +8,13 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from zgrad.backends import dtypes
+from zgrad.backends.context import autocast_as
 from zgrad.backends.nnpa import modes
 from zgrad.backends.profiler import profile
 from zgrad.backends.simd.settings import empty_cache, get_isa, get_num_threads
+from zgrad.core.generator import default_generator
+from zgrad.core.grad_mode import enable_grad
 from zgrad.distributed.world import ranks_on_host
 from zgrad.formats.run_folder import RunFolder
 from zgrad.models.pretrained import Pretrained
@@ -39,6 +43,16 @@ class Job(NamedTuple):
     memory: int  # one rank's estimated bytes
     is_pretrained: bool = False
     create: Callable[[RunFolder], None] | None = None  # fills a new run's folder
+
+
+@contextmanager
+def as_a_command() -> Iterator[None]:
+    """A run is the same whatever modes its caller has set, and leaves the caller's seed alone."""
+    with ranks.joined(), enable_grad(), autocast_as(None), ExitStack() as undo:
+        undo.callback(default_generator.set_state, default_generator.get_state())
+        undo.callback(dtypes.set_default_dtype, dtypes.get_default_dtype())
+        dtypes.set_default_dtype(dtypes.float32)
+        yield
 
 
 def run_to_resume(given: RunOptions, has_more: bool) -> RunFolder | None:

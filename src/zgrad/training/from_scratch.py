@@ -55,8 +55,8 @@ def train(data: Data | None = None, out: PathName | None = None, **options: Any)
         [1, 2, 3]
     """
     given, (files, rows) = TrainOptions.given(options | {"out": out}), files_and_rows(data)
-    with ranks.joined():
-        folder = fitting.run_to_resume(given, has_more=bool(data or given.chosen(_SIZES)))
+    with fitting.as_a_command():
+        folder = fitting.run_to_resume(given, has_more=bool(files or rows or given.chosen(_SIZES)))
         stored = folder.read(BYTE_DECODER, TrainDescription.of) if folder else None
         encoding = given.encoding or (stored.data.encoding if stored else None)
         files = files or (stored.data.files if stored and not rows else [])

@@ -56,7 +56,7 @@ def _read(task: Task, rows: Rows) -> tuple[Records, Records, list[str]]:
 
 def prepare(task: Task, model: Pretrained, rows: Rows, seed: int) -> PreparedData:
     """Of the task's files, or else of `rows`. The model's weights need not be loaded yet."""
-    data, may_not_validate = task.usage.data, False
+    data, may_not_validate = task.usage.data, not task.usage.data.strict
     training, validation, remarks = _read(task, rows)
     names_its_validation, records = bool(validation), training + validation
     if not validation:
@@ -67,7 +67,8 @@ def prepare(task: Task, model: Pretrained, rows: Rows, seed: int) -> PreparedDat
             )
         share, role = data.validation_share, task.stratified_by
         training, validation = held_out(training, groups, role, share, seed)
-        if may_not_validate := bool(copies and not validation):
+        if copies and not validation:
+            may_not_validate = True
             remarks.append("There are too few distinct inputs to hold any out for validation")
 
     if training:

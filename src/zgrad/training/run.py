@@ -315,7 +315,9 @@ class Run:
         if not isinstance(data, str | os.PathLike) and not hasattr(data, "keys"):
             role = next(iter(layout.columns))
             name = given.columns.get(role, task.usage.data.columns.get(role, role))
-            items: list[Any] = [{name: x} if isinstance(x, str) else x for x in data]
+            items: list[Any] = [
+                x if isinstance(x, Mapping | os.PathLike) else {name: x} for x in data
+            ]
             data = items
         records = by_line(_read(task, [layout], data, given))
         examples = _tokenized(task, records)

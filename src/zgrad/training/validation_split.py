@@ -1,5 +1,7 @@
 """Holding some of the data out, so that no input is both trained and validated on."""
 
+import re
+
 import numpy as np
 
 from zgrad.backends.storage import Array
@@ -11,6 +13,7 @@ from zgrad.ops.tensor.random import randperm
 from zgrad.training.tasks.task import Task
 
 _LONGEST_WORD = 100  # that a document is not cut inside
+_SPACING = re.compile("[ \xad\u200b\u2060\ufeff]")  # with the kinds that have no width
 _DOCUMENT = -1  # in place of a class
 
 
@@ -18,7 +21,7 @@ def _input_hashes(task: Task, record: Record) -> list[int]:
     """Of all that comes before each of its targets, up to case and spacing."""
     digest, hashes = 0, []
     for texts in [record.document.pieces()] if record.document else task.inputs(record):
-        for bare in filter(None, (plain_name(text).replace(" ", "") for text in texts)):
+        for bare in filter(None, (_SPACING.sub("", plain_name(text)) for text in texts)):
             digest = hash((digest, bare))
         hashes.append(digest)
     return hashes or [0]
