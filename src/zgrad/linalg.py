@@ -138,11 +138,8 @@ def _matrix_norm(op: str, A: Tensor, order: _Order, dim: Dims, keepdim: bool) ->
         result = sizes.sum(-1)
     else:
         result = p_norm(op, sizes, math.copysign(math.inf, order), -1, False)
-    return (
-        result.reshape([1 if d in dims else n for d, n in enumerate(A.shape)])
-        if keepdim
-        else result
-    )
+    kept = [1 if d in dims else n for d, n in enumerate(A.shape)]
+    return result.reshape(kept) if keepdim else result
 
 
 @numpy_keywords
@@ -173,10 +170,8 @@ def cond(A: Tensor, p: _Order | None = None) -> Tensor:
         if not S.size(-1):
             return S.sum(-1)
         return S[..., -1] / S[..., 0] if p == -2 else S[..., 0] / S[..., -1]
-    size, inverse_size = (
-        _matrix_norm("cond", x, p, (-2, -1), False) for x in (A, inverted("cond", A))
-    )
-    return size * inverse_size
+    sizes = [_matrix_norm("cond", x, p, (-2, -1), False) for x in (A, inverted("cond", A))]
+    return sizes[0] * sizes[1]
 
 
 def pinv(

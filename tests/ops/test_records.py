@@ -4,6 +4,7 @@ import inspect
 
 import numpy as np
 import pytest
+from op_calls import is_complex, takes_variables
 
 import zgrad
 from helpers import assert_close, results_and_gradients, values
@@ -28,11 +29,11 @@ def each_op(condition):
 
 
 def has_variables(op):
-    return any(call.has_variables for call in calls(op))
+    return any(takes_variables(call) for call in calls(op))
 
 
 def real_calls(op):
-    return [call for call in calls(op) if call.has_variables and not call.is_complex]
+    return [call for call in calls(op) if takes_variables(call) and not is_complex(call)]
 
 
 every_op = each_op(lambda op: True)
@@ -82,7 +83,7 @@ def test_an_op_that_is_sampled_without_gradients_has_none(op):
 
 @each_op(has_variables)
 def test_gradients_of_first_and_second_order(op):
-    for call in filter(lambda call: call.has_variables, calls(op)):
+    for call in filter(takes_variables, calls(op)):
         function, variables = prepared(op, call, zgrad, "float64")
         results = function(*variables)
         if not any(y.is_floating_point() or y.is_complex() for y in results):

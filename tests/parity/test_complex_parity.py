@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from op_calls import in_complex, is_complex
 
 import zgrad
 from helpers import assert_close, results_and_gradients
@@ -58,8 +59,8 @@ def test_each_op_is_right_for_complex_numbers_or_refuses_them(op):
     def outcome(fw, call):
         return results_and_gradients(fw, *prepared(op, call, fw, "float64"))
 
-    for call in (call.in_complex() for call in op.samples if not call.is_complex):
-        if not call.is_complex:
+    for call in (in_complex(call) for call in op.samples if not is_complex(call)):
+        if not is_complex(call):
             continue
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*discards the imaginary part")

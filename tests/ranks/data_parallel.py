@@ -10,8 +10,8 @@ from helpers import assert_close
 from zgrad import distributed as dist
 from zgrad import nn, optim
 from zgrad.distributed import world
+from zgrad.distributed.gradient_buckets import GradientReducer
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
-from zgrad.distributed.reducer import GradientReducer
 from zgrad.models.adapters.compression import CompressedParameter
 from zgrad.nn import functional as F
 from zgrad.nn.parallel import DistributedDataParallel

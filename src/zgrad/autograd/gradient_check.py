@@ -126,9 +126,7 @@ def _prepare(op: str, func: Any, inputs: Any) -> tuple[Evaluate, dict[str, Tenso
             variables[f"parameter {name!r}"] = parameter
     if not variables:
         raise ValueError(f"{op}: at least one input or parameter must require grad")
-    if coarse := [
-        name for name, tensor in variables.items() if tensor.dtype.to_real() is not float64
-    ]:
+    if coarse := [name for name, x in variables.items() if x.dtype.to_real() is not float64]:
         warnings.warn(f"{op}: {coarse[0]} is not float64, so rounding may fail it", stacklevel=3)
 
     seed = next(default_generator._child_seeds())

@@ -97,11 +97,9 @@ def _pack(stow: Stow, value: Any) -> Any:
         history = node_of(value)
         return _stowed(stow, value, lambda array, _: _with_history(array, history)) or value
     if isinstance(value, Output):
-        index = value.index
-        tensor = wrap(value._array)
-        return (
-            _stowed(stow, tensor, lambda array, node: node.restore(Output(array, index))) or value
-        )
+        index, tensor = value.index, wrap(value._array)
+        packed = _stowed(stow, tensor, lambda array, node: node.restore(Output(array, index)))
+        return packed or value
     if isinstance(value, np.ndarray) and find_storage(value) and value.dtype in BY_NUMPY:
         return _stowed(stow, wrap(value), lambda array, _: array) or value
     if isinstance(value, tuple):

@@ -111,9 +111,8 @@ class Backward:
             return [None] * len(sources)
         outputs, grads = [results[place] for place in seeds], list(seeds.values())
         with _cut_off(arguments):
-            found = iter(
-                engine.grad(outputs, live, grads, True, grad_mode.enabled, allow_unused=True)
-            )
+            computed = engine.grad(outputs, live, grads, True, grad_mode.enabled, allow_unused=True)
+        found = iter(computed)
         return [next(found) if tensor.requires_grad else None for tensor in sources]
 
     def _record(

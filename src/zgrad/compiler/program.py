@@ -76,11 +76,8 @@ def _deliver(planned: Array, result: Array) -> None:
     """A result that is still on an accelerator stays there until the host needs it."""
     source, target = storage_of(result), storage_of(planned)
     if source.pending is not None and result.strides == planned.strides:
-        target.version, target.copies, target.pending = (
-            source.version,
-            source.copies,
-            source.pending,
-        )
+        target.version = source.version
+        target.copies, target.pending = source.copies, source.pending
         return
     target.copies = target.pending = None
     kernels.copy(planned, result)

@@ -49,11 +49,7 @@ class View(NamedTuple):
         start = _NOWHERE.ctypes.data + self.offset
         layout = {"shape": self.shape, "strides": self.strides, "data": (start, True)}
         interface = _ArrayInterface()
-        interface.__array_interface__ = {
-            "version": 3,
-            "typestr": f"|V{self.dtype.itemsize}",
-            **layout,
-        }
+        interface.__array_interface__ = dict(layout, version=3, typestr=f"|V{self.dtype.itemsize}")
         return np.asarray(interface)
 
     @property

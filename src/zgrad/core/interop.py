@@ -67,10 +67,8 @@ def values_of(tensor: Tensor) -> Array:
 
 def check_values(check: Callable[..., None], *tensors: Tensor) -> None:
     """Call `check` on the tensors' values, as every replay of a compiled step then does too."""
-    on_host(
-        lambda *arrays: check(*(values_of(wrap(array)) for array in arrays)),
-        *(tensor._array for tensor in tensors),
-    )
+    arrays = (tensor._array for tensor in tensors)
+    on_host(lambda *given: check(*(values_of(wrap(array)) for array in given)), *arrays)
 
 
 def numpy(self: Tensor, *, force: bool = False) -> Array:

@@ -12,7 +12,7 @@ from zgrad.distributed.collectives import (
     reduce_scatter_tensor,
 )
 from zgrad.distributed.messages import irecv, isend, recv, send
-from zgrad.distributed.reductions import ReduceOp
+from zgrad.distributed.reduce_ops import ReduceOp
 from zgrad.distributed.transfer import Work
 from zgrad.distributed.world import (
     ProcessGroup,

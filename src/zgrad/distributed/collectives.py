@@ -12,7 +12,7 @@ import numpy as np
 from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed import transfer as transfers
 from zgrad.distributed.channel import Channel
-from zgrad.distributed.reductions import ReduceOp, Reduction
+from zgrad.distributed.reduce_ops import ReduceOp, Reduction
 from zgrad.distributed.transfer import Transfer, Work, as_bytes, pieces, signature, writable_array
 from zgrad.distributed.world import ProcessGroup, channel_of, for_members
 from zgrad.ops.checks import check_same_dtype

@@ -9,8 +9,8 @@ from zgrad.backends.dtypes import uint8
 from zgrad.core.grad_mode import grad_mode
 from zgrad.core.tensor import Tensor, describe
 from zgrad.distributed.collectives import broadcast, broadcast_each
-from zgrad.distributed.reducer import DEFAULT_BUCKET_BYTES, MEBIBYTE, GradientReducer
-from zgrad.distributed.reductions import ReduceOp
+from zgrad.distributed.gradient_buckets import DEFAULT_BUCKET_BYTES, MEBIBYTE, GradientReducer
+from zgrad.distributed.reduce_ops import ReduceOp
 from zgrad.distributed.transfer import Transfer
 from zgrad.distributed.world import ProcessGroup, channel_of
 from zgrad.nn.module import Module

@@ -9,18 +9,9 @@ from zgrad.backends.dtypes import int64, uint8
 from zgrad.backends.storage import Array
 from zgrad.core.interop import from_numpy, values_of
 from zgrad.core.tensor import Tensor
+from zgrad.distributed import transfer as transfers
 from zgrad.distributed.channel import FAREWELL_TAG, Channel, mpi
-from zgrad.distributed.transfer import (
-    LABEL_BYTES,
-    Traffic,
-    Transfer,
-    Work,
-    as_bytes,
-    label,
-    pieces,
-    signature,
-    text_of,
-)
+from zgrad.distributed.transfer import Transfer, Work
 from zgrad.distributed.world import ProcessGroup, channel_of, for_members
 from zgrad.formats.state import load, save
 from zgrad.ops.shapes import whole_number
@@ -63,10 +54,13 @@ def irecv(
 
 def sending(op: str, channel: Channel, tensor: Tensor, peer: int, tag: int = 0) -> Transfer:
     transfer, tag = Transfer(op, channel), _wire_tag(op, tag)
-    heading, vector = transfer.hold(label(signature(op, tensor))), transfer.outgoing(tensor)
+    heading, vector = (
+        transfer.hold(transfers.label(transfers.signature(op, tensor))),
+        transfer.outgoing(tensor),
+    )
     transfer.add(_post(channel.comm.Isend, heading, vector, peer, tag))
     channel.messages[peer] += 1
-    Traffic.bytes += vector.nbytes
+    transfers.Traffic.bytes += vector.nbytes
     return transfer
 
 
@@ -77,8 +71,8 @@ class Receiving(Transfer):
         self, op: str, channel: Channel, tensor: Tensor, peer: int | None, tag: int = 0
     ) -> None:
         super().__init__(op, channel)
-        tag, self._expected, self._peer = _wire_tag(op, tag), signature(op, tensor), peer
-        self._heading, self._status = np.zeros(LABEL_BYTES, np.uint8), mpi().Status()
+        tag, self._expected, self._peer = _wire_tag(op, tag), transfers.signature(op, tensor), peer
+        self._heading, self._status = np.zeros(transfers.LABEL_BYTES, np.uint8), mpi().Status()
         self._has_arrived = False
         source = mpi().ANY_SOURCE if peer is None else peer
         self.add(_post(channel.comm.Irecv, self._heading, self.incoming(tensor), source, tag))
@@ -103,8 +97,8 @@ class Receiving(Transfer):
         self._has_arrived = True
         if self._peer is None:
             self.channel.messages[self._status.Get_source()] += 1
-        if not np.array_equal(self._heading, label(self._expected)):
-            sent = text_of(self._heading) if self._heading.any() else "a larger tensor"
+        if not np.array_equal(self._heading, transfers.label(self._expected)):
+            sent = transfers.text_of(self._heading) if self._heading.any() else "a larger tensor"
             self.failure = RuntimeError(
                 f"{self.op}: expected {self._expected}, but rank {self.sender()} sent {sent}"
             )
@@ -137,7 +131,7 @@ def _receiving(
 
 def _post(start: Any, heading: Array, vector: Array, peer: int, tag: int) -> Any:
     """One message holds a tensor's label and its values, each read or written where it lies."""
-    blocks = [heading, *pieces(as_bytes(vector))]
+    blocks = [heading, *transfers.pieces(transfers.as_bytes(vector))]
     sizes, addresses = [len(block) for block in blocks], [block.ctypes.data for block in blocks]
     layout = mpi().BYTE.Create_hindexed(sizes, addresses).Commit()
     try:

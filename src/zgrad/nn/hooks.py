@@ -30,9 +30,8 @@ class CallHooks:
         output = module.forward(*args, **kwargs)
 
         for hook, with_kwargs in list(self.after.values()):
-            changed = (
-                hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
-            )
+            inputs = (args, kwargs) if with_kwargs else (args,)
+            changed = hook(module, *inputs, output)
             output = output if changed is None else changed
         return backward.watch_output(output) if backward else output
 

@@ -190,9 +190,8 @@ def kaiming_normal_(
         >>> round(weight.std().item(), 2)
         0.1
     """
-    return normal_(
-        tensor, 0, _kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity), generator
-    )
+    std = _kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity)
+    return normal_(tensor, 0, std, generator)
 
 
 @no_grad()

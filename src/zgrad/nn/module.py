@@ -529,6 +529,10 @@ class Module:
         """The settings to show in `repr`."""
         return self._settings(*self._shown)
 
+    def _changed(self, **usual: object) -> list[str]:
+        """The names of the settings that differ from their usual values."""
+        return [name for name, value in usual.items() if getattr(self, name, value) != value]
+
     def _settings(self, *names: str) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
 

@@ -7,16 +7,8 @@ moved on then redefines itself, when next used, as that region of the new base.
 
 from typing import Any, NamedTuple
 
+from zgrad.backends import storage
 from zgrad.backends.context import context
-from zgrad.backends.storage import (
-    Shape,
-    byte_offset,
-    empty,
-    repeats_elements,
-    restride,
-    retyped,
-    storage_of,
-)
 from zgrad.core.grad_mode import grad_mode
 from zgrad.core.node import Node
 from zgrad.core.tape import Grads, OpNode, UnaryNode, Wanted, record, recorded_parents
@@ -60,7 +52,7 @@ def check_writable(op: str, target: Tensor, *sources: object) -> None:
     """Call before changing `target` in place, with whatever the new values come from."""
     if not target._array.flags.writeable:
         raise RuntimeError(f"{op}: the tensor shares read-only memory; clone it first")
-    if repeats_elements(target._array):
+    if storage.repeats_elements(target._array):
         raise RuntimeError(
             f"{op}: elements of this {describe(target)} share memory, as after expand();"
             " clone it first"
@@ -114,21 +106,23 @@ class _Region(NamedTuple):
 
     base_dtype: Any
     dtype: Any
-    base_shape: Shape
-    base_strides: Shape
-    shape: Shape
-    strides: Shape
+    base_shape: storage.Shape
+    base_strides: storage.Shape
+    shape: storage.Shape
+    strides: storage.Shape
     offset: int
 
     @classmethod
     def of(cls, view: Tensor, base: Tensor) -> "_Region":
         part, whole = view._array, base._array
-        if storage_of(part) is not storage_of(whole) or repeats_elements(whole):
+        if storage.storage_of(part) is not storage.storage_of(whole) or storage.repeats_elements(
+            whole
+        ):
             raise RuntimeError(
                 "view: cannot track a write to a tensor that repeats its elements, or whose .data"
                 " was replaced after the view was made; clone it first"
             )
-        offset = byte_offset(part) - byte_offset(whole)
+        offset = storage.byte_offset(part) - storage.byte_offset(whole)
         layouts = whole.shape, whole.strides, part.shape, part.strides
         return cls(whole.dtype, part.dtype, *layouts, offset)
 
@@ -137,11 +131,11 @@ class _Region(NamedTuple):
         reach = sum(
             max(n - 1, 0) * s for n, s in zip(self.base_shape, self.base_strides, strict=True)
         )
-        memory = empty((reach // self.base_dtype.itemsize + 1,), self.base_dtype)
-        return wrap(restride(memory, self.base_shape, self.base_strides, 0))
+        memory = storage.empty((reach // self.base_dtype.itemsize + 1,), self.base_dtype)
+        return wrap(storage.restride(memory, self.base_shape, self.base_strides, 0))
 
     def within(self, base: Tensor) -> Tensor:
-        array = retyped(base._array, self.dtype, self.shape, self.strides, self.offset)
+        array = storage.retyped(base._array, self.dtype, self.shape, self.strides, self.offset)
         return as_view(record("view", array, _spread, base, self), base)
 
 

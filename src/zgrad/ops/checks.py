@@ -14,6 +14,12 @@ Device = str | device | None
 Example = tuple[str, str]  # for the docstring of a generated op: a line of code, and its output
 
 
+def checked_tensor(op: str, input: object) -> Tensor:
+    if not isinstance(input, Tensor):  # sparse ones will do, which have no array
+        raise TypeError(f"{op}: expected a tensor, got {type(input).__name__}")
+    return input
+
+
 def array_of(op: str, input: object) -> Array:
     if not isinstance(input, Tensor):
         raise TypeError(f"{op}: expected a tensor, got {type(input).__name__}")
@@ -73,9 +79,8 @@ def _check_range(
 ) -> None:
     indices = settle(indices)
     is_quick = lowest == 0 and indices.itemsize == 8
-    if (
-        is_quick and np.maximum.reduce(indices.view(np.uint64), None) < size
-    ):  # negative ones look huge
+    # As unsigned numbers, negative ones look huge.
+    if is_quick and np.maximum.reduce(indices.view(np.uint64), None) < size:
         return
     counted = indices if ignored is None else indices[indices != ignored]
     for extreme in (counted.min(), counted.max()) if counted.size else ():

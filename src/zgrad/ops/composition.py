@@ -1,5 +1,6 @@
 """Higher derivatives of fused ops."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,14 +18,11 @@ def differentiate(
     """A fused op's rule under `create_graph`: differentiate an equivalent made of simple ops."""
     # Aliases keep the inputs' gradients apart, even if one is another or was computed from it.
     aliases = [None if input is None else input.view(input.shape) for input in inputs]
-    targets = [
-        alias for alias, want in zip(aliases, wanted, strict=False) if alias is not None and want
-    ]
+    targets = [alias for alias in itertools.compress(aliases, wanted) if alias is not None]
     if not targets:
         return [None] * len(wanted)
     output = composition(*aliases, *options)
-    grads = Tensor._gradients(
-        output, targets, grad_output.conj(), create_graph=True, allow_unused=True
-    )
+    seed = grad_output.conj()
+    grads = Tensor._gradients(output, targets, seed, create_graph=True, allow_unused=True)
     found = (None if each is None else each.conj() for each in grads)
     return [next(found) if want else None for want in wanted]

@@ -108,5 +108,15 @@ def common_shape(op: str, *shapes: Shape) -> Shape:
     return tuple(choices.pop() for choices in sizes)
 
 
+def along(dim: int, item: Any) -> tuple[Any, ...]:
+    """The subscript that applies `item` to one dimension."""
+    return (*[slice(None)] * dim, item)
+
+
+def check_index(op: str, index: int, dim: int, shape: Shape) -> None:
+    if not -shape[dim] <= index < shape[dim]:
+        raise IndexError(f"{op}: index {index} is out of bounds for {describe_dim(dim, shape)}")
+
+
 def describe_dim(dim: int, shape: Shape) -> str:
     return f"dim {dim} of shape {list(shape)}"

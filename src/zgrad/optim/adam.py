@@ -143,9 +143,8 @@ def _unfused_update(
     if group["amsgrad"]:
         squares = state["max_exp_avg_sq"].copy_(state["max_exp_avg_sq"].maximum(squares))
     scale = squares.sqrt() / math.sqrt(1 - beta2**step) + group["eps"]
-    parameter.mul_(1 - group["lr"] * decay).sub_(
-        average / scale * (group["lr"] / (1 - beta1**step))
-    )
+    change = average / scale * (group["lr"] / (1 - beta1**step))
+    parameter.mul_(1 - group["lr"] * decay).sub_(change)
 
 
 class AdamW(Adam):

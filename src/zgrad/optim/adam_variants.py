@@ -48,9 +48,8 @@ class Adamax(_TwoAverages):
     def _change(self, grad: Tensor, step: float, state: Options, group: Options) -> Tensor:
         (beta1, beta2), largest = group["betas"], state["exp_inf"]
         largest.copy_((largest * beta2).maximum(grad.abs() + group["eps"]))
-        change: Tensor = (
-            move_towards(state["exp_avg"], grad, 1 - beta1) / largest / (1 - beta1**step)
-        )
+        average = move_towards(state["exp_avg"], grad, 1 - beta1)
+        change: Tensor = average / largest / (1 - beta1**step)
         return change
 
 

@@ -66,12 +66,8 @@ class RMSprop(ElementwiseOptimizer):
         self._check_not_negative(group, "lr", "alpha", "eps", "weight_decay", "momentum")
 
     def _buffers(self, group: Options) -> dict[str, float]:
-        wanted = {
-            "square_avg": True,
-            "momentum_buffer": group["momentum"],
-            "grad_avg": group["centered"],
-        }
-        return {name: 0 for name in wanted if wanted[name]}
+        optional = {"momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
+        return {"square_avg": 0, **{name: 0 for name in optional if optional[name]}}
 
     def _change(self, grad: Tensor, _step: float, state: Options, group: Options) -> Tensor:
         spread = average_square(state["square_avg"], grad, group["alpha"])
@@ -109,8 +105,7 @@ class Adadelta(ElementwiseOptimizer):
 
     def _change(self, grad: Tensor, _step: float, state: Options, group: Options) -> Tensor:
         squares = average_square(state["square_avg"], grad, group["rho"])
-        change: Tensor = (
-            grad * ((state["acc_delta"] + group["eps"]) / (squares + group["eps"])).sqrt()
-        )
+        ratio: Tensor = (state["acc_delta"] + group["eps"]) / (squares + group["eps"])
+        change = grad * ratio.sqrt()
         average_square(state["acc_delta"], change, group["rho"])
         return change

@@ -14,8 +14,8 @@ from zgrad.backends.dtypes import bfloat16
 from zgrad.core.autocast import autocast
 from zgrad.core.generator import get_rng_state, set_rng_state
 from zgrad.core.tensor import Tensor
+from zgrad.distributed.gradient_buckets import GradientReducer
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
-from zgrad.distributed.reducer import GradientReducer
 from zgrad.formats.run_folder import Metrics, RunFolder, must_belong
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import restore_parameters, trained_parameters

@@ -24,4 +24,3 @@ from zgrad.backends.kernels.random import *
 from zgrad.backends.kernels.recurrent import *
 from zgrad.backends.kernels.reductions import *
 from zgrad.backends.kernels.row_norms import *
-from zgrad.backends.kernels.special import *

@@ -45,9 +45,8 @@ class _Sets:
         """The values with their own or the given statistics taken out, and 1 / deviation."""
         if given is None:  # not through the variance, which may overflow
             deviations, mean = centered(self.x, self.axes)
-            scale = 1 / np.hypot(
-                length(deviations, self.axes, self.x.size / mean.size), np.sqrt(eps)
-            )
+            spread = length(deviations, self.axes, self.x.size / mean.size)
+            scale = 1 / np.hypot(spread, np.sqrt(eps))
             return deviations * scale, scale
         mean, variance = (given[..., i].reshape(-1, self.count, 1, 1) for i in range(2))
         scale = 1 / np.sqrt(variance + eps)

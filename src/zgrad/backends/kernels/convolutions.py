@@ -81,9 +81,6 @@ def convolution_backward(
     grad: Array, x: Array | None, weight: Array | None, window: Window, groups: int
 ) -> tuple[Array | None, Array | None]:
     """The gradients of x and the weight. Each needs the other operand, and is None without it."""
-    return (
-        None
-        if weight is None
-        else convolution_transposed.reference(grad, weight, None, window, groups),
-        None if x is None else _weight_gradient(grad, x, window, groups),
-    )
+    transposed = convolution_transposed.reference
+    grad_x = None if weight is None else transposed(grad, weight, None, window, groups)
+    return grad_x, None if x is None else _weight_gradient(grad, x, window, groups)

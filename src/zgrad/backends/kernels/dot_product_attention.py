@@ -14,9 +14,8 @@ from zgrad.backends.storage import Array
 def _attended_pairs(query: Array, key: Array, causal: bool) -> int:
     queries, keys = int(query.shape[2]), int(key.shape[2])
     rising = min(queries, keys) if causal else 0  # queries that see only some of the keys
-    return int(math.prod(query.shape[:2])) * (
-        rising * (rising + 1) // 2 + (queries - rising) * keys
-    )
+    each_head = rising * (rising + 1) // 2 + (queries - rising) * keys
+    return int(math.prod(query.shape[:2])) * each_head
 
 
 def _attention_flops(

@@ -41,8 +41,7 @@ def adamw_step(
     before = np.where(square_average < 0, -square_average, np.sqrt(np.abs(square_average)))
     root = np.hypot(beta2**0.5 * before, (1 - beta2) ** 0.5 * grad)
     limits, square = np.finfo(square_average.dtype), root * root
-    square_average[...] = (
-        np.where((square < limits.tiny) | (square > limits.max), -root, square) + 0
-    )
+    is_beyond = (square < limits.tiny) | (square > limits.max)
+    square_average[...] = np.where(is_beyond, -root, square) + 0
     update = average / (1 - beta1**step) / (root / (1 - beta2**step) ** 0.5 + eps)
     parameter[...] = parameter * (1 - lr * weight_decay) - lr * update

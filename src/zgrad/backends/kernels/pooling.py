@@ -14,9 +14,8 @@ from zgrad.backends.windows import Tables
 def _tap_count(images: Array, *rest: Any) -> int:
     """planes * taps"""
     tables: Tables = rest[-1]
-    return math.prod(images.shape[: -len(tables)]) * math.prod(
-        len(taps.positions) for taps in tables
-    )
+    planes = math.prod(images.shape[: -len(tables)])
+    return planes * math.prod(len(taps.positions) for taps in tables)
 
 
 def _weighted_tap_flops(*args: Any) -> int:

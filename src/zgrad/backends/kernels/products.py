@@ -51,10 +51,8 @@ def grad_matmul(
     grad: Array, a: Array, b: Array, want_a: bool, want_b: bool
 ) -> tuple[Array | None, Array | None]:
     """The gradients of `a @ b`, not yet summed over broadcast batches."""
-    return (
-        grad @ b.swapaxes(-1, -2) if want_a else None,
-        a.swapaxes(-1, -2) @ grad if want_b else None,
-    )
+    grad_a = grad @ b.swapaxes(-1, -2) if want_a else None
+    return grad_a, a.swapaxes(-1, -2) @ grad if want_b else None
 
 
 @kernel("matmul", 3, _linear_flops, takes_complex=True)

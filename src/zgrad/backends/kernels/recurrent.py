@@ -57,8 +57,5 @@ def gru_step_backward(grad: Array, saved: Array, old_hidden: Array) -> tuple[Arr
         sigmoid_backward.reference(grad_candidate * recalled, reset),
         sigmoid_backward.reference(grad * (old_hidden - candidate), update),
     ]
-    return (
-        np.hstack([*shared, grad_candidate]),
-        np.hstack([*shared, grad_candidate * reset]),
-        grad * update,
-    )
+    grad_projected = np.hstack([*shared, grad_candidate])
+    return grad_projected, np.hstack([*shared, grad_candidate * reset]), grad * update

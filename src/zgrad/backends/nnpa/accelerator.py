@@ -11,17 +11,10 @@ import numpy as np
 from zgrad.backends import _native, dispatch, dtypes
 from zgrad.backends.context import context, report
 from zgrad.backends.dispatch import AnyKernel
-from zgrad.backends.nnpa import abi, image_plans, plans
+from zgrad.backends.nnpa import abi, image_plans, plans, problems
 from zgrad.backends.nnpa.cost import REQUIRED_GAIN, Costs
 from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.plans import Plan
-from zgrad.backends.nnpa.problems import (
-    BadStatus,
-    Declined,
-    LibraryWarning,
-    OutOfRange,
-    RangeWarning,
-)
 from zgrad.backends.nnpa.residency import OffloadCounts, Operand, as_float32
 from zgrad.backends.nnpa.tiling import Tiles
 from zgrad.backends.nnpa.ztensor import HOST_TYPES
@@ -65,17 +58,19 @@ class Accelerator:
             return f"nnpa: {refusal}"
         try:
             result, seconds = self._runners[kernel.name](kernel, args)
-        except Declined as reason:
+        except problems.Declined as reason:
             return f"nnpa: {reason}"
-        except OutOfRange:
+        except problems.OutOfRange:
             self.counts.reruns += 1
             if self.counts.reruns == 1:
                 message = f"NNPA: {kernel.name} {_RERUN}; further reruns are only counted"
-                warnings.warn(message, RangeWarning, stacklevel=2)
+                warnings.warn(message, problems.RangeWarning, stacklevel=2)
             return f"nnpa: {_RERUN}"
-        except BadStatus as error:
+        except problems.BadStatus as error:
             self.counts.failures += 1
-            warnings.warn(f"NNPA: {error}; {kernel.name} ran on the CPU", LibraryWarning, 2)
+            warnings.warn(
+                f"NNPA: {error}; {kernel.name} ran on the CPU", problems.LibraryWarning, 2
+            )
             return f"nnpa: {error}"
         self.counts.ops += 1
         if context.observers:
@@ -171,7 +166,7 @@ class Accelerator:
         pending = [array for array in _arrays(args) if storage_of(array).pending]
         key = kernel.name, threads, *map(_what_decides_cost, args)
         if key in self._hopeless and not pending:
-            raise Declined(_NOT_WORTH_IT)
+            raise problems.Declined(_NOT_WORTH_IT)
 
         made = make_plans()
         cpu = sum(costs.on_cpu(plan.steps, plan.work, plan.depth, threads) for plan in made)
@@ -189,7 +184,7 @@ class Accelerator:
             elif storage_of(operand.array).pending:
                 device -= costs.on_device(["unstick"], operand.shape)  # the CPU would need it
         if device * REQUIRED_GAIN > cpu:
-            raise Declined(_NOT_WORTH_IT)
+            raise problems.Declined(_NOT_WORTH_IT)
         return made
 
     def _execute(self, plan: Plan, dtype: Any) -> tuple[Array, float]:
@@ -205,7 +200,7 @@ class Accelerator:
             return tiles
         # The library prints a line for each value that it refuses, so once bitten, look first.
         if self.counts.reruns and not _largest_magnitude(as_float32(operand.array)) <= abi.LARGEST:
-            raise OutOfRange
+            raise problems.OutOfRange
         return operand.upload(self.library, self.counts)
 
 
@@ -229,7 +224,7 @@ def _scaled_up(grad: Array) -> tuple[Array, float]:
     grad = as_float32(grad)
     largest = _largest_magnitude(grad)
     if not math.isfinite(largest):
-        raise OutOfRange
+        raise problems.OutOfRange
     # Scaling far down would lose small elements before any check could see them.
     scale = 2.0 ** min(max(_GRADIENT_EXPONENT - math.frexp(largest)[1], -20), 126)
     scaled = empty(grad.shape, grad.dtype)

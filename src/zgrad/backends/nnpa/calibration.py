@@ -42,10 +42,8 @@ def calibrate(device: Device, sizes: Sequence[int]) -> Costs:
 
     def measure(name: str, size: int) -> None:
         kernel, random = dispatch.registry[name], np.random.default_rng(0)
-        args = [
-            adopt(random.uniform(0.5, 1, (size, size)).astype(np.float32))
-            for _ in range(kernel.arity)
-        ]
+        draws = (random.uniform(0.5, 1, (size, size)) for _ in range(kernel.arity))
+        args = [adopt(values.astype(np.float32)) for values in draws]
         plan = plans.PLANNERS[name](device, *args)
         tiles = [operand.upload(library, counts) for operand in plan.operands]
         result = plan.run(tiles)
@@ -57,10 +55,9 @@ def calibrate(device: Device, sizes: Sequence[int]) -> Costs:
             on_device["unstick"] = lambda: settle(
                 result.as_array(plan.full, args[0].dtype, library, counts)
             )
+        padded = device_work(plan.shape, plan.depth)
         for function, run in on_device.items():
-            accelerated.setdefault(function, []).append(
-                (device_work(plan.shape, plan.depth), best_seconds(run))
-            )
+            accelerated.setdefault(function, []).append((padded, best_seconds(run)))
         run_on_cpu = partial(kernel.place(args, dispatch.backends).run, *args)
         work = cpu_work(plan.shape, plan.depth) / get_num_threads()
         cpu.setdefault(name, []).append((work, best_seconds(run_on_cpu)))

@@ -64,12 +64,8 @@ def device_work(shape: Shape, depth: int = 0) -> int:
     """Padded elements as the published fits count them, which is about twice each."""
     *stack, rows, columns = shape
     padded_rows = round_up(rows, 2) + round_up(rows, abi.PAGE_STICKS)
-    return (
-        math.prod(stack)
-        * padded_rows
-        * round_up(columns, abi.STICK_CELLS)
-        * (round_up(depth, abi.STICK_CELLS) or 1)
-    )
+    cells = math.prod(stack) * padded_rows * round_up(columns, abi.STICK_CELLS)
+    return cells * (round_up(depth, abi.STICK_CELLS) or 1)
 
 
 class Costs(NamedTuple):
@@ -125,6 +121,5 @@ def costs_for(generation: str) -> Costs:
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         warnings.warn(f"ignoring the calibration in {path}: {error!r}", stacklevel=2)
         return published
-    return Costs(
-        generation, published.cpu | cpu, published.device | device, f"calibration in {path}"
-    )
+    source = f"calibration in {path}"
+    return Costs(generation, published.cpu | cpu, published.device | device, source)

@@ -50,9 +50,8 @@ class Device:
 
     def softmax(self, x: ZTensor, log: bool) -> ZTensor:
         _keep_alive, save_area = page_aligned(self.library, abi.SAVE_AREA_BYTES)
-        return self._run(
-            "softmax", x.shape, x, save_area, abi.SOFTMAX_LOG if log else abi.SOFTMAX_PLAIN
-        )
+        activation = abi.SOFTMAX_LOG if log else abi.SOFTMAX_PLAIN
+        return self._run("softmax", x.shape, x, save_area, activation)
 
     def matmul(
         self, a: ZTensor, b: ZTensor, bias: ZTensor | None, transposed: tuple[bool, bool]
@@ -64,11 +63,8 @@ class Device:
         )
         left, right = a.shape[0], b.shape[0]
         bias = bias or self._constant_rows(0.0, right, n)  # the device insists on one
-        if (
-            k != depth
-            or bias.shape != (right, 1, n)
-            or min(left, right) not in (1, max(left, right))
-        ):
+        stacks_fit = min(left, right) in (1, max(left, right))
+        if k != depth or bias.shape != (right, 1, n) or not stacks_fit:
             raise BadStatus(f"matmul of shapes {[list(x.shape) for x in (a, b, bias)]}")
         form = matmul_form(left, right)
         shape = max(left, right), m, n
@@ -96,11 +92,8 @@ class Device:
         """Of images. With `same`, they are padded to give a result for each stride's start."""
         outputs = filters.shape[-1]
         bias = bias or self._constant_rows(0.0, 1, outputs)  # the device insists on one
-        if (
-            filters.role is not Role.FILTERS
-            or filters.shape[2] != x.shape[-1]
-            or bias.shape != (1, 1, outputs)
-        ):
+        filters_fit = filters.role is Role.FILTERS and filters.shape[2] == x.shape[-1]
+        if not filters_fit or bias.shape != (1, 1, outputs):
             raise BadStatus(f"convolution of shapes {[list(t.shape) for t in (x, filters, bias)]}")
         sizes = _slid("convolution", x, filters.shape[:2], strides, same, abi.CONVOLUTION_LIMITS)
         padding = abi.SAME_PADDING if same else abi.VALID_PADDING
@@ -127,11 +120,8 @@ def _slid(
 ) -> Shape:
     """The height and width that a window leaves of images."""
     sizes = x.shape[1:-1]
-    if (
-        len(sizes) != 2
-        or x.role is not Role.FEATURES
-        or not window_fits(sizes, taps, strides, same, limits)
-    ):
+    is_image = len(sizes) == 2 and x.role is Role.FEATURES
+    if not (is_image and window_fits(sizes, taps, strides, same, limits)):
         raise BadStatus(
             f"{name} of shape {list(x.shape)}, by {list(taps)} in steps of {list(strides)}"
         )

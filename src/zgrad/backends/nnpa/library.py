@@ -57,12 +57,8 @@ class Library:
         self.version_text = self.ffi.string(self.c.zdnn_get_library_version_str()).decode()
         self.generation = "z17" if self._has_format(1) else "z16"
         self.functions = {name for name in abi.FUNCTIONS if self._has_function(name)}
-        self.limits = Limits(
-            self._dim_limit(4),
-            self._dim_limit(2),
-            self._dim_limit(1),
-            self.c.zdnn_get_nnpa_max_tensor_size(),
-        )
+        stack, rows, columns = map(self._dim_limit, (4, 2, 1))
+        self.limits = Limits(stack, rows, columns, self.c.zdnn_get_nnpa_max_tensor_size())
         self.height_limit = self._dim_limit(3)  # only images and filters have that dimension
         if min(self.limits[:3]) < abi.STICK_CELLS or self.limits.bytes < 2 * abi.PAGE_BYTES:
             raise Unavailable(f"{path} reports limits that no tensor fits: {self.limits}")

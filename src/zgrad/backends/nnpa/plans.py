@@ -188,13 +188,9 @@ def matmul(device: Device, a: Array, b: Array, bias: Array | None = None) -> Pla
         full = (*batch, rows, columns) if count > 1 else x.shape
         return Operand(x, full, (count, rows, columns), (min(count, tile_stack), *tile)), transposed
 
-    (first, flip_a), (second, flip_b) = (
-        operand(a, left, (tile_m, tile_k)),
-        operand(b, right, (tile_k, tile_n)),
-    )
-    biases = (
-        [] if bias is None else [Operand(bias, (n,), (1, 1, n), (1, 1, tile_n), role=Role.BIAS)]
-    )
+    first, flip_a = operand(a, left, (tile_m, tile_k))
+    second, flip_b = operand(b, right, (tile_k, tile_n))
+    biases = [] if bias is None else [Operand(bias, (n,), (1, 1, n), (1, 1, tile_n), Role.BIAS)]
     shape, tile = (stack, m, n), (tile_stack, tile_m, tile_n)
 
     def compute(a: Tiles, b: Tiles, bias: Tiles | None = None) -> Tiles:

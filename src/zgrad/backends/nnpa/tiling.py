@@ -45,16 +45,13 @@ def product_tile_for(sizes: tuple[int, int, int, int], limits: Limits) -> list[i
         return max(device_bytes(stack, *sides) for sides in itertools.permutations((m, k, n), 2))
 
     side = min(limits.rows, limits.columns)
-    return _shrunk(
-        list(map(min, sizes, (limits.stack, side, side, side))), limits.bytes, largest_operand
-    )
+    most = limits.stack, side, side, side
+    return _shrunk(list(map(min, sizes, most)), limits.bytes, largest_operand)
 
 
 def images_per_tile(library: Library, *shapes: Shape) -> int:
     """For batches of these shapes, which are cut only between images. Zero if none fits."""
     sizes = [device_bytes(*shape[1:]) for shape in shapes]
-    if not all(
-        library.holds((1, *shape[1:]), size) for shape, size in zip(shapes, sizes, strict=True)
-    ):
+    if not all(map(library.holds, ((1, *shape[1:]) for shape in shapes), sizes)):
         return 0
     return min(shapes[0][0], library.limits.stack, library.limits.bytes // max(sizes))

@@ -129,9 +129,8 @@ class ZTensor:
         return self._cells() & np.uint16(0x7FFF)
 
     def decode(self) -> Array:
-        return np.where(self._cells() >> 15, np.float32(-1), np.float32(1)) * magnitudes(
-            self.sizes()
-        )
+        signs = np.where(self._cells() >> 15, np.float32(-1), np.float32(1))
+        return signs * magnitudes(self.sizes())
 
     @cached_property
     def smallest(self) -> float:
@@ -147,11 +146,7 @@ class ZTensor:
 
     def _pointer_to(self, array: Array) -> Any:
         # The library takes no length or strides, so it cannot check these itself.
-        host_type = self._descriptors[0].type
-        if (
-            array.shape != self.shape
-            or not array.flags.c_contiguous
-            or HOST_TYPES[array.dtype] != host_type
-        ):
+        is_dense = array.shape == self.shape and array.flags.c_contiguous
+        if not is_dense or HOST_TYPES[array.dtype] != self._descriptors[0].type:
             raise BadStatus(f"host data {list(array.shape)} does not match {list(self.shape)}")
         return self._library.ffi.cast("void *", self._library.ffi.from_buffer(array.view(np.uint8)))

@@ -11,11 +11,10 @@ from zgrad.backends.windows import Tables, Taps, Window
 def _convolution_backward(
     grad: Array, x: Array | None, weight: Array | None, window: Window, groups: int
 ) -> tuple[Array | None, Array | None]:
+    options = window, groups
     return (
-        None
-        if weight is None
-        else _native.convolution_transposed(grad, weight, None, window, groups),
-        None if x is None else _native.convolution_weight_gradient(grad, x, window, groups),
+        None if weight is None else _native.convolution_transposed(grad, weight, None, *options),
+        None if x is None else _native.convolution_weight_gradient(grad, x, *options),
     )
 
 

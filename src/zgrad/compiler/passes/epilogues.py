@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -100,12 +101,8 @@ class _Fuser:
             found = self._movable_maker(operand, "grad_matmul" if in_place else "linear")
             if not (found and isinstance(addend, View) and _lie_alike(addend, operand)):
                 continue
-            fused = (
-                self._accumulated(*found, addend, operand)
-                if in_place
-                else self._with_addend(step, *found, addend, operand)
-            )
-            if fused:
+            fuse = self._accumulated if in_place else partial(self._with_addend, step)
+            if fused := fuse(*found, addend, operand):
                 return fused
         return step
 

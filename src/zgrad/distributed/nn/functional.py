@@ -12,7 +12,7 @@ from zgrad.core.tape import Grads, Wanted, record, record_joint
 from zgrad.core.tensor import Tensor
 from zgrad.distributed import collectives, messages
 from zgrad.distributed.collectives import Group
-from zgrad.distributed.reductions import ReduceOp
+from zgrad.distributed.reduce_ops import ReduceOp
 from zgrad.distributed.transfer import dense_array, fresh_copy
 from zgrad.distributed.world import channel_of, get_rank
 from zgrad.ops.tensor.creation import empty, zeros, zeros_like
@@ -65,9 +65,8 @@ def reduce_scatter(
     _check_linear("reduce_scatter", op)
     result = _copy("reduce_scatter", output, group)
     collectives.reduce_scatter(result, input_list, op, group)
-    return output.copy_(
-        record("reduce_scatter", result._array, _stacked, stack(list(input_list)), op, group)
-    )
+    inputs = stack(list(input_list))
+    return output.copy_(record("reduce_scatter", result._array, _stacked, inputs, op, group))
 
 
 def send(tensor: Tensor, dst: int, group: Group = None, tag: int = 0) -> Tensor:

@@ -6,12 +6,7 @@ from typing import TypeVar
 from zgrad.backends.dtypes import DType
 from zgrad.core.tensor import Tensor
 from zgrad.distributed.collectives import Group, broadcast
-from zgrad.distributed.nn.shards import (
-    parallel_all_reduce,
-    parallel_copy,
-    parallel_gather,
-    parallel_split,
-)
+from zgrad.distributed.nn import shards
 from zgrad.distributed.world import channel_of
 from zgrad.nn import functional as F
 from zgrad.nn.layers.linear import Linear
@@ -31,7 +26,7 @@ class _Sharers:
     def gather(self, norm: Tensor) -> Tensor:
         """Each rank's, as (ranks,). A rank with an empty share may have it in another dtype."""
         size = channel_of("clip_grad_norm_", self.group).size
-        return parallel_gather(norm.double().view(1), size, group=self.group).to(norm.dtype)
+        return shards.parallel_gather(norm.double().view(1), size, group=self.group).to(norm.dtype)
 
 
 class _ParallelLinear(Module):
@@ -83,7 +78,7 @@ class _ParallelLinear(Module):
 
     def _part(self, whole: Tensor) -> Tensor:
         if self._divided < whole.ndim:
-            return parallel_split(whole.detach(), self._divided, self.group)
+            return shards.parallel_split(whole.detach(), self._divided, self.group)
         return whole.detach()
 
 
@@ -130,9 +125,9 @@ class ColumnParallelLinear(_ParallelLinear):
         self.gather_output = gather_output
 
     def forward(self, input: Tensor) -> Tensor:
-        part = F.linear(parallel_copy(input, self.group), self.weight, self.bias)
+        part = F.linear(shards.parallel_copy(input, self.group), self.weight, self.bias)
         if self.gather_output:
-            return parallel_gather(part, self.out_features, group=self.group)
+            return shards.parallel_gather(part, self.out_features, group=self.group)
         return part
 
 
@@ -181,6 +176,6 @@ class RowParallelLinear(_ParallelLinear):
         self.input_is_parallel = input_is_parallel
 
     def forward(self, input: Tensor) -> Tensor:
-        part = input if self.input_is_parallel else parallel_split(input, group=self.group)
-        total = parallel_all_reduce(F.linear(part, self.weight), self.group)
+        part = input if self.input_is_parallel else shards.parallel_split(input, group=self.group)
+        total = shards.parallel_all_reduce(F.linear(part, self.weight), self.group)
         return total if self.bias is None else total + self.bias.to(total.dtype)

@@ -59,8 +59,7 @@ class _Filters(Module):
 
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._axes, (1,) * self._axes
-        usual = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
-        unusual = [name for name, value in usual.items() if getattr(self, name) != value]
+        unusual = self._changed(padding=zeros, dilation=ones, output_padding=zeros, groups=1)
         settings = self._settings("kernel_size", "stride", *unusual)
         bias = ", bias=False" if self.bias is None else ""
         mode = "" if self.padding_mode == "zeros" else f", padding_mode={self.padding_mode}"
@@ -103,9 +102,8 @@ class _Conv(_Filters):
             pairs = padding_pairs(name, padding, self.kernel_size, self.stride, self.dilation)
             amounts = [amount for pair in reversed(pairs) for amount in pair]
             input, padding = F.pad(input, amounts, self.padding_mode), 0
-        return self._function(
-            input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
-        )
+        options = self.stride, padding, self.dilation, self.groups
+        return self._function(input, self.weight, self.bias, *options)
 
 
 class _ConvTranspose(_Filters):
@@ -138,9 +136,9 @@ class _ConvTranspose(_Filters):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size` chooses among the lengths that convolve to the input's."""
-        extra = (
-            self.output_padding if output_size is None else self._padding_for(input, output_size)
-        )
+        extra = self.output_padding
+        if output_size is not None:
+            extra = self._padding_for(input, output_size)
         options = self.stride, self.padding, extra, self.groups, self.dilation
         return self._function(input, self.weight, self.bias, *options)
 

@@ -71,9 +71,8 @@ class Embedding(Module):
         """A layer over an existing (num_embeddings, embedding_dim) table."""
         if embeddings.ndim != 2:
             raise ValueError(f"from_pretrained: expected a matrix, got {list(embeddings.shape)}")
-        layer = cls(
-            len(embeddings), 0, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        )
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        layer = cls(len(embeddings), 0, *options)
         layer.embedding_dim, layer.weight = embeddings.size(1), Parameter(embeddings, not freeze)
         return layer
 
@@ -88,12 +87,9 @@ class Embedding(Module):
         return F.embedding(input, self.weight, self.padding_idx, *options)
 
     def extra_repr(self) -> str:
-        defaults = {
-            "padding_idx": None,
-            "max_norm": None,
-            "norm_type": 2,
-            "scale_grad_by_freq": False,
-            "sparse": False,
-        }
-        changed = [self._settings(name) for name, x in defaults.items() if getattr(self, name) != x]
-        return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *changed])
+        unusual = self._changed(
+            padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False
+        )
+        return ", ".join(
+            [f"{self.num_embeddings}, {self.embedding_dim}", *map(self._settings, unusual)]
+        )

@@ -195,9 +195,8 @@ class _TrackingNorm(_Affine):
             ("running_var", (num_features,), dtype),
             ("num_batches_tracked", (), dtypes.int64),
         ):
-            self.register_buffer(
-                name, empty(shape, device=device, dtype=kind) if track_running_stats else None
-            )
+            buffer = empty(shape, device=device, dtype=kind) if track_running_stats else None
+            self.register_buffer(name, buffer)
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
@@ -236,9 +235,8 @@ class _BatchNorm(_TrackingNorm):
             if self.momentum is None:
                 momentum = 1 / int(self.num_batches_tracked)
         measured = self.training or mean is None
-        return F.batch_norm(
-            input, mean, variance, self.weight, self.bias, measured, momentum, self.eps
-        )
+        tensors = mean, variance, self.weight, self.bias
+        return F.batch_norm(input, *tensors, measured, momentum, self.eps)
 
 
 class _InstanceNorm(_TrackingNorm):

@@ -63,18 +63,10 @@ class _Recurrent(Module):
         return input.ndim == ndim
 
     def extra_repr(self) -> str:
-        usual = {
-            "proj_size": 0,
-            "num_layers": 1,
-            "bias": True,
-            "batch_first": False,
-            "dropout": 0,
-            "bidirectional": False,
-        }
-        unusual = [name for name, value in usual.items() if getattr(self, name, value) != value]
-        return ", ".join(
-            filter(None, [f"{self.input_size}, {self.hidden_size}", self._settings(*unusual)])
+        unusual = self._changed(
+            proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
         )
+        return ", ".join([f"{self.input_size}, {self.hidden_size}", *map(self._settings, unusual)])
 
 
 def _rnn_kind(name: str, nonlinearity: str) -> str:

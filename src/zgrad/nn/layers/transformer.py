@@ -57,9 +57,8 @@ class _Layer(Module):
         self.linear2 = Linear(dim_feedforward, d_model, bias, device, dtype)
         sublayers = range(1, len(self._attentions) + 2)
         for n in sublayers:
-            self.add_module(
-                f"norm{n}", LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
-            )
+            norm = LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
+            self.add_module(f"norm{n}", norm)
         for n in sublayers:
             self.add_module(f"dropout{n}", Dropout(dropout))
         self.norm_first, self.activation = norm_first, activation
@@ -254,16 +253,14 @@ class Transformer(Module):
         def norm() -> LayerNorm:
             return LayerNorm(d_model, layer_norm_eps, True, bias, device, dtype)
 
-        self.encoder = (
-            TransformerEncoder(TransformerEncoderLayer(*options), num_encoder_layers, norm())
-            if custom_encoder is None
-            else custom_encoder
-        )
-        self.decoder = (
-            TransformerDecoder(TransformerDecoderLayer(*options), num_decoder_layers, norm())
-            if custom_decoder is None
-            else custom_decoder
-        )
+        encoder, decoder = custom_encoder, custom_decoder
+        if encoder is None:
+            layer: Module = TransformerEncoderLayer(*options)
+            encoder = TransformerEncoder(layer, num_encoder_layers, norm())
+        if decoder is None:
+            layer = TransformerDecoderLayer(*options)
+            decoder = TransformerDecoder(layer, num_decoder_layers, norm())
+        self.encoder, self.decoder = encoder, decoder
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
         for parameter in self.parameters():
             if parameter.ndim > 1:

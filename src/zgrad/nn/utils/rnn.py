@@ -57,11 +57,8 @@ def pack_padded_sequence(
     op, counts = "pack_padded_sequence", as_tensor(lengths, dtype=int64).flatten().tolist()
     shape = array_of(op, input).shape
     x = input.transpose(0, 1) if batch_first and len(shape) > 1 else input
-    if (
-        not counts
-        or x.shape[1:2] != (len(counts),)
-        or not 1 <= min(counts) <= max(counts) <= len(x)
-    ):
+    has_one_each = bool(counts) and x.shape[1:2] == (len(counts),)
+    if not (has_one_each and 1 <= min(counts) <= max(counts) <= len(x)):
         raise RuntimeError(
             f"{op}: expected a length of at least 1 for each sequence of shape {list(shape)}, and"
             f" none beyond its steps; got {counts}"
@@ -92,10 +89,8 @@ def pad_packed_sequence(
     padded = data.new_full((total_length or len(sizes), sizes[0], *data.shape[1:]), padding_value)
     padded[_places(sizes, order)] = data
     lengths = {item: sum(size > rank for size in sizes) for rank, item in enumerate(order)}
-    return (
-        padded.transpose(0, 1) if batch_first else padded,
-        tensor([lengths[item] for item in sorted(lengths)]),
-    )
+    padded = padded.transpose(0, 1) if batch_first else padded
+    return padded, tensor([lengths[item] for item in sorted(lengths)])
 
 
 def pad_sequence(

@@ -227,11 +227,8 @@ def einsum(*args: Any) -> Tensor:
     if len(terms) == 1 and len(set(terms[0].labels)) > len(wanted):
         dtype = dtypes.int64 if dtype._numpy.kind in "bui" else dtype  # as for `sum`
     # A step on the way may leave float16's range although the result does not.
-    working = (
-        dtypes.float32
-        if dtype is dtypes.float16 and len(terms) > 1 and not context.autocast
-        else dtype
-    )
+    is_narrow = dtype is dtypes.float16 and len(terms) > 1 and not context.autocast
+    working = dtypes.float32 if is_narrow else dtype
     terms = [_without_repeats(_Term(tensor.to(working), labels)) for tensor, labels in terms]
     while len(terms) > 1:
         terms = _merge_cheapest_pair(terms, wanted)

@@ -113,24 +113,19 @@ def _leading_sizes(
     op: str, query: Tensor, key: Tensor, value: Tensor, gqa: bool
 ) -> tuple[Shape, int, int]:
     """The common batch shape, the number of query heads and the number of key heads."""
-    shapes = [x._array.shape for x in (query, key, value)]
+    q, k, v = shapes = [x._array.shape for x in (query, key, value)]
 
     def mismatch(expectation: str) -> RuntimeError:
-        q, k, v = map(list, shapes)
-        return RuntimeError(f"{op}: {expectation}; got query {q}, key {k} and value {v}")
+        return RuntimeError(f"{op}: {expectation}; got query {[*q]}, key {[*k]} and value {[*v]}")
 
-    if (
-        min(map(len, shapes)) < 2
-        or shapes[0][-1] != shapes[1][-1]
-        or shapes[1][-2] != shapes[2][-2]
-    ):
+    if min(map(len, shapes)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
         raise mismatch("keys must be as wide as queries and as many as values")
     try:
         batch = common_shape(op, *(shape[:-3] for shape in shapes))
-        (kv_heads,) = common_shape(op, (1,), shapes[1][-3:-2], shapes[2][-3:-2])
+        (kv_heads,) = common_shape(op, (1,), k[-3:-2], v[-3:-2])
     except RuntimeError:
         raise mismatch("the leading sizes must broadcast") from None
-    (heads,) = shapes[0][-3:-2] or (1,)
+    (heads,) = q[-3:-2] or (1,)
     if heads == 1:
         heads = kv_heads
     if not kv_heads or heads % kv_heads or not (gqa or kv_heads in (1, heads)):

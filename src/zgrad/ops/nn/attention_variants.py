@@ -136,11 +136,8 @@ def sliding_window_attention(
             given = given if mask.size(3) == 1 else given[..., start:end]
             allowed = given.where(allowed, -math.inf if mask.is_floating_point() else False)
         seen = (_span(blocks, block, start, end) for blocks in (key_blocks, value_blocks))
-        results.append(
-            scaled_dot_product_attention(
-                part, next(seen), next(seen), allowed, dropout_p, scale=scale, enable_gqa=True
-            )
-        )
+        operands = part, next(seen), next(seen), allowed, dropout_p
+        results.append(scaled_dot_product_attention(*operands, scale=scale, enable_gqa=True))
     return cat(results, 2).reshape(shape)
 
 

@@ -75,11 +75,8 @@ def moe_combine(rows: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
     """
     op = "moe_combine"
     check_floats(op, weights, rows)
-    if (
-        array_of(op, rows).ndim != 2
-        or not weights.ndim
-        or array_of(op, slots).shape != weights.shape
-    ):
+    is_matrix = array_of(op, rows).ndim == 2
+    if not (is_matrix and weights.ndim) or array_of(op, slots).shape != weights.shape:
         raise RuntimeError(
             f"{op}: expected a matrix, and slots and weights of one shape (..., choices);"
             f" got {describe(rows)}, {describe(slots)} and {describe(weights)}"

@@ -11,13 +11,7 @@ from zgrad.core.tape import Grads, Output, Wanted, needed_by, record, record_joi
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.autocasting import as_factor, lowered
 from zgrad.ops.checks import array_of, array_or_none, check_choice, check_floats
-from zgrad.ops.linalg.products import (
-    as_rows,
-    check_factors,
-    checked_product,
-    from_rows,
-    operand_or_blank,
-)
+from zgrad.ops.linalg import products
 from zgrad.ops.nn.activations import RULES
 from zgrad.ops.nn.linear_weights import linear_product
 from zgrad.ops.promotion import reject_bool
@@ -26,7 +20,7 @@ from zgrad.ops.shapes import broadcasts_to
 
 def _check_linear(op: str, input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """Whether the kernel applies: PyTorch also allows a vector weight, and a bias to broadcast."""
-    check_factors(op, input, weight, bias)
+    products.check_factors(op, input, weight, bias)
     reject_bool(op, input)
     shape, weight_shape = input._array.shape, weight._array.shape
     if len(weight_shape) not in (1, 2) or shape[-1:] != weight_shape[-1:]:
@@ -58,7 +52,7 @@ def _linear_backward(
         grad_x = grad @ weight.to(grad.dtype) if wanted[0] else None
         return grad_x, grad.mT @ x if wanted[1] else None, grad
     # `layout` is the weight's array, whose values are read only if the weight was saved too.
-    a = operand_or_blank(x, (len(grad._array), layout.shape[1]), grad._array.dtype)
+    a = products.operand_or_blank(x, (len(grad._array), layout.shape[1]), grad._array.dtype)
     grad_a, grad_b = kernels.grad_matmul(grad._array, a, layout.T, wanted[0], wanted[1])
     return *wrap_all((grad_a, None if grad_b is None else grad_b.T)), grad
 
@@ -72,9 +66,11 @@ def _compressed_linear(input: Tensor, weight: CompressedMatrix, bias: Tensor | N
             f" precision (..., {inputs}), and any bias to be ({outputs}); got {describe(input)}"
             + ("" if bias is None else f" and {describe(bias)}")
         )
-    x = as_rows(input)
+    x = products.as_rows(input)
     result = linear_product(x._array, weight, array_or_none(bias))
-    return from_rows(record_joint("linear", result, _compressed_backward, (x, bias), weight), input)
+    return products.from_rows(
+        record_joint("linear", result, _compressed_backward, (x, bias), weight), input
+    )
 
 
 def _compressed_backward(grad: Tensor, wanted: Wanted, weight: CompressedMatrix) -> Grads:
@@ -102,11 +98,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if context.autocast:
         input, weight, bias = lowered(input), as_factor(weight), as_factor(bias)
     if not _check_linear("linear", input, weight, bias):
-        product = checked_product("linear", input, weight.t())
+        product = products.checked_product("linear", input, weight.t())
         return product if bias is None else product + lowered(bias)
-    x = as_rows(input)
+    x = products.as_rows(input)
     result = kernels.linear(x._array, weight._array, array_or_none(bias))
-    return from_rows(_record_linear(result, x, weight, bias), input)
+    return products.from_rows(_record_linear(result, x, weight, bias), input)
 
 
 def linear_activation(
@@ -136,11 +132,11 @@ def linear_activation(
         )
     check_floats("linear_activation", input)
     check_choice("linear_activation", "activation", activation, list(RULES))
-    x = as_rows(input)
+    x = products.as_rows(input)
     result, before = kernels.linear_activation(
         x._array, weight._array, array_or_none(bias), activation
     )
     product = _record_linear(before, x, weight, bias)
     rule, saves = RULES[activation]
     saved = product if saves == "input" else Output(result)
-    return from_rows(record(activation, result, rule, product, saved), input)
+    return products.from_rows(record(activation, result, rule, product, saved), input)

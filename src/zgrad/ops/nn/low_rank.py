@@ -10,16 +10,9 @@ from zgrad.ops.autocasting import as_factor, autocast_like, lowered
 from zgrad.ops.checks import array_or_none, check_floats
 from zgrad.ops.composition import differentiate
 from zgrad.ops.linalg.products import check_factors
+from zgrad.ops.nn import linear_weights
 from zgrad.ops.nn.dropout import dropout as dropped
 from zgrad.ops.nn.linear import linear
-from zgrad.ops.nn.linear_weights import (
-    Weight,
-    as_tensor,
-    gradient_product,
-    held,
-    linear_product,
-    matrix_of,
-)
 
 
 def low_rank_linear(
@@ -38,20 +31,21 @@ def low_rank_linear(
     if context.autocast:
         input, bias, down, up = lowered(input), as_factor(bias), as_factor(down), as_factor(up)
         weight = weight if weight.is_compressed else as_factor(weight)
-    check_floats("low_rank_linear", input)
-    check_factors(
-        "low_rank_linear", input, None if weight.is_compressed else weight, bias, down, up
-    )
+    op = "low_rank_linear"
+    check_floats(op, input)
+    check_factors(op, input, None if weight.is_compressed else weight, bias, down, up)
     fits = input._array.shape[-1:] == weight.shape[1:]
     if dropout or not fits or recorded_parents((weight, bias)):  # the rare cases
         return _composed(input, down, up, weight, bias, scale, dropout)
     x = input.reshape(-1, weight.size(1))
-    result = linear_product(x._array, matrix_of(weight), array_or_none(bias))
+    result = linear_weights.linear_product(
+        x._array, linear_weights.matrix_of(weight), array_or_none(bias)
+    )
     low = kernels.linear(x._array, down._array, None)
     kernels.mul_(low, scale)
     kernels.add_matmul_(result, low, up._array.T)
-    saved = x, down, up, held(weight), low, scale
-    rows = record_joint("low_rank_linear", result, _backward, (x, down, up), *saved)
+    saved = x, down, up, linear_weights.held(weight), low, scale
+    rows = record_joint(op, result, _backward, (x, down, up), *saved)
     return rows.view(*input._array.shape[:-1], len(weight))
 
 
@@ -74,21 +68,22 @@ def _backward(
     x: Tensor,
     down: Tensor,
     up: Tensor,
-    weight: Weight,
+    weight: linear_weights.Weight,
     low: Array,
     scale: float,
 ) -> Grads:
     if grad_mode.enabled:
         with autocast_like(x):
-            return differentiate(
-                _composed, grad, wanted, (x, down, up), as_tensor(weight), None, scale
-            )
-    grad_low = gradient_product(grad._array, up._array)
+            options = linear_weights.as_tensor(weight), None, scale
+            return differentiate(_composed, grad, wanted, (x, down, up), *options)
+    grad_low = linear_weights.gradient_product(grad._array, up._array)
     kernels.mul_(grad_low, scale)
     grad_x = None
     if wanted[0]:
-        grad_x = gradient_product(grad._array, matrix_of(weight))
+        grad_x = linear_weights.gradient_product(grad._array, linear_weights.matrix_of(weight))
         kernels.add_matmul_(grad_x, grad_low, down._array)
-    grad_down = gradient_product(grad_low.T, x._array, down.dtype) if wanted[1] else None
-    grad_up = gradient_product(grad._array.T, low, up.dtype) if wanted[2] else None
+    grad_down = (
+        linear_weights.gradient_product(grad_low.T, x._array, down.dtype) if wanted[1] else None
+    )
+    grad_up = linear_weights.gradient_product(grad._array.T, low, up.dtype) if wanted[2] else None
     return wrap_all([grad_x, grad_down, grad_up])

@@ -1,7 +1,6 @@
 """XLA's and ggml's forms of broadcasting and padding."""
 
 from collections.abc import Sequence
-from typing import ParamSpec
 
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
@@ -13,8 +12,6 @@ from zgrad.ops.tensor.creation import chosen_dtype, ones_like
 from zgrad.ops.tensor.elementwise.comparison import where
 from zgrad.ops.tensor.padding import pad_constant
 from zgrad.ops.tensor.sequences import arange
-
-P = ParamSpec("P")
 
 
 def broadcast_in_dim(input: Tensor, size: Sequence[int], dims: Sequence[int]) -> Tensor:

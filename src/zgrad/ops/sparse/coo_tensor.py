@@ -129,10 +129,8 @@ class SparseTensor(Tensor):
 
     def values(self) -> Tensor:
         self._check_coalesced("values")
-        saved = self._index, self._shape
-        return untracked_alias(
-            record("values", self._entries._array, _scattered, self, *saved), self
-        )
+        values = record("values", self._entries._array, _scattered, self, self._index, self._shape)
+        return untracked_alias(values, self)
 
     def _check_coalesced(self, op: str) -> None:
         if not self._coalesced:

@@ -124,9 +124,8 @@ def _like_maker(
         requires_grad: bool = False,
         memory_format: MemoryFormat = PRESERVE,
     ) -> Tensor:
-        return _filled(
-            op, _blank_like(op, input, dtype, device, memory_format), value, requires_grad
-        )
+        array = _blank_like(op, input, dtype, device, memory_format)
+        return _filled(op, array, value, requires_grad)
 
     make.__name__ = op
     make.__doc__ = f"""Make a tensor in the shape of another, whose elements are {summary}.
@@ -271,11 +270,10 @@ def tensor(
     dtype = chosen_dtype("tensor", dtype, device, inferred)
     if dtype._numpy.kind not in "bc" and any(each.is_complex for each in found):
         raise TypeError(f"tensor: {dtype} cannot hold complex numbers")
+    held = np.float32 if dtype is dtypes.bfloat16 else dtype._numpy
     try:
         with np.errstate(over="ignore"):
-            values = np.array(
-                nested, np.float32 if dtype is dtypes.bfloat16 else dtype._numpy, order="C"
-            )
+            values = np.array(nested, held, order="C")
     except (ValueError, OverflowError) as error:
         raise ValueError(f"tensor: the data is not a regular array of {dtype}: {error}") from None
     return from_values(values, dtype, requires_grad)

@@ -1,6 +1,6 @@
 """Copies that are reversed, turned or rolled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.checks import array_of
@@ -33,17 +33,14 @@ def roll(input: Tensor, shifts: Sizes, dims: Sizes | None = None) -> Tensor:
     return input
 
 
-def _flipper(op: str, dim: int) -> Callable[[Tensor], Tensor]:
-    def flipped(input: Tensor) -> Tensor:
-        existing_dim(op, dim, array_of(op, input))
-        return input.flip(dim)
-
-    flipped.__name__, flipped.__doc__ = op, f"A copy, reversed along dim {dim}."
-    return flipped
+def flipud(input: Tensor) -> Tensor:
+    """A copy, reversed along dim 0."""
+    return flip(input, existing_dim("flipud", 0, array_of("flipud", input)))
 
 
-flipud = _flipper("flipud", 0)
-fliplr = _flipper("fliplr", 1)
+def fliplr(input: Tensor) -> Tensor:
+    """A copy, reversed along dim 1."""
+    return flip(input, existing_dim("fliplr", 1, array_of("fliplr", input)))
 
 
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:

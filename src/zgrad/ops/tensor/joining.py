@@ -52,11 +52,9 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     parts = [tensor for tensor in tensors if tensor._array.shape != (0,)] or tensors
     first = parts[0]._array.shape
     dim = wrap_dim("cat", dim, len(first))
+    others = first[:dim] + first[dim + 1 :]
     for shape in (part._array.shape for part in parts):
-        if (
-            len(shape) != len(first)
-            or shape[:dim] + shape[dim + 1 :] != first[:dim] + first[dim + 1 :]
-        ):
+        if len(shape) != len(first) or shape[:dim] + shape[dim + 1 :] != others:
             raise RuntimeError(
                 f"cat: cannot join shapes {list(first)} and {list(shape)} along dim {dim}"
             )
@@ -122,10 +120,8 @@ def split(
     """
     if (split_size is None) == (split_size_or_sections is None):
         raise TypeError("split: expected either split_size_or_sections or split_size")
-    array, asked = (
-        array_of("split", tensor),
-        split_size_or_sections if split_size is None else split_size,
-    )
+    array = array_of("split", tensor)
+    asked = split_size_or_sections if split_size is None else split_size
     dim = existing_dim("split", dim, array)
     length, sizes = array.shape[dim], list(integers("split", (asked,)))
     if not isinstance(asked, tuple | list) and sizes[0] > 0:

@@ -11,19 +11,8 @@ from zgrad.ops.casts import cast
 from zgrad.ops.checks import check_dtype, check_floats, check_inexact
 from zgrad.ops.promotion import widened
 from zgrad.ops.shapes import Dims, existing_dim, numpy_keywords
+from zgrad.ops.tensor import reductions
 from zgrad.ops.tensor.elementwise.comparison import where
-from zgrad.ops.tensor.reductions import (
-    amax,
-    amin,
-    check_not_empty,
-    finished,
-    magnitude,
-    reduced_axes,
-    reduced_count,
-    shrunk,
-    sum,
-    sum_over,
-)
 
 
 def squared_sizes(input: Tensor) -> Tensor:
@@ -35,15 +24,15 @@ def root_of_powers(op: str, x: Tensor, order: float, axes: Shape, divisor: float
     if (order, divisor, len(axes)) == (2, 1, x.ndim) and not x.is_complex():  # a kernel's one pass
         root = kernels.grad_norm(x._array).reshape((1,) * x.ndim)
         return record(op, root, _root_backward, x, x, Output(root), order, divisor)
-    if order == 2 or not reduced_count(x, axes):
-        scale = magnitude(x, axes)
+    if order == 2 or not reductions.reduced_count(x, axes):
+        scale = reductions.magnitude(x, axes)
         powers = squared_sizes(x.detach() / scale)
     else:
         sizes = x.detach().abs()
-        scale = (amax if order > 0 else amin)(sizes, axes, True)
+        scale = (reductions.amax if order > 0 else reductions.amin)(sizes, axes, True)
         scale = where((scale > 0) & (scale < math.inf), scale, 1)
         powers = (sizes / scale) ** order
-    root = (sum_over(powers, axes, True, divisor) ** (1 / order) * scale)._array
+    root = (reductions.sum_over(powers, axes, True, divisor) ** (1 / order) * scale)._array
     return record(op, root, _root_backward, x, x, Output(root), order, divisor)
 
 
@@ -83,17 +72,17 @@ def norm_operand(op: str, input: Tensor, dtype: DType | None) -> Tensor:
 
 
 def p_norm(op: str, input: Tensor, order: float, dim: Dims, keepdim: bool) -> Tensor:
-    axes, wide = reduced_axes(op, input, dim), widened(input)
+    axes, wide = reductions.reduced_axes(op, input, dim), widened(input)
     if order < 0 or order == math.inf:
-        check_not_empty(op, input, axes)
+        reductions.check_not_empty(op, input, axes)
     if math.isinf(order):
-        result = (amax if order > 0 else amin)(wide.abs(), axes, keepdim)
+        result = (reductions.amax if order > 0 else reductions.amin)(wide.abs(), axes, keepdim)
     elif order == 0:
-        result = sum(where(wide.isnan(), 1, wide.abs().sign()), axes, keepdim)
+        result = reductions.sum(where(wide.isnan(), 1, wide.abs().sign()), axes, keepdim)
     elif order == 1:
-        result = sum(wide.abs(), axes, keepdim)
+        result = reductions.sum(wide.abs(), axes, keepdim)
     else:
-        return finished(root_of_powers(op, wide, order, axes), input, axes, keepdim)
+        return reductions.finished(root_of_powers(op, wide, order, axes), input, axes, keepdim)
     return cast(result, input.dtype.to_real())
 
 
@@ -106,7 +95,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
             f"renorm: cannot limit the {p}-norms of shape {list(input.shape)} to {maxnorm}"
         )
     others = tuple(d for d in range(input.ndim) if d != dim)
-    units, scales = shrunk(input, others)
+    units, scales = reductions.shrunk(input, others)
     norms = units.norm(p, others, True)
     is_long = norms * scales > maxnorm
     return where(is_long, units / where(is_long, norms, 1) * maxnorm, input).to(input.dtype)

@@ -10,7 +10,7 @@ from zgrad.core.tape import record
 from zgrad.core.tensor import Tensor
 from zgrad.ops.autocasting import in_float32
 from zgrad.ops.checks import array_of, check_choice
-from zgrad.ops.shapes import integers
+from zgrad.ops.shapes import along, integers
 from zgrad.ops.tensor.creation import as_element
 from zgrad.ops.tensor.joining import cat
 from zgrad.ops.tensor.sequences import arange
@@ -43,8 +43,8 @@ def pad_constant(op: str, input: Tensor, amounts: Sequence[Sequence[int]], value
 
 def _extended(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
     """Pad one dimension with copies of its own slices."""
-    size, leading = input.size(dim), (slice(None),) * dim
-    middle = input[(*leading, slice(max(-before, 0), max(size + after, 0)))]
+    size = input.size(dim)
+    middle = input[along(dim, slice(max(-before, 0), max(size + after, 0)))]
     if mode == "circular":  # wraps around what is left after cropping
         input, size, before, after = middle, middle.size(dim), max(before, 0), max(after, 0)
 
@@ -56,7 +56,7 @@ def _extended(input: Tensor, dim: int, before: int, after: int, mode: str) -> Te
             positions = positions.clamp(0, size - 1)
         else:
             positions = positions % max(size, 1)
-        return input[(*leading, positions)]
+        return input[along(dim, positions)]
 
     end = size + after
     return cat([outside(-before, min(end, 0)), middle, outside(max(size, -before), end)], dim)

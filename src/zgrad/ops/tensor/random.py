@@ -40,7 +40,7 @@ def last_exact_integer(dtype: DType) -> int:
     """How far `dtype` can count without skipping a number."""
     if dtype._has_gradients:
         return int(2 / dtypes.finfo(dtype).eps)
-    return 1 if dtype is dtypes.bool_ else dtypes.iinfo(dtype).max
+    return integer_limits(dtype)[1]
 
 
 def _working_type(dtype: DType) -> Any:

@@ -165,9 +165,8 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """
     input = as_floating("logsumexp", input)
     axes, wide = reduced_axes("logsumexp", input, dim), widened(input)
-    shift = (
-        amax(wide.detach().real, axes, True) if reduced_count(input, axes) else wide.new_zeros(())
-    )
+    is_empty = not reduced_count(input, axes)
+    shift = wide.new_zeros(()) if is_empty else amax(wide.detach().real, axes, True)
     shift = where(shift.isinf(), 0, shift)
     # The largest term is 1, which is kept apart since it may drown the others.
     is_top = (wide == shift).to(wide.dtype)

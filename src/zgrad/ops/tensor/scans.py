@@ -7,10 +7,10 @@ from zgrad.backends import dtypes, kernels
 from zgrad.backends.dtypes import DType
 from zgrad.core.tape import Output, record
 from zgrad.core.tensor import Tensor, describe, wrap
+from zgrad.ops import shapes
 from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import array_of, check_dtype
 from zgrad.ops.promotion import Operand, as_floating, rounded_once, widened
-from zgrad.ops.shapes import broadcasts_to, existing_dim, numpy_keywords, whole_number, wrap_dim
 from zgrad.ops.tensor.elementwise.comparison import where
 from zgrad.ops.tensor.joining import cat
 from zgrad.ops.tensor.padding import pad_constant
@@ -19,14 +19,14 @@ from zgrad.ops.tensor.views import with_a_dim
 
 
 def _accumulator(op: str, input: Tensor, dtype: DType | None) -> Tensor:
+    is_whole = array_of(op, input).dtype.kind in "bui"
     if dtype is None:
-        return input.long() if array_of(op, input).dtype.kind in "bui" else input
-    array_of(op, input)
+        return input.long() if is_whole else input
     return input.to(check_dtype(op, dtype))
 
 
 def _scan(op: str, input: Tensor, dim: int, scan: Callable[[Tensor, int], Tensor]) -> Tensor:
-    dim = wrap_dim(op, dim, input.ndim)
+    dim = shapes.wrap_dim(op, dim, input.ndim)
     return scan(input, dim) if input.ndim else scan(input.view(1), 0).view(())
 
 
@@ -35,7 +35,7 @@ def _running_sum(input: Tensor, dim: int, backwards: bool = False) -> Tensor:
     return record("cumsum", sums, _running_sum, input, dim, not backwards)
 
 
-@numpy_keywords
+@shapes.numpy_keywords
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """Compute the running sum along a dimension. Integers and booleans add up as int64.
 
@@ -80,20 +80,20 @@ def _cumprod_backward(grad: Tensor, x: Tensor, products: Tensor, dim: int) -> Te
     return _shifted(products, dim, 1, 1) * tails
 
 
-@numpy_keywords
+@shapes.numpy_keywords
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The product of the elements so far along `dim`."""
     return _scan("cumprod", _accumulator("cumprod", input, dtype), dim, _running_product)
 
 
-@numpy_keywords
+@shapes.numpy_keywords
 @autocast_float32
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The product along `dim`, or of all elements."""
     if dim is not None:
-        dim = wrap_dim("prod", dim, array_of("prod", input).ndim)
+        dim = shapes.wrap_dim("prod", dim, array_of("prod", input).ndim)
     input = _accumulator("prod", input, dtype)
     if dim is None or not input.ndim:
         whole = prod(input.flatten(), 0, dtype=input.dtype)
@@ -127,34 +127,34 @@ def _logcumsumexp_backward(grad: Tensor, x: Tensor, dim: int) -> Tensor:
     return terms * _discounted_tail_sums(shares, _shifted(decays, dim, -1, 0), dim)
 
 
-@numpy_keywords
+@shapes.numpy_keywords
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))`, without overflow."""
-    wrap_dim("logcumsumexp", dim, array_of("logcumsumexp", input).ndim)
+    shapes.wrap_dim("logcumsumexp", dim, array_of("logcumsumexp", input).ndim)
     input = as_floating("logcumsumexp", input)
     return _scan("logcumsumexp", widened(input), dim, _running_logsumexp).to(input.dtype)
 
 
 def _running_extreme(op: str, input: Tensor, dim: int, largest: bool) -> ValuesAndIndices:
-    dim = wrap_dim(op, dim, array_of(op, input).ndim)
+    dim = shapes.wrap_dim(op, dim, array_of(op, input).ndim)
     positions = kernels.running_extreme(with_a_dim(input)._array, dim, largest)
     indices = wrap(positions.reshape(input.shape))
     return ValuesAndIndices(input.gather(dim, indices), indices)
 
 
-@numpy_keywords
+@shapes.numpy_keywords
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """(values, indices) of the latest largest element so far along `dim`."""
     return _running_extreme("cummax", input, dim, largest=True)
 
 
-@numpy_keywords
+@shapes.numpy_keywords
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """(values, indices) of the latest smallest element so far along `dim`."""
     return _running_extreme("cummin", input, dim, largest=False)
 
 
-@numpy_keywords
+@shapes.numpy_keywords
 def diff(
     input: Tensor,
     n: int = 1,
@@ -163,16 +163,19 @@ def diff(
     append: Tensor | None = None,
 ) -> Tensor:
     """Each element less the one before it along `dim`, `n` times over."""
-    dim = existing_dim("diff", dim, array_of("diff", input))
-    if whole_number("diff", "n", n) < 0:
+    dim = shapes.existing_dim("diff", dim, array_of("diff", input))
+    if shapes.whole_number("diff", "n", n) < 0:
         raise RuntimeError(f"diff: n cannot be negative, got {n}")
     parts = [part for part in (prepend, input, append) if part is not None]
-    shapes = [array_of("diff", part).shape for part in parts]
-    if len({(len(shape), shape[:dim], shape[dim + 1 :]) for shape in shapes}) > 1:
-        raise RuntimeError(f"diff: cannot join shapes {list(map(list, shapes))} along dim {dim}")
-    result, leading = cat(parts if n else [input], dim), (slice(None),) * dim
+    sizes = [array_of("diff", part).shape for part in parts]
+    if len({(len(shape), shape[:dim], shape[dim + 1 :]) for shape in sizes}) > 1:
+        raise RuntimeError(f"diff: cannot join shapes {list(map(list, sizes))} along dim {dim}")
+    result = cat(parts if n else [input], dim)
     for _ in range(n):
-        later, earlier = result[(*leading, slice(1, None))], result[(*leading, slice(-1))]
+        later, earlier = (
+            result[shapes.along(dim, slice(1, None))],
+            result[shapes.along(dim, slice(-1))],
+        )
         result = later ^ earlier if result.dtype is dtypes.bool_ else later - earlier
     return result
 
@@ -182,7 +185,7 @@ def trapezoid(
 ) -> Tensor:
     """The area under `y` along `dim`, whose points are at `x`, or else `dx` apart: 1 by default."""
     op = "trapezoid"
-    dim = existing_dim(op, dim, array_of(op, y))
+    dim = shapes.existing_dim(op, dim, array_of(op, y))
     if x is None:
         widths: Operand = 1 if dx is None else dx
     elif dx is not None or array_of(op, x).ndim < 1:
@@ -190,9 +193,8 @@ def trapezoid(
     else:
         x = x.view(len(x), *[1] * (y.ndim - dim - 1)) if x.ndim == 1 else x
         x = x[(None,) * (y.ndim - x.ndim)]
-        if not broadcasts_to(x.shape, y.shape) or x.size(dim) != y.size(dim):
+        if not shapes.broadcasts_to(x.shape, y.shape) or x.size(dim) != y.size(dim):
             raise RuntimeError(f"{op}: {describe(x)} are not the points of {describe(y)}")
         widths = diff(x, dim=dim)
-    leading = (slice(None),) * dim
-    left, right = y[(*leading, slice(-1))], y[(*leading, slice(1, None))]
+    left, right = y[shapes.along(dim, slice(-1))], y[shapes.along(dim, slice(1, None))]
     return rounded_once(lambda a, b, width: ((a / 2 + b / 2) * width).sum(dim), left, right, widths)

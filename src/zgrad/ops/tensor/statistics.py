@@ -124,8 +124,8 @@ def var_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """(`var`, `mean`)"""
-    mean = _mean_beside("var_mean", input, dim, keepdim)
-    return input.var(dim, unbiased, keepdim, correction=correction), mean
+    average = _mean_beside("var_mean", input, dim, keepdim)
+    return input.var(dim, unbiased, keepdim, correction=correction), average
 
 
 @numpy_keywords
@@ -138,8 +138,8 @@ def std_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """(`std`, `mean`)"""
-    mean = _mean_beside("std_mean", input, dim, keepdim)
-    return input.std(dim, unbiased, keepdim, correction=correction), mean
+    average = _mean_beside("std_mean", input, dim, keepdim)
+    return input.std(dim, unbiased, keepdim, correction=correction), average
 
 
 def _centered_rows(op: str, input: Tensor) -> Tensor:

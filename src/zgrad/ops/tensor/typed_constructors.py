@@ -6,7 +6,7 @@ from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
 from zgrad.core.tensor import Size, Tensor
 from zgrad.ops import casts
-from zgrad.ops.checks import check_dtype
+from zgrad.ops.checks import check_dtype, checked_tensor
 from zgrad.ops.tensor import creation
 
 
@@ -59,15 +59,9 @@ def new(self: Tensor, *args: Any) -> Tensor:
 
 def numel(input: Tensor) -> int:
     """How many elements a tensor has."""
-    return _checked("numel", input).numel()
+    return checked_tensor("numel", input).numel()
 
 
 def is_floating_point(input: Tensor) -> bool:
     """Whether a tensor holds real floating-point numbers."""
-    return _checked("is_floating_point", input).is_floating_point()
-
-
-def _checked(op: str, input: object) -> Tensor:
-    if not isinstance(input, Tensor):  # sparse ones will do, which have no array
-        raise TypeError(f"{op}: expected a tensor, got {type(input).__name__}")
-    return input
+    return checked_tensor("is_floating_point", input).is_floating_point()

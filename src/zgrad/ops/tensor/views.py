@@ -136,9 +136,8 @@ def reshape(input: Tensor, *sizes: Sizes, shape: Sequence[int] | None = None) ->
     array = array_of("reshape", input)
     if shape is None and (plain := _plain_view("reshape", input, sizes)) is not None:
         return plain
-    return _reshape(
-        "reshape", input, _resolved("reshape", array.shape, one_way("reshape", sizes, shape))
-    )
+    resolved = _resolved("reshape", array.shape, one_way("reshape", sizes, shape))
+    return _reshape("reshape", input, resolved)
 
 
 def _view(op: str, input: Tensor, sizes: Sequence[Any]) -> Tensor:

@@ -21,14 +21,7 @@ from zgrad.backends.reference import ReferenceBackend
 from zgrad.backends.simd import settings
 from zgrad.backends.simd.backend import SimdBackend
 from zgrad.backends.storage import find_storage, settle
-from zgrad.testing.checks.conformance import (
-    FLOAT32_TOLERANCE,
-    Mismatch,
-    Verdict,
-    check_kernel,
-    listed,
-    tally,
-)
+from zgrad.testing.checks import conformance
 from zgrad.testing.checks.reference import ReferenceChecks, drawn_samples
 from zgrad.testing.kernels.samplers import SAMPLERS
 from zgrad.testing.kernels.workloads import workload
@@ -74,7 +67,7 @@ class Target:
 
     def tolerance(self, kernel: AnyKernel) -> float:
         if self.device is None:
-            return FLOAT32_TOLERANCE
+            return conformance.FLOAT32_TOLERANCE
         return DLFLOAT16_MATMUL_TOLERANCE if kernel.category in _PRODUCTS else DLFLOAT16_TOLERANCE
 
     @contextmanager
@@ -93,11 +86,10 @@ class Target:
     def runner(self, kernel: AnyKernel) -> Iterator[Callable[..., Any]]:
         """A function that runs the kernel on this target alone, or raises Declined."""
         with self._selected(), in_phase("backward" if kernel.name == "grad_matmul" else "forward"):
-            yield (
-                self._device_runner(kernel)
-                if self.device
-                else _cpu_runner(kernel, self.cpu_backend)
-            )
+            if self.device:
+                yield self._device_runner(kernel)
+            else:
+                yield _cpu_runner(kernel, self.cpu_backend)
 
     @contextmanager
     def preferred(self) -> Iterator[str]:
@@ -118,13 +110,12 @@ class Target:
         def run(*args: Any) -> Any:
             faults = counts.reruns + counts.failures
             outcome = accelerator.attempt(kernel, args)
-            for result in listed(outcome):
+            for result in conformance.listed(outcome):
                 if isinstance(result, np.ndarray):
                     settle(result)
             if counts.reruns + counts.failures > faults:  # no sample leaves DLFLOAT16's range
-                raise Mismatch(
-                    f"{kernel.name}: {outcome if isinstance(outcome, str) else 'unstick failed'}"
-                )
+                fault = outcome if isinstance(outcome, str) else "unstick failed"
+                raise conformance.Mismatch(f"{kernel.name}: {fault}")
             if isinstance(outcome, str):
                 raise Declined(outcome.removeprefix("nnpa: "))
             return outcome
@@ -162,22 +153,21 @@ def targets_named(backend: str | None) -> list[Target]:
     if backend == ReferenceBackend.name:
         return [Target(backend)]
     if backend == "nnpa" or backend in modes.SIMULATORS:
-        return [
-            Target(backend, modes.device_for(modes.default_mode if backend == "nnpa" else backend))
-        ]
+        mode = modes.default_mode if backend == "nnpa" else backend
+        return [Target(backend, modes.device_for(mode))]
     if chosen := [target for target in isas if target.name == backend]:
         return chosen
     names = ", ".join(["simd", *settings.available_isas(), "reference", "nnpa", *modes.SIMULATORS])
     raise ValueError(f"the backends on this machine are {names}; got {backend!r}")
 
 
-def check(target: Target, kernel: AnyKernel, samples: int) -> Verdict:
+def check(target: Target, kernel: AnyKernel, samples: int) -> conformance.Verdict:
     """Compare a fast backend with the reference, or the reference with what it must satisfy."""
     if target.is_reference:
         return target.reference_checks.verdict(kernel, samples)
     with target.runner(kernel) as run:
-        compare = partial(check_kernel, kernel, run, tolerance=target.tolerance(kernel))
-        return tally(partial(compare, args) for args in drawn_samples(kernel, samples))
+        compare = partial(conformance.check_kernel, kernel, run, tolerance=target.tolerance(kernel))
+        return conformance.tally(partial(compare, args) for args in drawn_samples(kernel, samples))
 
 
 class Speed(NamedTuple):
@@ -199,7 +189,7 @@ def measure(target: Target, kernel: AnyKernel, size: int) -> Speed:
                 storage.copies = None
             return run(*args)
 
-        results = [result for result in listed(from_the_host()) if result is not None]
+        results = [result for result in conformance.listed(from_the_host()) if result is not None]
         seconds = best_seconds(from_the_host)
     if kernel.category in _PRODUCTS or kernel.name.startswith("attention"):
         return Speed(seconds, kernel.flops(*args) / seconds / 1e9, "GFLOP/s")

@@ -65,9 +65,7 @@ def check_kernel(
     for i, array in enumerate(arrays):
         if _bytes_outside(array, i < kernel.writes) != before[i]:
             raise fail(f"it wrote to memory of array {i} that it should not have")
-        if any(
-            result is not None and storage_of(result) is storage_of(array) for result in results
-        ):
+        if any(x is not None and storage_of(x) is storage_of(array) for x in results):
             raise fail(f"a result shares memory with array {i}")
     for i, pair in enumerate(zip([*results, *args[: kernel.writes]], expected, strict=True)):
         if fault := difference(*pair, 0 if kernel.converts else tolerance):

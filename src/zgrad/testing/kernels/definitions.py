@@ -52,9 +52,7 @@ def _on_words(function: Callable[..., int]) -> Definition:
 def _lanes(x: Array, axes: Sequence[int]) -> list[list[Any]]:
     """The elements along `axes`, for each position in the other axes."""
     moved = np.moveaxis(x, axes, range(-len(axes), 0))
-    return [
-        flat_list(moved[position]) for position in np.ndindex(*moved.shape[: x.ndim - len(axes)])
-    ]
+    return [flat_list(moved[at]) for at in np.ndindex(*moved.shape[: x.ndim - len(axes)])]
 
 
 def _rank(number: float) -> tuple[bool, float]:

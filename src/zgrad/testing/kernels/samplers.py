@@ -29,9 +29,8 @@ def _arithmetic(draw: Draws, low: float = -6, in_place: bool = False) -> Argumen
 
 
 def _copy(draw: Draws) -> Arguments:
-    casts = [
-        pair for half in dtypes.HALVES for pair in ((half, dtypes.float32), (dtypes.float32, half))
-    ]
+    wide = dtypes.float32
+    casts = [pair for half in dtypes.HALVES for pair in ((half, wide), (wide, half))]
     to, source = draw.choice([*casts, *casts, *((dtype, dtype) for dtype in dtypes.REAL)])
     shape = draw.shape()
 
@@ -71,12 +70,8 @@ def _matmul(draw: Draws) -> Arguments:
 def _grad_matmul(draw: Draws) -> Arguments:
     a, b = _matmul(draw)
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    return (
-        draw.floats(shape, -1, 1),
-        a,
-        b,
-        *draw.choice([(True, True), (True, False), (False, True)]),
-    )
+    grad = draw.floats(shape, -1, 1)
+    return grad, a, b, *draw.choice([(True, True), (True, False), (False, True)])
 
 
 def _add_matmul(draw: Draws) -> Arguments:
@@ -188,15 +183,8 @@ def _cross_entropy(draw: Draws) -> Arguments:
 
 def _cross_entropy_backward(draw: Draws) -> Arguments:
     logits, targets, weight, ignored = _cross_entropy(draw)
-    stats = kernels.cross_entropy.reference(logits, targets, weight, ignored)[2]
-    return (
-        draw.floats(targets.shape),
-        logits,
-        targets,
-        weight,
-        adopt(stats.astype(np.float32)),
-        ignored,
-    )
+    stats = kernels.cross_entropy.reference(logits, targets, weight, ignored)[2].astype(np.float32)
+    return draw.floats(targets.shape), logits, targets, weight, adopt(stats), ignored
 
 
 def _cross_entropy_gradient(draw: Draws) -> Arguments:

@@ -16,7 +16,7 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
 
     Images have 32 channels of 32 x 32, in a batch of `size` / 32.
     """
-    random = np.random.default_rng(0)
+    random, batch = np.random.default_rng(0), max(size // 32, 1)
 
     def x(*shape: int) -> Array:
         # Near 1, so that a kernel that writes to its operand can be repeated.
@@ -33,13 +33,15 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         matrix = compressed(x(), "int8")
         return matrix.codes, matrix.scales
 
-    def images(side: int = 32) -> Array:
-        return x(max(size // 32, 1), 32, side, side)
+    def norm_backward(*stats: int) -> tuple[Array, ...]:
+        return images(), images(), x(32), x(*stats, 2)
 
-    window, halving = (
-        (Axis(32, 32, 3, 1, 1, 1),) * 2,
-        (sliding_taps(Axis(32, 16, 2, 2, 1, 0), 2),) * 2,
-    )
+    def images(side: int = 32) -> Array:
+        return x(batch, 32, side, side)
+
+    window = (Axis(32, 32, 3, 1, 1, 1),) * 2
+    halving = (sliding_taps(Axis(32, 16, 2, 2, 1, 0), 2),) * 2
+    settings = adopt(np.array([1e-3, 0.9, 0.99, 1e-8, 0.1, 0, 0]))
     all_wanted = True, True, True
     ids, causal = adopt(random.integers(size, size=size)), (True, 0.125, 0.0, 0)
     special = {
@@ -74,25 +76,9 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("max_pool_backward",): lambda: (images(16), images(), halving),
         ("avg_pool_backward", "interpolate_backward"): lambda: (images(16), halving),
         ("batch_norm",): lambda: (images(), x(32), x(32), None, 1e-5, False),
-        ("batch_norm_backward",): lambda: (
-            images(),
-            images(),
-            x(32),
-            x(32, 2),
-            None,
-            1e-5,
-            True,
-            *all_wanted,
-        ),
+        ("batch_norm_backward",): lambda: (*norm_backward(32), None, 1e-5, True, *all_wanted),
         ("group_norm",): lambda: (images(), x(32), x(32), 8, 1e-5),
-        ("group_norm_backward",): lambda: (
-            images(),
-            images(),
-            x(32),
-            x(len(images()), 8, 2),
-            1e-5,
-            *all_wanted,
-        ),
+        ("group_norm_backward",): lambda: (*norm_backward(batch, 8), 1e-5, *all_wanted),
         ("l2_norm",): lambda: (x(), 1e-12),
         ("l2_norm_backward",): lambda: (x(), x(), 1e-12),
         ("lstm_step",): lambda: (x(size, 4 * size), x(size, 4 * size), x()),
@@ -100,14 +86,7 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("gru_step",): lambda: (x(size, 3 * size), x(size, 3 * size), x()),
         ("gru_step_backward",): lambda: (x(), x(size, 4 * size), x()),
         ("cross_entropy_gradient_",): lambda: (x(), ids, 1.0, -100),
-        ("adamw_step",): lambda: (
-            x(),
-            x(),
-            x(),
-            x(1),
-            x(),
-            adopt(np.array([1e-3, 0.9, 0.99, 1e-8, 0.1, 0, 0])),
-        ),
+        ("adamw_step",): lambda: (x(), x(), x(), x(1), x(), settings),
     }
     for names, make in special.items():
         if kernel.name in names:

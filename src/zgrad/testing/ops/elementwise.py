@@ -20,6 +20,14 @@ _LOGICAL = [Call(mask(2, 3), mask(3)), Call(below(4, 3), below(4, 2, 1))]
 _WHOLE = Call(below(3, 4, low=1))
 
 
+def _unary(names: str, samples: list[Call]) -> list[Op]:
+    return Op.each(names, samples, [NOT_A_TENSOR])
+
+
+def _binary(names: str, samples: list[Call], *refused: Call) -> list[Op]:
+    return Op.each(names, samples, [*_MISFITS, *refused])
+
+
 def _within(low: float, high: float) -> list[Call]:
     return [Call(Values(shape, low, high)) for shape in SHAPES_OF_ONE]
 
@@ -42,25 +50,21 @@ _SHIFTS = [
 
 
 OPS = [
-    *Op.each("neg abs sign floor ceil square exp expm1 sin", UNARY + INTEGERS, [NOT_A_TENSOR]),
-    *Op.each(
-        "cos erf relu sigmoid tanh isnan isinf isfinite logical_not clone",
-        UNARY + INTEGERS,
-        [NOT_A_TENSOR],
-    ),
+    *_unary("neg abs sign floor ceil square exp expm1 sin", UNARY + INTEGERS),
+    *_unary("cos erf relu sigmoid tanh isnan isinf isfinite logical_not clone", UNARY + INTEGERS),
     Op(
         "round",
         [*UNARY, *INTEGERS, Call(real(5), decimals=1), Call(constant(5), decimals=-1)],
         [NOT_A_TENSOR, Call(below(9, 2), decimals=1)],
     ),
-    *Op.each("log log1p sqrt rsqrt reciprocal", _POSITIVE + INTEGERS, [NOT_A_TENSOR]),
-    *Op.each("mul remainder eq ne lt le gt ge", _WITH_NUMBERS + _INTEGER_PAIRS, _MISFITS),
-    *Op.each(
+    *_unary("log log1p sqrt rsqrt reciprocal", _POSITIVE + INTEGERS),
+    *_binary("mul remainder eq ne lt le gt ge", _WITH_NUMBERS + _INTEGER_PAIRS),
+    *_binary(
         "add sub",
         [*_WITH_NUMBERS, *_INTEGER_PAIRS, Call(real(3), real(3), alpha=0.5)],
-        [*_MISFITS, Call(below(3, 2), below(3, 2), alpha=0.5)],
+        Call(below(3, 2), below(3, 2), alpha=0.5),
     ),
-    Op(
+    *_binary(
         "div",
         [
             *_WITH_NUMBERS,
@@ -71,14 +75,11 @@ OPS = [
                 for mode in ("floor", "trunc")
             ),
         ],
-        [
-            *_MISFITS,
-            Call(real(2), 2, rounding_mode="up"),
-            Call(below(3, 2), 0, rounding_mode="floor"),
-        ],
+        Call(real(2), 2, rounding_mode="up"),
+        Call(below(3, 2), 0, rounding_mode="floor"),
     ),
-    Op("floor_divide", [*_INTEGER_PAIRS, Call(constant(5), 0.3)], _MISFITS),
-    Op(
+    *_binary("floor_divide", [*_INTEGER_PAIRS, Call(constant(5), 0.3)]),
+    *_binary(
         "pow",
         [
             *(Call(positive(*a), real(*b)) for a, b in SHAPES_OF_TWO),
@@ -87,9 +88,9 @@ OPS = [
             Call(below(5, 4), 3),
             Call(below(3, 9, low=-2), below(3, 9, low=-2)),
         ],
-        [*_MISFITS, Call(below(3, 2), -1)],
+        Call(below(3, 2), -1),
     ),
-    *Op.each("maximum minimum", [*BINARY, _INTEGER_PAIRS[0]], _MISFITS),
+    *_binary("maximum minimum", [*BINARY, _INTEGER_PAIRS[0]]),
     Op(
         "clamp",
         [
@@ -119,11 +120,12 @@ OPS = [
         [Call(real(2), real(2)), Call(mask(2), mask(3))],
     ),
     Op("bitwise_not", [Call(mask(4)), *INTEGERS], [Call(real(2))]),
-    *Op.each("logical_and logical_or", _LOGICAL + BINARY, _MISFITS),
-    Op(
+    *_binary("logical_and logical_or", _LOGICAL + BINARY),
+    *_binary(
         "isclose",
         [Call(real(9), real(9), 0.5, 0.5)],
-        [*_MISFITS, Call(real(2), below(3, 2)), Call(real(2), real(2), -1.0)],
+        Call(real(2), below(3, 2)),
+        Call(real(2), real(2), -1.0),
     ),
     Op(
         "where",
@@ -145,26 +147,14 @@ OPS = [
         ],
         [Call(real(2), real(2), 0), Call(real(2), mask(3), 0), Call(real(2), mask(2), real(2))],
     ),
-    *Op.each(
-        "trunc exp2 atan sinh cosh asinh erfc sinc deg2rad rad2deg",
-        [*_within(-2, 2), _WHOLE],
-        [NOT_A_TENSOR],
-    ),
-    *Op.each("signbit isposinf isneginf isreal", [*_within(-2, 2), _WHOLE], [NOT_A_TENSOR]),
-    Op("frac", _within(-2, 2), [NOT_A_TENSOR]),
-    *Op.each(
-        "tan asin acos atanh erfinv", [*_within(-0.9, 0.9), Call(below(1, 2))], [NOT_A_TENSOR]
-    ),
-    *Op.each("log2 log10 acosh", [*_within(1.2, 4), _WHOLE], [NOT_A_TENSOR]),
-    *Op.each(
-        "lgamma digamma", [*_within(0.5, 4), Call(Values((3,), -1.8, -1.2)), _WHOLE], [NOT_A_TENSOR]
-    ),
-    Op("logit", [*_within(0.1, 0.9), Call(Values((9,), -0.2, 1.2), eps=0.2)], [NOT_A_TENSOR]),
-    Op(
-        "nan_to_num",
-        [*_within(-2, 2), _WHOLE, Call(real(2), 1, posinf=2, neginf=3)],
-        [NOT_A_TENSOR],
-    ),
+    *_unary("trunc exp2 atan sinh cosh asinh erfc sinc deg2rad rad2deg", [*_within(-2, 2), _WHOLE]),
+    *_unary("signbit isposinf isneginf isreal", [*_within(-2, 2), _WHOLE]),
+    *_unary("frac", _within(-2, 2)),
+    *_unary("tan asin acos atanh erfinv", [*_within(-0.9, 0.9), Call(below(1, 2))]),
+    *_unary("log2 log10 acosh", [*_within(1.2, 4), _WHOLE]),
+    *_unary("lgamma digamma", [*_within(0.5, 4), Call(Values((3,), -1.8, -1.2)), _WHOLE]),
+    *_unary("logit", [*_within(0.1, 0.9), Call(Values((9,), -0.2, 1.2), eps=0.2)]),
+    *_unary("nan_to_num", [*_within(-2, 2), _WHOLE, Call(real(2), 1, posinf=2, neginf=3)]),
     Op(
         "polygamma",
         [
@@ -174,27 +164,23 @@ OPS = [
         ],
         [Call(-1, real(2)), Call(1, 2)],
     ),
-    *Op.each("hypot logaddexp", _FLOATS, _MISFITS),
-    *Op.each("atan2 fmax fmin", _FLOATS + _DIVISIONS, _MISFITS),
-    *Op.each("copysign clamp_min clamp_max", _FLOATS + _DIVISIONS + _NUMBERS, _MISFITS),
-    Op("xlogy", [*BINARY, *_DIVISIONS, *_NUMBERS, Call(2, positive(3))], _MISFITS),
-    Op("fmod", [*BINARY, *_DIVISIONS, *_NUMBERS, Call(below(9, 6, low=-9), -4)], _MISFITS),
-    Op(
-        "heaviside",
-        [Call(below(2, 2, 9, low=-1), below(9, 9)), Call(constant(3), constant())],
-        _MISFITS,
+    *_binary("hypot logaddexp", _FLOATS),
+    *_binary("atan2 fmax fmin", _FLOATS + _DIVISIONS),
+    *_binary("copysign clamp_min clamp_max", _FLOATS + _DIVISIONS + _NUMBERS),
+    *_binary("xlogy", [*BINARY, *_DIVISIONS, *_NUMBERS, Call(2, positive(3))]),
+    *_binary("fmod", [*BINARY, *_DIVISIONS, *_NUMBERS, Call(below(9, 6, low=-9), -4)]),
+    *_binary(
+        "heaviside", [Call(below(2, 2, 9, low=-1), below(9, 9)), Call(constant(3), constant())]
     ),
-    Op(
-        "logical_xor",
-        [Call(mask(2, 3), mask(3)), Call(below(2, 5), real()), Call(mask(0), mask())],
-        _MISFITS,
+    *_binary(
+        "logical_xor", [Call(mask(2, 3), mask(3)), Call(below(2, 5), real()), Call(mask(0), mask())]
     ),
-    *Op.each(
+    *_binary(
         "gcd lcm",
         [*_DIVISIONS, Call(below(2, 9), below(3, 9, low=-3)), Call(below(9), below(9, 0))],
-        _MISFITS + _FLOATS[:1],
+        _FLOATS[0],
     ),
-    *Op.each(
+    *_binary(
         "bitwise_left_shift bitwise_right_shift",
         [
             *_SHIFTS,
@@ -203,17 +189,13 @@ OPS = [
             Call(-5, below(4, 3)),
             Call(below(9, 0), 1),
         ],
-        _MISFITS + _FLOATS[:1],
+        _FLOATS[0],
     ),
     # Second names
-    *Op.each(
-        "absolute negative arcsin arccos arctan arcsinh arctanh",
-        _within(-0.9, 0.9)[1:2],
-        [NOT_A_TENSOR],
-    ),
-    Op("arccosh", _within(1.2, 4)[1:2], [NOT_A_TENSOR]),
-    *Op.each("subtract multiply divide true_divide", BINARY[1:2], _MISFITS),
-    Op("fix", [_WHOLE, Call(real(3))], [NOT_A_TENSOR]),
-    Op("arctan2", _DIVISIONS + BINARY[1:2], _MISFITS),
-    *Op.each("less less_equal greater greater_equal not_equal", [Call(below(3, 9), 1)], _MISFITS),
+    *_unary("absolute negative arcsin arccos arctan arcsinh arctanh", _within(-0.9, 0.9)[1:2]),
+    *_unary("arccosh", _within(1.2, 4)[1:2]),
+    *_binary("subtract multiply divide true_divide", BINARY[1:2]),
+    *_unary("fix", [_WHOLE, Call(real(3))]),
+    *_binary("arctan2", _DIVISIONS + BINARY[1:2]),
+    *_binary("less less_equal greater greater_equal not_equal", [Call(below(3, 9), 1)]),
 ]

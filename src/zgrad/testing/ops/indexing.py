@@ -46,6 +46,11 @@ _BAD_PICKS = [
 ]
 
 
+_SCATTER = Call(real(3, 4), 1, below(4, 3, 1), real(3, 1))
+_BAD_SCATTERS = [
+    *(Call(*call.args, real(4, 4)) for call in _BAD_PICKS),
+    Call(real(3), 0, below(3, 2), real(1)),
+]
 _REDUCTIONS = [
     (reduce, {"include_self": flag})
     for reduce in ("sum", "prod", "mean", "amax", "amin")
@@ -112,28 +117,18 @@ OPS = [
         ],
         _BAD_PICKS,
     ),
-    *(
-        Op(
-            name,
-            [Call(real(3, 4), 1, below(4, 3, 1), real(3, 1)), *more],
-            [
-                *(Call(*call.args, real(4, 4)) for call in _BAD_PICKS),
-                Call(real(3), 0, below(3, 2), real(1)),
-            ],
-        )
-        for name, more in [
-            (
-                "scatter",
-                [
-                    Call(real(3, 4), 0, below(3, 2, 4), 7.0),
-                    Call(real(3), 0, below(3, 1), value=1),
-                    Call(constant(3), 0, below(3, 8), 1.5, reduce="add"),
-                    Call(constant(2, 3), -1, below(3, 2, 4), 2.0, reduce="multiply"),
-                ],
-            ),
-            ("scatter_add", [Call(real(3), 0, below(3, 8), real(8))]),
-        ]
+    Op(
+        "scatter",
+        [
+            _SCATTER,
+            Call(real(3, 4), 0, below(3, 2, 4), 7.0),
+            Call(real(3), 0, below(3, 1), value=1),
+            Call(constant(3), 0, below(3, 8), 1.5, reduce="add"),
+            Call(constant(2, 3), -1, below(3, 2, 4), 2.0, reduce="multiply"),
+        ],
+        _BAD_SCATTERS,
     ),
+    Op("scatter_add", [_SCATTER, Call(real(3), 0, below(3, 8), real(8))], _BAD_SCATTERS),
     Op("flip", [Call(real(2, 3), dims=(0, -1)), Call(real(3), ())], REPEATED_DIM),
     *Op.each(
         "tril triu",

@@ -74,6 +74,10 @@ def _hermitian(fw: Any, x: Any) -> Any:
     return _regular(fw, (x + x.mH) / 2)
 
 
+_of_regular = functools.partial(_each, prepare=_regular)
+_of_hermitian = functools.partial(_each, prepare=_hermitian)
+
+
 def _projectors(vectors: Any) -> Any:
     """Each column times its own adjoint, which neither sign nor phase changes."""
     return vectors.unsqueeze(-2) * vectors.conj().unsqueeze(-3)
@@ -119,7 +123,7 @@ def _with(calls: list[Call], **options: Any) -> list[Call]:
 
 
 SOLVING = [
-    _Op(
+    *_of_regular(
         "linalg.solve",
         [
             *_SYSTEMS,
@@ -128,9 +132,8 @@ SOLVING = [
             Call(complex_(2, 2), complex_(3, 2), left=False),
         ],
         [*_BAD_SYSTEMS, Call(_SINGULAR, real(2)), Call(real(2, 2), complex_(2))],
-        prepare=_regular,
     ),
-    _Op(
+    *_of_regular(
         "linalg.solve_triangular",
         [
             *_with(_SYSTEMS, upper=True),
@@ -138,14 +141,13 @@ SOLVING = [
             Call(complex_(3, 3), complex_(2, 3), upper=False, left=False),
         ],
         _with([*_BAD_SYSTEMS, Call(real(2, 2), real(2))], upper=True),
-        prepare=_regular,
     ),
-    *_each("linalg.inv inverse", _ALL_SQUARE, [*_NOT_SQUARE, Call(_SINGULAR)], prepare=_regular),
+    *_of_regular("linalg.inv inverse", _ALL_SQUARE, [*_NOT_SQUARE, Call(_SINGULAR)]),
     *_each("linalg.det det", _ALL_SQUARE, _NOT_SQUARE),
     *_each(
         "linalg.slogdet slogdet", _ALL_SQUARE, _NOT_SQUARE, prepare=lambda fw, x: -_regular(fw, x)
     ),
-    _Op("logdet", _ALL_SQUARE, _NOT_SQUARE, prepare=_regular),
+    *_of_regular("logdet", _ALL_SQUARE, _NOT_SQUARE),
     _Op(
         "cholesky_solve",
         [
@@ -154,7 +156,7 @@ SOLVING = [
         ],
         [Call(real(3, 1), real(2, 2))],
     ),
-    _Op(
+    *_of_regular(
         "linalg.lstsq",
         [
             Call(real(4, 2), real(4, 3)),
@@ -162,38 +164,29 @@ SOLVING = [
             Call(complex_(2, 3, 2), complex_(1, 3, 1)),
         ],
         [Call(real(3, 2), real(2, 2)), Call(real(3), real(3))],
-        prepare=_regular,
     ),
-    _Op(
-        "linalg.pinv",
-        [*_ANY, Call(real(3, 2), rtol=1e-3, atol=1e-3)],
-        _NOT_MATRICES,
-        prepare=_regular,
-    ),
-    _Op("pinverse", _OBLONG, _NOT_MATRICES, prepare=_regular),
-    _Op(
+    *_of_regular("linalg.pinv", [*_ANY, Call(real(3, 2), rtol=1e-3, atol=1e-3)], _NOT_MATRICES),
+    *_of_regular("pinverse", _OBLONG, _NOT_MATRICES),
+    *_of_regular(
         "linalg.matrix_rank",
         [*_ANY, *_with(_SQUARE, atol=1.5), *_with(_SQUARE, rtol=0.5, hermitian=True)],
         _NOT_MATRICES[:2],
-        prepare=_regular,
     ),
-    *_each(
+    *_of_regular(
         "linalg.matrix_power matrix_power",
         [Call(*call.args, n) for call in _SQUARE[:2] for n in (0, 1, 2, 3, -2)],
         [Call(real(2, 3), 2), Call(real(2, 2), 0.5), Call(_SINGULAR, -1)],
-        prepare=_regular,
     ),
     *_each("linalg.matrix_exp matrix_exp", _ALL_SQUARE, _NOT_SQUARE),
 ]
 
 FACTORING = [
-    _Op(
+    *_of_hermitian(
         "linalg.cholesky",
         [*_ALL_SQUARE, *_with(_SQUARE, upper=True)],
         [*_NOT_SQUARE, Call(_SINGULAR)],
-        prepare=_hermitian,
     ),
-    _Op(
+    *_of_regular(
         "linalg.qr",
         [
             *_ANY,
@@ -202,36 +195,27 @@ FACTORING = [
             Call(constant(3, 2), mode="r"),
         ],
         [*_NOT_MATRICES, Call(real(2, 2), "raw")],
-        prepare=_regular,
     ),
-    _Op(
+    *_of_regular(
         "linalg.svd",
         [*_ANY, *_with(_OBLONG, full_matrices=False)],
         _NOT_MATRICES,
-        prepare=_regular,
         observe=lambda fw, result: _svd_terms(fw, *result),
     ),
-    _Op(
+    *_of_regular(
         "svd",
         [*_OBLONG, *_with(_OBLONG[:1], some=False), Call(constant(3, 2), compute_uv=False)],
         _NOT_MATRICES,
-        prepare=_regular,
         observe=lambda fw, result: _svd_terms(fw, result.U, result.S, result.V.mH),
     ),
-    _Op("linalg.svdvals", _ANY, _NOT_MATRICES, prepare=_regular),
-    _Op(
+    *_of_regular("linalg.svdvals", _ANY, _NOT_MATRICES),
+    *_of_hermitian(
         "linalg.eigh",
         [*_ALL_SQUARE, *_with(_SQUARE, UPLO="U")],
         [*_NOT_SQUARE, Call(real(2, 2), "D")],
-        prepare=_hermitian,
         observe=lambda _, result: (result.eigenvalues, _projectors(result.eigenvectors)),
     ),
-    _Op(
-        "linalg.eigvalsh",
-        [*_ALL_SQUARE, *_with(_SQUARE, UPLO="U")],
-        _NOT_SQUARE,
-        prepare=_hermitian,
-    ),
+    *_of_hermitian("linalg.eigvalsh", [*_ALL_SQUARE, *_with(_SQUARE, UPLO="U")], _NOT_SQUARE),
     *_each(
         "linalg.eig linalg.eigvals",
         [*_ALL_SQUARE, Call(real(4, 4))],
@@ -285,11 +269,10 @@ NORMS = [
         ],
         [Call(real(2, 2, 2), 2), Call(real(3), "fro"), Call(real(2, 2, 2), dim=(0, 1, 2))],
     ),
-    _Op(
+    *_of_regular(
         "linalg.cond",
         [*_OBLONG, Call(real(3, 3), -2), *(Call(constant(3, 3), order) for order in (1, "fro"))],
         [Call(real(3)), Call(real(2, 3), 1)],
-        prepare=_regular,
     ),
     Op(
         "linalg.vecdot",
@@ -321,15 +304,11 @@ def _sparse(fw: Any, x: Any) -> Any:
     return fw.sparse_coo_tensor(index, x[tuple(index)] / 2, x.shape, check_invariants=True)
 
 
-def _dense(_fw: Any, result: Any) -> Any:
-    return result.to_dense()
-
-
 def _parts(_fw: Any, result: Any) -> Any:
     return result.coalesce().indices(), result.coalesce().values(), result.to_dense()
 
 
-_CHECKED = {"check_invariants": True}  # PyTorch warns unless it is told
+_checked = functools.partial(Call, check_invariants=True)  # PyTorch warns unless it is told
 
 SPARSE = [
     Op(
@@ -343,25 +322,19 @@ SPARSE = [
     ),
     Op(
         "sparse_coo_tensor",
-        _with(
-            [
-                Call(below(2, 2, 6), real(6), (2, 3)),
-                Call(below(3, 1, 4), complex_(4, 2)),
-                Call([[0, 2]], [1, 2], dtype=Named("int8")),
-                Call(below(2, 2, 0), real(0), (2, 2)),
-                Call([[0, 1]], real(2), is_coalesced=True),
-            ],
-            **_CHECKED,
-        ),
-        _with(
-            [
-                Call([[2]], real(1), (2,)),
-                Call([[0, 1]], real(3)),
-                Call([[0]], real(1), (2, 2)),
-                Call([[1, 0]], real(2), (2,), is_coalesced=True),
-            ],
-            **_CHECKED,
-        ),
+        [
+            _checked(below(2, 2, 6), real(6), (2, 3)),
+            _checked(below(3, 1, 4), complex_(4, 2)),
+            _checked([[0, 2]], [1, 2], dtype=Named("int8")),
+            _checked(below(2, 2, 0), real(0), (2, 2)),
+            _checked([[0, 1]], real(2), is_coalesced=True),
+        ],
+        [
+            _checked([[2]], real(1), (2,)),
+            _checked([[0, 1]], real(3)),
+            _checked([[0]], real(1), (2, 2)),
+            _checked([[1, 0]], real(2), (2,), is_coalesced=True),
+        ],
         observe=_parts,
     ),
     Op(
@@ -398,7 +371,7 @@ SPARSE = [
         [Call(real(3, 4)), Call(real(3, 4), 0), Call(real(2, 3, 2), (-1, 0)), Call(real(5), 0)],
         [Call(real(2), 0)],
         prepare=_sparse,
-        observe=_dense,
+        observe=lambda _, result: result.to_dense(),
     ),
 ]
 

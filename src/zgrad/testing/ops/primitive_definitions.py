@@ -32,28 +32,23 @@ def _others(ndim: int, dims: Sequence[int]) -> list[int]:
 
 
 def _combiner(fw: Any, reduce: str) -> Any:
-    return {"sum": operator.add, "prod": operator.mul, "amax": fw.maximum, "amin": fw.minimum}[
-        reduce
-    ]
+    by_name = {"sum": operator.add, "prod": operator.mul, "amax": fw.maximum, "amin": fw.minimum}
+    return by_name[reduce]
 
 
 def dot_general(fw: Any, a: Any, b: Any, contracting: Any, batch: Any = ((), ())) -> Any:
     free_a, free_b = (_others(x.ndim, [*contracting[i], *batch[i]]) for i, x in enumerate((a, b)))
     first, second = len(batch[0]), len(batch[0]) + len(free_a)
 
-    def element(at: Index) -> Any:
-        return sum(
-            a[
-                _placed(
-                    a.ndim, (batch[0], at[:first]), (free_a, at[first:second]), (contracting[0], k)
-                )
-            ]
-            * b[_placed(b.ndim, (batch[1], at[:first]), (free_b, at[second:]), (contracting[1], k))]
-            for k in _indices([a.shape[dim] for dim in contracting[0]])
-        )
+    def term(at: Index, k: Index) -> Any:
+        i = _placed(a.ndim, (batch[0], at[:first]), (free_a, at[first:second]), (contracting[0], k))
+        j = _placed(b.ndim, (batch[1], at[:first]), (free_b, at[second:]), (contracting[1], k))
+        return a[i] * b[j]
+
+    summed = list(_indices([a.shape[dim] for dim in contracting[0]]))
 
     shape = [a.shape[dim] for dim in (*batch[0], *free_a)] + [b.shape[dim] for dim in free_b]
-    return _tabulated(fw, shape, element, a, b)
+    return _tabulated(fw, shape, lambda at: sum(term(at, k) for k in summed), a, b)
 
 
 def _padded_layout(shape: Index, padding: Any) -> tuple[list[int], dict[Index, Index]]:

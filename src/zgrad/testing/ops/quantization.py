@@ -38,9 +38,7 @@ def _fp8_number(code: int, format: str) -> float:
     bits, bias = (3, 7) if format == "e4m3" else (2, 15)
     exponent, mantissa = divmod(code % 128, 2**bits)
     fraction = mantissa / 2**bits
-    magnitude = (
-        (1 + fraction) * 2.0 ** (exponent - bias) if exponent else fraction * 2.0 ** (1 - bias)
-    )
+    magnitude = (bool(exponent) + fraction) * 2.0 ** (max(exponent, 1) - bias)
     return float(-magnitude if code >= 128 else magnitude)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -65,29 +65,6 @@ class Call:
     def __repr__(self) -> str:
         return f"Call{self.args}{self.kwargs or ''}"
 
-    @property
-    def tensors(self) -> list[Values]:
-        found: list[Values] = []
-        _substitute([self.args, list(self.kwargs.values())], Values, found.append)
-        return found
-
-    @property
-    def is_complex(self) -> bool:
-        return any(spec.is_complex for spec in self.tensors)
-
-    @property
-    def has_variables(self) -> bool:
-        return any(spec.differentiable and not spec.dtype for spec in self.tensors)
-
-    def in_complex(self) -> "Call":
-        """The same call, with complex numbers in place of its floating-point tensors."""
-
-        def widen(spec: Values) -> Values:
-            return replace(spec, is_complex=spec.dtype is None)
-
-        args, values = _substitute([self.args, list(self.kwargs.values())], Values, widen)
-        return Call(*args, **dict(zip(self.kwargs, values, strict=True)))
-
     def bind(
         self, framework: Any, dtype: str, strided: bool = False, seed: int = 0
     ) -> tuple[list[Any], Callable[..., tuple[Any, Any]]]:
@@ -107,11 +84,11 @@ class Call:
             made.append(tensor.requires_grad_())
             return _Variable(len(made) - 1)
 
-        template = _substitute([self.args, list(self.kwargs.values())], Values, make)
-        template = _substitute(template, Named, lambda named: getattr(framework, named.name))
+        template = substitute([self.args, list(self.kwargs.values())], Values, make)
+        template = substitute(template, Named, lambda named: getattr(framework, named.name))
 
         def arguments(*variables: Any) -> tuple[Any, Any]:
-            args, values = _substitute(template, _Variable, lambda slot: variables[slot.number])
+            args, values = substitute(template, _Variable, lambda slot: variables[slot.number])
             return args, dict(zip(self.kwargs, values, strict=True))
 
         return made, arguments
@@ -122,9 +99,9 @@ class _Variable:
     number: int
 
 
-def _substitute(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+def substitute(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple):
-        return type(value)(_substitute(item, kind, replace) for item in value)
+        return type(value)(substitute(item, kind, replace) for item in value)
     return replace(value) if isinstance(value, kind) else value
 
 

@@ -1,7 +1,6 @@
 """Records of the ops that reduce, sort, accumulate and count."""
 
 from math import inf
-from typing import Any
 
 from zgrad.testing.ops.common import BAD_DIMS, BINARY, INTEGERS, REPEATED_DIM
 from zgrad.testing.ops.records import Call, Named, Op, Values, below, constant, mask, real
@@ -202,6 +201,7 @@ _SPREADS = [
     Call(real(2, 3, 2), (0, -1), correction=2),
     Call(real(), correction=0),
 ]
+_OBSERVATIONS = [Call(real(3, 5)), Call(real(4)), Call(below(9, 2, 4))]
 _FEW_VALUES = [Call(below(3, *shape)) for shape in [(9,), (2, 4), (), (0,)]]
 _GROUPINGS = [
     *_FEW_VALUES,
@@ -211,10 +211,6 @@ _GROUPINGS = [
     Call(below(2, 9, 2), return_inverse=True, return_counts=True, dim=0),
     Call(below(2, 1, 2, 9), dim=-1),
 ]
-
-
-def _sorted(_framework: Any, rows: Any) -> Any:
-    return rows.sort().values
 
 
 STATISTICS = [
@@ -231,14 +227,8 @@ STATISTICS = [
         [Call(real(0)), Call(real(2), dim=1)],
     ),
     *Op.each("var_mean std_mean", _SPREADS, [*_REFUSED_DIMS, Call(below(3, 2))]),
-    *(
-        Op(
-            name,
-            [Call(real(3, 5)), Call(real(4)), Call(below(9, 2, 4)), *more],
-            [Call(real(2, 2, 2))],
-        )
-        for name, more in {"cov": [Call(real(2, 3), correction=0)], "corrcoef": []}.items()
-    ),
+    Op("cov", [*_OBSERVATIONS, Call(real(2, 3), correction=0)], [Call(real(2, 2, 2))]),
+    Op("corrcoef", _OBSERVATIONS, [Call(real(2, 2, 2))]),
     Op("unique", [*_GROUPINGS, Call(below(3, 9), True, True)], [Call(below(3, 2), dim=1)]),
     Op("unique_consecutive", _GROUPINGS, [Call(below(3, 2), dim=1)]),
     Op(
@@ -257,7 +247,7 @@ STATISTICS = [
             Call(real(3), real(3), right=True, side="left"),
             Call(real(3), real(3), sorter=below(2, 2)),
         ],
-        prepare=_sorted,
+        prepare=lambda _, rows: rows.sort().values,
     ),
     Op(
         "bucketize",

@@ -144,9 +144,7 @@ def _expected_surprise(rows: Tensor, chances: Tensor | float, weight: Tensor | N
     return -(widened(rows).log_softmax(1) * chances).sum(1)
 
 
-def _cross_entropy_composed(
-    rows: Tensor, target: Tensor, weight: Tensor | None, ignored: int
-) -> Tensor:
+def _composed(rows: Tensor, target: Tensor, weight: Tensor | None, ignored: int) -> Tensor:
     return _picked(widened(rows).log_softmax(1), target, weight, ignored)[0]
 
 
@@ -154,8 +152,6 @@ def _cross_entropy_backward(
     grad: Tensor, rows: Tensor, target: Tensor, weight: Tensor | None, stats: Array, ignored: int
 ) -> Tensor | None:
     if grad_mode.enabled:
-        return differentiate(
-            _cross_entropy_composed, grad, [True], [rows], target, weight, ignored
-        )[0]
+        return differentiate(_composed, grad, [True], [rows], target, weight, ignored)[0]
     operands = grad._array, rows._array, target._array, array_or_none(weight), stats
     return wrap(kernels.cross_entropy_backward(*operands, ignored))

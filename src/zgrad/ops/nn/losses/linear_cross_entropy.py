@@ -16,16 +16,9 @@ from zgrad.core.tensor import Tensor, describe, wrap
 from zgrad.ops.autocasting import autocast_like, lowered
 from zgrad.ops.checks import array_of, check_floats, check_indices
 from zgrad.ops.composition import differentiate
+from zgrad.ops.nn import linear_weights
 from zgrad.ops.nn.embedding import embedding
 from zgrad.ops.nn.linear import linear
-from zgrad.ops.nn.linear_weights import (
-    Weight,
-    as_tensor,
-    gradient_product,
-    held,
-    linear_product,
-    matrix_of,
-)
 from zgrad.ops.nn.losses.classification import cross_entropy
 from zgrad.ops.tensor.creation import zeros, zeros_like
 
@@ -81,7 +74,7 @@ def linear_cross_entropy(
     operands = (rows, weight, added[1]) if added else (rows, weight)
     wanted = [parent is not None for parent in recorded_parents(operands) or [None] * len(operands)]
     loss, grads = _loss_and_gradients(rows, weight, added, classes, divisor, wanted)
-    saved = rows, held(weight), classes, divisor, grads, *(added or ())
+    saved = rows, linear_weights.held(weight), classes, divisor, grads, *(added or ())
     return record_joint(_OP, loss, _backward, operands, *saved)
 
 
@@ -93,7 +86,7 @@ def _loss_and_gradients(
     divisor: float,
     wanted: Wanted,
 ) -> tuple[Array, list[Array | None]]:
-    x, matrix = rows._array, matrix_of(weight)
+    x, matrix = rows._array, linear_weights.matrix_of(weight)
     total = zeros((), dtype=dtypes.promote_types(rows.dtype, dtypes.float32))
     grad_x = empty(x.shape, x.dtype) if wanted[0] else None
     grad_weight = zeros_like(weight)._array if wanted[1] and not len(x) else None
@@ -103,9 +96,11 @@ def _loss_and_gradients(
     factor = 1 / (divisor or 1)
     for chunk in range(chunks):
         part = slice(len(x) * chunk // chunks, len(x) * (chunk + 1) // chunks)
-        logits = linear_product(x[part], matrix)
+        logits = linear_weights.linear_product(x[part], matrix)
         if added:
-            wrap(logits).index_add_(1, added[0], wrap(linear_product(x[part], added[1]._array)))
+            wrap(logits).index_add_(
+                1, added[0], wrap(linear_weights.linear_product(x[part], added[1]._array))
+            )
         if any(wanted):
             losses = kernels.cross_entropy_gradient_(logits, classes[part], factor, IGNORED)
         else:
@@ -113,11 +108,11 @@ def _loss_and_gradients(
         total += wrap(losses).sum()
         with in_phase("backward"):
             if grad_x is not None:
-                kernels.copy(grad_x[part], gradient_product(logits, matrix))
+                kernels.copy(grad_x[part], linear_weights.gradient_product(logits, matrix))
             if grad_weight is not None:
                 kernels.add_matmul_(grad_weight, logits.T, x[part])
             elif wanted[1]:
-                grad_weight = gradient_product(logits.T, x[part], weight.dtype)
+                grad_weight = linear_weights.gradient_product(logits.T, x[part], weight.dtype)
             if added and any(wanted):
                 theirs = wrap(logits).index_select(1, added[0])._array
                 kernels.add_matmul_(grad_added[0], theirs.T, x[part])
@@ -131,13 +126,13 @@ def _backward(
     grad: Tensor,
     wanted: Wanted,
     rows: Tensor,
-    saved_weight: Weight,
+    saved_weight: linear_weights.Weight,
     classes: Array,
     divisor: float,
     ready: list[Array | None],
     *saved_added: Tensor,
 ) -> Grads:
-    weight = as_tensor(saved_weight)
+    weight = linear_weights.as_tensor(saved_weight)
     added = (saved_added[0], saved_added[1]) if saved_added else None
 
     def composed(rows: Tensor, weight: Tensor, *more: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def regression_loss(
         )
 
     def formula(x: Tensor, y: Tensor) -> Tensor:
-        losses = penalty(x - y) if weight is None else penalty(x - y) * weight
+        losses = _weighted(penalty(x - y), weight)
         if weight is None or reduction != "mean" or not weighted_mean:
             return losses
         return reduced(losses, reduction, weight)
@@ -197,9 +197,8 @@ def binary_cross_entropy_with_logits(
     _check_binary(op, input, target, weight, pos_weight)
 
     def formula(x: Tensor, y: Tensor) -> Tensor:
-        return _weighted(
-            (y - 1) * logsigmoid(-x) - _weighted(y, pos_weight) * logsigmoid(x), weight
-        )
+        losses = (y - 1) * logsigmoid(-x) - _weighted(y, pos_weight) * logsigmoid(x)
+        return _weighted(losses, weight)
 
     return elementwise_loss(op, formula, input, target, reduction).to(target.dtype)
 

@@ -117,16 +117,9 @@ def attention_layer_norm(
     inputs = q, k, v, weight, bias
     if recorded_parents((mask,)):  # a learned bias, for which the kernel has no gradient
         return _composed(*inputs, mask, eps, options).reshape(shape)
-    out, *kept = kernels.attention_layer_norm(
-        q._array,
-        k._array,
-        v._array,
-        array_or_none(mask),
-        array_or_none(weight),
-        array_or_none(bias),
-        float(eps),
-        *options,
-    )
+    optional = array_or_none(mask), array_or_none(weight), array_or_none(bias)
+    arrays = q._array, k._array, v._array, *optional
+    out, *kept = kernels.attention_layer_norm(*arrays, float(eps), *options)
     saved = *inputs, mask, eps, options, tuple(kept)
     result = record_joint(op, out, _attention_layer_norm_backward, inputs, *saved)
     return result if len(shape) == 4 else result.reshape(shape)

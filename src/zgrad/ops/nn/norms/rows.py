@@ -31,16 +31,12 @@ def _as_rows(
             )
     # A half-precision input may have float32 parameters.
     wide = input.dtype in dtypes.HALVES
-    check_floats(
-        op,
-        input,
-        *(p for p in parameters if not (wide and p is not None and p.dtype is dtypes.float32)),
-    )
+    alike = (p for p in parameters if not (wide and p is not None and p.dtype is dtypes.float32))
+    check_floats(op, input, *alike)
     if len(tail) == 1:
         return input, list(parameters)
-    return input.flatten(-len(tail)), [
-        p if p is None else p.reshape(prod(tail)) for p in parameters
-    ]
+    rows = input.flatten(-len(tail))
+    return rows, [p if p is None else p.reshape(prod(tail)) for p in parameters]
 
 
 def _unflattened(rows: Tensor, like: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Running a step along a sequence, without keeping every state for the backward pass."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from zgrad.core.grad_mode import enable_grad, grad_mode, no_grad
@@ -46,13 +47,7 @@ def _rerun_backward(grads: dict[int, Tensor], wanted: Wanted, step: Step, *input
     reached = [index for index in grads if results[index].requires_grad]
     if not reached:
         return [None] * len(wanted)
-    found = iter(
-        Tensor._gradients(
-            [results[index] for index in reached],
-            [alias for alias, want in zip(aliases, wanted, strict=True) if want],
-            [grads[index] for index in reached],
-            create_graph=nested,
-            allow_unused=True,
-        )
-    )
+    outputs, seeds = [results[index] for index in reached], [grads[index] for index in reached]
+    targets = list(itertools.compress(aliases, wanted))
+    found = iter(Tensor._gradients(outputs, targets, seeds, create_graph=nested, allow_unused=True))
     return [next(found) if want else None for want in wanted]

@@ -208,9 +208,8 @@ def _cell(kind: str) -> Callable[..., Any]:
         b_hh: Tensor | None = None,
     ) -> Any:
         """The state (batch, width) after `input` (batch, features). An LSTM's state is a pair."""
-        return run_cell(
-            op, kind, input, listed_states(op, kind, hx), Weights(w_ih, w_hh, b_ih, b_hh)
-        )
+        states = listed_states(op, kind, hx)
+        return run_cell(op, kind, input, states, Weights(w_ih, w_hh, b_ih, b_hh))
 
     cell.__name__ = cell.__qualname__ = op
     return cell

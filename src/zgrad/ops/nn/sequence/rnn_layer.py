@@ -50,6 +50,10 @@ def _zeros(shape: Shape, like: Array) -> Array:
     return broadcast_view(row, shape)
 
 
+def _array_or_zeros(tensor: Tensor | None, shape: Shape, like: Array) -> Array:
+    return _zeros(shape, like) if tensor is None else tensor._array
+
+
 def _stacked(arrays: Sequence[Array], like: Array) -> Array:
     result = empty((len(arrays), *arrays[0].shape), like.dtype)
     for target, array in zip(result, arrays, strict=True):
@@ -70,12 +74,8 @@ def recur(kind: str, operands: Operands, reverse: bool) -> tuple[Tensor, Tensor]
     projected, weight = operands.projected._array, operands.weight._array
     bias, projection = array_or_none(operands.bias), array_or_none(operands.projection)
     steps, batch, columns = projected.shape
-    hidden, cell = (
-        _zeros((batch, width), weight) if state is None else state._array
-        for state, width in zip(
-            operands[1:3], (weight.shape[1], columns // GATES[kind]), strict=True
-        )
-    )
+    hidden = _array_or_zeros(operands.hidden, (batch, weight.shape[1]), weight)
+    cell = _array_or_zeros(operands.cell, (batch, columns // GATES[kind]), weight)
     parents = recorded_parents(operands)
     # A factor in bfloat16 makes a product round the other too, but not its result.
     factor = lowered(wrap(weight))._array if context.autocast is bfloat16 else weight
@@ -134,10 +134,8 @@ def _recur_backward(
 
     weight, projection = operands.weight._array, array_or_none(operands.projection)
     steps, batch, _ = shape = operands.projected._array.shape
-    grad_outputs = (
-        grads[0]._array if 0 in grads else _zeros((steps, batch, weight.shape[1]), weight)
-    )
-    grad_cell = grads[1]._array if 1 in grads else _zeros(trail[0].old_cell.shape, weight)
+    grad_outputs = _array_or_zeros(grads.get(0), (steps, batch, weight.shape[1]), weight)
+    grad_cell = _array_or_zeros(grads.get(1), trail[0].old_cell.shape, weight)
     grad_projected = empty(shape, weight.dtype)
     grad_recurrent = empty(shape, weight.dtype) if kind == "gru" else grad_projected
     grad_hiddens, carried = [], None
@@ -168,18 +166,11 @@ def _recur_backward(
         grad_weight = _weight_gradient(used, states[::-1] if reverse else states, weight, factor)
     if wanted[5] and projection is not None:
         states = [step.unprojected for step in reversed(trail)]
-        grad_projection = _weight_gradient(
-            _stacked(grad_hiddens, weight), states, projection, projection
-        )
+        stacked = _stacked(grad_hiddens, weight)
+        grad_projection = _weight_gradient(stacked, states, projection, projection)
     # The engine sums the bias's gradient over the rows.
-    results = (
-        grad_projected,
-        carried,
-        grad_cell,
-        grad_weight,
-        _rows(grad_recurrent),
-        grad_projection,
-    )
+    grad_bias = _rows(grad_recurrent)
+    results = grad_projected, carried, grad_cell, grad_weight, grad_bias, grad_projection
     return wrap_all([array if want else None for array, want in zip(results, wanted, strict=True)])
 
 

@@ -88,9 +88,8 @@ def ssm_conv(
             f"ssm_conv: a weight of shape {list(weight.shape)} needs a tap, and a state of one"
             f" position fewer than its taps; got {sizes.get('past', 'no')} positions"
         )
-    history = cat(
-        [input.new_zeros(batch, taps - 1, channels) if state is None else state, input], 1
-    )
+    past = input.new_zeros(batch, taps - 1, channels) if state is None else state
+    history = cat([past, input], 1)
     wide, factors = widened(history), widened(weight).t().contiguous()
     total = wide[:, :length] * factors[0]
     for tap in range(1, taps):

@@ -16,15 +16,7 @@ from zgrad.core.tensor import Tensor, wrap
 from zgrad.ops.autocasting import autocast_low, lowered
 from zgrad.ops.checks import array_of, array_or_none, check_choice, check_floats, check_same_dtype
 from zgrad.ops.nn.activations import RULES
-from zgrad.ops.nn.spatial.windows import (
-    PerAxis,
-    as_batch,
-    both_sides,
-    channel_sums,
-    image_sizes,
-    per_axis,
-    sliding_window,
-)
+from zgrad.ops.nn.spatial import windows
 from zgrad.ops.shapes import integers, whole_number, wrap_dims
 
 
@@ -48,17 +40,13 @@ def _convolve_backward(
 ) -> Grads:
     if rectified is not None:
         grad = RULES["relu"][0](grad, rectified)
-    grad_bias = channel_sums(grad) if wanted[2] else None
+    grad_bias = windows.channel_sums(grad) if wanted[2] else None
     if grad_mode.enabled:
-        return (
-            _transposed(grad, weight, None, window, groups) if wanted[0] else None,
-            _weight_gradient(grad, x, window, groups) if wanted[1] else None,
-            grad_bias,
-        )
+        grad_x = _transposed(grad, weight, None, window, groups) if wanted[0] else None
+        return grad_x, _weight_gradient(grad, x, window, groups) if wanted[1] else None, grad_bias
     operands = x._array if wanted[1] else None, weight._array if wanted[0] else None
-    return *wrap_all(
-        kernels.convolution_backward(grad._array, *operands, window, groups)
-    ), grad_bias
+    grads = kernels.convolution_backward(grad._array, *operands, window, groups)
+    return *wrap_all(grads), grad_bias
 
 
 def _transposed(
@@ -75,7 +63,7 @@ def _transposed_backward(
     return (
         convolve(grad, weight, None, window, groups) if wanted[0] else None,
         _weight_gradient(y, grad, window, groups) if wanted[1] else None,
-        channel_sums(grad) if wanted[2] else None,
+        windows.channel_sums(grad) if wanted[2] else None,
     )
 
 
@@ -106,7 +94,7 @@ def check_operands(
     transposed: bool = False,
 ) -> tuple[Shape, Shape]:
     """The lengths of the input's axes, and of the weight's."""
-    sizes = image_sizes(op, input, axes)
+    sizes = windows.image_sizes(op, input, axes)
     (check_same_dtype if input.dtype is dtypes.int64 else check_floats)(op, input, weight, bias)
     shape = array_of(op, weight).shape
     if whole_number(op, "groups", groups) < 1:
@@ -127,22 +115,22 @@ def check_operands(
     return sizes, shape[2:]
 
 
-Padding = str | PerAxis
+Padding = str | windows.PerAxis
 
 
 def padding_pairs(
-    op: str, padding: Padding, taps: Shape, stride: PerAxis, dilation: PerAxis
+    op: str, padding: Padding, taps: Shape, stride: windows.PerAxis, dilation: windows.PerAxis
 ) -> list[tuple[int, int]]:
     """The padding before and after each axis. If "same" needs an odd amount, more goes after."""
     axes = len(taps)
     if not isinstance(padding, str):
-        return both_sides(op, padding, axes)
+        return windows.both_sides(op, padding, axes)
     check_choice(op, "padding", padding, ("valid", "same"))
     if padding == "valid":
         return [(0, 0)] * axes
-    if max(per_axis(op, "stride", stride, axes)) > 1:
+    if max(windows.per_axis(op, "stride", stride, axes)) > 1:
         raise ValueError(f"{op}: padding='same' needs a stride of 1, got {stride}")
-    gaps = per_axis(op, "dilation", dilation, axes)
+    gaps = windows.per_axis(op, "dilation", dilation, axes)
     totals = [(count - 1) * gap for count, gap in zip(taps, gaps, strict=True)]
     return [(total // 2, total - total // 2) for total in totals]
 
@@ -151,14 +139,14 @@ def checked_window(
     op: str,
     axes: int,
     operands: tuple[Tensor, Tensor, Tensor | None],
-    stride: PerAxis,
+    stride: windows.PerAxis,
     padding: Padding,
-    dilation: PerAxis,
+    dilation: windows.PerAxis,
     groups: int,
 ) -> Window:
     sizes, taps = check_operands(op, axes, *operands, groups)
     pairs = padding_pairs(op, padding, taps, stride, dilation)
-    return sliding_window(op, sizes, taps, stride, dilation, pairs)
+    return windows.sliding_window(op, sizes, taps, stride, dilation, pairs)
 
 
 def axes_of(op: str, weight: Tensor) -> int:
@@ -177,9 +165,9 @@ def _convolution(axes: int) -> Callable[..., Tensor]:
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: PerAxis = 1,
+        stride: windows.PerAxis = 1,
         padding: Padding = 0,
-        dilation: PerAxis = 1,
+        dilation: windows.PerAxis = 1,
         groups: int = 1,
     ) -> Tensor:
         """Slide filters over the input, and take a weighted sum at each place.
@@ -211,7 +199,9 @@ def _convolution(axes: int) -> Callable[..., Tensor]:
         if context.autocast:
             input, weight, bias = lowered((input, weight, bias))
         window = checked_window(op, axes, (input, weight, bias), stride, padding, dilation, groups)
-        return as_batch(lambda x: convolve(x, weight, bias, window, groups), input, axes + 2)
+        return windows.as_batch(
+            lambda x: convolve(x, weight, bias, window, groups), input, axes + 2
+        )
 
     conv.__name__ = conv.__qualname__ = op
     return conv
@@ -224,11 +214,11 @@ def _transposed_convolution(axes: int) -> Callable[..., Tensor]:
         input: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: PerAxis = 1,
-        padding: PerAxis = 0,
-        output_padding: PerAxis = 0,
+        stride: windows.PerAxis = 1,
+        padding: windows.PerAxis = 0,
+        output_padding: windows.PerAxis = 0,
         groups: int = 1,
-        dilation: PerAxis = 1,
+        dilation: windows.PerAxis = 1,
     ) -> Tensor:
         """The transpose of a convolution with `weight` (inputs, outputs / groups, taps...).
 
@@ -242,10 +232,10 @@ def _transposed_convolution(axes: int) -> Callable[..., Tensor]:
         for size, count, step, gap, before, extra in zip(
             sizes,
             taps,
-            per_axis(op, "stride", stride, axes),
-            per_axis(op, "dilation", dilation, axes),
-            per_axis(op, "padding", padding, axes, 0),
-            per_axis(op, "output_padding", output_padding, axes, 0),
+            windows.per_axis(op, "stride", stride, axes),
+            windows.per_axis(op, "dilation", dilation, axes),
+            windows.per_axis(op, "padding", padding, axes, 0),
+            windows.per_axis(op, "output_padding", output_padding, axes, 0),
             strict=True,
         ):
             length = (size - 1) * step + (count - 1) * gap + 1 - 2 * before + extra
@@ -260,7 +250,7 @@ def _transposed_convolution(axes: int) -> Callable[..., Tensor]:
                     f" window of {list(taps)}"
                 )
             window.append(Axis(length, size, count, step, gap, before))
-        return as_batch(
+        return windows.as_batch(
             lambda y: _transposed(y, weight, bias, tuple(window), groups), input, axes + 2
         )
 
@@ -285,10 +275,10 @@ def conv_general(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    stride: PerAxis = 1,
+    stride: windows.PerAxis = 1,
     padding: int | Sequence[int | Sequence[int]] = 0,
-    dilation: PerAxis = 1,
-    input_dilation: PerAxis = 1,
+    dilation: windows.PerAxis = 1,
+    input_dilation: windows.PerAxis = 1,
     groups: int = 1,
     batch_groups: int = 1,
     input_dims: Sequence[int] | None = None,
@@ -331,10 +321,8 @@ def conv_general(
     axes, x = axes_of(op, weight), input
     if array_of(op, x).ndim != axes + 2:
         raise RuntimeError(f"{op}: shapes {list(x.shape)} and {list(weight.shape)} differ in rank")
-    x, weight = (
-        x.permute(_order(op, input_dims, x.ndim)),
-        weight.permute(_order(op, weight_dims, x.ndim)),
-    )
+    x = x.permute(_order(op, input_dims, x.ndim))
+    weight = weight.permute(_order(op, weight_dims, x.ndim))
     places = _order(op, output_dims, x.ndim)
     if whole_number(op, "batch_groups", batch_groups) != 1:
         if batch_groups < 1 or len(x) % batch_groups or groups != 1:
@@ -346,7 +334,7 @@ def conv_general(
         x, groups = runs.transpose(0, 1).flatten(1, 2), batch_groups
     sizes, taps = check_operands(op, axes, x, weight, bias, groups)
 
-    gaps = per_axis(op, "input_dilation", input_dilation, axes)
+    gaps = windows.per_axis(op, "input_dilation", input_dilation, axes)
     if max(gaps) > 1:
         sizes = tuple((size - 1) * gap + 1 for size, gap in zip(sizes, gaps, strict=True))
         spaced = x.new_zeros((*x.shape[:2], *sizes))
@@ -359,5 +347,7 @@ def conv_general(
             f"{op}: padding needs a number or a pair for each of {axes} axes, got {padding!r}"
         )
     pairs = [(side[0], side[-1]) for side in amounts]
-    y = convolve(x, weight, bias, sliding_window(op, sizes, taps, stride, dilation, pairs), groups)
+    y = convolve(
+        x, weight, bias, windows.sliding_window(op, sizes, taps, stride, dilation, pairs), groups
+    )
     return y if output_dims is None else y.movedim(tuple(range(y.ndim)), places).contiguous()

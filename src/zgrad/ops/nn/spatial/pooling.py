@@ -74,10 +74,8 @@ def _window(
     dilation: PerAxis,
     ceil_mode: bool,
 ) -> Window:
-    taps, pairs = (
-        per_axis(op, "kernel_size", kernel_size, len(sizes)),
-        both_sides(op, padding, len(sizes)),
-    )
+    taps = per_axis(op, "kernel_size", kernel_size, len(sizes))
+    pairs = both_sides(op, padding, len(sizes))
     if any(before > count // 2 for count, (before, _) in zip(taps, pairs, strict=True)):
         raise RuntimeError(
             f"{op}: padding can be at most half of kernel_size {kernel_size}, got {padding}"
@@ -158,9 +156,8 @@ def _avg_pool(axes: int) -> Callable[..., Tensor]:
         """Each window's mean, or its sum over `divisor_override`."""
         window = _window(op, _sizes(op, input, axes), kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override is None:
-            return average(
-                op, input, tuple(sliding_taps(a, None, count_include_pad) for a in window)
-            )
+            tables = tuple(sliding_taps(axis, None, count_include_pad) for axis in window)
+            return average(op, input, tables)
         if not whole_number(op, "divisor_override", divisor_override):
             raise RuntimeError(f"{op}: divisor_override cannot be zero")
         divisors = divisor_override, *[1] * (axes - 1)
@@ -236,12 +233,8 @@ def _max_unpool(axes: int) -> Callable[..., Tensor]:
             )
         taps = per_axis(op, "kernel_size", kernel_size, axes)
         steps = taps if stride is None else per_axis(op, "stride", stride, axes)
-        least = tuple(
-            (size - 1) * step + count - 2 * before
-            for size, step, count, before in zip(
-                sizes, steps, taps, per_axis(op, "padding", padding, axes, 0), strict=True
-            )
-        )
+        each_axis = zip(sizes, steps, taps, per_axis(op, "padding", padding, axes, 0), strict=True)
+        least = tuple((n - 1) * step + count - 2 * before for n, step, count, before in each_axis)
         chosen = least if output_size is None else tuple(output_size)
         chosen = chosen[2:] if len(chosen) == axes + 2 else chosen
         if len(chosen) != axes or any(

@@ -115,15 +115,9 @@ def interpolate(
     new_sizes, factors = _new_sizes(sizes, size, scale_factor)
     if mode == "area":
         return average(op, input, tuple(map(adaptive_taps, sizes, new_sizes)))
+    options = mode, bool(align_corners), antialias
     tables = tuple(
-        _taps(
-            old,
-            new,
-            None if recompute_scale_factor else factor,
-            mode,
-            bool(align_corners),
-            antialias,
-        )
+        _taps(old, new, None if recompute_scale_factor else factor, *options)
         for old, new, factor in zip(sizes, new_sizes, factors, strict=True)
     )
     if input.dtype is dtypes.uint8 and mode not in _BLENDING:  # float32 holds these exactly
@@ -148,10 +142,8 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """(..., channels * r * r, height, width) -> (..., channels, height * r, width * r)"""
     _check_blocks("pixel_shuffle", input, r := upscale_factor, (2, 0, 0))
     *batch, channels, height, width = input.shape
-    blocks = input.reshape(*batch, channels // r**2, r, r, height, width).movedim(
-        (-4, -3), (-3, -1)
-    )
-    dense = blocks.clone(memory_format=CONTIGUOUS)
+    blocks = input.reshape(*batch, channels // r**2, r, r, height, width)
+    dense = blocks.movedim((-4, -3), (-3, -1)).clone(memory_format=CONTIGUOUS)
     return dense.view(*batch, channels // r**2, height * r, width * r)
 
 
@@ -159,8 +151,6 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of `pixel_shuffle`."""
     _check_blocks("pixel_unshuffle", input, r := downscale_factor, (0, 1, 1))
     *batch, channels, height, width = input.shape
-    blocks = input.reshape(*batch, channels, height // r, r, width // r, r).movedim(
-        (-3, -1), (-4, -3)
-    )
-    dense = blocks.clone(memory_format=CONTIGUOUS)
+    blocks = input.reshape(*batch, channels, height // r, r, width // r, r)
+    dense = blocks.movedim((-3, -1), (-4, -3)).clone(memory_format=CONTIGUOUS)
     return dense.view(*batch, channels * r**2, height // r, width // r)

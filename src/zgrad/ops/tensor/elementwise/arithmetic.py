@@ -167,9 +167,8 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     a, b = promote("div", input, other, to_float=True)
     if (a is not input or b is not other) and _narrows_a_scalar(input, other):
         return rounded_once(div, input, other)
-    return record_joint(
-        "div", kernels.div(raw(a), raw(b)), _div_backward, (a, b), needed_by(b, a), b
-    )
+    quotient = kernels.div(raw(a), raw(b))
+    return record_joint("div", quotient, _div_backward, (a, b), needed_by(b, a), b)
 
 
 def _div_backward(grad: Tensor, wanted: Wanted, a: Operand, b: Operand) -> Grads:

@@ -5,22 +5,14 @@ from collections.abc import Callable
 from zgrad.backends import kernels
 from zgrad.core.tape import Grads, Wanted, record_joint
 from zgrad.core.tensor import Tensor
+from zgrad.ops import promotion
 from zgrad.ops.checks import check_same_dtype
-from zgrad.ops.promotion import (
-    Operand,
-    check_operands,
-    promote,
-    promote_to_tensors,
-    result_type,
-    rounded_once,
-    widened,
-)
 from zgrad.ops.shapes import common_shape
 from zgrad.ops.tensor.creation import zeros_like
 from zgrad.ops.tensor.elementwise.arithmetic import div, division_operands
 from zgrad.ops.tensor.elementwise.comparison import signbit, where
 
-Pairwise = Callable[[Operand, Operand], Tensor]
+Pairwise = Callable[[promotion.Operand, promotion.Operand], Tensor]
 Rule = Callable[..., Tensor]  # from (grad, input, other) to one gradient
 
 
@@ -29,18 +21,22 @@ def _recorded(kernel: kernels.Elementwise, a: Tensor, b: Tensor, *rules: Rule) -
 
 
 def _backward(grad: Tensor, wanted: Wanted, a: Tensor, b: Tensor, rules: list[Rule]) -> Grads:
-    a, b = widened(a), widened(b)
+    a, b = promotion.widened(a), promotion.widened(b)
     return [rule(grad, a, b) if want else None for rule, want in zip(rules, wanted, strict=True)]
 
 
 def _of_floats(kernel: kernels.Elementwise, summary: str, *rules: Rule) -> Pairwise:
     op = kernel.name
 
-    def in_full(a: Operand, b: Operand) -> Tensor:
-        return _recorded(kernel, *promote_to_tensors(op, *promote(op, a, b, to_float=True)), *rules)
+    def in_full(a: promotion.Operand, b: promotion.Operand) -> Tensor:
+        return _recorded(
+            kernel,
+            *promotion.promote_to_tensors(op, *promotion.promote(op, a, b, to_float=True)),
+            *rules,
+        )
 
-    def function(input: Operand, other: Operand) -> Tensor:
-        return rounded_once(in_full, *check_operands(op, input, other))
+    def function(input: promotion.Operand, other: promotion.Operand) -> Tensor:
+        return promotion.rounded_once(in_full, *promotion.check_operands(op, input, other))
 
     function.__name__, function.__doc__ = op, f"{summary}, for each pair."
     return function
@@ -83,14 +79,14 @@ xlogy: Pairwise = _of_floats(
 )
 
 
-def fmod(input: Tensor, other: Operand) -> Tensor:
+def fmod(input: Tensor, other: promotion.Operand) -> Tensor:
     """The remainder of a division that rounds towards zero. It has the sign of `input`."""
     return _recorded(
         kernels.fmod,
         *division_operands("fmod", input, other),
         lambda grad, _a, _b: grad,
         lambda grad, a, b: -grad * div(a, b, rounding_mode="trunc"),
-    ).to(result_type(input, other))
+    ).to(promotion.result_type(input, other))
 
 
 def heaviside(input: Tensor, values: Tensor) -> Tensor:

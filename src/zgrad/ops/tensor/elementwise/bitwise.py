@@ -62,8 +62,7 @@ def logical_or(input: Tensor, other: Tensor) -> Tensor:
 
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """True where exactly one is not zero."""
-    common_shape("logical_xor", *(array_of("logical_xor", x).shape for x in (input, other)))
-    return input.bool() ^ other.bool()
+    return bitwise_xor(*_truths("logical_xor", input, other))
 
 
 def _shifter(

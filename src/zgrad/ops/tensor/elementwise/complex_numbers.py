@@ -8,7 +8,7 @@ from zgrad.backends.storage import Array, byte_offset, empty, retyped
 from zgrad.core.tape import Grads, Wanted, pass_through, record, record_joint
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.autocasting import autocast_float32
-from zgrad.ops.checks import array_of, check_same_dtype
+from zgrad.ops.checks import array_of, check_same_dtype, checked_tensor
 from zgrad.ops.promotion import as_floating
 from zgrad.ops.shapes import common_shape
 from zgrad.ops.tensor.creation import zeros_like
@@ -31,9 +31,7 @@ def _check_parts(op: str, first: Tensor, second: Tensor | None = None) -> None:
 
 def is_complex(input: Tensor) -> bool:
     """Whether the dtype is complex64 or complex128."""
-    if not isinstance(input, Tensor):
-        raise TypeError(f"is_complex: expected a tensor, got {type(input).__name__}")
-    return input.is_complex()
+    return checked_tensor("is_complex", input).is_complex()
 
 
 def complex(real: Tensor, imag: Tensor) -> Tensor:
@@ -124,11 +122,7 @@ def view_as_real(input: Tensor) -> Tensor:
     """A view of the real and imaginary parts: (...) -> (..., 2)."""
     array, part = _complex_array("view_as_real", input), input.dtype.to_real()
     pairs = retyped(array, part._numpy, (*array.shape, 2), (*array.strides, part.itemsize), 0)
-    return record_view("view_as_real", pairs, _view_as_real_backward, input)
-
-
-def _view_as_real_backward(grad: Tensor) -> Tensor:
-    return complex(grad[..., 0], -grad[..., 1])
+    return record_view("view_as_real", pairs, lambda g: complex(g[..., 0], -g[..., 1]), input)
 
 
 @autocast_float32
@@ -137,20 +131,11 @@ def view_as_complex(input: Tensor) -> Tensor:
     _check_parts("view_as_complex", input)
     array, dtype = input._array, input.dtype.to_complex()
     steps = [step for n, step in zip(array.shape, array.strides[:-1], strict=False) if n > 1]
-    if array.shape[-1:] != (2,) or (
-        array.size
-        and (
-            array.strides[-1] != array.itemsize
-            or any(count % dtype.itemsize for count in (byte_offset(array), *steps))
-        )
-    ):
+    is_odd = any(count % dtype.itemsize for count in (byte_offset(array), *steps))
+    if array.shape[-1:] != (2,) or (array.size and (array.strides[-1] != array.itemsize or is_odd)):
         raise RuntimeError(
             "view_as_complex: expected adjacent pairs in the last dimension, at even offsets; got"
             f" {describe(input)} with strides {list(input.stride())}"
         )
     numbers = retyped(array, dtype._numpy, array.shape[:-1], array.strides[:-1], 0)
-    return record_view("view_as_complex", numbers, _view_as_complex_backward, input)
-
-
-def _view_as_complex_backward(grad: Tensor) -> Tensor:
-    return view_as_real(conj(grad))
+    return record_view("view_as_complex", numbers, lambda grad: view_as_real(conj(grad)), input)

@@ -11,17 +11,15 @@ from zgrad.ops.tensor.elementwise.comparison import where
 def maximum(input: Tensor, other: Tensor) -> Tensor:
     """The larger of each pair, or NaN if either is. A tie shares the gradient equally."""
     a, b = promote_to_tensors("maximum", input, other)
-    return record_joint(
-        "maximum", kernels.maximum(a._array, b._array), _winner_backward, (a, b), a, b
-    )
+    result = kernels.maximum(a._array, b._array)
+    return record_joint("maximum", result, _winner_backward, (a, b), a, b)
 
 
 def minimum(input: Tensor, other: Tensor) -> Tensor:
     """The smaller of each pair, or NaN if either is. A tie shares the gradient equally."""
     a, b = promote_to_tensors("minimum", input, other)
-    return record_joint(
-        "minimum", kernels.minimum(a._array, b._array), _winner_backward, (a, b), b, a
-    )
+    result = kernels.minimum(a._array, b._array)
+    return record_joint("minimum", result, _winner_backward, (a, b), b, a)
 
 
 def _winner_backward(grad: Tensor, wanted: Wanted, left: Tensor, right: Tensor) -> Grads:

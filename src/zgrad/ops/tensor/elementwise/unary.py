@@ -152,7 +152,7 @@ def _atan_backward(grad: Tensor, x: Tensor) -> Tensor:
     return grad / scale / (1 / scale + x / scale * x)
 
 
-trunc = elementwise(kernels.trunc, "The whole part", zeros_like, keeps_integers=True)
+trunc = _piecewise_constant(kernels.trunc, "The whole part")
 exp2 = elementwise(kernels.exp2, "`2 ** input`", lambda g, y: g * y * _LN2, "output")
 log2 = elementwise(kernels.log2, "The base-2 logarithm", lambda g, x: g / (x * _LN2), "input")
 log10 = elementwise(kernels.log10, "The base-10 logarithm", lambda g, x: g / _LN10 / x, "input")
@@ -210,10 +210,8 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     x = widened(input)
     rest = 1 - x
     if eps is not None and eps >= 0:  # each on its own, since 1 - eps may round to 1
-        x, rest = (
-            where(x < eps, eps, x.clamp(max=1 - eps)),
-            where(x < eps, 1 - eps, rest.clamp(eps)),
-        )
+        is_low = x < eps
+        x, rest = where(is_low, eps, x.clamp(max=1 - eps)), where(is_low, 1 - eps, rest.clamp(eps))
     return (x / rest).log().to(input.dtype)
 
 

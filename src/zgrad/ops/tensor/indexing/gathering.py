@@ -1,51 +1,36 @@
 """Reading chosen elements and slices."""
 
 from zgrad.core.tensor import Tensor, describe
+from zgrad.ops import shapes
 from zgrad.ops.checks import array_of, positions_along, signed_positions
-from zgrad.ops.shapes import (
-    common_shape,
-    describe_dim,
-    existing_dim,
-    integers,
-    numpy_keywords,
-    whole_number,
-    wrap_dim,
-)
 from zgrad.ops.tensor.indexing.subscripts import Picks, pick
 from zgrad.ops.tensor.sequences import arange
 from zgrad.ops.tensor.views import with_a_dim
 
 
-def _along(dim: int, item: int | slice) -> tuple[int | slice, ...]:
-    return (*[slice(None)] * dim, item)
-
-
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one slice along `dim`, without that dimension."""
-    dim = existing_dim("select", dim, array_of("select", input))
-    index, size = whole_number("select", "index", index), input.size(dim)
-    if not -size <= index < size:
-        raise IndexError(
-            f"select: index {index} is out of bounds for {describe_dim(dim, input.shape)}"
-        )
-    return input[_along(dim, index)]
+    dim = shapes.existing_dim("select", dim, array_of("select", input))
+    index = shapes.whole_number("select", "index", index)
+    shapes.check_index("select", index, dim, input.shape)
+    return input[shapes.along(dim, index)]
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` slices along `dim`, from `start` on."""
-    dim = existing_dim("narrow", dim, array_of("narrow", input))
-    size, (first, count) = input.size(dim), integers("narrow", (start, length))
+    dim = shapes.existing_dim("narrow", dim, array_of("narrow", input))
+    size, (first, count) = input.size(dim), shapes.integers("narrow", (start, length))
     first += size if first < 0 else 0
     if first < 0 or count < 0 or first + count > size:
         raise RuntimeError(
             f"narrow: dim {dim} of shape {list(input.shape)} has no {length} slices from {start}"
         )
-    return input[_along(dim, slice(first, first + count))]
+    return input[shapes.along(dim, slice(first, first + count))]
 
 
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
-    dim = wrap_dim("index_select", dim, array_of("index_select", input).ndim)
+    dim = shapes.wrap_dim("index_select", dim, array_of("index_select", input).ndim)
     index = positions_along("index_select", input, dim, index)
     if index.ndim > 1:
         raise IndexError(f"index_select: the index must be a vector, got {describe(index)}")
@@ -57,7 +42,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def element_picks(op: str, input: Tensor, dim: int, index: Tensor) -> Picks:
     """For each element of `index`, its own position, with its value in place of the `dim`-th."""
-    dim = wrap_dim(op, dim, array_of(op, input).ndim)
+    dim = shapes.wrap_dim(op, dim, array_of(op, input).ndim)
     index = positions_along(op, input, dim, index)
     sizes = list(enumerate(index.shape or (1,)))
     limits = input.shape or (1,)
@@ -101,7 +86,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     op = "masked_select"
     if array_of(op, mask).dtype.kind != "b":
         raise RuntimeError(f"{op}: the mask must be a bool tensor, got {describe(mask)}")
-    shape = common_shape(op, array_of(op, input).shape, mask._array.shape)
+    shape = shapes.common_shape(op, array_of(op, input).shape, mask._array.shape)
     return input.expand(shape)[mask.expand(shape)]
 
 
@@ -115,16 +100,20 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     return _take("take", input, index).view(index.shape)
 
 
-@numpy_keywords
+@shapes.numpy_keywords
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """Like `gather`, but the two broadcast apart from `dim`. Without `dim`, both are flattened."""
     op = "take_along_dim"
     if dim is None:
         return _take(op, input, indices)
-    dim = existing_dim(op, dim, array_of(op, input))
+    dim = shapes.existing_dim(op, dim, array_of(op, input))
     if array_of(op, indices).ndim != input.ndim:
         raise RuntimeError(f"{op}: {describe(indices)} cannot index {describe(input)}")
-    others = common_shape(op, *(x.shape[:dim] + x.shape[dim + 1 :] for x in (input, indices)))
+    others = shapes.common_shape(
+        op, *(x.shape[:dim] + x.shape[dim + 1 :] for x in (input, indices))
+    )
     size, shape = input.size(dim), (*others[:dim], -1, *others[dim:])
-    positions = signed_positions(op, indices, size, describe_dim(dim, input.shape)) % max(size, 1)
+    positions = signed_positions(op, indices, size, shapes.describe_dim(dim, input.shape)) % max(
+        size, 1
+    )
     return input.expand(shape).gather(dim, positions.expand(shape))

@@ -9,23 +9,8 @@ from zgrad.backends.storage import Array, adopt
 from zgrad.core.interop import check_values
 from zgrad.core.tape import Grads, Output, Wanted, record_joint
 from zgrad.core.tensor import Tensor, describe, wrap
-from zgrad.ops.checks import (
-    array_of,
-    array_or_none,
-    check_choice,
-    check_same_dtype,
-    positions_along,
-    signed_positions,
-)
+from zgrad.ops import checks, shapes
 from zgrad.ops.promotion import Operand, widened
-from zgrad.ops.shapes import (
-    check_broadcasts_to,
-    common_shape,
-    describe_dim,
-    existing_dim,
-    whole_number,
-    wrap_dim,
-)
 from zgrad.ops.tensor.creation import as_element, ones_like, zeros_like
 from zgrad.ops.tensor.elementwise.comparison import where
 from zgrad.ops.tensor.indexing.gathering import element_picks
@@ -38,7 +23,7 @@ def scattered_values(op: str, input: Tensor, index: Tensor, src: Operand) -> Ten
     """The corner of `src` that `index` covers, or a number as a 0-d tensor."""
     if not isinstance(src, Tensor):
         return input.new_full((), src)
-    check_same_dtype(op, input, src)
+    checks.check_same_dtype(op, input, src)
     if src.ndim != index.ndim or any(map(int.__lt__, src.shape, index.shape)):
         raise RuntimeError(f"{op}: {describe(src)} is too small for an index of {describe(index)}")
     return src[tuple(map(slice, index.shape))]
@@ -67,7 +52,7 @@ def scatter(
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise TypeError("scatter: expected either src or value")
-    check_choice("scatter", "reduce", reduce, (None, "add", "multiply"))
+    checks.check_choice("scatter", "reduce", reduce, (None, "add", "multiply"))
     if reduce != "multiply":
         return _scatter("scatter", input, dim, index, source, add=reduce == "add")
     element_picks("scatter", input, dim, index)
@@ -113,7 +98,7 @@ def combined(
             result = result / counts if dtype.is_floating_point else result // counts
         return result.to(dtype)
     array = input.detach().clone()._array
-    kernels.put_reduced(array, values._array, reduce, *map(array_or_none, picks))
+    kernels.put_reduced(array, values._array, reduce, *map(checks.array_or_none, picks))
     rule = _product_backward if reduce == "prod" else _extreme_backward
     saved = input, values, Output(array), *picks
     return record_joint(op, array, rule, (input, values), *saved).to(dtype)
@@ -152,8 +137,8 @@ def scatter_reduce(
 ) -> Tensor:
     """Like `scatter_add`, by "sum", "prod", "mean", "amax" or "amin". Ties share the gradient."""
     op = "scatter_reduce"
-    check_choice(op, "reduce", reduce, ("sum", "prod", "mean", "amax", "amin"))
-    check_same_dtype(op, input, src)
+    checks.check_choice(op, "reduce", reduce, ("sum", "prod", "mean", "amax", "amin"))
+    checks.check_same_dtype(op, input, src)
     picks = element_picks(op, input, dim, index)
     values = with_a_dim(scattered_values(op, input, index, src))
     return combined(op, with_a_dim(input), picks, values, reduce, include_self).view(input.shape)
@@ -161,16 +146,16 @@ def scatter_reduce(
 
 def _slice_picks(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Picks:
     """Check that `source` has a slice along `dim` for each of a vector of indices."""
-    check_same_dtype(op, input, source)
-    dim = wrap_dim(op, dim, input.ndim)
+    checks.check_same_dtype(op, input, source)
+    dim = shapes.wrap_dim(op, dim, input.ndim)
     expected = list(input.shape or (1,))
-    expected[dim] = array_of(op, index).size
+    expected[dim] = checks.array_of(op, index).size
     if index.ndim > 1 or list(source.shape or (1,)) != expected:
         raise RuntimeError(
             f"{op}: an index of shape {list(index.shape)} and a source of shape"
-            f" {list(source.shape)} do not fit {describe_dim(dim, input.shape)}"
+            f" {list(source.shape)} do not fit {shapes.describe_dim(dim, input.shape)}"
         )
-    return [*[None] * dim, positions_along(op, input, dim, index).flatten()]
+    return [*[None] * dim, checks.positions_along(op, input, dim, index).flatten()]
 
 
 def index_add(
@@ -192,9 +177,9 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`input`, with a number or a 0-d tensor throughout the slices along `dim` in `index`."""
     op = "index_fill"
-    dim = wrap_dim(op, dim, array_of(op, input).ndim)
+    dim = shapes.wrap_dim(op, dim, checks.array_of(op, input).ndim)
     size = with_a_dim(input).size(dim)
-    index = signed_positions(op, index, size, describe_dim(dim, input.shape))
+    index = checks.signed_positions(op, index, size, shapes.describe_dim(dim, input.shape))
     if not isinstance(value, Tensor):
         value = wrap(adopt(as_element(op, value, input.dtype)))
     if index.ndim > 1 or value.ndim:
@@ -211,31 +196,31 @@ def index_put(
 ) -> Tensor:
     """`input`, with `values` written to, or added to, `input[indices]`."""
     op = "index_put"
-    check_same_dtype(op, input, values)
+    checks.check_same_dtype(op, input, values)
     picks: list[Tensor] = []
     for index in indices:
-        dim, is_mask = len(picks), array_of(op, index).dtype.kind == "b"
+        dim, is_mask = len(picks), checks.array_of(op, index).dtype.kind == "b"
+        what = shapes.describe_dim(dim, input.shape)
         if dim >= input.ndim or (is_mask and index.shape != input.shape[dim : dim + index.ndim]):
-            raise IndexError(
-                f"{op}: {describe(index)} does not fit {describe_dim(dim, input.shape)}"
-            )
+            raise IndexError(f"{op}: {describe(index)} does not fit {what}")
         if is_mask:
             picks += index.nonzero(as_tuple=True)
         else:
-            what = describe_dim(dim, input.shape)
-            picks.append(signed_positions(op, index, input.size(dim), what))
-    shape = common_shape(op, *(pick._array.shape for pick in picks)) + input.shape[len(picks) :]
-    check_broadcasts_to(op, values._array.shape, shape)
+            picks.append(checks.signed_positions(op, index, input.size(dim), what))
+    shape = (
+        shapes.common_shape(op, *(pick._array.shape for pick in picks)) + input.shape[len(picks) :]
+    )
+    shapes.check_broadcasts_to(op, values._array.shape, shape)
     return written(op, input, picks, values, accumulate)
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`input`, with the elements of `source`, in order, wherever `mask` is true."""
     op = "masked_scatter"
-    check_same_dtype(op, input, source)
-    if array_of(op, mask).dtype.kind != "b":
+    checks.check_same_dtype(op, input, source)
+    if checks.array_of(op, mask).dtype.kind != "b":
         raise RuntimeError(f"{op}: the mask must be a bool tensor, got {describe(mask)}")
-    shape = common_shape(op, input._array.shape, mask._array.shape)
+    shape = shapes.common_shape(op, input._array.shape, mask._array.shape)
     chosen, available = mask.expand(shape), describe(source)
 
     def check(count: Array, size: int = source.numel()) -> None:
@@ -249,8 +234,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 
 def _with_part(op: str, input: Tensor, src: Tensor, dim: int, part: int | slice) -> Tensor:
-    index = (*[slice(None)] * dim, part)
-    if array_of(op, src).shape != (shape := input._array[(*index, ...)].shape):
+    index = shapes.along(dim, part)
+    if checks.array_of(op, src).shape != (shape := input._array[(*index, ...)].shape):
         raise RuntimeError(f"{op}: expected a source of shape {list(shape)}, got {describe(src)}")
     result = input.clone()
     result[index] = src
@@ -266,8 +251,8 @@ def slice_scatter(
     step: int = 1,
 ) -> Tensor:
     """`input`, with `src` in place of its part `start:end:step` along `dim`."""
-    dim = existing_dim("slice_scatter", dim, array_of("slice_scatter", input))
-    if whole_number("slice_scatter", "step", step) < 1:
+    dim = shapes.existing_dim("slice_scatter", dim, checks.array_of("slice_scatter", input))
+    if shapes.whole_number("slice_scatter", "step", step) < 1:
         raise RuntimeError(f"slice_scatter: step must be positive, got {step}")
     return _with_part("slice_scatter", input, src, dim, slice(start, end, step))
 
@@ -275,9 +260,6 @@ def slice_scatter(
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """`input`, with `src` in place of its slice `index` along `dim`."""
     op = "select_scatter"
-    dim = existing_dim(op, dim, array_of(op, input))
-    if not -input.size(dim) <= whole_number(op, "index", index) < input.size(dim):
-        raise IndexError(
-            f"{op}: index {index} is out of bounds for {describe_dim(dim, input.shape)}"
-        )
+    dim = shapes.existing_dim(op, dim, checks.array_of(op, input))
+    shapes.check_index(op, shapes.whole_number(op, "index", index), dim, input.shape)
     return _with_part(op, input, src, dim, index)

@@ -17,7 +17,13 @@ from zgrad.core.tensor import Tensor, describe, wrap
 from zgrad.ops.aliasing import check_writable, rebase
 from zgrad.ops.checks import array_of, array_or_none, check_indices
 from zgrad.ops.promotion import is_operand
-from zgrad.ops.shapes import check_broadcasts_to, common_shape, describe_dim, whole_number
+from zgrad.ops.shapes import (
+    check_broadcasts_to,
+    check_index,
+    common_shape,
+    describe_dim,
+    whole_number,
+)
 from zgrad.ops.tensor import creation
 from zgrad.ops.tensor.elementwise.inplace import overwrite
 from zgrad.ops.tensor.views import record_view
@@ -81,10 +87,7 @@ def _parse(shape: Shape, index: Any) -> _Index:
     for item in items:
         used = spare if item is Ellipsis else _dims_used(item)
         if isinstance(item, int):
-            if not -shape[dim] <= item < shape[dim]:
-                raise IndexError(
-                    f"index: index {item} is out of bounds for {describe_dim(dim, shape)}"
-                )
+            check_index("index", item, dim, shape)
             basic.append(item)
         elif not isinstance(item, Tensor):
             kept = [_WHOLE] * used if item is Ellipsis else [item and _checked_slice(item)]

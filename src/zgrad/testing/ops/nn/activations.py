@@ -18,7 +18,7 @@ _PAIRS = [
 _BAD_PAIRS = [Call(real(2), real(3)), Call(below(3, 2), below(3, 2))]
 
 
-def _gelu(x: Any, approximate: str) -> Any:
+def _gelu(x: Any, approximate: str = "none") -> Any:
     if approximate == "tanh":
         return x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh()) / 2
     return x * (1 + (x / math.sqrt(2)).erf()) / 2
@@ -31,9 +31,8 @@ def _quick_gelu(x: Any) -> Any:
 def _timestep_embedding(framework: Any, steps: Any, dim: int, max_period: float = 1e4) -> Any:
     half = dim // 2
     angles = [steps.double() / max_period ** (i / half) for i in range(half)]
-    columns = (
-        [x.cos() for x in angles] + [x.sin() for x in angles] + [steps.double() * 0] * (dim % 2)
-    )
+    padding = [steps.double() * 0] * (dim % 2)
+    columns = [x.cos() for x in angles] + [x.sin() for x in angles] + padding
     return framework.stack(columns, -1).to((steps * 1.0).dtype)
 
 
@@ -100,11 +99,7 @@ FUNCTIONS = [
         [Call(real(2, 3)), Call(real()), Call(real(2), 1), Call(below(3, 2))],
     ),
     _gate("reglu", lambda x: x * (x > 0)),
-    _gate(
-        "geglu",
-        lambda x, approximate="none": _gelu(x, approximate),
-        Call(real(7), real(7), approximate="tanh"),
-    ),
+    _gate("geglu", _gelu, Call(real(7), real(7), approximate="tanh")),
     _gate("quick_geglu", _quick_gelu),
     _channel_dropout(1, [Call(real(2, 2, 2, 2))]),
     _channel_dropout(2, []),

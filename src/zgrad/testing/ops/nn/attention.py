@@ -66,9 +66,8 @@ def _paged(framework: Any, q: Any, k: Any, v: Any, table: Any, lengths: Any, **o
             places = [(int(table[b, p // k.size(2)]), p % k.size(2)) for p in range(end)]
             if places:
                 keys, values = (framework.stack([x[p, :, s] for p, s in places], 1) for x in (k, v))
-                result[b, :, i] = _attend(
-                    framework, q[b, :, i], keys, values, None, options.get("scale")
-                )
+                operands = q[b, :, i], keys, values, None, options.get("scale")
+                result[b, :, i] = _attend(framework, *operands)
     return result
 
 
@@ -89,6 +88,7 @@ _QKV = real(2, 2, 5, 3), real(2, 2, 5, 3), real(2, 2, 5, 4)
 _GROUPED = real(1, 4, 2, 2), real(1, 2, 6, 2), real(1, 2, 6, 4)
 _LONG = real(1, 100, 2), real(1, 110, 2), real(1, 110, 2)  # more than one block
 _PAGES = real(5, 2, 2, 3), real(5, 2, 2, 2)
+_FIXED_PAGES = constant(5, 2, 2, 3), constant(5, 2, 2, 2)
 _TABLE = below(5, 3, 3)
 
 FUNCTIONS = [
@@ -165,20 +165,8 @@ FUNCTIONS = [
             Call(real(3, 4, 1, 3), *_PAGES, _TABLE, below(7, 3, low=1)),
             Call(real(3, 2, 3, 3), *_PAGES, _TABLE, below(7, 3), scale=0.3),
             Call(real(3, 2, 2, 3), *_PAGES, _TABLE, below(7, 3, low=2), is_causal=False),
-            Call(
-                constant(3, 2, 1, 3),
-                constant(5, 2, 2, 3),
-                constant(5, 2, 2, 2),
-                _TABLE,
-                below(1, 3),
-            ),
-            Call(
-                constant(0, 2, 1, 3),
-                constant(5, 2, 2, 3),
-                constant(5, 2, 2, 2),
-                below(5, 0, 3),
-                below(7, 0),
-            ),
+            Call(constant(3, 2, 1, 3), *_FIXED_PAGES, _TABLE, below(1, 3)),
+            Call(constant(0, 2, 1, 3), *_FIXED_PAGES, below(5, 0, 3), below(7, 0)),
         ],
         [
             Call(real(3, 3, 1, 3), *_PAGES, _TABLE, below(7, 3)),

@@ -44,6 +44,7 @@ _BAD_CLASS_LOSSES = [
 ]
 _QUERY, _KEY, _VALUE = real(2, 2, 3, 4), real(2, 2, 5, 4), real(2, 2, 5, 2)
 _QKV = _QUERY, _KEY, _VALUE
+_GROUPED = real(1, 4, 3, 2), real(1, 2, 3, 2), real(1, 2, 3, 2)
 
 
 def _linear_activation(framework: Any, *args: Any, activation: str) -> Any:
@@ -151,13 +152,7 @@ FUNCTIONS = [
             Call(*_QKV, mask(2, 1, 3, 1)),
             Call(*_QKV, constant(2, 1, 1, 5)),
             Call(*_QKV, real(2, 3, 5)),
-            Call(
-                real(1, 4, 3, 2),
-                real(1, 2, 3, 2),
-                real(1, 2, 3, 2),
-                is_causal=True,
-                enable_gqa=True,
-            ),
+            Call(*_GROUPED, is_causal=True, enable_gqa=True),
             Call(real(3, 4), real(2, 4), real(2, 3)),
             Call(real(2, 3, 2), real(2, 4, 2), real(2, 4, 2), mask(2, 1, 4)),
             Call(real(2, 2, 1, 2, 2), real(2, 2, 3, 2), real(1, 3, 2), mask(2, 1, 1, 2, 3)),
@@ -168,7 +163,7 @@ FUNCTIONS = [
             Call(real(3, 4), real(5, 4), real(3, 4)),
             Call(*_QKV, mask(5, 3)),
             Call(*_QKV, below(2, 3, 5)),
-            Call(real(1, 4, 3, 2), real(1, 2, 3, 2), real(1, 2, 3, 2)),
+            Call(*_GROUPED),
             Call(real(4), real(4), real(4)),
             Call(_QUERY, real(3, 2, 5, 4), real(3, 2, 5, 4)),
         ],

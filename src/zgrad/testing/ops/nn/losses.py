@@ -32,6 +32,10 @@ def _pointwise(name: str, input: Any, target: Any, more: list[Call], refused: li
     )
 
 
+def _regression(name: str, more: list[Call], *refused: Call) -> Op:
+    return _pointwise(name, real, real, more, list(refused))
+
+
 _ERRORS = real(9), real(9)
 _WEIGHTED = _each_reduction(*_ERRORS, weight=positive(9))
 _MISWEIGHTED = Call(*_ERRORS, weight=constant(1))
@@ -39,20 +43,17 @@ _LOGITS, _TARGETS = real(2, 3), _chances(2, 3)
 _TRIPLET = real(4, 3), real(4, 3), real(4, 3)
 
 FUNCTIONS = [
-    _pointwise("l1_loss", real, real, [Call(real(4), below(3, 4)), *_WEIGHTED], [_MISWEIGHTED]),
-    _pointwise(
+    _regression("l1_loss", [Call(real(4), below(3, 4)), *_WEIGHTED], _MISWEIGHTED),
+    _regression(
         "huber_loss",
-        real,
-        real,
         [Call(*_ERRORS, "sum", 0.6), *_WEIGHTED],
-        [Call(*_ERRORS, delta=0), _MISWEIGHTED],
+        Call(*_ERRORS, delta=0),
+        _MISWEIGHTED,
     ),
-    _pointwise(
+    _regression(
         "smooth_l1_loss",
-        real,
-        real,
         [Call(*_ERRORS, beta=1.7), Call(*_ERRORS, beta=0)],
-        [Call(*_ERRORS, beta=-1)],
+        Call(*_ERRORS, beta=-1),
     ),
     _pointwise(
         "binary_cross_entropy",

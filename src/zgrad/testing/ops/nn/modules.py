@@ -51,9 +51,8 @@ def _residual_block(framework: Any, settings: dict[str, int], x: Any, time: Any)
             shift = functional.linear(functional.silu(time), *affine("time_proj", time.size(1)))
             y = y + shift[:, :, None, None]
         y = functional.silu(y)
-    return y + (
-        x if x.size(1) == outputs else _convolved(framework, "block.shortcut", x, outputs, 1)
-    )
+    same = x.size(1) == outputs
+    return y + (x if same else _convolved(framework, "block.shortcut", x, outputs, 1))
 
 
 def _unet_down(framework: Any, settings: dict[str, int], x: Any, time: Any = None) -> Any:

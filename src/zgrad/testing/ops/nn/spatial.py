@@ -57,10 +57,8 @@ def _convolutions(axes: int) -> list[Op]:
 
 def _conv_general(framework: Any, x: Any, weight: Any, bias: Any = None, **options: Any) -> Any:
     axes, usual = x.ndim - 2, tuple(range(x.ndim))
-    x, weight = (
-        x.permute(options.get("input_dims", usual)),
-        weight.permute(options.get("weight_dims", usual)),
-    )
+    x = x.permute(options.get("input_dims", usual))
+    weight = weight.permute(options.get("weight_dims", usual))
     stride, dilation, spacing = (
         options.get(name, (1,) * axes) for name in ("stride", "dilation", "input_dilation")
     )
@@ -74,10 +72,8 @@ def _conv_general(framework: Any, x: Any, weight: Any, bias: Any = None, **optio
     ]
     results = []
     for channel, *place in itertools.product(range(outputs), *map(range, sizes)):
-        item, first = (
-            channel * batch_groups // outputs * batch,
-            channel * groups // outputs * inputs,
-        )
+        item = channel * batch_groups // outputs * batch
+        first = channel * groups // outputs * inputs
         total = x.new_zeros(batch) if bias is None else bias[channel].expand(batch)
         for tap in itertools.product(*map(range, taps)):
             at = [place[d] * stride[d] + tap[d] * dilation[d] - padding[d][0] for d in range(axes)]

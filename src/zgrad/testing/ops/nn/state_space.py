@@ -71,10 +71,6 @@ def _small(*shape: int) -> Values:
     return Values(shape, -0.6, 0.6)
 
 
-def _rates(*shape: int) -> Values:
-    return Values(shape, -2, -0.2)
-
-
 def _mixer(*leading: int) -> tuple[Values, ...]:
     """Queries, keys, values and decays."""
     keys = _small(*leading, 3)
@@ -83,13 +79,8 @@ def _mixer(*leading: int) -> tuple[Values, ...]:
 
 def _mamba(batch: int, length: int, heads: int, groups: int, rates: int) -> tuple[Values, ...]:
     maps = _small(batch, length, groups, 3)
-    return (
-        _small(batch, length, heads, 2),
-        real(batch, length, heads),
-        _rates(heads, rates),
-        maps,
-        maps,
-    )
+    x, rate = _small(batch, length, heads, 2), Values((heads, rates), -2, -0.2)
+    return x, real(batch, length, heads), rate, maps, maps
 
 
 _SHORT, _LONG, _EMPTY = (2, 3, 2), (1, 5, 1), (2, 0, 2)

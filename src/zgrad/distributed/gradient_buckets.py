@@ -9,7 +9,7 @@ from zgrad.backends.context import in_phase
 from zgrad.backends.dtypes import int32
 from zgrad.core.interop import values_of
 from zgrad.core.tensor import Tensor, describe, wrap
-from zgrad.distributed.reductions import ReduceOp, Reduction
+from zgrad.distributed.reduce_ops import ReduceOp, Reduction
 from zgrad.distributed.transfer import Transfer
 from zgrad.distributed.world import ProcessGroup, private_channel
 from zgrad.ops.tensor.creation import empty, tensor
