@@ -44,9 +44,19 @@ def outcome(op, call, dtype, **options):
     return results_and_gradients(zgrad, *prepared(op, call, zgrad, dtype, **options))
 
 
+def test_the_questions_about_a_tensor_take_sparse_ones_and_refuse_others():
+    for x in (zgrad.ones(2, 3), zgrad.ones(2, 3).to_sparse()):
+        assert (zgrad.numel(x), zgrad.is_floating_point(x), zgrad.is_complex(x)) == (6, True, False)
+        assert not zgrad.is_floating_point(x.long())
+    for ask in (zgrad.numel, zgrad.is_floating_point, zgrad.is_complex):
+        with pytest.raises(TypeError, match=f"{ask.__name__}: expected a tensor, got list"):
+            ask([1.0])
+
+
 def test_every_op_has_a_record():
     recorded = {op.name for op in OPS} | {"clip", "concat"}
     tested_apart = {"allclose", "equal", "detach", "result_type", "is_complex"}
+    tested_apart |= {"numel", "is_floating_point"}
     for module in (zgrad, zgrad.nn.functional):
         for name in set(module.__all__) - recorded - tested_apart:
             function = getattr(module, name)
