@@ -105,6 +105,7 @@ def test_ebcdic_unquoted_tabs_and_other_columns(tmp_path):
         ("a.tsv", 'text\tlabel\n"x\ty"\ta\n"y\ta\n2"\tc\n', "line 3: a quote opens a cell"),
         ("a.json", '[{"text": "x", "label": 1},\n{}]', "line 2, row 2: the row has no"),
         ("a.json", '{"text": {"0": "x"}, "label": {"0": 1}}', 'must be text.*orient="records"'),
+        ("a.jsonl", '{"text": "x", "label": 1, "label": 2}', "line 1: .*'label' twice"),
         ("a.txt", "words", "has no columns"),
         ("a.jsonl", '{"messages": [], "tools": "[oops"}', "'tools' must be a list"),
         ("a.jsonl", '{"messages": "hello"}', "must be a list, in JSON"),

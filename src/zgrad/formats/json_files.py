@@ -1,6 +1,7 @@
 """JSON from elsewhere, and files that hold one JSON object."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +13,21 @@ MOST_NESTING = 320  # a saved state takes three levels for each of its hundred
 
 JsonObject = dict[str, Any]
 
-_DECODER = json.JSONDecoder()
 _TOO_DEEP = f"it is nested too deep, past the limit of {MOST_NESTING} levels"
+
+
+class _RepeatedName(ValueError):
+    pass
+
+
+def _object_of(pairs: list[tuple[str, Any]]) -> JsonObject:
+    if len(found := dict(pairs)) < len(pairs):
+        name = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise _RepeatedName(f"an object has {name!r} twice")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object_of)
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -25,7 +39,10 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def parse_json_at(text: str, start: int) -> tuple[Any, int]:
-    """As `parse_json`, the value that begins at `start`; and where it ends."""
+    """As `parse_json`, the value that begins at `start`; and where it ends.
+
+    It is for rows, in which a repeated name would lose a value.
+    """
     with _plain_faults():
         value, end = _DECODER.raw_decode(text, start)
     if text.count("[", start, end) + text.count("{", start, end) > MOST_NESTING:
@@ -39,7 +56,7 @@ def _plain_faults() -> Iterator[None]:
         yield
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    except (json.JSONDecodeError, UnicodeError):
+    except (json.JSONDecodeError, UnicodeError, _RepeatedName):
         raise
     except ValueError:  # Python's own message advises on its settings
         raise ValueError("it has a number with thousands of digits") from None
