@@ -31,6 +31,7 @@ def chat_row(place="here", system="", tools=None, template_options=(), **said):
 def _task(kind, tokenizer, length, head, vocabulary, **data):
     """For a model of which only its sizes and its head are known."""
     model = SimpleNamespace(_context_length=10**6, _vocabulary=vocabulary, _head=head)
+    model._backbone = SimpleNamespace(_longest_shared=0)
     settings = DataSettings(date="2000-01-01", strict=True, **data)
     return kind(model, tokenizer, Usage(data=settings, max_length=length, is_chat=False))
 

@@ -158,6 +158,7 @@ struct AttentionArgs {
   Heads key;      // (batch, kv_heads, keys, width)
   Heads value;    // (batch, kv_heads, keys, value_width)
   AttentionMask mask;
+  const int32_t* spans;  // (2, keys), or null: key k is seen by queries from [0][k] up to [1][k]
   bool causal;
   float scale;
   Dropout dropout;

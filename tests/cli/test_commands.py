@@ -20,6 +20,7 @@ from zgrad.models.text.generation import Sampling
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.batches import in_parts
 from zgrad.training.examples import Example, Examples
+from zgrad.training.tasks.task import Objective
 
 CHATS = "finetune --model llama --data chats.jsonl --out run"
 CLASSES = "finetune --model bert --data classes.csv --out run"
@@ -274,7 +275,9 @@ def test_rows_are_whole_by_default_and_plain_text_is_in_windows_of_512(command):
 
 def test_a_long_row_pads_no_other():
     batch = [Example([1] * length) for length in (4000, 30, 1500, 900, 20, 500)]
-    lengths = [[len(example.tokens) for example in part] for part in in_parts([batch])]
+    lengths = [
+        [len(example.tokens) for example in part] for part in in_parts([batch], Objective().size)
+    ]
     assert lengths == [[4000], [1500, 900], [500, 30, 20]]
 
 

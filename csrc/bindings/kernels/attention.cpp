@@ -40,6 +40,7 @@ struct Attention {
   const Format format;
   const py::array query, key, value;
   const Seed drawn;
+  std::optional<py::array> spans;
   AttentionArgs args{};
 
   Attention(const py::array& q, const py::array& k, const py::array& v,
@@ -65,7 +66,13 @@ struct Attention {
     args.query = heads_of(query);
     args.key = heads_of(key);
     args.value = heads_of(value);
-    args.mask = mask_of(mask, shape_with(args.keys));
+    if (mask && py::isinstance<ArrayOf<int32_t>>(*mask)) {
+      require(shape_of(*mask) == Shape{2, args.keys}, "a first and a last query for each key");
+      spans = dense_array(*mask);
+      args.spans = static_cast<const int32_t*>(spans->data());
+    } else {
+      args.mask = mask_of(mask, shape_with(args.keys));
+    }
     args.causal = causal;
     args.scale = scale;
     args.dropout.probability = probability;

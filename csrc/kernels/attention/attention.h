@@ -3,6 +3,9 @@
 // Both take a block of queries against a block of keys at a time, so the whole matrix of scores
 // never exists. A block of scores is held transposed, as (keys, kQueryBlock): each query then has a
 // lane of its own, and its softmax runs down the rows with no operation across lanes.
+//
+// Packed rows lie end to end, and each key has the span of queries that see it. A block of queries
+// then ends where a row does, and takes only the runs of keys that it sees.
 #pragma once
 
 #include "kernels/gemm/stage.h"
@@ -69,7 +72,12 @@ inline int64_t room_width(const AttentionArgs& args) {
   return max(kQueryBlock, max(args.width, args.value_width));
 }
 
-// Up to kQueryBlock consecutive queries of one head.
+struct Range {
+  int64_t first, end;
+  int64_t size() const { return end - first; }
+};
+
+// Up to kQueryBlock consecutive queries of one head, which cross no multiple of that.
 class QueryBlock {
  public:
   const int64_t first, count;
@@ -79,7 +87,7 @@ class QueryBlock {
 
   QueryBlock(const AttentionArgs& args, int64_t batch, int64_t head, int64_t first_query)
       : first(first_query),
-        count(min(kQueryBlock, args.queries - first)),
+        count(end_of_block(args, first) - first),
         lanes(round_up(count, kLanes)),
         key_end(args.causal ? min(args.keys, first + count) : args.keys),
         stats(args.stats + 2 * ((batch * args.heads + head) * args.queries + first)),
@@ -92,6 +100,21 @@ class QueryBlock {
       key_low_[q] = static_cast<uint32_t>(key);
       key_high_[q] = static_cast<uint32_t>(key >> 32);
     }
+  }
+
+  // The next keys, of `rest`, that some query here may see: at most kKeyBlock, or none at the end.
+  Range next_keys(Range rest) const {
+    const int64_t end = min(rest.end, key_end);
+    if (!args_.spans) return {rest.first, min(end, rest.first + kKeyBlock)};
+    const auto is_seen = [&](int64_t key) {
+      return args_.spans[key] < first + count && args_.spans[args_.keys + key] > first;
+    };
+    int64_t key = rest.first;
+    while (key < end && !is_seen(key)) ++key;
+    if (key >= end) return {end, end};
+    const int64_t start = max(rest.first, key & ~int64_t{1});  // since words may be pairs of keys
+    while (key < min(end, start + kKeyBlock) && is_seen(key)) ++key;
+    return {start, min(end, round_up(key, 2))};
   }
 
   HeadRows rows_of(const Heads& x) const { return {args_, x, batch_, head_, first}; }
@@ -149,6 +172,7 @@ class QueryBlock {
       for (int64_t q = 0; q < lanes; q += kLanes) store(scores[k] + q, load(scores[k] + q) * scale);
     if (args_.mask.data) apply_mask(scores, first_key, keys);
     if (args_.causal) hide_future(scores, first_key, keys);
+    if (args_.spans) hide_outside_spans(scores, first_key, keys);
   }
 
   bool has_dropout() const { return args_.dropout.probability > 0; }
@@ -168,6 +192,27 @@ class QueryBlock {
   }
 
  private:
+  static int64_t end_of_block(const AttentionArgs& args, int64_t first) {
+    int32_t end = static_cast<int32_t>(min(args.queries, round_up(first + 1, kQueryBlock)));
+    const int32_t soonest = static_cast<int32_t>(first + kLanes);  // or lanes would go unused
+    for (int64_t key = 0; args.spans && key < args.keys; ++key) {
+      const int32_t span_end = args.spans[args.keys + key];
+      end = span_end >= soonest && span_end < end ? span_end : end;
+    }
+    return end;
+  }
+
+  void hide_outside_spans(const Rows& scores, int64_t first_key, int64_t keys) const {
+    for (int64_t k = 0; k < keys; ++k) {
+      const int from = static_cast<int>(max(0, args_.spans[first_key + k] - first));
+      const int to = static_cast<int>(max(0, args_.spans[args_.keys + first_key + k] - first));
+      for (int q = 0; (from > 0 || to < count) && q < lanes; q += kLanes) {
+        const auto is_hidden = (lane_numbers() < from - q) | (lane_numbers() >= to - q);
+        store(scores[k] + q, is_hidden ? splat(-kInfinity) : load(scores[k] + q));
+      }
+    }
+  }
+
   void apply_mask(const Rows& scores, int64_t first_key, int64_t keys) const {
     const AttentionMask& mask = args_.mask;
     const auto addend = [&](int64_t at) {

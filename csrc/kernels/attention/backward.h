@@ -10,11 +10,6 @@
 namespace zgrad {
 namespace {
 
-struct Range {
-  int64_t first, end;
-  int64_t size() const { return end - first; }
-};
-
 // A task's part of one key-value head, and the gradients that it is to write.
 struct Share {
   int64_t batch, kv_head;
@@ -117,9 +112,9 @@ inline void attend_backward(const AttentionArgs& args, const AttentionGradients&
     terms.expected[q] = dot_rows(as_floats(grad_out, q, 0), as_floats(out, q, 1), value_width);
   }
 
-  const int64_t key_end = min(block.key_end, share.keys.end);
-  for (int64_t first_key = share.keys.first; first_key < key_end; first_key += kKeyBlock) {
-    const int64_t keys = min(kKeyBlock, key_end - first_key), row = first_key - share.keys.first;
+  for (Range run{0, share.keys.first};
+       (run = block.next_keys({run.end, share.keys.end})).size() > 0;) {
+    const int64_t first_key = run.first, keys = run.size(), row = first_key - share.keys.first;
     block.score(buffers.weights, buffers.query_t, buffers.key.from(row), first_key, keys);
     block.multiply_into(buffers.grad_scores, buffers.value.from(row).matrix(), buffers.grad_out_t,
                         keys, value_width, block.lanes, false);
@@ -158,10 +153,11 @@ inline void take_share(const AttentionArgs& args, const AttentionGradients& grad
   }
 
   for (int64_t head = share.heads.first; head < share.heads.end; ++head) {
-    for (int64_t first = share.queries.first; first < share.queries.end; first += kQueryBlock) {
+    for (int64_t first = share.queries.first; first < share.queries.end;) {
       QueryBlock block(args, share.batch, head, first);
-      if (share.for_queries || block.key_end > share.keys.first)
+      if (share.for_queries || block.next_keys(share.keys).size() > 0)
         attend_backward(args, grads, share, block, buffers);
+      first += block.count;
     }
   }
   if (!share.for_keys) return;
@@ -203,8 +199,8 @@ void attention_backward(const AttentionArgs& args, const AttentionGradients& gra
       const int64_t head = share.heads.first + (part - spans) / blocks;
       const int64_t first = (part - spans) % blocks * kQueryBlock;
       share.heads = {head, head + 1};
-      share.queries = {first, first + 1};
-      share.keys.end = QueryBlock(args, share.batch, head, first).key_end;
+      share.queries = {first, min(args.queries, first + kQueryBlock)};
+      if (args.causal) share.keys.end = min(args.keys, share.queries.end);
       share.for_keys = false;
     }
     take_share(args, grads, share);

@@ -39,7 +39,8 @@ struct RunningSoftmax {
   }
 };
 
-inline void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64_t first_query) {
+// Returns the number of queries in the block.
+inline int64_t attend(const AttentionArgs& args, int64_t batch, int64_t head, int64_t first_query) {
   QueryBlock block(args, batch, head, first_query);
   block.foresee_keys();
   block.foresee_queries(args.query, args.width);
@@ -60,8 +61,9 @@ inline void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64
   fill_row(gathered.data, block.count * gathered.stride, 0);
 
   RunningSoftmax softmax;
-  for (int64_t first_key = 0; first_key < block.key_end; first_key += kKeyBlock) {
-    const int64_t keys = min(kKeyBlock, block.key_end - first_key);
+  bool is_first = true;
+  for (Range run{0, 0}; (run = block.next_keys({run.end, args.keys})).size() > 0;) {
+    const int64_t first_key = run.first, keys = run.size();
     const Rows key_rows = staging.along(room, all_keys.from(first_key), keys, args.width);
     block.score(scores, queries, key_rows, first_key, keys);
     softmax.absorb(block, scores, keys);
@@ -70,8 +72,9 @@ inline void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64
         store(scores.data + at, load(scores.data + at) * factors);
       });
     }
-    for (int64_t q = 0; first_key > 0 && q < block.count; ++q)
+    for (int64_t q = 0; !is_first && q < block.count; ++q)
       scale_row(gathered[q], gathered[q], value_width, softmax.decay[q]);
+    is_first = false;
 
     const Rows weights = staging.across(room, scores.stored(), keys, block.lanes);
     const Rows values = staging.across(value_room, all_values.from(first_key), keys, value_width);
@@ -88,14 +91,16 @@ inline void attend(const AttentionArgs& args, int64_t batch, int64_t head, int64
     if (args.norm.out) normalize_row(args.norm, first_row + q, gathered[q]);
   }
   block.rows_of(args.out).write(gathered, block.count, value_width);
+  return block.count;
 }
 
 void attention(const AttentionArgs& args) {
   const int64_t blocks = divide_up(args.queries, kQueryBlock);
   const int64_t work_each = min(args.queries, kQueryBlock) * args.keys * args.width / kLanes;
   parallel_for(args.batch * args.heads * blocks, work_each, [&](int64_t task) {
-    attend(args, task / blocks / args.heads, task / blocks % args.heads,
-           task % blocks * kQueryBlock);
+    const int64_t start = task % blocks * kQueryBlock;
+    for (int64_t first = start; first < min(args.queries, start + kQueryBlock);)
+      first += attend(args, task / blocks / args.heads, task / blocks % args.heads, first);
   });
 }
 

@@ -1,6 +1,7 @@
 """Which examples go into each batch."""
 
-from collections.abc import Iterable, Iterator
+import bisect
+from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -25,8 +26,8 @@ class Batches(Protocol):
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]: ...
 
-    def largest_shape(self) -> tuple[int, int]:
-        """The rows and the length of the most that goes through the model at once."""
+    def largest(self) -> Batch:
+        """The first epoch's batch with the most tokens."""
 
 
 def _epoch_generator(seed: int, epoch: int) -> Generator:
@@ -55,37 +56,35 @@ class GroupedByLength:
     def __len__(self) -> int:
         return -(-len(self._examples) // self._batch_size)
 
-    def largest_shape(self) -> tuple[int, int]:
-        longest = int(self._examples.lengths().max())
-        return _rows_at_once(min(self._batch_size, len(self._examples)), longest), longest
+    def largest(self) -> Batch:
+        lengths = self._examples.lengths()
+        return [self._examples[n] for n in max(self._numbers(0), key=lambda x: lengths[x].sum())]
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
-        generator, lengths = _epoch_generator(self._seed, number), self._examples.lengths()
+        return ([self._examples[n] for n in batch] for batch in self._numbers(number)[first_batch:])
+
+    def _numbers(self, epoch: int) -> list[Array]:
+        generator, lengths = _epoch_generator(self._seed, epoch), self._examples.lengths()
         shuffled = randperm(len(lengths), generator=generator).numpy()
         # Small data gets smaller groups, or every epoch would have the very same batches.
         groups = _cut(shuffled, self._batch_size * min(_GROUP_BATCHES, -(-len(self) // 4)))
         batches = [x[rows] for x in groups for rows in by_length(lengths[x], self._batch_size)]
-        order = randperm(len(batches), generator=generator).tolist()
-        return ([self._examples[n] for n in batches[i]] for i in order[first_batch:])
+        return [batches[i] for i in randperm(len(batches), generator=generator).tolist()]
 
 
-def _rows_at_once(rows: int, length: int) -> int:
-    """Long rows go through the model a few at a time, in the memory that usual ones take."""
-    return min(rows, max(1, rows * _USUAL_LENGTH // length))
+def in_parts(batches: Iterable[Batch], size: Callable[[Batch], int]) -> Iterator[Batch]:
+    """Long rows go through the model a few at a time, in the memory that usual ones take.
 
-
-def in_parts(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """The same rows, so that a long one neither pads the others nor multiplies the memory."""
+    `size` counts the tokens that the model computes for some rows.
+    """
     for batch in batches:
-        left = batch
-        while left and (longest := max(len(x.tokens) for x in left)) > _USUAL_LENGTH:
+        room, left = len(batch) * _USUAL_LENGTH, batch
+        while len(left) > 1 and size(left) > room:
             left = sorted(left, key=lambda example: -len(example.tokens))
-            alike = sum(2 * len(example.tokens) > longest for example in left)
-            count = min(alike, _rows_at_once(len(batch), longest))
+            count = bisect.bisect(range(2, len(left)), room, key=lambda n: size(left[:n])) + 1
             yield left[:count]
             left = left[count:]
-        if left:
-            yield left
+        yield left
 
 
 def _windows(tokens: Array, starts: Array, length: int) -> Batch:
@@ -108,8 +107,8 @@ class ShuffledWindows:
     def __len__(self) -> int:
         return -(-self._count // self._batch_size)
 
-    def largest_shape(self) -> tuple[int, int]:
-        return _rows_at_once(min(self._batch_size, self._count), self._length), self._length
+    def largest(self) -> Batch:
+        return next(self.epoch(0, 0))
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
         generator = _epoch_generator(self._seed, number)

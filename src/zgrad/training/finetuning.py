@@ -120,7 +120,7 @@ def _started(
         settings, None if given.steps else given.epochs or _EPOCHS, batches
     )
     unloaded = loading.build(source, task.head)
-    memory = fitting.check_fits(given, unloaded, batches, settings, lora, base_dtype)
+    memory = fitting.check_fits(given, unloaded, task, batches, settings, lora, base_dtype)
 
     manual_seed(settings.seed)
     model = runs.starting_model(source, task.head, lora, base_dtype)
@@ -204,7 +204,7 @@ def _resumed(
     batches = GroupedByLength(data.training, stored.training.batch_size, stored.training.seed)
     settings = fitting.resumed_settings(folder, given, stored.training, batches)
     description = stored.with_(training=settings, offload=fitting.offload_of(given, stored.offload))
-    memory = fitting.check_fits(given, unloaded, batches, settings, lora, stored.base.dtype)
+    memory = fitting.check_fits(given, unloaded, task, batches, settings, lora, stored.base.dtype)
     manual_seed(settings.seed)
     model = runs.model_for_checkpoint(folder, base)
     return _job(description, model, task, data, memory)

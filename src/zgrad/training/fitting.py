@@ -20,7 +20,7 @@ from zgrad.formats.run_folder import RunFolder
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import Lora
 from zgrad.training import progress, ranks
-from zgrad.training.batches import Batch, Batches
+from zgrad.training.batches import Batch, Batches, in_parts
 from zgrad.training.loop import MemoryOptions, Trainer, steps_in_epoch
 from zgrad.training.memory import MemoryPlan, check_memory, gigabytes
 from zgrad.training.options import RunOptions, flag
@@ -126,6 +126,7 @@ def offload_of(given: RunOptions, stored: Offload | None = None) -> Offload:
 def check_fits(
     given: RunOptions,
     unloaded: Pretrained,
+    objective: Objective,
     data: Batches,
     settings: TrainingSettings,
     lora: Lora | None = None,
@@ -138,10 +139,12 @@ def check_fits(
             tempfile.TemporaryFile(dir=nearest).close()
         except OSError as error:
             raise ValueError(f"cannot write in {scratch}: {error.strerror}") from None
-    rows, length = data.largest_shape()
+    batch = max(in_parts([data.largest()], objective.size), key=objective.size)
+    rows, length = len(batch), max(len(example.tokens) for example in batch)
     plan = MemoryPlan(
         rows=-(-rows // ranks.size()),
         length=length,
+        fill=objective.size(batch) / (rows * length),
         lora_rank=lora.rank if lora else None,
         lora_targets=lora.targets if lora else None,
         base_dtype=base_dtype or "fp32",

@@ -121,7 +121,7 @@ def _job(
 
     settings, config = description.training, DecoderConfig(**description.model)
     windows = _windows(corpus, settings)
-    memory = fitting.check_fits(given, build_decoder(config), windows, settings)
+    memory = fitting.check_fits(given, build_decoder(config), NextByte(), windows, settings)
     manual_seed(settings.seed)
     model = random_decoder(config)
     return fitting.Job(

@@ -199,7 +199,7 @@ class Trainer:
         """Returns the loss, in which a target weighs the same in any batch and on any rank."""
         ranks.seed_step(self.settings.seed, self.step)
         self.optimizer.zero_grad()
-        own, loss = list(in_parts(ranks.own_rows(batches))), 0.0
+        own, loss = list(in_parts(ranks.own_rows(batches), self.objective.size)), 0.0
         for batch in own:
             share = self._forward(batch, weight)
             if self._reducer and batch is own[-1]:

@@ -52,6 +52,7 @@ class MemoryPlan:
     ranks: int = 1
     ranks_on_host: int = 1
     pretrained: bool = True
+    fill: float = 1.0  # the share of those rows and that length which packing leaves to compute
 
 
 class Estimate(NamedTuple):
@@ -127,7 +128,7 @@ def _projections(block: nn.Module) -> dict[str, nn.Linear]:
 
 def _activation_count(model: Pretrained, plan: MemoryPlan, learning: set[nn.Linear]) -> int:
     """A block saves about what its projections give, and what those that learn are given."""
-    blocks, tokens = model._blocks(), plan.rows * plan.length
+    blocks, tokens = model._blocks(), round(plan.rows * plan.length * plan.fill)
     projections = _projections(blocks[0])
     width = next(iter(projections.values())).in_features
     in_a_block = tokens * sum(

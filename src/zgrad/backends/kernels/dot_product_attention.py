@@ -11,7 +11,9 @@ from zgrad.backends.kernels.row_norms import layer_norm, row_max, row_sum
 from zgrad.backends.storage import Array
 
 
-def _attended_pairs(query: Array, key: Array, causal: bool) -> int:
+def _attended_pairs(query: Array, key: Array, mask: Array | None, causal: bool) -> int:
+    if mask is not None and mask.dtype == np.int32:
+        return math.prod(query.shape[:2]) * int((mask[1] - mask[0]).clip(0).sum())
     queries, keys = int(query.shape[2]), int(key.shape[2])
     rising = min(queries, keys) if causal else 0  # queries that see only some of the keys
     each_head = rising * (rising + 1) // 2 + (queries - rising) * keys
@@ -19,18 +21,20 @@ def _attended_pairs(query: Array, key: Array, causal: bool) -> int:
 
 
 def _attention_flops(
-    query: Array, key: Array, value: Array, _mask: Any, causal: bool, *_: Any
+    query: Array, key: Array, value: Array, mask: Any, causal: bool, *_: Any
 ) -> int:
     """2 * attended pairs * (key width + value width)"""
-    return 2 * _attended_pairs(query, key, causal) * int(query.shape[3] + value.shape[3])
+    return 2 * _attended_pairs(query, key, mask, causal) * int(query.shape[3] + value.shape[3])
 
 
 def _attention_backward_flops(
     _grad: Array, query: Array, key: Array, value: Array, *rest: Any
 ) -> int:
     """2 * attended pairs * (3 * key width + 2 * value width)"""
-    _mask, _out, _stats, causal, *_ = rest
-    return 2 * _attended_pairs(query, key, causal) * int(3 * query.shape[3] + 2 * value.shape[3])
+    mask, _out, _stats, causal, *_ = rest
+    return (
+        2 * _attended_pairs(query, key, mask, causal) * int(3 * query.shape[3] + 2 * value.shape[3])
+    )
 
 
 @kernel("attention", 3, per_element(3))
@@ -56,6 +60,9 @@ def _sum_over_groups(x: Array, key: Array) -> Any:
 
 def _scores(query: Array, key: Array, mask: Array | None, causal: bool, scale: float) -> Any:
     scores = query @ _for_each_query_head(key, query).swapaxes(2, 3) * scale
+    if mask is not None and mask.dtype == np.int32:
+        numbers = np.arange(query.shape[2])[:, None]
+        mask = (mask[0] <= numbers) & (numbers < mask[1])
     if mask is not None:
         scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == np.bool_ else mask)
     if causal:
@@ -77,7 +84,8 @@ def attention(
     """The result, and each query's (largest score, inverse sum); zeros if it may see no key.
 
     Several query heads may share a key head. `mask` has four dimensions, and is either added to
-    the scores or true where attending is allowed.
+    the scores or true where attending is allowed. For rows that are packed end to end, it is int32
+    of (2, keys): for each key, the first query that sees it, and the one after the last.
     """
     scores = _scores(query, key, mask, causal, scale)
     shift = np.where(row_max(scores) == -np.inf, 0, row_max(scores))

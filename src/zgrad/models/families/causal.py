@@ -1,12 +1,16 @@
 """What decoders share: attention over the tokens so far, and a cache of their keys and values."""
 
+import functools
+
 import numpy as np
 
 from zgrad.backends.storage import adopt
 from zgrad.core.tensor import Tensor, wrap
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.layers import join_heads
+from zgrad.models.families.packing import Packing, tokens_at
 from zgrad.nn import functional as F
+from zgrad.ops.nn.attention import packed_attention
 
 
 class KeyValueCache:
@@ -46,6 +50,14 @@ class CausalPass:
         self._padding, self._cache = padding, cache
         self._masks: dict[int | None, Tensor | None] = {}
 
+    def at_tokens(self, table: Tensor) -> Tensor:
+        """From (1 or rows, ..., positions, width), what broadcasts to each token's own."""
+        return table
+
+    def queries(self, layer: int, x: Tensor) -> Tensor:  # noqa: ARG002
+        """Of (..., length, width), the tokens whose next states this layer has to compute."""
+        return x
+
     def attend(
         self,
         layer: int,
@@ -74,17 +86,50 @@ class CausalPass:
         return near if self._padding is None else near & self._padding
 
 
+class PackedPass(CausalPass):
+    """One over packed rows, whose last layer has queries only for the wanted tokens."""
+
+    def __init__(self, packing: Packing, layers: int) -> None:
+        self._packing, self._last = packing, layers - 1
+        self._spans = functools.cache(functools.partial(packing.spans, True))
+        self.start, self.end = 0, int(packing.positions.max()) + 1
+        self.lengths = tuple(len(row) + 1 for row in packing.places)  # through the last target
+
+    def at_tokens(self, table: Tensor) -> Tensor:
+        rows = np.zeros_like(self._packing.positions)
+        for number, places in enumerate(self._packing.places if len(table) > 1 else ()):
+            rows[places] = number
+        return tokens_at(table.flatten(0, -2), rows * self.end + self._packing.positions)
+
+    def queries(self, layer: int, x: Tensor) -> Tensor:
+        return self._packing.only_wanted(x) if layer == self._last else x
+
+    def attend(
+        self,
+        layer: int,
+        qkv: tuple[Tensor, Tensor, Tensor],
+        scale: float | None,
+        dropout: float,
+        window: int | None = None,
+    ) -> Tensor:
+        spans = self._spans(window, layer == self._last)
+        return join_heads(packed_attention(*qkv, spans, dropout, scale))
+
+
 class CausalBackbone(Backbone):
     _ties_output: bool  # whether a language model's output layer is its embedding
+    _depth: int  # its layers
 
     def forward(
         self,
         input_ids: Tensor,
-        attention_mask: Tensor | None = None,
+        attention_mask: Tensor | Packing | None = None,
         cache: KeyValueCache | None = None,
         lengths: tuple[int, ...] = (),
     ) -> Tensor:
         """The tokens follow those in `cache`. For `lengths`, see `CausalPass`."""
+        if isinstance(attention_mask, Packing):
+            return self._states(input_ids, PackedPass(attention_mask, self._depth))
         padding = self._padding_mask(input_ids, attention_mask)
         positions = CausalPass(input_ids.size(1), padding, cache, lengths)
         hidden = self._states(input_ids, positions)

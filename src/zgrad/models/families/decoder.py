@@ -1,5 +1,7 @@
 """The decoder of Llama and its kin, with the parameter names of their checkpoints."""
 
+import functools
+
 from zgrad import nn
 from zgrad.core.tensor import Tensor
 from zgrad.models.families.backbone import Checkpointable
@@ -30,16 +32,14 @@ class Attention(nn.Module):
             self.k_norm = nn.RMSNorm(head, config.rms_norm_eps)
 
     def forward(self, x: Tensor, positions: CausalPass, angles: Angles) -> Tensor:
-        config = self._config
-        q, k, v = (
-            split_heads(project(x), config.head_width)
-            for project in (self.q_proj, self.k_proj, self.v_proj)
-        )
+        config, queries = self._config, functools.partial(positions.queries, self._layer)
+        projected = self.q_proj(queries(x)), self.k_proj(x), self.v_proj(x)
+        q, k, v = (split_heads(each, config.head_width) for each in projected)
         if config.qk_norm:  # in the order in which the values lie, which spares a copy
             q = self.q_norm(q.transpose(1, 2)).transpose(1, 2)
             k = self.k_norm(k.transpose(1, 2)).transpose(1, 2)
         if angles:
-            q, k = F.rope(q, *angles), F.rope(k, *angles)
+            q, k = F.rope(q, *map(queries, angles)), F.rope(k, *angles)
         heads = positions.attend(
             self._layer,
             (q, k, v),
@@ -77,7 +77,7 @@ class FeedForward(nn.Module):
 class Block(Checkpointable):
     def __init__(self, config: DecoderConfig, layer: int) -> None:
         super().__init__()
-        self._gain = config.residual_multiplier
+        self._gain, self._layer = config.residual_multiplier, layer
         self._mlp_name = "shared_mlp" if config.joined_mlp else "mlp"
         self.input_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.self_attn = Attention(config, layer)
@@ -85,7 +85,8 @@ class Block(Checkpointable):
         self.add_module(self._mlp_name, FeedForward(config))
 
     def forward(self, x: Tensor, positions: CausalPass, angles: Angles) -> Tensor:
-        x = x + _times(self.self_attn(self.input_layernorm(x), positions, angles), self._gain)
+        attended = self.self_attn(self.input_layernorm(x), positions, angles)
+        x = positions.queries(self._layer, x) + _times(attended, self._gain)
         mlp = getattr(self, self._mlp_name)
         return x + _times(mlp(self.post_attention_layernorm(x)), self._gain)
 
@@ -97,6 +98,11 @@ class Decoder(CausalBackbone):
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__(config.vocab_size, config.hidden_size, config.context)
         self._config, self._ties_output = config, config.tie_word_embeddings
+        self._depth, scaling = config.num_hidden_layers, config.rope_scaling
+        # Past its original context, dynamic RoPE turns a token by the length of its own row.
+        context = scaling.original_context - 1 if scaling and scaling.kind == "dynamic" else None
+        limits = filter(None, [context, *(config.windows or ())])
+        self._longest_shared = min(limits, default=config.context)
         self.embed_tokens = Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
@@ -107,7 +113,8 @@ class Decoder(CausalBackbone):
         if config.rotary:
             rope = config.head_width, config.rope_theta, config.rope_scaling
             places = range(positions.start, positions.end)
-            angles = angle_tables(rope, places, positions.lengths, x.dtype)
+            cos, sin = angle_tables(rope, places, positions.lengths, x.dtype)
+            angles = positions.at_tokens(cos), positions.at_tokens(sin)
         for layer in self.layers:
             x = layer(x, positions, angles)
         # Scaling the head's input scales the logits, of which there are far more.

@@ -1,6 +1,10 @@
 """The encoder of BERT, RoBERTa and DistilBERT, with the parameter names of their checkpoints."""
 
+import numpy as np
+
 from zgrad import nn
+from zgrad.backends.dtypes import int32
+from zgrad.core.interop import from_numpy
 from zgrad.core.tensor import Tensor
 from zgrad.models.families.backbone import Backbone, Checkpointable
 from zgrad.models.families.encoder_config import BertConfig
@@ -13,7 +17,9 @@ from zgrad.models.families.layers import (
     place,
     split_heads,
 )
+from zgrad.models.families.packing import Packing
 from zgrad.nn import functional as F
+from zgrad.ops.nn.attention import packed_attention
 from zgrad.ops.tensor.creation import zeros
 from zgrad.ops.tensor.sequences import arange
 
@@ -42,12 +48,16 @@ class Embeddings(nn.Module):
             self.token_type_embeddings = Embedding(config.token_types, config.width)
         self.LayerNorm = nn.LayerNorm(config.width, config.eps)
 
-    def forward(self, input_ids: Tensor, token_type_ids: Tensor | None) -> Tensor:
-        if self._padding is None:
-            places = arange(input_ids.size(1))
-        else:
+    def forward(
+        self, input_ids: Tensor, token_type_ids: Tensor | None, packing: Packing | None
+    ) -> Tensor:
+        places = from_numpy(packing.positions) if packing else arange(input_ids.size(1))
+        if self._padding is not None:
             real = input_ids != self._padding
-            places = real.cumsum(1) * real + self._padding
+            counts = real.cumsum(1)
+            if packing:  # less those of earlier rows
+                counts = counts - (counts - real.long())[:, arange(len(places)) - places]
+            places = counts * real + self._padding
         added = self.position_embeddings(places)
         if self._config.token_types:
             types = zeros(1, dtype=places.dtype) if token_type_ids is None else token_type_ids
@@ -75,16 +85,21 @@ class Layer(Checkpointable):
         result: Tensor = find(self, self._paths[role])(x)
         return result
 
-    def forward(self, x: Tensor, context: Tensor, padding: Tensor | None) -> Tensor:
-        """The next states of the positions `x`, which attend to all those of `context`."""
+    def forward(self, x: Tensor, context: Tensor, mask: Tensor | None) -> Tensor:
+        """The next states of the positions `x`, which attend to those of `context`.
+
+        `mask` is that of padding, or the spans of packed rows.
+        """
         config, through = self._config, self._through
         q, k, v = (
             split_heads(through(role, source), config.head_width)
             for role, source in (("query", x), ("key", context), ("value", context))
         )
-        heads = F.scaled_dot_product_attention(
-            q, k, v, padding, config.attention_dropout if self.training else 0.0
-        )
+        dropout = config.attention_dropout if self.training else 0.0
+        if mask is not None and mask.dtype is int32:
+            heads = packed_attention(q, k, v, mask, dropout, None)
+        else:
+            heads = F.scaled_dot_product_attention(q, k, v, mask, dropout)
         mixed = through("mix", join_heads(heads))
         if config.name != "distilbert":
             mixed = F.dropout(mixed, config.dropout, self.training)
@@ -111,16 +126,25 @@ class Encoder(Backbone):
     def forward(
         self,
         input_ids: Tensor,
-        attention_mask: Tensor | None = None,
+        attention_mask: Tensor | Packing | None = None,
         token_type_ids: Tensor | None = None,
         only_first: bool = False,
     ) -> Tensor:
         """With `only_first`, the last layer computes just the first token: (batch, 1, width)."""
-        padding = self._padding_mask(input_ids, attention_mask)
-        self._check_length(input_ids.size(1))
-        x = self.embeddings(input_ids, token_type_ids)
+        packing = attention_mask if isinstance(attention_mask, Packing) else None
+        if isinstance(attention_mask, Packing):
+            mask: Tensor | None = attention_mask.spans(causal=False)
+        else:
+            mask = self._padding_mask(input_ids, attention_mask)
+        self._check_length(int(packing.positions.max()) + 1 if packing else input_ids.size(1))
+        x = self.embeddings(input_ids, token_type_ids, packing)
         *layers, last = find(self, self._layers)
         for layer in layers:
-            x = layer(x, x, padding)
-        hidden: Tensor = last(x[:, :1] if only_first else x, x, padding)
-        return hidden
+            x = layer(x, x, mask)
+        if not packing:
+            hidden: Tensor = last(x[:, :1] if only_first else x, x, mask)
+            return hidden
+        if only_first:
+            packing = packing._replace(wanted=np.flatnonzero(packing.positions == 0))
+        hidden = last(packing.only_wanted(x), x, packing.spans(causal=False, is_last=True))
+        return hidden.transpose(0, 1) if only_first else hidden

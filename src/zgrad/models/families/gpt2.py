@@ -60,6 +60,7 @@ class Block(Checkpointable):
         config = self._config
         joined = self.attn["c_attn"](self.ln_1(x))
         q, k, v = (split_heads(part, config.head_width) for part in joined.chunk(3, -1))
+        x, q = positions.queries(self._layer, x), positions.queries(self._layer, q)
         dropout = config.attention_dropout if self.training else 0.0
         heads = positions.attend(self._layer, (q, k, v), self._scale, dropout)
         x = x.add(self.dropout(self.attn["c_proj"](heads)))
@@ -73,7 +74,8 @@ class Gpt2(CausalBackbone):
 
     def __init__(self, config: Gpt2Config) -> None:
         super().__init__(config.vocabulary, config.width, config.positions)
-        self._ties_output = config.tied
+        self._ties_output, self._depth = config.tied, config.layers
+        self._longest_shared = config.positions
         self.wte = Embedding(config.vocabulary, config.width)
         self.wpe = Embedding(config.positions, config.width)
         self.drop = nn.Dropout(config.embedding_dropout)
@@ -82,7 +84,8 @@ class Gpt2(CausalBackbone):
 
     def _states(self, input_ids: Tensor, positions: CausalPass) -> Tensor:
         self._check_length(positions.end)
-        x = self.drop(self.wte(input_ids) + self.wpe(arange(positions.start, positions.end)))
+        places = positions.at_tokens(self.wpe(arange(positions.start, positions.end))[None])
+        x = self.drop(self.wte(input_ids) + places)
         for block in self.h:
             x = block(x, positions)
         hidden: Tensor = self.ln_f(x)

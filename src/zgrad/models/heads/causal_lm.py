@@ -5,14 +5,18 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from zgrad import nn
 from zgrad.backends.context import autocast_as, context
 from zgrad.backends.storage import Array
 from zgrad.core.grad_mode import is_grad_enabled, set_grad_enabled
+from zgrad.core.interop import from_numpy
 from zgrad.core.tensor import Tensor
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.causal import CausalBackbone
 from zgrad.models.families.layers import Linear
+from zgrad.models.families.packing import Packing, Rows, tokens_at
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.token_rows import TokenRows
 from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED, linear_cross_entropy
@@ -55,6 +59,15 @@ class CausalLm(Pretrained):
         head: nn.Module = self.lm_head
         added = (head.ids, head.token_delta) if isinstance(head, TokenRows) else None
         return linear_cross_entropy(hidden, self.lm_head.weight, targets, divisor, added)
+
+    def _packed_loss(self, rows: Rows, targets: Rows, divisor: float, shared: bool) -> Tensor:
+        """As `_loss` of the padded rows, but with no work that cannot change it."""
+        packing, labels = Packing.of(rows, shared), np.concatenate(targets).astype(np.int64)
+        places = np.concatenate(packing.places)[labels != IGNORED]
+        wanted, readers = np.unique(places, return_inverse=True)
+        hidden = self._hidden_states(packing.ids, packing._replace(wanted=wanted))
+        learned = from_numpy(labels[None, labels != IGNORED])
+        return self._loss(tokens_at(hidden, readers), learned, divisor)
 
     def _token_paths(self) -> tuple[str, str]:
         return f"{self._backbone_name}.{self._backbone._embedding}", "lm_head"

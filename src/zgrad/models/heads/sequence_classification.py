@@ -6,6 +6,7 @@ from zgrad.core.tensor import Tensor
 from zgrad.models.config_fields import Fields
 from zgrad.models.families.encoder import Encoder
 from zgrad.models.families.layers import Linear, find, place
+from zgrad.models.families.packing import Packing
 from zgrad.models.pretrained import HeadConfig, Pretrained, read_labels
 from zgrad.nn import functional as F
 
@@ -44,7 +45,7 @@ class SequenceClassifier(Pretrained):
     def forward(
         self,
         input_ids: Tensor,
-        attention_mask: Tensor | None = None,
+        attention_mask: Tensor | Packing | None = None,
         labels: Tensor | None = None,
         *,
         token_type_ids: Tensor | None = None,

@@ -17,6 +17,7 @@ from zgrad.ops.nn.dropout import drop
 from zgrad.ops.promotion import widened
 from zgrad.ops.shapes import broadcasts_to, common_shape, wrap_dim
 from zgrad.ops.tensor.creation import ones
+from zgrad.ops.tensor.sequences import arange
 
 _OP = "scaled_dot_product_attention"
 
@@ -71,10 +72,26 @@ def scaled_dot_product_attention(
     if recorded_parents((mask,)):  # a learned bias, for which the kernel has no gradient
         result = composed_attention(q, k, v, mask, options)
     else:
-        out, stats = kernels.attention(q._array, k._array, v._array, array_or_none(mask), *options)
-        saved = q, k, v, mask, Output(out), stats, options
-        result = record_joint(_OP, out, _attention_backward, (q, k, v), *saved)
+        result = _fused_attention(q, k, v, mask, options)
     return result if len(shape) == 4 else result.reshape(shape)
+
+
+def packed_attention(
+    query: Tensor, key: Tensor, value: Tensor, spans: Tensor, dropout: float, scale: float | None
+) -> Tensor:
+    """Over rows that lie end to end. `spans` is int32 (2, keys), as the kernel defines it."""
+    q, k, v, _, options, _ = prepare_attention(
+        "packed_attention", query, key, value, None, dropout, False, scale, True
+    )
+    return _fused_attention(q, k, v, spans, options)
+
+
+def _fused_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: Options
+) -> Tensor:
+    out, stats = kernels.attention(q._array, k._array, v._array, array_or_none(mask), *options)
+    saved = q, k, v, mask, Output(out), stats, options
+    return record_joint(_OP, out, _attention_backward, (q, k, v), *saved)
 
 
 def prepare_attention(
@@ -164,6 +181,9 @@ def _four_dim_mask(op: str, mask: Tensor, query: Tensor, batch: Shape, scores: S
 def _masked(scores: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return scores
+    if mask.dtype is dtypes.int32:  # the spans of packed rows
+        numbers = arange(scores.size(2))[:, None]
+        mask = (mask[0] <= numbers) & (numbers < mask[1])
     return scores + mask if mask.is_floating_point() else scores.where(mask, -math.inf)
 
 

@@ -146,6 +146,9 @@ def _attention(draw: Draws) -> Arguments:
         lambda: None,
         lambda: draw.integers(mask_shape, 0, 2, np.bool_),
         lambda: draw.floats(mask_shape),
+        lambda: draw.laid_out(
+            np.sort(draw.integers((2, keys), 0, queries + 1, np.int32), draw.size(1))
+        ),
     ]
     return (
         draw.floats((*scores[:3], width), -1, 1),

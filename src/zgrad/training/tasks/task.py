@@ -12,6 +12,7 @@ from zgrad.core.tensor import Tensor
 from zgrad.data.layouts import Layout
 from zgrad.data.records import Record, Records
 from zgrad.formats.spreadsheet import csv_line
+from zgrad.models.families.packing import Packing
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.batches import Batch, in_parts
@@ -23,9 +24,9 @@ Scores = dict[str, Any]
 Prediction = dict[str, Any]
 
 
-def padded(rows: Sequence[Sequence[float] | Array], fill: float, width: int = 0) -> Tensor:
-    """(rows, the longest or `width`), of `fill`'s type."""
-    array = np.full((len(rows), width or max(map(len, rows))), fill)
+def padded(rows: Sequence[Sequence[float] | Array], fill: float) -> Tensor:
+    """(rows, the longest), of `fill`'s type."""
+    array = np.full((len(rows), max(map(len, rows))), fill)
     for row, numbers in zip(array, rows, strict=True):
         row[: len(numbers)] = numbers
     return from_numpy(array)
@@ -36,6 +37,7 @@ class Objective:
 
     unit = "nats a row"  # of the loss
     tracked: Sequence[str] = ()  # the scores that metrics.jsonl has beside the loss
+    packs = False  # whether rows lie end to end, instead of being padded
 
     def weight(self, batch: Batch) -> float:
         """The batch's share in a mean over several."""
@@ -44,6 +46,11 @@ class Objective:
     def tokens(self, batch: Batch) -> int:
         """What the progress bar counts."""
         return sum(len(example.tokens) for example in batch)
+
+    def size(self, batch: Batch) -> int:
+        """How many tokens the model computes for it."""
+        lengths = [len(example.tokens) for example in batch]
+        return sum(lengths) if self.packs else len(lengths) * max(lengths)
 
     def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
         """The sum of the batch's losses, over `divisor`."""
@@ -56,7 +63,7 @@ class Objective:
     @no_grad()
     def evaluate(self, model: Pretrained, batches: Iterable[Batch]) -> Scores:
         was_training = model.training
-        scores = self.scores(model.eval(), in_parts(batches))
+        scores = self.scores(model.eval(), in_parts(batches, self.size))
         model.train(was_training)
         return scores
 
@@ -75,6 +82,7 @@ class Task(Objective):
     def __init__(self, model: Pretrained, tokenizer: Tokenizer, usage: Usage) -> None:
         """The model's weights may still be unset."""
         self.usage, self.text = usage, RowTokenizer(tokenizer, usage.max_length, model)
+        self.packs = usage.data.strict  # or else dropout must fall as in a run of version 1 or 2
         if self.suits(model._head):
             self.head = model._head
 
@@ -116,10 +124,16 @@ class Task(Objective):
 
     def encoder_logits(self, model: Any, batch: Batch) -> Tensor:
         """What the head of an encoder gives for the batch."""
-        ids = padded([example.tokens for example in batch], self.text.tokenizer.pad_id)
-        mask = padded([[True] * len(example.tokens) for example in batch], False)
-        types = None
+        rows, types = [x.tokens for x in batch], None
+        mask: Packing | Tensor
+        if self.packs:
+            mask = Packing.of(rows)
+            ids = mask.ids
+        else:
+            ids = padded(rows, self.text.tokenizer.pad_id)
+            mask = padded([[True] * len(row) for row in rows], False)
         if model._token_types > 1 and any(len(example.token_types) for example in batch):
-            types = padded([example.token_types for example in batch], 0, ids.size(1))
+            each = [x.token_types if len(x.token_types) else [0] * len(x.tokens) for x in batch]
+            types = padded([np.concatenate(each)] if self.packs else each, 0)
         logits: Tensor = model(ids, mask, token_type_ids=types).logits
         return logits
