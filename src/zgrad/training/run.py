@@ -312,6 +312,8 @@ class Run:
         if (layout := self._task_class.input_layout) is None:
             raise ValueError(f"{self._name} generates text, and does not classify it")
         task = self._task(given)
+        if isinstance(data, str) and not os.path.exists(data):
+            raise FileNotFoundError(f"there is no file {data!r:.60}; put a single text in a list")
         if not isinstance(data, str | os.PathLike) and not hasattr(data, "keys"):
             role = next(iter(layout.columns))
             name = given.columns.get(role, task.usage.data.columns.get(role, role))
