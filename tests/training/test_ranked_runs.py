@@ -1,5 +1,6 @@
 """`mpiexec -n N zgrad train` and `finetune`, on real ranks."""
 
+import random
 import shutil
 import signal
 import sys
@@ -12,6 +13,7 @@ import zgrad
 from helpers import metrics
 from launching import run_ranks
 from tiny_models import write_model, write_rows
+from zgrad.training.tasks.generate import Generate
 
 pytestmark = pytest.mark.heavy
 
@@ -83,6 +85,23 @@ def test_two_and_three_ranks_give_one_processs_losses(command):
         for phrase in ("Validation loss", "Run folder", "Sample"):
             assert done.stdout.count(phrase) == printed.count(phrase)
         assert done.stderr.count(f"{count} ranks of") == len(kinds)
+
+
+@pytest.mark.parametrize("family", ["llama", "mistral"])
+def test_ranks_that_pack_random_trees_give_the_padded_batchs_losses(command, monkeypatch, family):
+    draw, prompts = random.Random(0), ["?"]
+    while len(prompts) < 30:
+        earlier = draw.choice(prompts)
+        prompts.append(earlier[: draw.randint(1, 40)] + "".join(draw.choices("abc", k=9)))
+    write_rows("trees.jsonl", ({"prompt": x, "completion": x[-3:]} for x in prompts))
+    write_model("model", family)
+    line = (
+        "finetune --model model --data trees.jsonl --full --steps 5 --batch-size 7 --accumulate 2"
+    )
+    on_ranks(2, f"{line} --out packed")
+    monkeypatch.setattr(Generate, "packs", property(lambda _: False, lambda *_: None))
+    command(f"{line} --out padded")
+    assert_same_losses("packed", "padded")
 
 
 def test_a_signal_to_one_rank_saves_and_any_number_of_ranks_resumes(command):

@@ -141,10 +141,10 @@ class Encoder(Backbone):
         *layers, last = find(self, self._layers)
         for layer in layers:
             x = layer(x, x, mask)
-        if not packing:
-            hidden: Tensor = last(x[:, :1] if only_first else x, x, mask)
-            return hidden
-        if only_first:
-            packing = packing._replace(wanted=np.flatnonzero(packing.positions == 0))
-        hidden = last(packing.only_wanted(x), x, packing.spans(causal=False, is_last=True))
-        return hidden.transpose(0, 1) if only_first else hidden
+        queries = x[:, :1] if only_first else x
+        if packing:
+            if only_first:
+                packing = packing._replace(wanted=np.flatnonzero(packing.positions == 0))
+            queries, mask = packing.only_wanted(x), packing.spans(causal=False, is_last=True)
+        hidden: Tensor = last(queries, x, mask)
+        return hidden.transpose(0, 1) if packing and only_first else hidden
