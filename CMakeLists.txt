@@ -29,29 +29,47 @@ set(CMAKE_INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 add_library(zgrad_core SHARED csrc/runtime/isa.cpp csrc/runtime/memory.cpp csrc/runtime/threads.cpp)
 target_link_libraries(zgrad_core PUBLIC Threads::Threads)
 
-# Builds every kernel over csrc/simd/<isa>.h. The other arguments are that ISA's compiler flags.
-# A build called <name>_<extension> answers to <name>.
+# Compiles a source over csrc/simd/<isa>.h, to export `table`. The other arguments are its flags.
+function(zgrad_add_build table source isa name)
+  add_library(${table} OBJECT ${source})
+  target_compile_definitions(${table} PRIVATE
+    ZGRAD_ISA_NAME="${name}" ZGRAD_ISA_HEADER="simd/${isa}.h" ZGRAD_ISA_TABLE=${table})
+  # Only an explicit fma() fuses, so a value never depends on how the compiler arranged a loop.
+  target_compile_options(${table} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
+  target_sources(zgrad_core PRIVATE $<TARGET_OBJECTS:${table}>)
+endfunction()
+
+# Builds the kernels for an ISA, given its flags. One called <name>_<extension> answers to <name>.
 function(zgrad_add_isa isa)
   string(REGEX REPLACE "_.*" "" name ${isa})
-  add_library(kernels_${isa} OBJECT csrc/kernels/build.cpp)
-  target_compile_definitions(kernels_${isa} PRIVATE
-    ZGRAD_ISA_NAME="${name}" ZGRAD_ISA_HEADER="simd/${isa}.h" ZGRAD_ISA_TABLE=${isa}_kernels)
-  # Only an explicit fma() fuses, so a value never depends on how the compiler arranged a loop.
-  target_compile_options(kernels_${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
+  zgrad_add_build(${isa}_kernels csrc/kernels/build.cpp ${isa} ${name} ${ARGN})
   if(ZGRAD_SANITIZE AND NOT isa IN_LIST ZGRAD_SANITIZE)  # it only has to link
-    target_compile_options(kernels_${isa} PRIVATE -O0 -g0 -fno-sanitize=all)
+    target_compile_options(${isa}_kernels PRIVATE -O0 -g0 -fno-sanitize=all)
   endif()
-  target_sources(zgrad_core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+  if(isa STREQUAL name)
+    zgrad_add_int8(${isa} ${ARGN})
+  endif()
+endfunction()
+
+# Builds the 8-bit products alone, for <isa> or <isa>_<extension>.
+function(zgrad_add_int8 name)
+  string(REGEX REPLACE "_.*" "" isa ${name})
+  zgrad_add_build(${name}_int8 csrc/kernels/int8/build.cpp ${isa} ${name} ${ARGN})
 endfunction()
 
 zgrad_add_isa(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   zgrad_add_isa(avx2 -mavx2 -mfma)
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(-mavxvnni knows_avx_vnni)  # GCC 10 does not, and builds plain AVX2 again
+  zgrad_add_int8(avx2_vnni -mavx2 -mfma $<$<BOOL:${knows_avx_vnni}>:-mavxvnni>)
   set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
   zgrad_add_isa(avx512 ${avx512_flags})
   zgrad_add_isa(avx512_bf16 ${avx512_flags} -mavx512bf16)
+  zgrad_add_int8(avx512_vnni ${avx512_flags} -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   zgrad_add_isa(neon)
+  zgrad_add_int8(neon_dotprod -march=armv8.2-a+dotprod)
 elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "s390x")
   zgrad_add_isa(vxe -march=z14 -mzvector)
   zgrad_add_isa(vxe2 -march=z15 -mzvector)

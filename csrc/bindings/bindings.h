@@ -12,6 +12,7 @@ void bind_chain(pybind11::module_& module);
 void bind_elementwise(pybind11::module_& module);
 void bind_formats(pybind11::module_& module);
 void bind_matmul(pybind11::module_& module);
+void bind_int8(pybind11::module_& module);
 void bind_layers(pybind11::module_& module);
 void bind_attention(pybind11::module_& module);
 void bind_convolution(pybind11::module_& module);

@@ -28,6 +28,7 @@ PYBIND11_MODULE(_native, module) {
   bind_elementwise(module);
   bind_formats(module);
   bind_matmul(module);
+  bind_int8(module);
   bind_layers(module);
   bind_attention(module);
   bind_convolution(module);

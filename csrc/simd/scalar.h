@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#define ZGRAD_IS_SCALAR
 #define ZGRAD_HAS_PAIRS
 
 namespace zgrad {

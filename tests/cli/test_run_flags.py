@@ -98,3 +98,49 @@ def test_a_run_that_cannot_fit_stops_and_names_flags_that_work(command, monkeypa
     flags = re.fullmatch(r"zgrad: this run needs .* its cgroup .* with (--.*)", message)[1]
     command(f"{line} --steps 1 --out run {flags}")
     assert flags in command(f"{line} --resume --out run", status=2).err
+
+
+@pytest.fixture
+def _wide_models():
+    """Wide enough for int8, and with matrices of several pieces."""
+    write_model("wide", "llama", hidden_size=64, intermediate_size=72, vocab_size=2100)
+    write_model("gpt2", "gpt2", n_embd=64, n_inner=2100, n_layer=1)
+    write_model("wide-bert", "bert", hidden_size=64, intermediate_size=72)
+
+
+@pytest.mark.usefixtures("_wide_models")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train --data fox.txt --layers 1 --width 64 --max-length 32 --batch-size 3",
+        "finetune --model wide --data chats.jsonl --nnpa sim-z17",
+        "finetune --model wide --data chats.jsonl --base-dtype int4",
+        "finetune --model wide-bert --data classes.jsonl",
+    ],
+)
+def test_int8_is_remembered_and_stays_near_fp32(command, line):
+    resumed_from_half_way(command, f"{line} --precision int8")
+    command(f"{line} --steps 6 --out fp32")
+    rounded, exact = ([row["loss"] for row in metrics(name)] for name in ("run", "fp32"))
+    assert rounded != exact
+    assert rounded == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.usefixtures("_wide_models")
+@pytest.mark.parametrize("model", ["wide", "gpt2"])
+def test_an_int8_adapter_is_validated_and_exported_on_the_exact_base(command, model):
+    os.mkdir("data")
+    for part, lengths in (("train", range(1, 9)), ("valid", range(9, 12))):
+        write_rows(f"data/{part}.jsonl", ({"prompt": "?" * n, "completion": "ok"} for n in lengths))
+    command(f"finetune --model {model} --data data --precision int8 --steps 3 --lr 0.01 --out run")
+    for kind in ("peft", "hf"):
+        assert "compress" not in "".join(command(f"export run --format {kind} --to {kind}"))
+    losses = [loss_of(command, name, "data/valid.jsonl") for name in ("run", "peft", "hf")]
+    assert losses == pytest.approx([metrics("run")[-1]["val_loss"]] * 3, rel=1e-5)
+
+
+def test_int8_says_where_it_will_not_be_faster(command):
+    simd.set_isa("scalar")
+    line = f"train --data fox.txt {TINY} --steps 1"
+    assert "int8 will not be faster" in command(f"{line} --precision int8").err
+    assert "faster" not in command(line).err

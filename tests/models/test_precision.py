@@ -14,9 +14,11 @@ from zgrad.backends.nnpa import accelerator
 from zgrad.backends.storage import storage_of
 from zgrad.core.compressed_tensor import dense
 from zgrad.formats import mapped
-from zgrad.models import add_lora, load, load_adapter, save, save_adapter
+from zgrad.models import add_lora, hub, load, load_adapter, save, save_adapter
+from zgrad.models.adapters.compression import STREAMED
 from zgrad.models.export.gguf import export_gguf
 from zgrad.models.families.causal import KeyValueCache
+from zgrad.models.loading import load_from
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.nn import functional as F
 from zgrad.testing.kernels.compressed import compressed
@@ -199,3 +201,32 @@ def test_misuse_is_refused(tmp_path):
     edit_weights(folder / "model.safetensors", lambda weights: weights[name][3].fill_(np.inf))
     with pytest.raises(ValueError, match=f"{name} has values that are not finite"):
         load(folder, base_dtype="int4")
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_a_streamed_base_gives_a_dense_ones_results_from_its_codes_alone(tmp_path, family):
+    sizes = {"llama": {"hidden_size": 64, "vocab_size": 2100}, "gpt2": {"n_embd": 64}}
+    source = hub.locate(write_model(tmp_path, family, **sizes[family]))
+    streamed, whole = (add_lora(load_from(source, base_dtype=x), 2) for x in (STREAMED, "fp32"))
+    streamed.load_state_dict({k: p for k, p in whole.named_parameters() if p.requires_grad}, False)
+    assert_near(results(streamed), results(whole), 1e-5)
+    frozen = [p for p in streamed.parameters() if p.is_compressed]
+    assert not sum(p.nbytes for p in frozen)
+
+    int8 = zgrad.autocast("cpu", zgrad.int8)(outputs)
+    assert_near(results(streamed, int8), results(whole, int8), 1e-5)
+    assert 0 < sum(p.nbytes for p in frozen) < 2.3 * sum(p.numel() for p in frozen)
+    with zgrad.profile() as profile:
+        results(streamed, int8)
+    assert {row.op for row in profile.rows} & {"int8_linear", "round_rows"} == {"int8_linear"}
+
+
+def test_a_streamed_base_may_be_deleted_but_not_overwritten(tmp_path):
+    folders = [write_model(tmp_path / name, "llama") for name in ("deleted", "overwritten")]
+    deleted, overwritten = (load_from(hub.locate(x), base_dtype=STREAMED) for x in folders)
+    expected = outputs(overwritten).loss
+    (tmp_path / "deleted/model.safetensors").unlink()
+    assert outputs(deleted).loss.equal(expected)
+    (tmp_path / "overwritten/model.safetensors").write_bytes(b"")
+    with pytest.raises(ValueError, match="has changed, while the run still reads it"):
+        outputs(overwritten)

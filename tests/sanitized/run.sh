@@ -66,5 +66,5 @@ expect_report heap-use-after-free sanitized tests/sanitized/planted.py late-use
 # A report ends the process, so pytest must not capture it. The simulators' complaints, which some
 # tests provoke, would then drown the rest.
 sanitized -m pytest -q --capture=sys -p no:cacheprovider --every "$every" --isas "$isas" \
-  tests/backends/{test_kernels.py,test_bfloat16_kernels.py,nnpa} tests/ops/test_spatial.py \
+  tests/backends/{test_kernels.py,test_bfloat16_kernels.py,test_int8_kernels.py,nnpa} tests/ops/test_spatial.py \
   tests/compiler/test_compile.py 2>&1 | grep -v 'zdnn simulator: '

@@ -12,6 +12,7 @@ from tiny_models import ENCODERS, write_model
 from zgrad.autograd.graph import save_on_disk
 from zgrad.backends import simd
 from zgrad.models import add_lora, hub, loading
+from zgrad.models.adapters.compression import STREAMED
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import build_decoder
 from zgrad.training import memory
@@ -28,6 +29,8 @@ PLANS = {
     "checkpointed": {"lora_rank": 4, "checkpoint_activations": True},
     "int4": {"lora_rank": 4, "base_dtype": "int4", "checkpoint_activations": True},
     "bf16": {"precision": "bf16"},
+    "int8": {"precision": "int8"},
+    "int8 lora": {"precision": "int8", "lora_rank": 4, "checkpoint_activations": True},
     "offloaded": {"offload_activations": True},
     "both": {"lora_rank": 4, "checkpoint_activations": True, "offload_activations": True},
 }
@@ -46,7 +49,9 @@ def test_it_is_a_little_under_the_allocators_peak(tmp_path, family, name):
     gc.collect()
     simd.empty_cache()
     before = simd.memory_use().live
-    model = loading.load_from(source, labels, base_dtype=plan.base_dtype).train()
+    is_int8 = plan.precision == "int8"
+    held_as = STREAMED if is_int8 and plan.lora_rank else plan.base_dtype
+    model = loading.load_from(source, labels, base_dtype=held_as).train()
     if plan.lora_rank:
         add_lora(model, plan.lora_rank)
     if plan.checkpoint_activations:
@@ -57,7 +62,7 @@ def test_it_is_a_little_under_the_allocators_peak(tmp_path, family, name):
         optimizer.zero_grad()
         with (
             save_on_disk(tmp_path) if plan.offload_activations else nullcontext(),
-            zgrad.autocast("cpu", enabled=plan.precision == "bf16"),
+            zgrad.autocast("cpu", zgrad.int8 if is_int8 else None, plan.precision != "fp32"),
         ):
             model(ids, labels=ids[:, 0] % 2 if labels else ids).loss.backward()
         optimizer.step()

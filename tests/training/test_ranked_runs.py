@@ -189,3 +189,11 @@ def test_a_plain_run_never_imports_mpi(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     command(f"{TRAIN} --steps 1 --shard-optimizer")
+
+
+def test_int8_rounds_the_weights_that_other_ranks_have_stepped(command):
+    line = f"{TRAIN} --width 64 --steps 4 --lr 0.02 --precision int8"
+    command(f"{line} --out alone")
+    on_ranks(2, f"{line} --out sharded --shard-optimizer")
+    losses, expected = ([row["loss"] for row in metrics(name)] for name in ("sharded", "alone"))
+    assert losses == pytest.approx(expected, rel=2e-3)

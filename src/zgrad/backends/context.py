@@ -62,7 +62,8 @@ class Recorder(Protocol):
 class _Context(threading.local):
     phase: Phase = "forward"
     autocast: DType | None = None  # the dtype of products, within `autocast`
-    outer_autocasts: tuple[DType | None, ...] = ()  # what its blocks will restore
+    autocast_caches = True  # whether it may keep weights' 8-bit codes
+    outer_autocasts: tuple[tuple[DType | None, bool], ...] = ()  # what its blocks will restore
     observers: tuple[Observer, ...] = ()
     accelerator: Accelerator | None = None
     recorder: Recorder | None = None

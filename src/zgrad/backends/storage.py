@@ -6,7 +6,9 @@ any other array without copying it.
 """
 
 import threading
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +20,9 @@ from zgrad.backends.recording import give_up
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 Storage = _native.Storage
+T = TypeVar("T")
 
+_MOST_FORMS = 8  # that are kept of one Storage
 _fetching = threading.RLock()
 
 empty = _native.empty
@@ -76,6 +80,31 @@ def _fetch(storage: _native.Storage, array: Array) -> None:
     if storage.pending is not None:  # another thread may just have done it
         storage.pending(array)
         storage.pending = None
+
+
+@dataclass
+class Copies:
+    """One version of a Storage in other forms: on an accelerator, or as 8-bit codes."""
+
+    version: int
+    forms: dict[Hashable, Any] = field(default_factory=dict)
+    requests: int = 0  # ops that have considered this version for an accelerator
+
+    def keep(self, view: Hashable, form: T) -> T:
+        if len(self.forms) >= _MOST_FORMS:  # such as batch after batch sliced from one dataset
+            self.forms.clear()
+        self.forms[view] = form
+        return form
+
+
+def copies_of(array: Array) -> Copies:
+    storage = storage_of(array)
+    if storage.aliases:  # NumPy can write to it at any time, so keep nothing
+        return Copies(storage.version)
+    copies: Copies | None = storage.copies
+    if copies is None or copies.version != storage.version:
+        copies = storage.copies = Copies(storage.version)
+    return copies
 
 
 def lend(array: Array) -> Array:

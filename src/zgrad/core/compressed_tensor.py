@@ -8,6 +8,7 @@ from zgrad.backends import dtypes
 from zgrad.backends.callers import calling_op
 from zgrad.backends.compressed import CompressedMatrix
 from zgrad.backends.dtypes import DType
+from zgrad.backends.int8_matrix import FrozenMatrix
 from zgrad.backends.storage import Array, broadcast_view, empty
 from zgrad.core.pickling import Memo, attributes_of, unpickled
 from zgrad.core.tensor import Size, Tensor, describe, wrap
@@ -19,7 +20,7 @@ class CompressedTensor(Tensor):
     _internals = ("_matrix",)
     is_compressed = True
 
-    def __init__(self, matrix: CompressedMatrix) -> None:
+    def __init__(self, matrix: FrozenMatrix) -> None:
         self._matrix = matrix
         self._node = self._grad = self._view = None
 

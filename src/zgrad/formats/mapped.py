@@ -15,7 +15,7 @@ import numpy as np
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.simd.settings import get_num_threads
 from zgrad.backends.storage import Array, adopt
-from zgrad.core.tensor import Tensor
+from zgrad.core.tensor import Tensor, wrap
 from zgrad.formats import safetensors
 from zgrad.ops.tensor.creation import empty
 
@@ -54,9 +54,23 @@ class StoredTensor(NamedTuple):
         rows, width = self.shape
         step = max(1, _SLICE_ELEMENTS // max(width, 1))
         for first in range(0, rows, step):
-            part = empty((min(step, rows - first), width), dtype=dtypes.float32)
-            self._convert(part._array.reshape(-1), first * width)
-            yield first, part
+            yield first, wrap(self.rows(slice(first, min(first + step, rows))))
+
+    def rows(self, part: slice) -> Array:
+        """Consecutive rows of a matrix, as float32."""
+        result = empty((part.stop - part.start, self.shape[1]), dtype=dtypes.float32)._array
+        self._convert(result.reshape(-1), part.start * self.shape[1])
+        return result
+
+    def gather(self, ids: Array) -> Array:
+        """Any rows of a matrix, as float32."""
+        dtype, (rows, width) = self.entry.dtype, self.shape
+        words = np.frombuffer(self.memory, f"<u{dtype.itemsize}", rows * width, self.offset)
+        chosen = words.reshape(rows, width).take(ids, 0).astype(f"=u{dtype.itemsize}", copy=False)
+        self.memory.madvise(mmap.MADV_DONTNEED)
+        result = empty(chosen.shape, dtype=dtypes.float32)._array
+        kernels.copy(result, adopt(chosen.view(dtype._numpy)))
+        return result
 
     def crc32(self) -> int:
         """Of the stored bytes, whose pages are given back."""

@@ -117,7 +117,9 @@ def kept_files(folder: RunFolder) -> hub.Source:
     return hub.Source(folder.read(FINETUNE, _Start.of).base.name, None, folder.model_folder)
 
 
-def model_for_checkpoint(folder: RunFolder, moved_base: str | None) -> Pretrained:
+def model_for_checkpoint(
+    folder: RunFolder, moved_base: str | None, held_as: str | None = None
+) -> Pretrained:
     """A model that a checkpoint will complete, or else that is ready for the run's first step."""
     if folder.description()["kind"] == BYTE_DECODER:
         if moved_base is not None:
@@ -138,7 +140,7 @@ def model_for_checkpoint(folder: RunFolder, moved_base: str | None) -> Pretraine
         ) from None
     if source.has_adapter():
         raise ValueError(f"{source.name} differs from {folder.path}'s base: it has an adapter")
-    model = starting_model(source, unloaded._head, start.lora, start.base.dtype)
+    model = starting_model(source, unloaded._head, start.lora, held_as or start.base.dtype)
     same_config = model._current_config() == read_object(kept.folder / hub.CONFIG)
     is_sampled = folder.description()["format_version"] < 3
     found = sampled_fingerprint(source.weights().values()) if is_sampled else None

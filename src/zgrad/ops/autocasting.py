@@ -1,6 +1,7 @@
 """What ops do inside `autocast`, by the lists of PyTorch's CPU backend.
 
 Most ops do nothing. A hot op tests `context.autocast` itself, and any other takes a decorator.
+Under int8, tensors are float32, and only large products do anything else.
 """
 
 import functools
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from typing import cast as typed
 
 from zgrad.backends.context import autocast_as, context
-from zgrad.backends.dtypes import HALVES, DType, bfloat16, float32
+from zgrad.backends.dtypes import HALVES, DType, bfloat16, float32, int8
 from zgrad.core.tensor import Tensor
 from zgrad.ops.casts import cast
 
@@ -26,9 +27,14 @@ def _as(value: Any, dtype: DType | None) -> Any:
     return cast(value, dtype) if value.dtype is float32 or value.dtype in HALVES else value
 
 
+def tensor_dtype(autocast: DType | None) -> DType | None:
+    """That of products' operands and results."""
+    return float32 if autocast is int8 else autocast
+
+
 def lowered(value: T) -> T:
     """`value` in autocast's dtype."""
-    return typed(T, _as(value, context.autocast))
+    return typed(T, _as(value, tensor_dtype(context.autocast)))
 
 
 def in_float32(value: T) -> T:
@@ -58,8 +64,9 @@ def _policy(choose: Callable[[DType], DType | None]) -> Callable[[F], F]:
         def run(*args: Any, **keywords: Any) -> Any:
             if context.autocast is None:
                 return function(*args, **keywords)
-            dtype = choose(context.autocast)
-            with autocast_as(None):
+            chosen = choose(context.autocast)
+            dtype = tensor_dtype(chosen)
+            with autocast_as(int8 if chosen is int8 else None):  # which no cast tensor could show
                 return function(
                     *_as(args, dtype), **{name: _as(x, dtype) for name, x in keywords.items()}
                 )

@@ -14,6 +14,7 @@ from zgrad.data.records import Data, PathName, files_and_rows
 from zgrad.formats.json_files import write_object
 from zgrad.formats.run_folder import FINETUNE, RunFolder
 from zgrad.models import hub, loading, runs
+from zgrad.models.adapters.compression import STREAMED
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.text.tokenizer_files import copy_tokenizer_files
 from zgrad.models.token_rows import untrained_rows
@@ -123,7 +124,7 @@ def _started(
     memory = fitting.check_fits(given, unloaded, task, batches, settings, lora, base_dtype)
 
     manual_seed(settings.seed)
-    model = runs.starting_model(source, task.head, lora, base_dtype)
+    model = runs.starting_model(source, task.head, lora, _held_as(base_dtype, lora, settings))
     if lora:
         lora = lora.with_(tokens=_untrained_tokens(model, task, data))
         runs.train_token_rows(model, lora.tokens)
@@ -155,6 +156,12 @@ def _lora(task: type[Task], given: FinetuneOptions) -> runs.Lora | None:
     alpha, targets = given.lora_alpha or 2 * rank, given.lora_targets
     fields = {"rank": rank, "alpha": alpha, "dropout": dropout, "targets": targets}
     return runs.Lora.of(fields, lambda name: f"--lora-{name}")
+
+
+def _held_as(base_dtype: str, lora: runs.Lora | None, settings: TrainingSettings) -> str:
+    """Steps in int8 need only a frozen base's codes, so its exact values can stay in their file."""
+    is_streamed = lora and base_dtype == "fp32" and settings.precision == "int8"
+    return STREAMED if is_streamed else base_dtype
 
 
 def _untrained_tokens(model: Pretrained, task: Task, data: PreparedData) -> list[int]:
@@ -206,7 +213,7 @@ def _resumed(
     description = stored.with_(training=settings, offload=fitting.offload_of(given, stored.offload))
     memory = fitting.check_fits(given, unloaded, task, batches, settings, lora, stored.base.dtype)
     manual_seed(settings.seed)
-    model = runs.model_for_checkpoint(folder, base)
+    model = runs.model_for_checkpoint(folder, base, _held_as(stored.base.dtype, lora, settings))
     return _job(description, model, task, data, memory)
 
 

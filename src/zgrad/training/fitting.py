@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zgrad.backends import dtypes
+from zgrad.backends._native import int8_is_fast
 from zgrad.backends.context import autocast_as
 from zgrad.backends.nnpa import modes
 from zgrad.backends.profiler import profile
@@ -171,6 +172,12 @@ def fit(job: Job, given: RunOptions, command: str) -> Path:
             trainer.resume()
         if given.shard_optimizer and ranks.size() == 1:  # one script may serve any number of ranks
             print("--shard-optimizer saves nothing, since there is only one rank.", file=sys.stderr)
+        if job.settings.precision == "int8" and not int8_is_fast():
+            print(
+                f"--precision int8 will not be faster, since the {get_isa()} kernels have no fast"
+                " integer product on this CPU.",
+                file=sys.stderr,
+            )
         print(
             f"{job.summary}; {get_isa()}, {f'{ranks.size()} ranks of ' * (ranks.size() > 1)}"
             f"{get_num_threads()} threads and at least {gigabytes(job.memory)} of memory",

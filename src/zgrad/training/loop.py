@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from zgrad import nn, optim
 from zgrad.autograd.graph import save_on_disk
-from zgrad.backends.dtypes import bfloat16
+from zgrad.backends.dtypes import bfloat16, int8
 from zgrad.core.autocast import autocast
 from zgrad.core.generator import get_rng_state, set_rng_state
 from zgrad.core.tensor import Tensor
@@ -25,6 +25,7 @@ from zgrad.training.settings import TrainingSettings
 from zgrad.training.tasks.task import Objective
 
 MAX_NON_FINITE_STEPS = 10  # in a row
+_AUTOCASTS = {"bf16": bfloat16, "int8": int8}  # by precision
 
 
 class MemoryOptions(NamedTuple):
@@ -211,9 +212,9 @@ class Trainer:
         return float(ranks.total(loss))
 
     def _forward(self, batch: Batch, weight: float) -> Tensor:
-        scratch = self.memory.offload_activations
+        scratch, dtype = self.memory.offload_activations, _AUTOCASTS.get(self.settings.precision)
         with (
-            autocast("cpu", bfloat16, enabled=self.settings.precision == "bf16"),
+            autocast("cpu", dtype, enabled=dtype is not None),
             save_on_disk(scratch) if scratch else nullcontext(),
         ):
             return self.objective.loss(self.model, batch, weight)

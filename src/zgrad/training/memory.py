@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 
 from zgrad import nn
 from zgrad.backends.cgroups import cgroup_folders, limit_in, text_of
+from zgrad.backends.int8_matrix import is_large
 from zgrad.models.adapters import lora
 from zgrad.models.families.layers import find
 from zgrad.models.pretrained import Pretrained
 from zgrad.ops.nn.losses.linear_cross_entropy import CHUNK_LOGITS
 
-_FLOAT = 4  # bytes
+_FLOAT, _CODES = 4, 2  # bytes; a weight's codes are one for forward and one for backward
 _BYTES = {"fp32": 4, "bf16": 2, "int8": 1.125, "int4": 0.625}  # for a number, with its scales
 # Advice leaves room for the allocator's cache, and for each rank's libraries and scratch memory.
 _WITH_CACHE, _SLACK = 1.25, 100 * 10**6
@@ -45,7 +46,7 @@ class MemoryPlan:
     lora_rank: int | None = None
     lora_targets: Sequence[str] | None = None
     base_dtype: str = "fp32"
-    precision: str = "fp32"  # of the activations
+    precision: str = "fp32"
     checkpoint_activations: bool = False
     offload_activations: bool = False
     shard_optimizer: bool = False
@@ -112,14 +113,26 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
         ]
         trained = sum(p.numel() for p in heads)
         trained += plan.lora_rank * sum(m.in_features + m.out_features for m in learning)
-        matrix = _BYTES[plan.base_dtype]
+        matrix = 0 if _has_codes(plan) else _BYTES[plan.base_dtype]  # or it stays in its file
         frozen = sum(
             p.numel() * (matrix if p.ndim > 1 else _FLOAT) for p in set(everything) - {*heads}
         )
         weights = int(frozen) + _FLOAT * trained
+    if _has_codes(plan):
+        weights += _CODES * sum(map(_rounded_count, model.modules()))
     optimizer = 2 * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
-    activations = _BYTES[plan.precision] * _activation_count(model, plan, set(learning))
+    each = _BYTES["bf16"] if plan.precision == "bf16" else _FLOAT
+    activations = each * _activation_count(model, plan, set(learning))
     return Estimate(weights, optimizer, _FLOAT * trained, int(activations))
+
+
+def _has_codes(plan: MemoryPlan) -> bool:
+    return plan.precision == "int8" and plan.base_dtype == "fp32"
+
+
+def _rounded_count(layer: nn.Module) -> int:
+    is_rounded = isinstance(layer, nn.Linear) and is_large(*layer.weight.shape)
+    return layer.weight.numel() if is_rounded else 0
 
 
 def _projections(block: nn.Module) -> dict[str, nn.Linear]:
@@ -192,7 +205,7 @@ def _savings(plan: MemoryPlan) -> Iterator[tuple[str, Any]]:
     yield from (("rows", plan.rows >> halvings) for halvings in range(1, plan.rows.bit_length()))
     if plan.pretrained:
         yield "lora_rank", min(plan.lora_rank or _SUGGESTED_RANK, _SUGGESTED_RANK)
-        now = _BYTES[plan.base_dtype]
+        now = _CODES if _has_codes(plan) else _BYTES[plan.base_dtype]
         yield from (("base_dtype", name) for name, size in _BYTES.items() if size < now)
     halved = (plan.length >> halvings for halvings in range(1, plan.length.bit_length()))
     yield from (("length", length) for length in halved if length >= 16)

@@ -119,7 +119,7 @@ class RunOptions(_Offload, _Encoding):
     save_every: Size | None = option(
         "N", "steps between checkpoints (default: 250; to fine-tune, 100)"
     )
-    precision: Precision | None = option(None, "of the forward pass (default: fp32)")
+    precision: Precision | None = option(None, "of the training steps' matmuls (default: fp32)")
     nnpa_backward: bool = switch("offload the gradients' matmuls too")
     profile: bool = switch("print the time that each kernel took")
     checkpoint_activations: bool = switch("save memory by computing each block again in backward")

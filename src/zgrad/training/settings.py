@@ -11,7 +11,7 @@ from zgrad.formats.settings import Count, Fraction, NonNegative, Positive, Seed,
 from zgrad.models.runs import Base, Lora
 from zgrad.models.text.tokenizer import Tokenizer
 
-Precision = Literal["fp32", "bf16"]
+Precision = Literal["fp32", "bf16", "int8"]
 
 DEFAULT_WINDOW = 512
 
@@ -29,7 +29,7 @@ class TrainingSettings(Settings):
     max_grad_norm: Positive = 1.0
     warm_up_share: NonNegative = 0.05  # of the steps
     final_lr_share: NonNegative = 0.1  # of the peak
-    precision: Precision = "fp32"  # of a step's forward pass
+    precision: Precision = "fp32"  # of a step's products; validation is always in fp32
 
 
 class Offload(Settings):

@@ -12,6 +12,7 @@ from zgrad.backends.kernels.channel_norms import *
 from zgrad.backends.kernels.convolutions import *
 from zgrad.backends.kernels.declaration import *
 from zgrad.backends.kernels.dot_product_attention import *
+from zgrad.backends.kernels.int8_products import *
 from zgrad.backends.kernels.linalg import *
 from zgrad.backends.kernels.losses import *
 from zgrad.backends.kernels.movement import *

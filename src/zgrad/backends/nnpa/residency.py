@@ -6,7 +6,7 @@ gets a host array at once, but that is filled only when something on the host re
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -26,13 +26,12 @@ from zgrad.backends.storage import (
     broadcast_view,
     byte_offset,
     bytes_of,
+    copies_of,
     empty,
     empty_like,
     settle,
     storage_of,
 )
-
-_MOST_VIEWS = 8  # of one storage that the device keeps
 
 
 @dataclass
@@ -59,23 +58,6 @@ class OffloadCounts:
     downloads: int = 0  # results converted for the host
     reruns: int = 0  # kernels that met infinity, NaN or overflow, and ran again on the CPU
     failures: int = 0  # calls that the library refused
-
-
-@dataclass
-class _Copies:
-    version: int
-    tiles: dict[Hashable, Tiles] = field(default_factory=dict)
-    requests: int = 0  # ops that have considered this version for the device
-
-
-def _copies_of(array: Array) -> _Copies:
-    storage = storage_of(array)
-    if storage.aliases:  # NumPy can write to it at any time, so keep nothing
-        return _Copies(storage.version)
-    if storage.copies is None or storage.copies.version != storage.version:
-        storage.copies = _Copies(storage.version)
-    copies: _Copies = storage.copies
-    return copies
 
 
 def as_float32(array: Array) -> Array:
@@ -113,11 +95,11 @@ class Operand(NamedTuple):
         return library, byte_offset(array), array.dtype, view, self.shape, self.tile, self.role
 
     def resident(self, library: Library) -> Tiles | None:
-        return _copies_of(self.array).tiles.get(self._key(library))
+        return copies_of(self.array).forms.get(self._key(library))
 
     def note_request(self) -> int:
         """Count an op that wanted these values, and return how many have."""
-        copies = _copies_of(self.array)
+        copies = copies_of(self.array)
         copies.requests += 1
         return copies.requests
 
@@ -145,10 +127,7 @@ class Operand(NamedTuple):
         return tiles
 
     def keep(self, library: Library, tiles: Tiles) -> None:
-        kept = _copies_of(self.array).tiles
-        if len(kept) >= _MOST_VIEWS:  # such as batch after batch sliced from one dataset
-            kept.clear()
-        kept[self._key(library)] = tiles
+        copies_of(self.array).keep(self._key(library), tiles)
 
 
 class Result(NamedTuple):

@@ -16,6 +16,7 @@ from zgrad.backends.dtypes import (
     int32,
     int64,
     uint8,
+    uint32,
     uint64,
 )
 from zgrad.backends.simd import narrow, spatial
@@ -26,6 +27,8 @@ _OTHER_OPERANDS = {
     ("embedding", 1): (int64,),
     ("embedding_backward", 1): (int64,),
     ("compressed_matmul", 1): (float32, int8, uint8),
+    ("int8_linear", 1): (uint32,),
+    ("add_int8_linear_", 2): (uint32,),
     ("expand_rows", 0): (float32, int8, uint8),
     ("expand_rows", 2): (int64,),
     ("cross_entropy", 1): (int64,),
@@ -135,6 +138,9 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "linear": lambda x, weight, bias: _native.gemm(x, weight.T, bias),
     "linear_activation": lambda x, weight, *rest: _native.gemm_activated(x, weight.T, *rest),
     "compressed_matmul": _native.compressed_matmul,
+    "round_rows": _native.round_rows,
+    "int8_linear": _native.int8_linear,
+    "add_int8_linear_": _on_dense_target(_native.add_int8_linear),
     "expand_rows": _native.expand_rows,
     "softmax": lambda x: _native.softmax(x, False),
     "softmax_backward": lambda grad, y: _native.softmax_backward(grad, y, False),

@@ -10,6 +10,7 @@ import numpy as np
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import bfloat16, float16, float32
+from zgrad.backends.int8_matrix import Rounding
 from zgrad.backends.storage import Array, Shape, broadcast_view, empty
 from zgrad.core.grad_mode import grad_mode
 from zgrad.core.tape import Grads, Wanted, needed_by, record_joint, wrap_all
@@ -17,6 +18,7 @@ from zgrad.core.tensor import Tensor
 from zgrad.ops.autocasting import as_factor, autocast_low, autocast_off, lowered
 from zgrad.ops.checks import array_of, check_same_dtype
 from zgrad.ops.linalg.contraction import tensordot
+from zgrad.ops.linalg.int8_linear import int8_linear
 from zgrad.ops.promotion import are_floats_alike, reject_bool, rounded_once, sparse_among
 from zgrad.ops.shapes import check_broadcasts_to, common_shape
 
@@ -69,6 +71,8 @@ def checked_product(op: str, a: Tensor, b: Tensor) -> Tensor:
             common_shape(op, left[:-2], right[:-2])
         except RuntimeError:
             raise _mismatch(op, a, b, "their batch sizes must broadcast") from None
+    elif rounding := Rounding.of(a._array, *left, *right):
+        return int8_linear(op, a, b.t(), None, rounding)
     saved = needed_by(b, a), needed_by(a, b), left, right
     return record_joint(op, kernels.matmul(a._array, b._array), _matmul_backward, (a, b), *saved)
 

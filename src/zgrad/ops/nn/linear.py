@@ -1,9 +1,9 @@
 """Linear layers."""
 
-from zgrad.backends import kernels
-from zgrad.backends.compressed import CompressedMatrix
+from zgrad.backends import dispatch, kernels
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import HALVES, float32
+from zgrad.backends.int8_matrix import FrozenMatrix, Rounding
 from zgrad.backends.storage import Array
 from zgrad.core.compressed_tensor import CompressedTensor
 from zgrad.core.grad_mode import grad_mode
@@ -12,8 +12,9 @@ from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.autocasting import as_factor, lowered
 from zgrad.ops.checks import array_of, array_or_none, check_choice, check_floats
 from zgrad.ops.linalg import products
+from zgrad.ops.linalg.int8_linear import int8_linear
 from zgrad.ops.nn.activations import RULES
-from zgrad.ops.nn.linear_weights import linear_product
+from zgrad.ops.nn.linear_weights import linear_product, matrix_of
 from zgrad.ops.promotion import reject_bool
 from zgrad.ops.shapes import broadcasts_to
 
@@ -57,7 +58,9 @@ def _linear_backward(
     return *wrap_all((grad_a, None if grad_b is None else grad_b.T)), grad
 
 
-def _compressed_linear(input: Tensor, weight: CompressedMatrix, bias: Tensor | None) -> Tensor:
+def _compressed_linear(
+    input: Tensor, weight: FrozenMatrix, bias: Tensor | None, rounding: Rounding | None
+) -> Tensor:
     shape, (outputs, inputs) = array_of("linear", input).shape, weight.shape
     fits = shape[-1:] == (inputs,) and input.dtype in (float32, *HALVES)
     if not fits or (bias is not None and array_of("linear", bias).shape != (outputs,)):
@@ -67,14 +70,15 @@ def _compressed_linear(input: Tensor, weight: CompressedMatrix, bias: Tensor | N
             + ("" if bias is None else f" and {describe(bias)}")
         )
     x = products.as_rows(input)
-    result = linear_product(x._array, weight, array_or_none(bias))
-    return products.from_rows(
-        record_joint("linear", result, _compressed_backward, (x, bias), weight), input
-    )
+    result = linear_product(x._array, matrix_of(weight, rounding), array_or_none(bias))
+    rows = record_joint("linear", result, _compressed_backward, (x, bias), weight, rounding)
+    return products.from_rows(rows, input)
 
 
-def _compressed_backward(grad: Tensor, wanted: Wanted, weight: CompressedMatrix) -> Grads:
-    return _compressed_linear(grad, weight.T, None) if wanted[0] else None, grad
+def _compressed_backward(
+    grad: Tensor, wanted: Wanted, weight: FrozenMatrix, rounding: Rounding | None
+) -> Grads:
+    return _compressed_linear(grad, weight.T, None, rounding) if wanted[0] else None, grad
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -94,13 +98,17 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         tensor([[108.,   2.]])
     """
     if isinstance(weight, CompressedTensor):
-        return _compressed_linear(lowered(input), weight._matrix, bias)
+        input = lowered(input)
+        rounding = Rounding.of(array_of("linear", input), *weight.shape)
+        return _compressed_linear(input, weight._matrix, bias, rounding)
     if context.autocast:
         input, weight, bias = lowered(input), as_factor(weight), as_factor(bias)
     if not _check_linear("linear", input, weight, bias):
         product = products.checked_product("linear", input, weight.t())
         return product if bias is None else product + lowered(bias)
     x = products.as_rows(input)
+    if rounding := Rounding.of(x._array, *weight._array.shape):
+        return products.from_rows(int8_linear("linear", x, weight, bias, rounding), input)
     result = kernels.linear(x._array, weight._array, array_or_none(bias))
     return products.from_rows(_record_linear(result, x, weight, bias), input)
 
@@ -133,10 +141,14 @@ def linear_activation(
     check_floats("linear_activation", input)
     check_choice("linear_activation", "activation", activation, list(RULES))
     x = products.as_rows(input)
-    result, before = kernels.linear_activation(
-        x._array, weight._array, array_or_none(bias), activation
-    )
-    product = _record_linear(before, x, weight, bias)
+    if rounding := Rounding.of(x._array, *weight._array.shape):
+        product = int8_linear("linear", x, weight, bias, rounding)
+        result = dispatch.registry[activation](product._array)
+    else:
+        result, before = kernels.linear_activation(
+            x._array, weight._array, array_or_none(bias), activation
+        )
+        product = _record_linear(before, x, weight, bias)
     rule, saves = RULES[activation]
     saved = product if saves == "input" else Output(result)
     return products.from_rows(record(activation, result, rule, product, saved), input)

@@ -2,16 +2,18 @@
 
 from typing import cast
 
+import numpy as np
+
 from zgrad.backends import kernels
-from zgrad.backends.compressed import CompressedMatrix
 from zgrad.backends.dtypes import DType
+from zgrad.backends.int8_matrix import FrozenMatrix, Int8Matrix, Rounding
 from zgrad.backends.storage import Array
 from zgrad.core.compressed_tensor import CompressedTensor
 from zgrad.core.tensor import Tensor
 from zgrad.ops.linalg.products import operand_or_blank
 
-Weight = Tensor | CompressedMatrix
-Matrix = Array | CompressedMatrix
+Weight = Tensor | FrozenMatrix
+Matrix = Array | FrozenMatrix | Int8Matrix
 
 
 def held(weight: Tensor) -> Weight:
@@ -24,15 +26,16 @@ def as_tensor(weight: Weight) -> Tensor:
     return weight if isinstance(weight, Tensor) else CompressedTensor(weight)
 
 
-def matrix_of(weight: Weight) -> Matrix:
+def matrix_of(weight: Weight, rounding: Rounding | None) -> Matrix:
     """What the products below take of a weight."""
     weight = held(weight) if isinstance(weight, Tensor) else weight
-    return weight._array if isinstance(weight, Tensor) else weight
+    values = weight._array if isinstance(weight, Tensor) else weight
+    return Int8Matrix(values, rounding) if rounding else values
 
 
 def linear_product(x: Array, weight: Matrix, bias: Array | None = None) -> Array:
     """`x @ weight.T + bias`, in the dtype of `x`."""
-    if isinstance(weight, CompressedMatrix):
+    if not isinstance(weight, np.ndarray):
         return weight.T.multiplying(x, bias)
     return kernels.linear(x, weight, bias)
 
@@ -42,7 +45,7 @@ def gradient_product(grad: Array, factor: Matrix, dtype: DType | None = None) ->
 
     `dtype` may ask for a result that is wider than `grad`.
     """
-    if isinstance(factor, CompressedMatrix):
+    if not isinstance(factor, np.ndarray):
         return factor.multiplying(grad)
     shape = len(grad), factor.shape[1]
     blank = operand_or_blank(None, shape, grad.dtype if dtype is None else dtype._numpy)

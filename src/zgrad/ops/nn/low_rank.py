@@ -2,6 +2,7 @@
 
 from zgrad.backends import kernels
 from zgrad.backends.context import context
+from zgrad.backends.int8_matrix import Rounding
 from zgrad.backends.storage import Array
 from zgrad.core.grad_mode import grad_mode
 from zgrad.core.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
@@ -38,13 +39,13 @@ def low_rank_linear(
     if dropout or not fits or recorded_parents((weight, bias)):  # the rare cases
         return _composed(input, down, up, weight, bias, scale, dropout)
     x = input.reshape(-1, weight.size(1))
-    result = linear_weights.linear_product(
-        x._array, linear_weights.matrix_of(weight), array_or_none(bias)
-    )
+    rounding = Rounding.of(x._array, *weight.shape)
+    matrix = linear_weights.matrix_of(weight, rounding)
+    result = linear_weights.linear_product(x._array, matrix, array_or_none(bias))
     low = kernels.linear(x._array, down._array, None)
     kernels.mul_(low, scale)
     kernels.add_matmul_(result, low, up._array.T)
-    saved = x, down, up, linear_weights.held(weight), low, scale
+    saved = x, down, up, linear_weights.held(weight), rounding, low, scale
     rows = record_joint(op, result, _backward, (x, down, up), *saved)
     return rows.view(*input._array.shape[:-1], len(weight))
 
@@ -69,6 +70,7 @@ def _backward(
     down: Tensor,
     up: Tensor,
     weight: linear_weights.Weight,
+    rounding: Rounding | None,
     low: Array,
     scale: float,
 ) -> Grads:
@@ -80,7 +82,8 @@ def _backward(
     kernels.mul_(grad_low, scale)
     grad_x = None
     if wanted[0]:
-        grad_x = linear_weights.gradient_product(grad._array, linear_weights.matrix_of(weight))
+        matrix = linear_weights.matrix_of(weight, rounding)
+        grad_x = linear_weights.gradient_product(grad._array, matrix)
         kernels.add_matmul_(grad_x, grad_low, down._array)
     grad_down = (
         linear_weights.gradient_product(grad_low.T, x._array, down.dtype) if wanted[1] else None

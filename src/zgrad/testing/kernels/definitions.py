@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.backends.storage import Array
-from zgrad.testing.kernels import compressed
+from zgrad.testing.kernels import compressed, int8_products
 
 Definition = Callable[..., list[Any]]
 _WORD = 2**64
@@ -189,6 +189,7 @@ DEFINITIONS: dict[str, Definition] = {
     "searchsorted": _searchsorted,
     "add_matmul_": _add_matmul,
     **compressed.DEFINITIONS,
+    **int8_products.DEFINITIONS,
     "cross_entropy_gradient_": _cross_entropy_gradient,
     "grad_norm": lambda *grads: [math.hypot(*itertools.chain(*map(flat_list, grads)))],
     "adamw_step": _adamw_step,

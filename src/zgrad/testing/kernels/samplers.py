@@ -9,7 +9,7 @@ import numpy as np
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.kernels import activations
 from zgrad.backends.storage import Array, Shape, adopt
-from zgrad.testing.kernels import compressed, spatial
+from zgrad.testing.kernels import compressed, int8_products, spatial
 from zgrad.testing.kernels.draws import Draws
 
 Arguments = tuple[Any, ...]
@@ -255,5 +255,6 @@ SAMPLERS: dict[str, Sampler] = {
     "grad_norm": lambda draw: tuple(_reduction(draw, 0)[0] for _ in range(draw.size(3, 1))),
     "adamw_step": _adamw_step,
     **compressed.SAMPLERS,
+    **int8_products.SAMPLERS,
     **spatial.SAMPLERS,
 }

@@ -8,6 +8,7 @@ import numpy as np
 
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.context import context, in_phase
+from zgrad.backends.int8_matrix import Int8Matrix, Rounding, weight_gradient
 from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array, adopt, empty
 from zgrad.core.grad_mode import grad_mode
@@ -73,8 +74,9 @@ def linear_cross_entropy(
     added = added and (added[0], added[1].to(rows.dtype))
     operands = (rows, weight, added[1]) if added else (rows, weight)
     wanted = [parent is not None for parent in recorded_parents(operands) or [None] * len(operands)]
-    loss, grads = _loss_and_gradients(rows, weight, added, classes, divisor, wanted)
-    saved = rows, linear_weights.held(weight), classes, divisor, grads, *(added or ())
+    options = classes, divisor, Rounding.of(rows._array, *weight.shape)
+    loss, grads = _loss_and_gradients(rows, weight, added, *options, wanted)
+    saved = rows, linear_weights.held(weight), *options, grads, *(added or ())
     return record_joint(_OP, loss, _backward, operands, *saved)
 
 
@@ -84,9 +86,12 @@ def _loss_and_gradients(
     added: Added | None,
     classes: Array,
     divisor: float,
+    rounding: Rounding | None,
     wanted: Wanted,
 ) -> tuple[Array, list[Array | None]]:
-    x, matrix = rows._array, linear_weights.matrix_of(weight)
+    x, matrix = rows._array, linear_weights.matrix_of(weight, rounding)
+    # A row of the logits' gradient sums to zero.
+    for_gradient = matrix.centered if isinstance(matrix, Int8Matrix) else matrix
     total = zeros((), dtype=dtypes.promote_types(rows.dtype, dtypes.float32))
     grad_x = empty(x.shape, x.dtype) if wanted[0] else None
     grad_weight = zeros_like(weight)._array if wanted[1] and not len(x) else None
@@ -108,8 +113,10 @@ def _loss_and_gradients(
         total += wrap(losses).sum()
         with in_phase("backward"):
             if grad_x is not None:
-                kernels.copy(grad_x[part], linear_weights.gradient_product(logits, matrix))
-            if grad_weight is not None:
+                kernels.copy(grad_x[part], linear_weights.gradient_product(logits, for_gradient))
+            if rounding and wanted[1]:
+                grad_weight = weight_gradient(logits, x[part], grad_weight)
+            elif grad_weight is not None:
                 kernels.add_matmul_(grad_weight, logits.T, x[part])
             elif wanted[1]:
                 grad_weight = linear_weights.gradient_product(logits.T, x[part], weight.dtype)
@@ -129,6 +136,7 @@ def _backward(
     saved_weight: linear_weights.Weight,
     classes: Array,
     divisor: float,
+    rounding: Rounding | None,
     ready: list[Array | None],
     *saved_added: Tensor,
 ) -> Grads:
@@ -145,7 +153,8 @@ def _backward(
         with autocast_like(rows):
             return differentiate(composed, grad, wanted, (rows, weight, *saved_added[1:]))
     # The first pass gives forward's arrays away, so a pass over a retained graph makes its own.
-    grads = wrap_all(ready or _loss_and_gradients(rows, weight, added, classes, divisor, wanted)[1])
+    options = classes, divisor, rounding, wanted
+    grads = wrap_all(ready or _loss_and_gradients(rows, weight, added, *options)[1])
     ready.clear()
     arrays = [unit._array for unit in grads if unit is not None]
     on_host(_scale_, *arrays, grad._array, writes=len(arrays))

@@ -9,7 +9,7 @@ from zgrad.backends.context import context
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Shape
 from zgrad.core.tensor import Tensor
-from zgrad.ops.autocasting import in_float32
+from zgrad.ops.autocasting import in_float32, tensor_dtype
 from zgrad.ops.checks import array_of, check_floats, check_probability
 from zgrad.ops.nn.dropout import dropout as drop
 from zgrad.ops.nn.linear import linear
@@ -128,11 +128,11 @@ def run_layers(
 
 def _result_dtype(op: str, kind: str, x: Tensor, initial: Sequence[Tensor]) -> DType:
     """Under autocast, as in PyTorch, a GRU and an LSTM's single cell keep their state's dtype."""
-    if not (context.autocast and _are_narrow(x)):
+    if not ((dtype := tensor_dtype(context.autocast)) and _are_narrow(x)):
         return x.dtype
     if kind == "gru" or (kind == "lstm" and op.lower().endswith("cell")):
-        return dtypes.promote_types(context.autocast, (initial[-1] if initial else x).dtype)
-    return context.autocast
+        return dtypes.promote_types(dtype, (initial[-1] if initial else x).dtype)
+    return dtype
 
 
 def _run(
