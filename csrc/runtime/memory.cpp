@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 #include <new>
 #include <unordered_map>
@@ -67,7 +68,7 @@ class Cache {
 
   void* take(int64_t size) {
     Shelf& shelf = shelves_[size];
-    void* block = shelf.newest ? unlink(shelf, shelf.newest, size) : take_from_system(size);
+    void* block = shelf.newest ? unlink(shelf, shelf.newest, size) : take_near(size);
     use.live_bytes += size;
     use.peak_bytes = std::max(use.peak_bytes, use.live_bytes);
     return block;
@@ -75,6 +76,12 @@ class Cache {
 
   void put(void* block, int64_t size) noexcept {
     use.live_bytes -= size;
+    if (const auto loan = size < kMappedFrom ? loans_.end() : loans_.find(block);
+        loan != loans_.end()) {
+      spare_bytes_ -= loan->second - size;
+      size = loan->second;
+      loans_.erase(loan);
+    }
     if (kExact || owed_bytes > 0) {
       owed_bytes -= std::min(owed_bytes, size);
       return system_release(block, size);
@@ -116,9 +123,32 @@ class Cache {
     return idle;
   }
 
+  // Batches differ in size, and each would otherwise need a whole set of blocks. So a larger block
+  // is lent, or else a smaller one gives way. Blocks only grow, so this settles.
+  void* take_near(int64_t size) {
+    if (kExact || size < kMappedFrom) return take_from_system(size);
+    const auto own = shelves_.find(size);
+    for (auto at = std::next(own); at != shelves_.end() && at->first < 2 * size; ++at) {
+      auto& [larger, shelf] = *at;
+      if (spare_bytes_ + larger - size > use.peak_bytes / 4) break;  // which the budget allows
+      if (!shelf.newest) continue;
+      loans_.emplace(shelf.newest, larger);
+      spare_bytes_ += larger - size;
+      return unlink(shelf, shelf.newest, larger);
+    }
+    for (auto at = std::reverse_iterator(own); at != shelves_.rend(); ++at) {
+      auto& [smaller, shelf] = *at;
+      if (smaller < kMappedFrom || 2 * smaller <= size) break;
+      if (!shelf.oldest) continue;
+      system_release(unlink(shelf, shelf.oldest, smaller), smaller);
+      break;
+    }
+    return take_from_system(size);
+  }
+
   void* take_from_system(int64_t size) {
     const int64_t live = use.live_bytes + size;
-    trim_to(budget(std::max(use.peak_bytes, live)) - live);
+    trim_to(std::max<int64_t>(budget(std::max(use.peak_bytes, live)) - live - spare_bytes_, 0));
     if (void* block = system_allocate(size)) return block;
     trim_to(0);
     if (void* block = system_allocate(size)) return block;
@@ -127,7 +157,9 @@ class Cache {
     throw std::bad_alloc();
   }
 
-  std::unordered_map<int64_t, Shelf> shelves_;  // by size class
+  std::map<int64_t, Shelf> shelves_;          // by size class
+  std::unordered_map<void*, int64_t> loans_;  // the true sizes of lent blocks
+  int64_t spare_bytes_ = 0;                   // in those
   uint64_t clock_ = 0;
 };
 

@@ -74,6 +74,15 @@ def test_freed_memory_is_reused_and_can_be_given_back():
     assert simd.memory_use().cached == 0
 
 
+def test_batches_of_nearby_sizes_share_one_set_of_blocks():
+    simd.empty_cache()
+    for rows in (350, 380, 420, 340, 400):
+        blocks = [zgrad.empty(rows, 1024) for _ in range(8)]
+        assert len({block.data_ptr() for block in blocks}) == 8
+        del blocks
+    assert simd.memory_use().cached < 1.125 * 8 * 420 * 4096
+
+
 def test_changing_sizes_do_not_grow_the_cache_without_bound():
     simd.empty_cache()
     for megabytes in range(1, 64):
