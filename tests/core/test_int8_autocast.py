@@ -1,6 +1,7 @@
 """Autocast to int8: which products it takes, and how near they stay to float32's."""
 
 import copy
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -124,6 +125,29 @@ def test_a_weight_is_rounded_once_until_it_changes():
     for factor in (4, 8):
         shared *= 2
         assert int8(F.linear)(x, weight).equal(factor * before)
+
+
+@pytest.mark.parametrize("cheap", [lambda x: F.rms_norm(x, [80]), lambda x: F.swiglu(x, x)])
+def test_an_adapter_remakes_a_cheap_input_unless_that_was_changed(cheap):
+    def grads(change, **options):
+        x, down, up = leaves((2, 35, 80), (4, 80), (72, 4))
+        hidden = change(cheap(x))
+        array, total = weakref.ref(hidden._array), int8(adapted)(hidden, down, up).square().sum()
+        del hidden
+        is_kept, found = array() is not None, zgrad.autograd.grad(total, [x, down, up], **options)
+        found = zgrad.autograd.grad(found[1].square().sum(), x) if options else found
+        return is_kept, zgrad.cat([grad.flatten() for grad in found])
+
+    for options in ({}, {"create_graph": True}):
+        remade, saved = grads(lambda x: x, **options), grads(zgrad.clone, **options)
+        assert (remade[0], saved[0]) == (False, True)
+        assert (remade[1] - saved[1]).norm() <= 1e-5 * len(options) * saved[1].norm()
+
+    def doubled(hidden):
+        hidden.detach().mul_(2)
+        return hidden
+
+    assert grads(doubled)[1].equal(grads(lambda x: doubled(x.clone()))[1])
 
 
 def test_second_derivatives_are_those_of_the_exact_product():

@@ -1,5 +1,8 @@
 """A linear layer plus a low-rank update, whose thin products add into the large one's result."""
 
+from collections.abc import Callable
+from typing import Any
+
 from zgrad.backends import kernels
 from zgrad.backends.context import context
 from zgrad.backends.int8_matrix import Rounding
@@ -10,8 +13,8 @@ from zgrad.core.tensor import Tensor
 from zgrad.ops.autocasting import as_factor, autocast_like, lowered
 from zgrad.ops.checks import array_or_none, check_floats
 from zgrad.ops.composition import differentiate
-from zgrad.ops.linalg.products import check_factors
-from zgrad.ops.nn import linear_weights
+from zgrad.ops.linalg.products import as_rows, check_factors
+from zgrad.ops.nn import linear_weights, remaking
 from zgrad.ops.nn.dropout import dropout as dropped
 from zgrad.ops.nn.linear import linear
 
@@ -45,7 +48,9 @@ def low_rank_linear(
     low = kernels.linear(x._array, down._array, None)
     kernels.mul_(low, scale)
     kernels.add_matmul_(result, low, up._array.T)
-    saved = x, down, up, linear_weights.held(weight), rounding, low, scale
+    # Beside a base of codes, activations are most of the memory.
+    recipe = remaking.recipe_for(input) if rounding else remaking.itself(x)
+    saved = down, up, linear_weights.held(weight), rounding, low, scale, *recipe
     rows = record_joint(op, result, _backward, (x, down, up), *saved)
     return rows.view(*input._array.shape[:-1], len(weight))
 
@@ -66,14 +71,16 @@ def _composed(
 def _backward(
     grad: Tensor,
     wanted: Wanted,
-    x: Tensor,
     down: Tensor,
     up: Tensor,
     weight: linear_weights.Weight,
     rounding: Rounding | None,
     low: Array,
     scale: float,
+    remake: Callable[..., Tensor],
+    *ingredients: Any,
 ) -> Grads:
+    x = as_rows(remake(*ingredients))
     if grad_mode.enabled:
         with autocast_like(x):
             options = linear_weights.as_tensor(weight), None, scale
