@@ -87,14 +87,14 @@ class Int8Matrix:
 
     def _round(self) -> Codes:
         """The codes of its columns. A frozen matrix's values never exist all at once."""
-        values = self.values
+        values, (depth, columns) = self.values, self.values.shape
         if not isinstance(values, np.ndarray) and values.transposed:
             parts = _pieces_of(values.T)
-            return _joined(map(kernels.round_rows, parts), *values.shape, along_depth=False)
+            return _joined(map(kernels.round_rows, parts), depth, columns, along_depth=False)
         if isinstance(values, np.ndarray) and not self.is_centered:
             return kernels.round_rows(values.T)
         parts = _centered(_pieces_of(values)) if self.is_centered else _pieces_of(values)
-        return _joined((kernels.round_rows(x.T) for x in parts), *values.shape, along_depth=True)
+        return _joined((kernels.round_rows(x.T) for x in parts), depth, columns, along_depth=True)
 
 
 def _pieces_of(matrix: Array | FrozenMatrix) -> Iterator[Array]:

@@ -119,7 +119,8 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
         )
         weights = int(frozen) + _FLOAT * trained
     if _has_codes(plan):
-        weights += _CODES * sum(map(_rounded_count, model.modules()))
+        matrices = (m.weight for m in model.modules() if isinstance(m, nn.Linear))
+        weights += _CODES * sum(w.numel() for w in matrices if is_large(*w.shape))
     optimizer = 2 * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
     each = _BYTES["bf16"] if plan.precision == "bf16" else _FLOAT
     activations = each * _activation_count(model, plan, set(learning))
@@ -128,11 +129,6 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
 
 def _has_codes(plan: MemoryPlan) -> bool:
     return plan.precision == "int8" and plan.base_dtype == "fp32"
-
-
-def _rounded_count(layer: nn.Module) -> int:
-    is_rounded = isinstance(layer, nn.Linear) and is_large(*layer.weight.shape)
-    return layer.weight.numel() if is_rounded else 0
 
 
 def _projections(block: nn.Module) -> dict[str, nn.Linear]:
