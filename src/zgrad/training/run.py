@@ -102,8 +102,9 @@ class Run:
     Its methods are the commands of the same names, and take their flags as keywords. They read the
     model from the disk when they first need it.
 
-    Attributes:
-        path: The run's folder.
+    Args:
+        path: The run's folder, which it keeps as `path`.
+        model: The base of a LoRA run, if that has moved.
 
     Example:
         >>> run = zgrad.training.finetune("bert-base-uncased", "claims.csv", "runs/claims", steps=2,
@@ -126,7 +127,14 @@ class Run:
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """The lines of `metrics.jsonl`: for each step its `loss`, and at times its `val_loss`."""
+        """The lines of `metrics.jsonl`: for each step its `loss`, and at times its `val_loss`.
+
+        Example:
+            >>> run = zgrad.training.train("notes.txt", steps=2, layers=1, width=16)
+            Validation loss: ...
+            >>> ["val_loss" in row for row in run.metrics]
+            [False, True]
+        """
         return self._folder.metrics()
 
     def load(self) -> Pretrained:
