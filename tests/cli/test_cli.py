@@ -144,7 +144,7 @@ def test_a_mistake_is_one_line_and_status_2(command, line, cause):
             lambda data: data.replace(b'"format_version": 3', b'"format_version": 9'),
             "upgrade",
         ),
-        ("run.json", lambda data: data.replace(b"fp32", b"fp8"), "precision must be 'fp32' or"),
+        ("run.json", lambda data: data.replace(b"fp32", b"fp8"), "precision must be 'fp32', "),
         ("run.json", lambda data: data.replace(b'"model"', b'"other"'), "it lacks 'model'"),
         (
             "run.json",

@@ -47,6 +47,12 @@ for level in "${levels[@]}"; do
     --every "$every"
 done
 
+if [ "$architecture" = arm64 ]; then
+  echo "== $architecture, emulated: the 8-bit products, on a CPU that has sdot"
+  cpu=neoverse-n1 guest -m pytest tests/backends/test_int8_kernels.py -q -p no:cacheprovider \
+    --emulated neon
+fi
+
 echo "== A run folder passes between this host and $architecture, both ways"
 runs=$(mktemp -d)
 trap 'rm -r "$runs"' EXIT
