@@ -172,6 +172,18 @@ struct AttentionGradients {
   Heads out, query, key, value;
 };
 
+// All its Heads are of floats.
+struct CachedAttentionArgs {
+  int64_t batch, heads, kv_heads, room, width;
+  Heads keys, values;        // (batch, kv_heads, room, width): the cache
+  Heads query;               // (batch, heads, 1, width)
+  Heads key, value;          // (batch, kv_heads, 1, width), which join the cache
+  const int64_t* positions;  // (batch): where they do; one outside the room gives NaN
+  int64_t window;            // how many of the newest keys are attended to
+  float scale;
+  float* out;  // (batch, heads, 1, width)
+};
+
 struct AdamWArgs {
   double step, lr, beta1, beta2, eps;
   double weight_decay;  // shrinks the parameter, as in AdamW
@@ -201,6 +213,7 @@ struct Kernels {
   void (*cross_entropy_to_gradient)(const LossGradientArgs&);
   void (*attention)(const AttentionArgs&);
   void (*attention_backward)(const AttentionArgs&, const AttentionGradients&);
+  void (*cached_attention)(const CachedAttentionArgs&);
   void (*adamw_step)(const Walk&, const AdamWArgs&);
   void (*convolution)(const ConvolutionArgs&, const float* bias, bool relu);
   void (*convolution_transposed)(const ConvolutionArgs&, const float* bias);

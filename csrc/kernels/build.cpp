@@ -1,5 +1,6 @@
 // One ISA's build of every kernel. Its table is the only symbol that it exports.
 #include "kernels/attention/backward.h"
+#include "kernels/attention/cached.h"
 #include "kernels/attention/forward.h"
 #include "kernels/convolution/convolution.h"
 #include "kernels/convolution/weights.h"
@@ -47,6 +48,7 @@ constexpr Kernels table() {
   kernels.cross_entropy_to_gradient = cross_entropy_to_gradient;
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
+  kernels.cached_attention = cached_attention;
   kernels.adamw_step = adamw_step;
   kernels.convolution = convolution;
   kernels.convolution_transposed = convolution_transposed;

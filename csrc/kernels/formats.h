@@ -7,17 +7,16 @@
 namespace zgrad {
 namespace {
 
-ZGRAD_INLINE Bits load_bytes(const uint8_t* source) {
-  uint32_t lanes[kLanes];
-  for (int i = 0; i < kLanes; ++i) lanes[i] = source[i];
-  Bits bits;
-  __builtin_memcpy(&bits, lanes, sizeof bits);
-  return bits;
-}
+constexpr int kHalfBlock = kCodeBlock / 2;
+static_assert(kHalfBlock % kLanes == 0);
 
-// code - zero. Floats from 2^23 up count in ones, which spares a conversion that z14 lacks.
-ZGRAD_INLINE Vec code_value(Bits code, float zero) {
-  return bit_cast<Vec>(code | 0x4b000000u) - (0x1p23f + zero);
+// The codes of a block from `offset` on, which is a multiple of kLanes.
+template <Format Codes>
+ZGRAD_INLINE Vec codes_of_block(const uint8_t* block, int offset) {
+  if constexpr (Codes == Format::kInt8) return small_to_float(load_bytes(block + offset));
+  const Ints bytes = load_bytes(block + offset % kHalfBlock);
+  // Floats from 2^23 up count in ones.
+  return bit_cast<Vec>((bytes >> offset / kHalfBlock * 4 & 15) | 0x4b000000) - (0x1p23f + 8);
 }
 
 inline Stored transposed(const Stored& x) {
@@ -66,8 +65,6 @@ ZGRAD_INLINE __attribute__((flatten)) void with_reader(const Stored& stored, Bod
       return load(lanes);
     });
   }
-  constexpr int kHalfBlock = kCodeBlock / 2;
-  static_assert(kHalfBlock % kLanes == 0);
   switch (x.format) {
     case Format::kFloat:
       return rounding([=](int64_t row_start, int64_t column, auto part) {
@@ -79,12 +76,11 @@ ZGRAD_INLINE __attribute__((flatten)) void with_reader(const Stored& stored, Bod
       });
     case Format::kInt8:
       return scaling([](const uint8_t* codes, uint64_t at) {
-        return code_value(load_bytes(codes + at) ^ 128u, 128);
+        return codes_of_block<Format::kInt8>(codes + at, 0);
       });
     case Format::kInt4:
       return scaling([](const uint8_t* codes, uint64_t at) {
-        const Bits bytes = load_bytes(codes + at / kCodeBlock * kHalfBlock + at % kHalfBlock);
-        return code_value(bytes >> static_cast<uint32_t>(at / kHalfBlock % 2 * 4) & 15u, 8);
+        return codes_of_block<Format::kInt4>(codes + at / kCodeBlock * kHalfBlock, at % kCodeBlock);
       });
   }
 }

@@ -38,6 +38,9 @@ inline void store_shorts(void* target, Bits x, int count) {
       _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
   __builtin_memcpy(target, &shorts, 2 * count);
 }
+inline Ints load_bytes(const void* source) {
+  return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(source)));
+}
 
 // AVX2 shuffles stay within a register's halves: transpose the 4x4 quarters, then swap two of them.
 inline void transpose(Vec (&rows)[kLanes]) {

@@ -39,6 +39,10 @@ inline void store_shorts(void* target, Bits x, int count) {
   _mm256_mask_storeu_epi16(target, first_lanes(count),
                            _mm512_maskz_cvtepi32_epi16(0xffff, (__m512i)x));
 }
+inline Ints load_bytes(const void* source) {
+  return (Ints)_mm512_maskz_cvtepi8_epi32(0xffff,
+                                          _mm_loadu_si128(static_cast<const __m128i*>(source)));
+}
 
 inline void transpose(Vec (&rows)[kLanes]) {
   constexpr Ints kLow = {0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};

@@ -41,6 +41,11 @@ inline void store_shorts(void* target, Bits x, int count) {
   const uint16x4_t shorts = vmovn_u32((uint32x4_t)x);
   __builtin_memcpy(target, &shorts, 2 * count);
 }
+inline Ints load_bytes(const void* source) {
+  int8x8_t bytes{};
+  __builtin_memcpy(&bytes, source, kLanes);
+  return (Ints)vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
+}
 
 inline void transpose(Vec (&rows)[kLanes]) {
   zip_transpose(

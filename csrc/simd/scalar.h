@@ -31,6 +31,7 @@ inline void store_shorts(void* target, Bits x, int) {
   const auto bits = static_cast<uint16_t>(x);
   __builtin_memcpy(target, &bits, sizeof bits);
 }
+inline Ints load_bytes(const void* source) { return *static_cast<const int8_t*>(source); }
 inline void transpose(Vec (&)[kLanes]) {}
 
 // As AVX-512's vdpbf16ps is documented, so that any CPU can test the kernels that use it: the

@@ -9,6 +9,7 @@
 //   fma, sqrt
 //   load_first, store_first     touch only the first `count` floats (1 or more); others load as 0
 //   load_shorts, store_shorts   likewise for `count` of uint16_t, each the value of a lane of Bits
+//   load_bytes                  kLanes of int8_t, each the value of a lane of Ints
 //   transpose                   kLanes vectors, in place
 //
 // It may also define ZGRAD_HAS_PAIRS and dot_pairs(a, b, c). Each lane of `a` and `b` holds two
@@ -56,6 +57,15 @@ ZGRAD_INLINE To convert(From from) {
   } else {
     return __builtin_convertvector(from, To);
   }
+}
+
+// For whole numbers below 2^22 in size.
+ZGRAD_INLINE Vec small_to_float(Ints x) {
+#if defined(__s390x__) && __ARCH__ < 13  // z14 cannot convert vectors
+  return bit_cast<Vec>(x + 0x4b400000) - 0x1.8p23f;
+#else
+  return convert<Vec>(x);
+#endif
 }
 
 // x - 0 is x for every float; x + 0 is not, for -0.

@@ -40,6 +40,12 @@ inline void store_shorts(void* target, Bits x, int count) {
   const auto shorts = vec_pack(x, x);
   __builtin_memcpy(target, &shorts, 2 * count);
 }
+inline Ints load_bytes(const void* source) {
+  using Bytes = signed char __attribute__((vector_size(16)));
+  uint32_t bytes;
+  __builtin_memcpy(&bytes, source, kLanes);
+  return vec_unpackh(vec_unpackh((Bytes)vec_splats(bytes)));
+}
 
 inline void transpose(Vec (&rows)[kLanes]) {
   zip_transpose(

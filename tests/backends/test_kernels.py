@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 import helpers
 import zgrad
 from zgrad.backends import _native, dispatch, kernels
+from zgrad.backends.compressed import FORMATS
 from zgrad.backends.simd.backend import SimdBackend
 from zgrad.backends.storage import adopt, empty
 from zgrad.testing.checks.conformance import Mismatch, check_kernel
+from zgrad.testing.kernels.compressed import compressed
 from zgrad.testing.kernels.draws import Draws
 from zgrad.testing.kernels.samplers import SAMPLERS
 
@@ -58,6 +60,7 @@ def large_cases():
     stats = kernels.layer_norm(rows, None, None, 0.1)[1]
     qkv, options = (x(2, 4, 150, 24), x(2, 2, 150, 24), x(2, 2, 150, 32)), (True, 0.2, 0.1, 7)
     out, attention_stats = kernels.attention(*qkv, None, *options)
+    cache, tokens = [x(3, 2, 150, 80) for _ in "kv"], [x(3, heads, 1, 80) for heads in (6, 2, 2)]
     return [
         ("matmul", x(1600, 20), x(20, 50)),
         ("matmul", x(800, 130).T, x(800, 410)),
@@ -65,6 +68,13 @@ def large_cases():
         ("matmul", x(4, 500), x(500, 1024)),
         ("linear_activation", x(130, 400), x(300, 400), x(300), "gelu"),
         ("linear", x(1, 500), x(2000, 500), x(2000)),
+        ("linear", x(7, 700), x(1003, 700), x(1003)),
+        *(
+            ("compressed_matmul", x(m, k), w.codes, w.scales, x(n), 333, k == 333)
+            for w in (compressed(rows, format) for format in FORMATS)
+            for m, k, n in [(1, 333, 700), (15, 333, 700), (2, 700, 333)]
+        ),
+        ("cached_attention_", *cache, *tokens, adopt(np.array([0, 149, 77])), 0.2, 100),
         ("add", x(300, 7, 33), x(7, 1)),
         ("copy", empty((333, 700), rows.dtype), rows.T),
         *(("sum", rows, axes) for axes in [(0,), (1,), (0, 1)]),
@@ -92,6 +102,14 @@ def test_work_shared_among_threads_is_right_and_bit_identical(isa):
             outcomes.add(b"".join(array.tobytes() for array in arrays))
         assert len(outcomes) == 1, name
         check(name, *args)
+
+
+@pytest.mark.always
+@pytest.mark.parametrize("rows", [4, 7, 16])
+def test_a_few_rows_get_the_bits_that_they_have_among_many(isa, rows):
+    x, weight, bias = (zgrad.randn(shape)._array for shape in [(17, 601), (131, 601), (131,)])
+    few, many = (kernels.linear(each, weight, bias) for each in (x[:rows], x))
+    np.testing.assert_array_equal(few, many[:rows])
 
 
 @pytest.mark.always

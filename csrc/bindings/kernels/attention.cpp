@@ -147,9 +147,33 @@ py::tuple attention_backward(const py::array& grad_out, const py::array& query,
   return py::make_tuple(grad_query, grad_key, grad_value);
 }
 
+Floats cached_attention(const Floats& keys, const Floats& values, const Floats& q, const Floats& k,
+                        const Floats& v, const Indices& positions, float scale, int64_t window) {
+  const py::array query = with_consecutive_rows(q, Format::kFloat);
+  const py::array key = with_consecutive_rows(k, Format::kFloat);
+  const py::array value = with_consecutive_rows(v, Format::kFloat);
+  const int64_t batch = q.shape()[0], heads = q.shape()[1], width = q.shape()[3];
+  const int64_t kv_heads = k.shape()[1], room = keys.ndim() == 4 ? keys.shape()[2] : 0;
+  require(q.shape()[2] == 1 && kv_heads > 0 && heads % kv_heads == 0 && window > 0 &&
+              shape_of(k) == Shape{batch, kv_heads, 1, width} && shape_of(v) == shape_of(k) &&
+              shape_of(keys) == Shape{batch, kv_heads, room, width} &&
+              shape_of(values) == shape_of(keys) && shape_of(positions) == Shape{batch},
+          "one token and one position for each row of the cache");
+  require_dense_target(keys);
+  require_dense_target(values);
+  const Indices places = dense(positions);
+  const Floats out = new_floats(shape_of(q));
+  launch(out.size() * room, kernels().cached_attention,
+         CachedAttentionArgs{batch, heads, kv_heads, room, width, heads_of(keys), heads_of(values),
+                             heads_of(query), heads_of(key), heads_of(value), places.items(),
+                             window, scale, out.items()});
+  return out;
+}
+
 }  // namespace
 
 void bind_attention(py::module_& module) {
+  module.def("cached_attention", cached_attention);
   module.def("attention", attention);
   module.def("attention_layer_norm", attention_layer_norm);
   module.def("attention_backward", attention_backward);

@@ -5,7 +5,7 @@
 // sharing changes a bit.
 #pragma once
 
-#include "kernels/gemm/rectangle.h"
+#include "kernels/gemm/few_rows.h"
 
 namespace zgrad {
 namespace {
@@ -51,9 +51,10 @@ inline Grid choose_grid(const GemmArgs& args) {
   return best;
 }
 
-// Calls body(item of the batch, rectangle, the next one) across the grid.
+// Calls body(item of the batch, rectangle, the next one) across the grid. It does `pace`
+// multiply-adds in the time that an elementwise kernel takes for an element.
 template <class Body>
-void for_each_rectangle(const GemmArgs& args, const Grid& grid, const Body& body) {
+void for_each_rectangle(const GemmArgs& args, const Grid& grid, int64_t pace, const Body& body) {
   const int64_t down = divide_up(args.m, grid.rows), across = divide_up(args.n, grid.columns);
   const int64_t tasks = args.batch * down * across;
   const auto part = [&](int64_t task) {
@@ -62,7 +63,7 @@ void for_each_rectangle(const GemmArgs& args, const Grid& grid, const Body& body
                      task % across * grid.columns, grid.rows, grid.columns);
   };
   const int64_t products_each = min(grid.rows, args.m) * min(grid.columns, args.n) * args.k;
-  parallel_for(tasks, products_each / kLanes,
+  parallel_for(tasks, products_each / pace,
                [&](int64_t task) { body(task / across / down, part(task), part(task + 1)); });
 }
 
@@ -107,23 +108,50 @@ inline bool multiply_by_blocks(const GemmArgs& args, const Grid& whole_grid) {
 
   const Buffer products(floats);
   blocks.out = products.data();
-  for_each_rectangle(blocks, grid, [&](int64_t block, Rectangle part, const Rectangle& next) {
-    part.depth = min(blocks.k, args.k - block * blocks.k);
-    multiply_by_tiles(blocks, part, next);
-  });
+  for_each_rectangle(blocks, grid, kLanes,
+                     [&](int64_t block, Rectangle part, const Rectangle& next) {
+                       part.depth = min(blocks.k, args.k - block * blocks.k);
+                       multiply_by_tiles(blocks, part, next);
+                     });
   gather_blocks(args, products.data(), blocks.batch);
   return true;
 }
 
+using Multiply = void (*)(const GemmArgs&, const Rectangle&);
+
+// How to multiply if one side is so skinny that packing would not repay itself, or else null.
+inline Multiply skinny_method(const GemmArgs& args) {
+  const bool along_depth = args.a.column_stride == 1 && args.b.row_stride == 1;
+  const bool is_skinny = min(args.m, args.n) <= kSkinny || streams_compressed(args);
+  if (args.k == 0 || (along_depth && is_skinny)) return multiply_by_dots;
+  return fits_in_lanes(args) ? multiply_by_lanes : mixes_rows(args) ? multiply_by_mixing : nullptr;
+}
+
+// Tasks are runs along the longer side. Reading takes their time, so even short ones are shared.
+inline void multiply_skinny(const GemmArgs& args, Multiply multiply) {
+  const bool few_rows = has_few_rows(args);
+  const int64_t many = few_rows ? args.n : args.m, few = few_rows ? args.m : args.n;
+  const int64_t each = multiply == multiply_by_dots ? kTasksPerThread / 2 : 1;
+  const int64_t elements = args.batch * many * args.k;
+  const int64_t tasks = max(1, min(thread_count() * each, elements / (2 * kTaskElements)));
+  const int64_t even = round_up(divide_up(many, divide_up(tasks, args.batch)), kLanes);
+  const int64_t run = is_narrow(args) ? min(even, kMaxNarrowColumns) : even;
+  const int64_t across = min(few, kSkinnyForCompressed);  // less than all only at a depth of zero
+  const Grid grid = few_rows ? Grid{across, run, 0} : Grid{run, across, 0};
+  for_each_rectangle(args, grid, 1, [&](int64_t, const Rectangle& part, const Rectangle&) {
+    multiply(args, part);
+  });
+}
+
 // Needs a result that is not empty; the depth may be zero.
 void gemm(const GemmArgs& args) {
-  const bool along_depth = args.a.column_stride == 1 && args.b.row_stride == 1;
-  const bool by_dots = args.k == 0 || (along_depth && min(args.m, args.n) <= kSkinny);
+  if (const Multiply multiply = skinny_method(args)) return multiply_skinny(args, multiply);
   const Grid grid = choose_grid(args);
-  if (!by_dots && multiply_by_blocks(args, grid)) return;
-  for_each_rectangle(args, grid, [&](int64_t, const Rectangle& part, const Rectangle& next) {
-    by_dots ? multiply_by_dots(args, part) : multiply_by_tiles(args, part, next);
-  });
+  if (multiply_by_blocks(args, grid)) return;
+  for_each_rectangle(args, grid, kLanes,
+                     [&](int64_t, const Rectangle& part, const Rectangle& next) {
+                       multiply_by_tiles(args, part, next);
+                     });
 }
 
 }  // namespace

@@ -7,13 +7,16 @@
 #pragma once
 
 #include "kernels/elementwise/activations.h"
+#include "kernels/gemm/dots.h"
 #include "kernels/gemm/pack.h"
+#include "kernels/walk.h"
 
 namespace zgrad {
 namespace {
 
 constexpr int64_t kPackedFloats = 64 * 1024;   // B's block: half of a 512 KB cache
 constexpr int64_t kSkinny = 3;                 // rows or columns too few to repay packing
+constexpr int64_t kSkinnyForCompressed = 16;   // rows, when packing would also expand B
 constexpr int64_t kFewestForeseeing = 16;      // slivers, among which a block's fetching is shared
 constexpr int64_t kShallowestForeseeing = 32;  // any less, and fetching outweighs multiplying
 
@@ -138,34 +141,66 @@ class Sums {
   const Rows rows_;
 };
 
+// Whether B is compressed, and A has so few rows that B is best expanded in registers.
+inline bool streams_compressed(const GemmArgs& args) {
+  return args.b.format != Format::kFloat && !args.rounds && args.m <= kSkinnyForCompressed;
+}
+
+inline bool has_few_rows(const GemmArgs& args) {
+  return args.m <= args.n || streams_compressed(args);
+}
+
 // For operands that are both consecutive along the depth, and of which one is skinny.
 inline void multiply_by_dots(const GemmArgs& args, const Rectangle& part) {
   const Staging staging{args.rounds};
-  const int64_t depth = part.depth;
-  float* const room = thread_scratch((kSkinny + 1) * depth + Sums::floats(args, part, false));
-  const Sums sums(args, part, false, room + (kSkinny + 1) * depth);
-  const auto row_of = [&](const Stored& x, int64_t row, int64_t place) -> const float* {
-    if (staging.is_plain(x)) return floats_of(corner(x, row, 0));
-    staging.expand({room + place * depth, 0}, corner(x, row, 0), 1, depth);
-    return room + place * depth;
-  };
-
-  const bool few_rows = part.rows <= part.columns;
+  const bool few_rows = has_few_rows(args), streams = streams_compressed(args);
   const Stored few = few_rows ? part.a : transposed(part.b);
   const Stored many = few_rows ? transposed(part.b) : part.a;
-  const int64_t few_count = min(part.rows, part.columns);
-  const float* kept[kSkinny] = {};
-  for (int64_t f = 0; depth > 0 && f < few_count; ++f) kept[f] = row_of(few, f, f);
+  const int64_t few_count = few_rows ? part.rows : part.columns;
+  const int64_t many_count = few_rows ? part.columns : part.rows;
+  const int64_t depth = part.depth, padded = round_up(depth, kCodeBlock);
+  const int64_t staged = (few_count + 1) * padded;
+  const Rows room{thread_scratch(staged + Sums::floats(args, part, false)), padded};
+  const Sums sums(args, part, false, room.data + staged);
+
+  const bool copies = !staging.is_plain(few) || (streams && depth < padded);
+  const Rows kept = copies ? room.from(1) : staging.in_place(few);
+  if (copies) staging.expand(kept, few, few_count, depth);
+  for (int64_t f = 0; copies && f < few_count; ++f) fill_row(kept[f] + depth, padded - depth, 0);
 
   if (args.accumulate) sums.begin(0, 0, part.rows, part.columns);
-  for (int64_t each = 0; each < max(part.rows, part.columns); ++each) {
-    const float* const passing = row_of(many, each, kSkinny);
+  PartialSums partial[kSkinnyForCompressed];
+  for (int64_t first = 0; first < many_count; first += kLanes) {
+    const int count = static_cast<int>(min(kLanes, many_count - first));
+    const Stored group = corner(many, first, 0);
+    for (int64_t f = 0; count < kLanes && f < few_count; ++f)
+      for (Vec& lanes : partial[f]) lanes = Vec{};
+    if (streams) {
+      const auto dot = many.format == Format::kInt8   ? dot_compressed<Format::kInt8>
+                       : many.format == Format::kInt4 ? dot_compressed<Format::kInt4>
+                                                      : dot_compressed<Format::kBFloat16>;
+      dot(partial, kept.matrix(), few_count, group, count, depth);
+    } else if (staging.is_plain(many)) {
+      for (int64_t f = 0; f < few_count; ++f)
+        dot_floats(partial[f], kept[f], {floats_of(group), many.row_stride, 1}, count, depth);
+    } else {
+      for (int r = 0; r < count; ++r) {
+        staging.expand(room, corner(group, r, 0), 1, depth);
+        for (int64_t f = 0; f < few_count; ++f) partial[f][r] = dot_lanes(kept[f], room[0], depth);
+      }
+    }
+
     for (int64_t f = 0; f < few_count; ++f) {
-      const int64_t i = few_rows ? f : each, j = few_rows ? each : f;
-      const float dot = depth > 0 ? dot_rows(kept[f], passing, depth) : 0;
-      float& out = *sums.at(i, j).data;
-      out = args.accumulate ? out + dot
-                            : (part.bias ? dot + part.bias[i * args.bias_stride + j] : dot);
+      const int64_t i = few_rows ? f : first, j = few_rows ? first : f;
+      const Rows out = sums.at(i, j);
+      const auto addend = [&](const float* at, int64_t row_stride) {
+        return few_rows ? Tail{count}.load(at) : load_strided(at, row_stride, count);
+      };
+      Vec dots = sum_each(partial[f]);
+      if (args.accumulate) dots += addend(out.data, out.stride);
+      if (part.bias) dots += addend(part.bias + i * args.bias_stride + j, args.bias_stride);
+      few_rows ? Tail{count}.store(out.data, dots)
+               : store_strided(out.data, out.stride, dots, count);
     }
   }
   sums.finish(0, 0, part.rows, part.columns);

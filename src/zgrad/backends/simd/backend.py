@@ -37,6 +37,7 @@ _OTHER_OPERANDS = {
     ("attention", 3): (float32, bool_, int32),
     ("attention_layer_norm", 3): (float32, bool_, int32),
     ("attention_backward", 4): (float32, bool_, int32),
+    ("cached_attention_", 5): (int64,),
     ("adamw_step", 5): (float64,),
     # Seeds
     ("dropout", 2): (uint64,),
@@ -80,14 +81,14 @@ def copy(target: Array, source: Array) -> None:
         _native.cast(target, source, bfloat16._numpy in (target.dtype, source.dtype))
 
 
-def _on_dense_target(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a native function that can write only to a row-major array."""
+def _on_dense_target(function: Callable[..., Any], place: int = 0) -> Callable[..., Any]:
+    """For a native function that can write its argument at `place` only if that is row-major."""
 
-    def run(target: Array, *args: Any) -> Any:
-        if target.flags.c_contiguous:
-            return function(target, *args)
+    def run(*args: Any) -> Any:
+        if (target := args[place]).flags.c_contiguous:
+            return function(*args)
         _native.copy(dense := empty(target.shape, target.dtype), target)
-        result = function(dense, *args)
+        result = function(*args[:place], dense, *args[place + 1 :])
         _native.copy(target, dense)
         return result
 
@@ -163,6 +164,7 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "attention": _native.attention,
     "attention_layer_norm": _native.attention_layer_norm,
     "attention_backward": _native.attention_backward,
+    "cached_attention_": _on_dense_target(_on_dense_target(_native.cached_attention), 1),
     "cross_entropy": _native.cross_entropy,
     "cross_entropy_backward": _native.cross_entropy_backward,
     "cross_entropy_gradient_": _on_dense_target(_native.cross_entropy_to_gradient),

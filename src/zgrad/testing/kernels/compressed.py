@@ -26,6 +26,7 @@ def _matrix(draw: Draws, rows: int, width: int) -> tuple[Array, Array | None]:
 def _compressed_matmul(draw: Draws) -> tuple[Any, ...]:
     long_dim, transposed = draw.integer(0, 7), draw.flag()
     m, k, n = (draw.size(700 if dim == long_dim else 40) for dim in range(3))
+    m = m if draw.flag() else draw.size(18)  # as few as generation has
     rows, width = (n, k) if transposed else (k, n)
     bias = draw.floats((n,)) if draw.flag() else None
     return draw.floats((m, k), -1, 1), *_matrix(draw, rows, width), bias, width, transposed

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.backends.storage import Array
-from zgrad.testing.kernels import compressed, int8_products
+from zgrad.testing.kernels import cached, compressed, int8_products
 
 Definition = Callable[..., list[Any]]
 _WORD = 2**64
@@ -188,6 +188,7 @@ DEFINITIONS: dict[str, Definition] = {
     "argsort": _argsort,
     "searchsorted": _searchsorted,
     "add_matmul_": _add_matmul,
+    "cached_attention_": cached.definition,
     **compressed.DEFINITIONS,
     **int8_products.DEFINITIONS,
     "cross_entropy_gradient_": _cross_entropy_gradient,

@@ -9,7 +9,7 @@ import numpy as np
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.kernels import activations
 from zgrad.backends.storage import Array, Shape, adopt
-from zgrad.testing.kernels import compressed, int8_products, spatial
+from zgrad.testing.kernels import cached, compressed, int8_products, spatial
 from zgrad.testing.kernels.draws import Draws
 
 Arguments = tuple[Any, ...]
@@ -248,6 +248,7 @@ SAMPLERS: dict[str, Sampler] = {
     "attention": _attention,
     "attention_backward": _attention_backward,
     "attention_layer_norm": _attention_layer_norm,
+    "cached_attention_": cached.sample,
     "rms_norm_mul_add": _rms_norm_mul_add,
     "cross_entropy": _cross_entropy,
     "cross_entropy_backward": _cross_entropy_backward,

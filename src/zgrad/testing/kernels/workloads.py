@@ -43,6 +43,7 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
     halving = (sliding_taps(Axis(32, 16, 2, 2, 1, 0), 2),) * 2
     settings = adopt(np.array([1e-3, 0.9, 0.99, 1e-8, 0.1, 0, 0]))
     all_wanted = True, True, True
+    last = adopt(np.array([size - 1], np.int64))
     ids, causal = adopt(random.integers(size, size=size)), (True, 0.125, 0.0, 0)
     special = {
         ("sum", "amax", "amin"): lambda: (x(), (1,)),
@@ -69,6 +70,9 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
             (heads(), heads(), heads(), None, x(64), x(64), 1e-5, *causal)
         ),
         ("attention_backward",): attention_backward,
+        ("cached_attention_",): lambda: (
+            (heads(), heads(), *(x(1, 8, 1, 64) for _ in "qkv"), last, 0.125, size)
+        ),
         ("cross_entropy",): lambda: (x(), ids, None, -100),
         ("cross_entropy_backward",): lambda: (x(size), x(), ids, None, x(size, 2), -100),
         ("convolution",): lambda: (images(), x(32, 32, 3, 3), x(32), window, 1, False),
