@@ -1,6 +1,7 @@
 """Runs the speed benchmarks on this host, and writes their results into the manual."""
 
 import argparse
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,8 @@ import steps
 from jobs import JOBS
 from timing import describe_host, multiplies_bfloat16
 
-SCRIPTS = ("hot_kernels", "gemm", "overheads", "simulator")  # each prints the host, then its table
+# Each prints the host, then its table.
+SCRIPTS = ("whole_jobs", "generation", "hot_kernels", "gemm", "overheads", "simulator")
 SECTIONS = ("steps", "steps_bf16", *SCRIPTS)
 
 
@@ -52,6 +54,9 @@ def report_steps(section: str, rounds: int) -> None:
 
 def report_script(name: str) -> None:
     """In a process of its own, since each sets its peer up in its own way."""
+    if name == "generation" and not shutil.which("llama-bench"):
+        print("llama.cpp is not on the PATH, so the table of generation stays as it is.\n")
+        return
     script = Path(__file__).with_name(f"{name}.py")
     printed = subprocess.check_output([sys.executable, script], text=True)
     report_table(name, printed.partition("\n\n")[2].strip())
