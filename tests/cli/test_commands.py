@@ -184,7 +184,7 @@ def test_a_multi_label_classifier_becomes_a_single_label_one(command):
 
 
 def test_sampling_keeps_only_the_likeliest():
-    logits = zgrad.tensor([0.1, 0.4, 0.2, 0.3]).log()
+    logits = zgrad.tensor([0.1, 0.4, 0.2, 0.3]).log().numpy()
 
     def seen(**options):
         sampling = Sampling(Generator(), 1.0, **options)

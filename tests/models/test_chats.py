@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tokenizers
 from hypothesis import given
@@ -278,11 +279,12 @@ def test_a_reply_keeps_its_special_tokens_and_characters_that_come_late(tmp_path
 def test_generate_prints_what_is_written_and_refuses_what_it_cannot_do(command, monkeypatch):
     tokenizer, prompts = Tokenizer(write_model("model", "llama")), []
 
-    def recite(model, prompt, *_):
-        prompts.append(prompt)
-        return tokenizer.encode(" a\r\x1b")
+    def recite(model, replies, _):
+        prompts.append(list(replies[0].tokens))
+        for token in [*tokenizer.encode(" a\r\x1b"), EOS]:
+            yield replies[0].extend(1e3 * (np.arange(model._vocabulary) == token))
 
-    monkeypatch.setattr("zgrad.models.text.generation.generate_tokens", recite)
+    monkeypatch.setattr("zgrad.models.text.generation._rounds", recite)
     assert command("generate model --system </s> --prompt <|role|>").out == " a\r\x1b\n"
     command("generate model --no-chat-template --prompt </s>")
     assert [[id for id in ids if id <= ROLE] for ids in prompts] == [

@@ -1,5 +1,6 @@
 """Tiny random models of every family, beside transformers and PEFT."""
 
+import itertools
 import json
 
 import numpy as np
@@ -20,7 +21,7 @@ from tiny_models import (
     write_model,
 )
 from zgrad.core.generator import Generator
-from zgrad.models.text.generation import Sampling, generate_tokens
+from zgrad.models.text.generation import Reply, Sampling, write
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft", "ignore::DeprecationWarning")
 
@@ -147,8 +148,9 @@ def test_greedy_generation_with_the_cache(tmp_path, family):
     tokens = list(prompt)
     for _ in range(12):
         tokens.append(theirs(torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax().item())
-    ours = generate_tokens(zgrad.models.load(tmp_path), prompt, 12, Sampling(Generator(), 0))
-    assert list(ours) == tokens[6:]
+    ours = Reply(prompt, 12, Sampling(Generator(), 0), spell=lambda ids: itertools.repeat(""))
+    list(write(zgrad.models.load(tmp_path), [ours], 1))
+    assert ours.tokens == tokens
 
 
 @pytest.mark.parametrize("family", FAMILIES)

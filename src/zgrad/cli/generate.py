@@ -1,7 +1,8 @@
-"""Answer or continue a prompt with a trained model."""
+"""Answer or continue a prompt, or each one in a file, with a trained model."""
 
 import argparse
 import itertools
+import json
 
 from zgrad.cli import arguments
 from zgrad.training import load_run
@@ -11,12 +12,21 @@ from zgrad.training.printing import print_pieces
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_trained_model(parser)
-    parser.add_argument("--prompt", default="", metavar="TEXT", help="to answer or to continue")
+    parser.add_argument("--prompt", metavar="TEXT", help="to answer or to continue")
+    arguments.add_data(parser, "prompts, as lines of text or a table's rows; prints JSON Lines")
     arguments.add_options(parser, GenerateOptions)
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.data and args.prompt is not None:
+        raise ValueError("give either --prompt or --data, and not both")
     trained, options = load_run(args.name, args.model), arguments.options_of(args, GenerateOptions)
-    pieces = trained.stream(args.prompt, **options)
-    opening = "" if trained._chats(GenerateOptions.given(options)) else args.prompt
+    if args.data:
+        rows = trained._completions(args.data, options)
+        print_pieces(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows)
+        return
+    pieces = trained.stream(prompt := args.prompt or "", **options)
+    opening = (
+        "" if trained._held_as(args.base_dtype)._chats(GenerateOptions.given(options)) else prompt
+    )
     print_pieces(itertools.chain([opening], pieces, ["\n"]))

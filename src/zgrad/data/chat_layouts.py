@@ -16,6 +16,7 @@ _PARTS_OF_A_CHAT = (
     "reasoning", "reasoning_content", "thinking", "system", "system_prompt", "tools", "text",
     "image", "images", "audio", "audios", "video", "videos",
 )  # fmt: skip
+_ANSWERS = "completion", "output", "response", "answer", "chosen", "rejected", "label"
 _LISTED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
 
 
@@ -51,8 +52,10 @@ class _Completion(_Chat):
 
     def _said(self, cells: Cells, names: Mapping[str, str], strict: bool) -> Values:
         prompt = cells.take(names["prompt"], _text_or_messages)
-        has_list = isinstance(prompt, list) or isinstance(cells.all[names["completion"]], list)
-        completion = cells.take(names["completion"], _text_or_messages if has_list else as_text)
+        answer = names.get("completion", "")
+        has_list = isinstance(prompt, list) or isinstance(cells.all.get(answer), list)
+        read = _text_or_messages if has_list else as_text
+        completion = cells.take(answer, read) if answer else ""
         history = cells.take("history", _history) if strict else []
         if strict and isinstance(prompt, str) and names["prompt"] == "instruction":
             parts = prompt, cells.take("context", as_text), cells.take("input", as_text)
@@ -61,6 +64,14 @@ class _Completion(_Chat):
             return {"prompt": prompt, "completion": completion}
         before = [message | {"weight": 0} for message in [*history, *said_by("user", prompt)]]
         return {"messages": [*before, *said_by("assistant", completion)]}
+
+
+class _Prompt(_Completion):
+    """Gives an empty completion, for the model to write. A row's own answer is left out."""
+
+    def doubts(self, unused: Values, values: Values, is_named: bool) -> list[str]:
+        asked = {name: cell for name, cell in unused.items() if name not in _ANSWERS}
+        return super().doubts(asked, values, is_named)
 
 
 class _Text(_Chat):
@@ -123,4 +134,5 @@ COMPLETION = _Completion(
     {"prompt": _text_or_messages, "completion": _text_or_messages},
     other_names=[["instruction", "output"], ["instruction", "response"]],
 )
+PROMPT = _Prompt({"prompt": _text_or_messages}, other_names=[["instruction"]])
 TEXT = _Text({"text": as_text})

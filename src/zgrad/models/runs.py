@@ -15,7 +15,8 @@ from zgrad.formats.mapped import sampled_fingerprint
 from zgrad.formats.run_folder import BYTE_DECODER, FINETUNE, RunFolder, must_belong
 from zgrad.formats.settings import Positive, Probability, Settings
 from zgrad.models import hub, loading
-from zgrad.models.adapters.lora import add_lora
+from zgrad.models.adapters.compression import compress_base
+from zgrad.models.adapters.lora import adapters, add_lora
 from zgrad.models.config_fields import MOST_WIDTH
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import build_decoder
@@ -140,7 +141,8 @@ def model_for_checkpoint(
         ) from None
     if source.has_adapter():
         raise ValueError(f"{source.name} differs from {folder.path}'s base: it has an adapter")
-    model = starting_model(source, unloaded._head, start.lora, held_as or start.base.dtype)
+    dtype = held_as if held_as and start.lora else start.base.dtype
+    model = starting_model(source, unloaded._head, start.lora, dtype)
     same_config = model._current_config() == read_object(kept.folder / hub.CONFIG)
     is_sampled = folder.description()["format_version"] < 3
     found = sampled_fingerprint(source.weights().values()) if is_sampled else None
@@ -164,9 +166,14 @@ def restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
     model.load_state_dict(checkpoint.pop("model"), strict=False)  # and free that copy
 
 
-def load_run_model(folder: RunFolder, moved_base: str | None) -> Pretrained:
-    """In eval mode. It says so if that is not yet the run's result."""
-    model = model_for_checkpoint(folder, moved_base)
+def load_run_model(
+    folder: RunFolder, moved_base: str | None, base_dtype: str | None = None
+) -> Pretrained:
+    """In eval mode. It says so if that is not yet the run's result.
+
+    `base_dtype` replaces the run's own, and also compresses a model that was trained in full.
+    """
+    model = model_for_checkpoint(folder, moved_base, base_dtype)
     steps = folder.read(None, lambda stored: int(stored["training"]["steps"]))
     if not (newest := folder.newest_checkpoint(["model", "step"])):
         raise ValueError(f"{folder.path} has no checkpoint yet, and stands at step 0 of {steps}")
@@ -178,4 +185,6 @@ def load_run_model(folder: RunFolder, moved_base: str | None) -> Pretrained:
                 " --resume continues it",
                 stacklevel=3,
             )
+    if base_dtype and base_dtype != "fp32" and not adapters(model):
+        compress_base(model, base_dtype)
     return model.eval()

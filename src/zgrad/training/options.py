@@ -25,6 +25,7 @@ Size = Annotated[int, Field(gt=0, lt=2**31)]
 Names = Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x)]
 Given = TypeVar("Given", bound="Options")
 
+DEFAULT_REPLIES = 16
 ROLES = list(dict.fromkeys(r for task in TASKS.values() for x in task.layouts for r in x.roles))
 
 
@@ -162,7 +163,7 @@ class EvaluateOptions(_Template, PredictOptions):
     pass
 
 
-class GenerateOptions(_Template, _Offload):
+class GenerateOptions(_Columns, _Template, _Offload, _Encoding):
     system: str | None = option("TEXT", "a chat's system message")
     max_tokens: Seed | None = option("N", f"default: the model's own, or {DEFAULT_TOKENS}")
     temperature: NonNegative | None = option(
@@ -173,6 +174,15 @@ class GenerateOptions(_Template, _Offload):
         "P", "sample only the likeliest tokens whose chances add up to P"
     )
     seed: Seed | None = option("N", "makes the sample repeatable")
+    batch_size: Size | None = option("N", f"replies written at once (default: {DEFAULT_REPLIES})")
+    base_dtype: BaseDtype | None = option(
+        None, "how the model's matrices are held in memory (default: the run's, or fp32)"
+    )
+
+    @property
+    def for_files(self) -> list[str]:
+        """The options that say how to read prompts."""
+        return [*_Columns.model_fields, *_Encoding.model_fields]
 
 
 def _short_dtype(name: object) -> str:

@@ -5,20 +5,20 @@ import functools
 import itertools
 import math
 import os
-import re
 import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, overload
 
 from zgrad.backends.nnpa import modes
 from zgrad.core.generator import Generator
 from zgrad.core.grad_mode import no_grad
 from zgrad.data.folders import files_to_test
-from zgrad.data.layouts import Layout, RowReader
+from zgrad.data.layouts import Layout, RowReader, Values
 from zgrad.data.records import (
     Data,
     PathName,
@@ -34,8 +34,9 @@ from zgrad.models.config_fields import Fields
 from zgrad.models.heads.causal_lm import CausalLm
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import load_run_model
+from zgrad.models.text import generation
 from zgrad.models.text.chat import Chat
-from zgrad.models.text.generation import Sampling, generate_bytes, generate_text
+from zgrad.models.text.generation import Reply, Sampling, byte_reply, text_reply
 from zgrad.models.text.generation_config import (
     DEFAULT_TOKENS,
     read_generation_config,
@@ -48,6 +49,7 @@ from zgrad.training.batches import by_length, consecutive_windows, in_order_of_l
 from zgrad.training.corpus import read_texts
 from zgrad.training.examples import Examples
 from zgrad.training.options import (
+    DEFAULT_REPLIES,
     ROLES,
     EvaluateOptions,
     ExportOptions,
@@ -56,6 +58,14 @@ from zgrad.training.options import (
     PredictOptions,
 )
 from zgrad.training.printing import printable
+from zgrad.training.prompts import (
+    Prompts,
+    check_encoding,
+    conversation,
+    own_text,
+    plain_prompt,
+    read_prompts,
+)
 from zgrad.training.settings import (
     DEFAULT_WINDOW,
     DataSettings,
@@ -68,6 +78,8 @@ from zgrad.training.tasks.generate import NextToken
 from zgrad.training.tasks.task import Prediction, Scores, Task
 
 _ROWS_AT_ONCE = 1 << 14  # whose predictions wait in memory to be put in order
+_SEED_STEP = 0xD1B54A32D192ED03  # large and odd, so that nearby seeds share no prompt's numbers
+Replier = Callable[[Values, int], Reply]  # from a row and its number, counted from zero
 
 
 def load_run(path: PathName, model: PathName | None = None) -> "Run":
@@ -121,6 +133,8 @@ class Run:
             None if model is None else os.fspath(model),
         )
         self._folder = RunFolder(self.path)
+        self._base_dtype: str | None = None
+        self._variant: Run | None = None
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -145,9 +159,7 @@ class Run:
             >>> model(zgrad.tensor([[5, 6, 7]])).logits.shape[:2]
             zgrad.Size([1, 3])
         """
-        if self._folder.description_file.exists():
-            return load_run_model(self._folder, self._base)
-        return loading.load_from(hub.locate(self._name), base=self._base)
+        return self._loaded(None)
 
     def evaluate(self, data: Data, **options: Any) -> Scores:
         """Score the model on rows that have their answers, as `zgrad eval --json` does.
@@ -191,23 +203,31 @@ class Run:
         """
         return list(self._predictions(data, options)[1])
 
-    def generate(self, prompt: str = "", **options: Any) -> str:
-        """Answer or continue a prompt, as `zgrad generate` does.
+    @overload
+    def generate(self, prompt: str = "", **options: Any) -> str: ...
+    @overload
+    def generate(self, prompt: Prompts, **options: Any) -> list[str]: ...
+
+    def generate(self, prompt: str | Prompts = "", **options: Any) -> str | list[str]:
+        """Answer or continue a prompt, or many in batches, as `zgrad generate` does.
 
         Args:
             prompt: The user's message if the model is a chat model, or else the text to continue.
+                For many, give a sequence of texts, a sequence of dicts, or a file's `Path`.
             **options: The command's flags, such as `temperature=0` or `system="Be brief."`.
 
         Returns:
-            What the model wrote, without the prompt.
+            What the model wrote, without the prompt. For many prompts, a list in their order.
 
         Example:
             >>> run = zgrad.training.load_run("HuggingFaceTB/SmolLM2-135M-Instruct")
             >>> reply = run.generate("Where is my salary?", temperature=0, max_tokens=8)
-            >>> reply == run.generate("Where is my salary?", top_k=1, max_tokens=8)
+            >>> reply == run.generate(["Hello", "Where is my salary?"], top_k=1, max_tokens=8)[1]
             True
         """
-        return "".join(self.stream(prompt, **options))
+        if isinstance(prompt, str):
+            return "".join(self.stream(prompt, **options))
+        return [row["completion"] for row in self._completions(prompt, options)]
 
     def stream(self, prompt: str = "", **options: Any) -> Iterator[str]:
         """As `generate`, but gives the text a piece at a time, as the model writes it.
@@ -223,9 +243,10 @@ class Run:
             True
         """
         given = GenerateOptions.given(options)
-        if not self._chats(given):
-            given.refuse(["system"], "no chat template is in use")
-        return _each_offloaded(self._pieces(prompt, given), given.nnpa)
+        given.refuse([*given.for_files, "batch_size"], "there is just one prompt")
+        run = self._held_as(given.base_dtype)
+        reply = run._replier(given, "--prompt")({"text": prompt}, 0)
+        return _each_offloaded(generation.stream(cast(CausalLm, run._model), reply), given.nnpa)
 
     def export(self, format: str, to: PathName, **options: Any) -> Path:
         """Write the model for other tools, as `zgrad export` does.
@@ -255,9 +276,23 @@ class Run:
             raise OSError(error.errno, f"{error.strerror} in TMPDIR", str(target)) from None
         return target
 
+    def _loaded(self, base_dtype: str | None) -> Pretrained:
+        if self._folder.description_file.exists():
+            return load_run_model(self._folder, self._base, base_dtype)
+        return loading.load_from(hub.locate(self._name), None, self._base, base_dtype or "fp32")
+
     @functools.cached_property
     def _model(self) -> Pretrained:
-        return self.load()
+        return self._loaded(self._base_dtype)
+
+    def _held_as(self, base_dtype: str | None) -> "Run":
+        """This run with a model of its own, so that the other methods' results stay as they are."""
+        if base_dtype in (None, self._base_dtype):
+            return self
+        if self._variant is None or self._variant._base_dtype != base_dtype:
+            self._variant = type(self)(self._name, self._base)
+            self._variant._base_dtype = base_dtype
+        return self._variant
 
     @functools.cached_property
     def _usage(self) -> Usage | None:
@@ -353,18 +388,49 @@ class Run:
         )
         return is_chat and not given.no_chat_template
 
-    def _pieces(self, prompt: str, given: GenerateOptions) -> Iterator[str]:
-        said = {"system": given.system, "user": prompt}
-        for name, text in zip(("system", "prompt"), said.values(), strict=True):
-            if re.search("[\ud800-\udfff]", text or ""):
-                raise ValueError(f"--{name} is not valid {sys.getfilesystemencoding()}")
-        messages = [{"role": role, "content": x} for role, x in said.items() if x is not None]
-        tokenizer, config = self._tokenizer, read_generation_config(self._tokenizer.folder)
-        start = Chat(tokenizer, messages, {}) if self._chats(given) else prompt
-        sampling = _sampling(given, config)
-        return generate_text(
-            cast(CausalLm, self._model), tokenizer, start, given.max_tokens, sampling, config
+    def _completions(self, prompts: Prompts, options: Mapping[str, Any]) -> Iterator[Prediction]:
+        given = GenerateOptions.given(options)
+        run = self._held_as(given.base_dtype)
+        reply_to = run._replier(given, "its text")
+        records = read_prompts(prompts, given, run._usage.data if run._usage else None)
+
+        def replies() -> Iterator[Reply]:
+            for number, record in enumerate(records):
+                try:
+                    yield reply_to(record.values, number)
+                except ValueError as error:
+                    raise ValueError(f"{record.place}: {error}") from None
+
+        deque(replies(), 0)  # a bad row is refused before any time goes into the others
+        model, batch_size = cast(CausalLm, run._model), given.batch_size or DEFAULT_REPLIES
+        texts = _each_offloaded(generation.write(model, replies(), batch_size), given.nnpa)
+        has_files = bool(records) and records[0].file != records[-1].file
+        return (
+            {"row": record.number}
+            | ({} if (prompt := own_text(record.values)) is None else {"prompt": prompt})
+            | {"completion": text}
+            | ({"file": record.file} if has_files else {})
+            for record, text in zip(records, texts, strict=True)
         )
+
+    def _replier(self, given: GenerateOptions, prompt_name: str, /) -> Replier:
+        if not (chats := self._chats(given)):
+            given.refuse(["system"], "no chat template is in use")
+        check_encoding("--system", given.system)
+        model, tokenizer = cast(CausalLm, self._model), self._tokenizer
+        sampling = _samplings(given, config := read_generation_config(tokenizer.folder))
+
+        def reply_to(values: Values, number: int) -> Reply:
+            check_encoding(prompt_name, own_text(values))
+            variables = values.get("template_options", {})
+            start = (
+                Chat(tokenizer, conversation(values, given.system), variables)
+                if chats
+                else plain_prompt(values)
+            )
+            return text_reply(model, tokenizer, start, given.max_tokens, sampling(number), config)
+
+        return reply_to
 
 
 class NextByte(NextToken):
@@ -374,9 +440,11 @@ class NextByte(NextToken):
 class ByteRun(Run):
     """A run of `train`, whose model reads bytes and has no tokenizer."""
 
-    def load(self) -> Pretrained:
+    _usage = None
+
+    def _loaded(self, base_dtype: str | None) -> Pretrained:
         self._folder.read(BYTE_DECODER, TrainDescription.of)
-        return super().load()
+        return super()._loaded(base_dtype)
 
     def evaluate(self, data: Data, **options: Any) -> Scores:
         given = EvaluateOptions.given(options)
@@ -400,11 +468,12 @@ class ByteRun(Run):
         given.refuse(["no_chat_template"], "a byte-level model has none")
         return False
 
-    def _pieces(self, prompt: str, given: GenerateOptions) -> Iterator[str]:
+    def _replier(self, given: GenerateOptions, _prompt_name: str, /) -> Replier:
+        self._chats(given)
+        given.refuse(["system"], "no chat template is in use")
         count = DEFAULT_TOKENS if given.max_tokens is None else given.max_tokens
-        return generate_bytes(
-            cast(CausalLm, self._model), prompt, count, _sampling(given, Fields({}))
-        )
+        sampling = _samplings(given, Fields({}))
+        return lambda values, number: byte_reply(plain_prompt(values), count, sampling(number))
 
 
 def _tell(remarks: Iterable[str]) -> None:
@@ -446,10 +515,11 @@ def _predicted(
         yield from map(found.pop, range(len(found)))
 
 
-def _sampling(given: GenerateOptions, config: Fields) -> Sampling:
+def _samplings(given: GenerateOptions, config: Fields) -> Callable[[int], Sampling]:
+    """For a prompt's number. Each draws its own numbers, whichever others share its batch."""
     seed = Generator().seed() if given.seed is None else given.seed
     choices = sampling_choices(config, given.temperature, given.top_k, given.top_p)
-    return Sampling(Generator().manual_seed(seed), *choices)
+    return lambda n: Sampling(Generator().manual_seed((seed + n * _SEED_STEP) % 2**64), *choices)
 
 
 def _each_offloaded(pieces: Iterator[str], mode: str | None) -> Iterator[str]:

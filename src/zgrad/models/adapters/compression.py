@@ -56,6 +56,19 @@ def vacate_base(model: Pretrained) -> set[int]:
     return set(map(id, matrices))
 
 
+def compress_base(model: Pretrained, format: str) -> None:
+    """For a model whose weights are all in memory already."""
+    freeze_base(model)
+    for weight in [p for p in model.parameters() if p.ndim == 2 and not p.requires_grad]:
+        if not np.isfinite(values_of(weight)).all():
+            raise ValueError(
+                "the model's weights are not finite, so its training must have diverged"
+            )
+        matrix = CompressedMatrix.blank(format, *weight.shape)
+        matrix.store(0, weight._array)
+        replace_parameter(model, weight, CompressedParameter(matrix))
+
+
 def read_compressed(stored: StoredTensor, format: str) -> CompressedParameter:
     """Only a slice of the values is ever in memory."""
     if format == STREAMED:

@@ -4,13 +4,17 @@ import functools
 
 import numpy as np
 
+from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import adopt
+from zgrad.core.interop import from_numpy
 from zgrad.core.tensor import Tensor, wrap
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.layers import join_heads
 from zgrad.models.families.packing import Packing, tokens_at
+from zgrad.models.families.rotary import Rope, angle_tables
 from zgrad.nn import functional as F
 from zgrad.ops.nn.attention import packed_attention
+from zgrad.ops.tensor.sequences import arange
 
 
 class KeyValueCache:
@@ -18,14 +22,14 @@ class KeyValueCache:
 
     def __init__(self) -> None:
         self.length = 0
-        self._buffers: dict[tuple[int, str], Tensor] = {}  # (batch, heads, room, width)
+        self.buffers: dict[tuple[int, str], Tensor] = {}  # (batch, heads, room, width)
 
     def extended(self, layer: int, role: str, new: Tensor) -> Tensor:
         """Everything so far, after storing `new` behind the first `length`."""
         batch, heads, count, width = new.shape
-        end, buffer = self.length + count, self._buffers.get((layer, role))
+        end, buffer = self.length + count, self.buffers.get((layer, role))
         if buffer is None or buffer.size(2) < end:
-            larger = self._buffers[layer, role] = new.new_empty(batch, heads, 2 * end, width)
+            larger = self.buffers[layer, role] = new.new_empty(batch, heads, 2 * end, width)
             if buffer is not None:
                 larger[:, :, : self.length] = buffer[:, :, : self.length]
             buffer = larger
@@ -50,9 +54,13 @@ class CausalPass:
         self._padding, self._cache = padding, cache
         self._masks: dict[int | None, Tensor | None] = {}
 
-    def at_tokens(self, table: Tensor) -> Tensor:
-        """From (1 or rows, ..., positions, width), what broadcasts to each token's own."""
-        return table
+    def places(self) -> Tensor:
+        """Each token's position, which broadcasts to (rows, length)."""
+        return arange(self.start, self.end)
+
+    def angles(self, rope: Rope, dtype: DType) -> tuple[Tensor, Tensor]:
+        """The cosines and sines by which each token's heads turn."""
+        return angle_tables(rope, range(self.start, self.end), self.lengths, dtype)
 
     def queries(self, layer: int, x: Tensor) -> Tensor:  # noqa: ARG002
         """Of (..., length, width), the tokens whose next states this layer has to compute."""
@@ -95,7 +103,15 @@ class PackedPass(CausalPass):
         self.start, self.end = 0, int(packing.positions.max()) + 1
         self.lengths = tuple(len(row) + 1 for row in packing.places)  # through the last target
 
-    def at_tokens(self, table: Tensor) -> Tensor:
+    def places(self) -> Tensor:
+        return from_numpy(self._packing.positions)
+
+    def angles(self, rope: Rope, dtype: DType) -> tuple[Tensor, Tensor]:
+        cos, sin = super().angles(rope, dtype)
+        return self._at_tokens(cos), self._at_tokens(sin)
+
+    def _at_tokens(self, table: Tensor) -> Tensor:
+        """From (1 or rows, 1, positions, width), each token's own."""
         rows = np.zeros_like(self._packing.positions)
         for number, places in enumerate(self._packing.places if len(table) > 1 else ()):
             rows[places] = number

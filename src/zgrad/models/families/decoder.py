@@ -8,7 +8,6 @@ from zgrad.models.families.backbone import Checkpointable
 from zgrad.models.families.causal import CausalBackbone, CausalPass
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.families.layers import ACTIVATIONS, Embedding, Linear, split_heads
-from zgrad.models.families.rotary import angle_tables
 from zgrad.nn import functional as F
 
 Angles = tuple[Tensor, Tensor] | None  # cosines and sines
@@ -112,9 +111,7 @@ class Decoder(CausalBackbone):
         x = _times(self.embed_tokens(input_ids), config.embedding_multiplier)
         if config.rotary:
             rope = config.head_width, config.rope_theta, config.rope_scaling
-            places = range(positions.start, positions.end)
-            cos, sin = angle_tables(rope, places, positions.lengths, x.dtype)
-            angles = positions.at_tokens(cos), positions.at_tokens(sin)
+            angles = positions.angles(rope, x.dtype)
         for layer in self.layers:
             x = layer(x, positions, angles)
         # Scaling the head's input scales the logits, of which there are far more.

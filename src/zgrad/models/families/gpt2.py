@@ -13,7 +13,6 @@ from zgrad.models.families.layers import (
     read_widths,
     split_heads,
 )
-from zgrad.ops.tensor.sequences import arange
 
 
 class Gpt2Config:
@@ -84,8 +83,7 @@ class Gpt2(CausalBackbone):
 
     def _states(self, input_ids: Tensor, positions: CausalPass) -> Tensor:
         self._check_length(positions.end)
-        places = positions.at_tokens(self.wpe(arange(positions.start, positions.end))[None])
-        x = self.drop(self.wte(input_ids) + places)
+        x = self.drop(self.wte(input_ids) + self.wpe(positions.places()))
         for block in self.h:
             x = block(x, positions)
         hidden: Tensor = self.ln_f(x)

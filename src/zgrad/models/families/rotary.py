@@ -2,13 +2,14 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from zgrad.backends.dtypes import DType
 from zgrad.backends.recording import only_once
-from zgrad.backends.storage import Array
+from zgrad.backends.storage import Array, adopt
 from zgrad.core.tensor import Tensor
 from zgrad.models.config_fields import MOST_ROWS, Fields
 from zgrad.ops.tensor.creation import from_values
@@ -124,13 +125,24 @@ def angle_tables(
     return cos[:, :, part], sin[:, :, part]
 
 
+def next_angles(rope: Rope, positions: Array) -> Array:
+    """The cosines and sines (2, rows, 1, 1, width / 2) for the last token of each row."""
+    *_, scaling = rope
+    lengths = (positions + 1).tolist() if scaling and scaling.kind == "dynamic" else [0]
+    return adopt(_cos_and_sin(rope, positions[:, None, None, None], lengths).astype(np.float32))
+
+
 @functools.lru_cache(maxsize=8)
 def _tables(
     rope: Rope, positions: range, lengths: tuple[int, ...], dtype: DType
 ) -> tuple[Tensor, Tensor]:
-    *_, scaling = rope
-    rates = np.stack([frequencies(*rope, length) for length in lengths])
-    angles = np.arange(positions.start, positions.stop)[:, None] * rates[:, None, None]
-    gain = scaling.gain if scaling else 1
+    cos, sin = _cos_and_sin(rope, np.arange(positions.start, positions.stop)[:, None], lengths)
     with only_once():
-        return from_values(gain * np.cos(angles), dtype), from_values(gain * np.sin(angles), dtype)
+        return from_values(cos, dtype), from_values(sin, dtype)
+
+
+def _cos_and_sin(rope: Rope, positions: Array, lengths: Sequence[int]) -> Array:
+    *_, scaling = rope
+    angles = positions * np.array([frequencies(*rope, length) for length in lengths])[:, None, None]
+    gain = scaling.gain if scaling else 1
+    return np.array([gain * np.cos(angles), gain * np.sin(angles)])

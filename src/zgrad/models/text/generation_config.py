@@ -98,12 +98,13 @@ class Rules:
 
     def applied(self, logits: Array, tokens: list[int], written: int) -> Array:
         """The scores of what follows `tokens`, of which the model wrote the last `written`."""
-        scores = logits.copy()
+        scores = logits.astype(np.float64)
         for ids, bias in self._biases:
             if ids[:-1] == tokens[len(tokens) - len(ids) + 1 :]:
                 scores[ids[-1:]] += bias
-        seen = scores[tokens]
-        scores[tokens] = np.where(seen < 0, seen * self._penalty, seen / self._penalty)
+        if self._penalty != 1:
+            seen = scores[tokens]
+            scores[tokens] = np.where(seen < 0, seen * self._penalty, seen / self._penalty)
         if 0 < self._ngram <= len(tokens):
             grams = np.lib.stride_tricks.sliding_window_view(np.array(tokens), self._ngram)
             scores[grams[(grams[:, :-1] == grams[-1, 1:]).all(1), -1]] = -np.inf

@@ -198,13 +198,18 @@ class Tokenizer:
         return all(character.isspace() or self.drops(character) for character in set(text))
 
     def stream(self, tokens: Iterable[int]) -> Iterator[str]:
-        """The text of tokens that follow some other text, in pieces that are whole characters."""
+        """The text of tokens that follow some other text, in whole characters.
+
+        There is a piece for each token, which may be empty, and one for what is left at the end.
+        """
         decode = functools.partial(self.backend.decode, skip_special_tokens=False)
         anchor = self.encode("a")  # at the very start, a decoder may drop a space
         skipped, held = len(decode(anchor)), list[int]()
         for token in tokens:
             held.append(token)
-            if not (piece := decode(anchor + held)[skipped:]).endswith("\ufffd"):
+            if (piece := decode(anchor + held)[skipped:]).endswith("\ufffd"):
+                yield ""
+            else:
                 held.clear()
                 yield piece
         yield decode(anchor + held)[skipped:]

@@ -139,7 +139,7 @@ class Generate(NextToken, Task):
         tokenizer = self.text.tokenizer
         if self._has_template and "text" not in values:
             chat = Chat(
-                tokenizer, _with_system(values), {"tools": None} | values["template_options"]
+                tokenizer, with_system(values), {"tools": None} | values["template_options"]
             )
             if chat.has_empty_turns:
                 self.text.notes.add("Left out answers that are empty or have no prompt in {}")
@@ -178,7 +178,7 @@ def _messages(values: Values) -> list[Message]:
     return said_by("user", values["prompt"]) + said_by("assistant", values["completion"])
 
 
-def _with_system(values: Values) -> list[Message]:
+def with_system(values: Values) -> list[Message]:
     messages, system = _messages(values), values["system"]
     own = [message["content"].strip() for message in messages if message["role"] == "system"]
     if system and own and system.strip() not in own:
