@@ -25,12 +25,12 @@ def builds():
 
 
 def product(x, weight, bias=None):
-    """Natively, and checked against the reference's bits."""
+    """Natively, from rows and from columns, and checked against the reference's bits."""
     expected_weight = kernels.round_rows.reference(weight)
     expected = kernels.int8_linear.reference(x, *expected_weight, bias)
-    for build in builds():
-        rounded = kernels.round_rows(weight)
-        result = kernels.int8_linear(x, *rounded, bias)
+    for build, order in ((build, order) for build in builds() for order in "CF"):
+        rounded = kernels.round_rows(adopt(weight.copy(order)))
+        result = kernels.int8_linear(adopt(x.copy(order)), *rounded, bias)
         for actual, wanted in zip((*rounded, result), (*expected_weight, expected), strict=True):
             np.testing.assert_array_equal(actual, wanted, build)
     return result
@@ -49,7 +49,7 @@ def test_every_build_and_thread_count_gives_the_references_bits(isa, threads, ro
     zgrad.set_num_threads(threads)
     x, weight = normal(rows, depth), normal(columns, depth)
     assert error(product(x, weight), x, weight) < 0.016
-    product(normal(depth, rows).T, normal(depth, columns).T, normal(columns))
+    product(x, weight, normal(columns))
 
 
 def test_outliers_and_means_cost_little_precision(isa):

@@ -14,6 +14,7 @@ static_assert(kSpan * kLargestCode * kLargestCode < 0x1p31f, "a span's sum must 
 
 constexpr int kStripColumns = kTileVectors * kLanes;
 constexpr int64_t kMostBandRows = 144, kFewestBandRows = 24;
+static_assert(kMostBandRows % kLineFloats == 0 && kMostBandRows % kTileRows == 0);
 constexpr int64_t kTaskProducts = 256 * 1024;  // multiply-adds that make a task worth sharing
 constexpr int64_t kPartStride = kSpanWords + kLineFloats, kBandStride = kParts * kPartStride;
 
@@ -35,25 +36,27 @@ struct Strip {
   int64_t out_stride;
 };
 
-inline void round_input(Band& band, const Matrix& x, int64_t rows, int64_t depth, float* gathered) {
+inline void round_input(Band& band, const Matrix& x, int64_t rows, int64_t depth, float* rotated) {
   constexpr float kUnit = kRotated / (kLargestCode * kLargestCode);
-  for_each_row(x, rows, depth, gathered, [&](int64_t i, const float* row) {
-    float* const parts = band.parts + i * kBandStride;
+  float* const parts = band.parts;
+  round_span(x, rows, depth, band.scales, rotated, [=](int64_t i, int64_t at, Bits words) {
+    ZGRAD_UNROLL
+    for (int part = 0; part < kParts; ++part)
+      store_words(parts + i * kBandStride + part * kPartStride + at, left_part(words, part));
+  });
+  const int64_t words = kRightExcess ? round_up(depth, kRotated) / kWordCodes : 0;
+  for (int64_t i = 0; i < rows; ++i) {
     Bits totals{};
-    band.scales[i] = kUnit * round_row(row, depth, [&](int64_t at, Bits words) {
-                       ZGRAD_UNROLL
-                       for (int part = 0; part < kParts; ++part) {
-                         const Bits left = left_part(words, part);
-                         store_words(parts + part * kPartStride + at, left);
-                         if (kRightExcess)
-                           totals = dot(left, right_part(splat_bits(kZeroCodes), part), totals);
-                       }
-                     });
+    for (int64_t at = 0; at < words; at += kLanes)
+      for (int part = 0; part < kParts; ++part)
+        totals = dot(load_words(parts + i * kBandStride + part * kPartStride + at),
+                     right_part(splat_bits(kZeroCodes), part), totals);
     uint32_t lanes[kLanes], total = 0;
     store_words(lanes, totals);
     for (const uint32_t lane : lanes) total += lane;
     band.starts[i] = -total;
-  });
+    band.scales[i] *= kUnit;
+  }
 }
 
 // The band's rows from `first` on. `columns` ends somewhere in the last of the vectors.
@@ -145,12 +148,12 @@ inline void multiply_strip(const Band& band, const Strip& strip, int64_t rows, i
 inline void multiply_band(const Int8LinearArgs& args, int64_t first, int64_t rows, int64_t begin,
                           int64_t end) {
   const RoundedRows& weight = args.weight;
-  float* const gathered = thread_scratch(kGatheredFloats + rows * kBandStride);
+  float* const rotated = thread_scratch(kRotatedFloats + rows * kBandStride);
   Band band;
-  band.parts = gathered + kGatheredFloats;
+  band.parts = rotated + kRotatedFloats;
   for (int64_t span = 0; span * kSpan < weight.depth; ++span) {
     round_input(band, part_from(args.x, first, span * kSpan), rows,
-                min(kSpan, weight.depth - span * kSpan), gathered);
+                min(kSpan, weight.depth - span * kSpan), rotated);
     const float* const addend = span ? args.out : args.addend;
     Strip strip;
     strip.words = min(kSpanWords, weight.words - span * kSpanWords);
@@ -180,7 +183,9 @@ void int8_linear(const Int8LinearArgs& args) {
   const int64_t threads = max(1, min(thread_count(), m * n * args.weight.depth / kTaskProducts));
   const int64_t bands =
       min(round_up(divide_up(m, kMostBandRows), threads), divide_up(m, kFewestBandRows));
-  const int64_t rows = round_up(divide_up(m, bands), kTileRows), down = divide_up(m, rows);
+  // Rows that are rounded a lane each go fastest in whole cache lines.
+  const int64_t unit = args.x.column_stride == 1 ? kTileRows : kLineFloats;
+  const int64_t rows = round_up(divide_up(m, bands), unit), down = divide_up(m, rows);
   const int64_t columns = round_up(divide_up(n, divide_up(threads, down)), kStripColumns);
   const int64_t across = divide_up(n, columns);
   parallel_tasks(down * across, [&](int64_t task) {
