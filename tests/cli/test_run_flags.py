@@ -43,13 +43,17 @@ def loss_of(command, name, data="chats.jsonl"):
     return json.loads(command(f"eval {name} --data {data} --json").out)["loss"]
 
 
-@pytest.mark.parametrize("line", [f"train --data fox.txt {TINY}", CHATS, CLASSES])
-def test_bf16_is_remembered_and_stays_near_fp32(command, line):
-    resumed_from_half_way(command, f"{line} --precision bf16")
+def assert_remembered_and_near_fp32(command, line, precision):
+    resumed_from_half_way(command, f"{line} --precision {precision}")
     command(f"{line} --steps 6 --out fp32")
     rounded, exact = ([row["loss"] for row in metrics(name)] for name in ("run", "fp32"))
     assert rounded != exact
     assert rounded == pytest.approx(exact, rel=0.02)
+
+
+@pytest.mark.parametrize("line", [f"train --data fox.txt {TINY}", CHATS, CLASSES])
+def test_bf16_is_remembered_and_stays_near_fp32(command, line):
+    assert_remembered_and_near_fp32(command, line, "bf16")
 
 
 @pytest.mark.parametrize("how", ["bf16", "int8 --nnpa sim-z17", "int4 --precision bf16"])
@@ -119,11 +123,7 @@ def _wide_models():
     ],
 )
 def test_int8_is_remembered_and_stays_near_fp32(command, line):
-    resumed_from_half_way(command, f"{line} --precision int8")
-    command(f"{line} --steps 6 --out fp32")
-    rounded, exact = ([row["loss"] for row in metrics(name)] for name in ("run", "fp32"))
-    assert rounded != exact
-    assert rounded == pytest.approx(exact, rel=0.02)
+    assert_remembered_and_near_fp32(command, line, "int8")
 
 
 @pytest.mark.usefixtures("_wide_models")

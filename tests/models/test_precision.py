@@ -230,3 +230,20 @@ def test_a_streamed_base_may_be_deleted_but_not_overwritten(tmp_path):
     (tmp_path / "overwritten/model.safetensors").write_bytes(b"")
     with pytest.raises(ValueError, match="has changed, while the run still reads it"):
         outputs(overwritten)
+
+
+@pytest.mark.parametrize("format", ["fp32", "int4"])
+def test_a_compiled_int8_pass_over_adapters_follows_the_eager_one(tmp_path, format):
+    folder = write_model(tmp_path, "llama", hidden_size=64, intermediate_size=64, vocab_size=2100)
+    model = trained_adapters(load(folder, base_dtype=format), rank=2)
+    trained = [p for p in model.parameters() if p.requires_grad]
+
+    def gradients(ids):
+        with zgrad.autocast("cpu", zgrad.int8):
+            loss = model(ids, labels=ids).loss
+        return zgrad.cat([grad.flatten() for grad in zgrad.autograd.grad(loss, trained)])
+
+    compiled = zgrad.compile(gradients)
+    for _ in range(4):
+        ids = zgrad.randint(4, 260, (2, 6))
+        assert_near([compiled(ids)], [gradients(ids)], 1e-5)
