@@ -207,7 +207,7 @@ class QueryBlock {
       const int from = static_cast<int>(max(0, args_.spans[first_key + k] - first));
       const int to = static_cast<int>(max(0, args_.spans[args_.keys + first_key + k] - first));
       for (int q = 0; (from > 0 || to < count) && q < lanes; q += kLanes) {
-        const auto is_hidden = (lane_numbers() < from - q) | (lane_numbers() >= to - q);
+        const auto is_hidden = lane_numbers() < from - q || lane_numbers() >= to - q;
         store(scores[k] + q, is_hidden ? splat(-kInfinity) : load(scores[k] + q));
       }
     }

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from zgrad.backends import _native
-from zgrad.backends.dtypes import DType, bfloat16, bool_, float32, int8, int64, uint8, uint64
+from zgrad.backends.dtypes import DType, bfloat16, bool_, float32, int8, int32, int64, uint8, uint64
 from zgrad.backends.storage import Array, empty_like
 
 Function = Callable[..., Any]
@@ -50,7 +50,7 @@ _ROTATIONS = {"rope": "rotate", "rope_backward": "rotate_back"}
 
 def implementation(name: str, dtypes: Sequence[DType | None], wide: Function) -> Function | None:
     """For a kernel whose float32 form is `wide`, if it can take these dtypes."""
-    if not set(dtypes) <= {None, float32, bfloat16, bool_, int8, uint8, int64, uint64}:
+    if not set(dtypes) <= {None, float32, bfloat16, bool_, int8, uint8, int32, int64, uint64}:
         return None
     result = next(dtype for dtype in dtypes if dtype and dtype.is_floating_point)._numpy
     if name in _native.half_maps:
