@@ -12,7 +12,7 @@ ITERATIONS = 1000
 
 
 def assembly_of(commands, isa):
-    entry = next(entry for entry in commands if f"kernels_{isa}.dir" in entry["command"])
+    entry = next(entry for entry in commands if f"/{isa}_kernels.dir" in entry["command"])
     words = shlex.split(entry["command"])
     built = Path(entry["directory"], words[words.index("-o") + 1])
     objdump = words[0].replace("g++", "objdump")
