@@ -1,3 +1,4 @@
+import signal
 import zlib
 
 import hypothesis
@@ -17,6 +18,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A background job inherits these as ignored, and zgrad would then leave them so.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
     config.addinivalue_line("markers", "heavy: too slow for an emulator")
     config.addinivalue_line("markers", "always: never left out by --every")
     emulated = helpers.emulated = config.getoption("emulated")
