@@ -58,9 +58,9 @@ def write_model(folder: Path, model_type: str) -> None:
 
 def prepare(command: str, path: Path) -> None:
     from zgrad.models import hub, loading
-    from zgrad.training import prepare
     from zgrad.training.batches import GroupedByLength, ShuffledWindows
-    from zgrad.training.corpus import Corpus, read_texts
+    from zgrad.training.data import prepare
+    from zgrad.training.data.corpus import Corpus, read_texts
     from zgrad.training.settings import DataSettings, Usage
     from zgrad.training.tasks import TASKS, usual_task
 

@@ -12,7 +12,7 @@ from run_checks import assert_same_run
 from helpers import TINY, metrics
 from tiny_models import write_model, write_rows
 from zgrad.backends import simd
-from zgrad.training import memory
+from zgrad.training.engine import memory
 
 pytestmark = pytest.mark.heavy
 

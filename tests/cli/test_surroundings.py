@@ -14,7 +14,7 @@ from zgrad.cli import finetune
 from zgrad.cli.arguments import Parser
 from zgrad.distributed.launcher import launched, may_have_peers
 from zgrad.formats.run_folder import RunFolder
-from zgrad.training.memory import memory_limit
+from zgrad.training.engine.memory import memory_limit
 
 TRAIN = f"train --data fox.txt {TINY} --steps 4 --out run"
 

@@ -13,10 +13,10 @@ from zgrad.data.records import Records
 from zgrad.data.rows import plain_name
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.batches import GroupedByLength
+from zgrad.training.data.validation_split import held_out
 from zgrad.training.examples import Example, Examples
 from zgrad.training.tasks.classify import class_weights, classification_scores, labels_of
 from zgrad.training.tasks.generate import NextToken
-from zgrad.training.validation_split import held_out
 
 
 def test_a_chats_system_tools_weights_and_empty_turns(tmp_path):

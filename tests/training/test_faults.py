@@ -18,8 +18,8 @@ from helpers import TINY, metrics, run_python
 from zgrad.formats import files, state
 from zgrad.formats.run_folder import RunFolder
 from zgrad.training import from_scratch
-from zgrad.training.corpus import Corpus, read_texts
-from zgrad.training.loop import MemoryOptions, Trainer
+from zgrad.training.data.corpus import Corpus, read_texts
+from zgrad.training.engine.loop import MemoryOptions, Trainer
 from zgrad.training.options import TrainOptions
 from zgrad.training.settings import TrainDescription
 

@@ -26,12 +26,12 @@ from zgrad.data.records import read_records
 from zgrad.models.text.long_text import encode_in_pieces
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.batches import GroupedByLength
-from zgrad.training.corpus import Corpus, read_texts
+from zgrad.training.data.corpus import Corpus, read_texts
+from zgrad.training.data.prepare import PreparedData
+from zgrad.training.data.validation_split import held_out
 from zgrad.training.examples import Example, Examples
-from zgrad.training.prepare import PreparedData
 from zgrad.training.tasks.classify import LABELLED
 from zgrad.training.tasks.task import padded
-from zgrad.training.validation_split import held_out
 
 
 @pytest.fixture
@@ -164,7 +164,7 @@ def test_the_data_on_disk_vanishes_even_after_a_kill(tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     program = """if True:
         import mmap, os
-        from zgrad.training.corpus import Corpus, read_texts
+        from zgrad.training.data.corpus import Corpus, read_texts
         tokens = Corpus(read_texts("a.txt", None)).training
         assert isinstance(tokens.base.base.obj, mmap.mmap)
         os.kill(os.getpid(), 9)

@@ -15,8 +15,8 @@ from zgrad.models import add_lora, hub, loading
 from zgrad.models.adapters.compression import STREAMED
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import build_decoder
-from zgrad.training import memory
-from zgrad.training.memory import Limit, MemoryPlan, WouldNotFit, check_memory, estimate
+from zgrad.training.engine import memory
+from zgrad.training.engine.memory import Limit, MemoryPlan, WouldNotFit, check_memory, estimate
 
 WIDER = {
     "llama": {"hidden_size": 128, "intermediate_size": 352, "num_hidden_layers": 4},

@@ -25,7 +25,8 @@ CLASSES = "finetune --model bert --data classes.jsonl --batch-size 4 --class-wei
 RUN_EACH = """
 import os, pathlib, signal, sys
 from zgrad import cli
-from zgrad.training import loop, ranks
+from zgrad.training.engine import loop
+from zgrad.training import ranks
 
 from zgrad.training import from_scratch
 from_scratch.SAMPLE_TOKENS = 2

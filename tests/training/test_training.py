@@ -12,8 +12,8 @@ from zgrad.formats.run_folder import RunFolder
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import random_decoder
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
+from zgrad.training.engine.loop import Diverged, MemoryOptions, Trainer, learning_rate
 from zgrad.training.examples import Example
-from zgrad.training.loop import Diverged, MemoryOptions, Trainer, learning_rate
 from zgrad.training.settings import TrainingSettings
 from zgrad.training.tasks.generate import NextToken
 

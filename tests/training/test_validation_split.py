@@ -10,8 +10,8 @@ from data_files import chat_row, classifying, generating, text_row
 from helpers import metrics
 from tiny_models import write_model, write_rows
 from zgrad.data.records import Records
-from zgrad.training.corpus import Corpus, read_texts
-from zgrad.training.validation_split import apart_from, copy_groups, held_out
+from zgrad.training.data.corpus import Corpus, read_texts
+from zgrad.training.data.validation_split import apart_from, copy_groups, held_out
 
 SPELLINGS = (
     str,

@@ -11,8 +11,8 @@ from zgrad.cli import evaluate, export, finetune, generate, info, launch, ops, p
 from zgrad.cli.arguments import Parser
 from zgrad.environment import check_environment
 from zgrad.training import ranks
-from zgrad.training.memory import WouldNotFit
-from zgrad.training.progress import Stopped, discard_output
+from zgrad.training.engine.memory import WouldNotFit
+from zgrad.training.engine.progress import Stopped, discard_output
 from zgrad.version import __version__
 
 __all__ = ["main"]

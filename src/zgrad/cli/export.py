@@ -4,8 +4,8 @@ import argparse
 
 from zgrad.cli import arguments
 from zgrad.training import load_run
-from zgrad.training.exporting import FORMATS
 from zgrad.training.options import ExportOptions
+from zgrad.training.trained.exporting import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

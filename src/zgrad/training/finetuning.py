@@ -18,11 +18,11 @@ from zgrad.models.adapters.compression import STREAMED
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.text.tokenizer_files import copy_tokenizer_files
 from zgrad.models.token_rows import untrained_rows
-from zgrad.training import fitting, ranks
+from zgrad.training import ranks
 from zgrad.training.batches import GroupedByLength, in_order_of_length
+from zgrad.training.data.prepare import PreparedData, Rows, prepare
+from zgrad.training.engine import fitting
 from zgrad.training.options import ROLES, FinetuneOptions
-from zgrad.training.prepare import PreparedData, Rows, prepare
-from zgrad.training.run import Run, refuse_other_tasks_options
 from zgrad.training.settings import (
     DEFAULT_WINDOW,
     DataSettings,
@@ -32,6 +32,8 @@ from zgrad.training.settings import (
 )
 from zgrad.training.tasks import TASKS, usual_task
 from zgrad.training.tasks.task import Task
+from zgrad.training.trained.run import Run
+from zgrad.training.trained.stored import refuse_other_tasks_options
 
 _EPOCHS, _RANK, _LORA_LR, _FULL_LR = 3, 8, 1e-3, 5e-5
 _LORA_OPTIONS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_targets")

@@ -9,13 +9,15 @@ from zgrad.data.records import Data, PathName, files_and_rows
 from zgrad.formats.run_folder import BYTE_DECODER, RunFolder
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import build_decoder, random_decoder
-from zgrad.training import fitting, ranks
+from zgrad.training import ranks
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
-from zgrad.training.corpus import Corpus, read_texts
+from zgrad.training.data.corpus import Corpus, read_texts
+from zgrad.training.engine import fitting
 from zgrad.training.options import TrainOptions
 from zgrad.training.printing import print_pieces
-from zgrad.training.run import ByteRun, NextByte, Run
 from zgrad.training.settings import CorpusSettings, TrainDescription, TrainingSettings
+from zgrad.training.trained.byte_run import ByteRun, NextByte
+from zgrad.training.trained.run import Run
 
 SAMPLE_TOKENS = 300  # that a finished run prints
 _SIZES = {

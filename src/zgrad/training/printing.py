@@ -20,3 +20,8 @@ def print_pieces(pieces: Iterable[str], flush: bool = True) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     for piece in pieces:
         print(printable(piece) if is_terminal else piece, end="", flush=flush)
+
+
+def tell(remarks: Iterable[str]) -> None:
+    for remark in remarks:
+        print(printable(remark), file=sys.stderr)

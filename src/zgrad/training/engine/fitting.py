@@ -20,10 +20,11 @@ from zgrad.distributed.world import ranks_on_host
 from zgrad.formats.run_folder import RunFolder
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import Lora
-from zgrad.training import progress, ranks
+from zgrad.training import ranks
 from zgrad.training.batches import Batch, Batches, in_parts
-from zgrad.training.loop import MemoryOptions, Trainer, steps_in_epoch
-from zgrad.training.memory import MemoryPlan, check_memory, gigabytes
+from zgrad.training.engine import progress
+from zgrad.training.engine.loop import MemoryOptions, Trainer, steps_in_epoch
+from zgrad.training.engine.memory import MemoryPlan, check_memory, gigabytes
 from zgrad.training.options import RunOptions, flag
 from zgrad.training.settings import Offload, TrainingSettings
 from zgrad.training.tasks.task import Objective

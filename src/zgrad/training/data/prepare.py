@@ -11,9 +11,9 @@ from zgrad.data import folders
 from zgrad.data.layouts import RowReader
 from zgrad.data.records import Records, given_records, read_records
 from zgrad.models.pretrained import Pretrained
+from zgrad.training.data.validation_split import apart_from, copy_groups, held_out
 from zgrad.training.examples import Examples
 from zgrad.training.tasks.task import Task
-from zgrad.training.validation_split import apart_from, copy_groups, held_out
 
 Rows = Sequence[Mapping[str, Any]]
 

@@ -12,8 +12,8 @@ from tqdm import tqdm
 from zgrad.formats.run_folder import RunFolder
 from zgrad.formats.signals import handling, unhandled_signals
 from zgrad.training import ranks
-from zgrad.training.loop import Diverged, Trainer
-from zgrad.training.plot import write_loss_plot
+from zgrad.training.engine.loop import Diverged, Trainer
+from zgrad.training.report.plot import write_loss_plot
 
 
 class Stopped(SystemExit):

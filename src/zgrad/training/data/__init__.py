@@ -1,0 +1,1 @@
+"""From a user's rows or text to what a run trains and validates on."""

@@ -1,0 +1,1 @@
+"""What a run shows of itself: its plot, its report and its tracked metrics."""

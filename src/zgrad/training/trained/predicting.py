@@ -1,0 +1,103 @@
+"""Scoring a trained model on rows, and predicting for them."""
+
+import itertools
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from zgrad.core.grad_mode import no_grad
+from zgrad.data.folders import files_to_test
+from zgrad.data.layouts import Layout, RowReader
+from zgrad.data.records import (
+    Data,
+    Records,
+    by_line,
+    files_and_rows,
+    given_records,
+    read_records,
+)
+from zgrad.models.pretrained import Pretrained
+from zgrad.training.batches import by_length, in_order_of_length
+from zgrad.training.examples import Examples
+from zgrad.training.options import (
+    EvaluateOptions,
+    PredictOptions,
+)
+from zgrad.training.printing import tell
+from zgrad.training.tasks.task import Prediction, Scores, Task
+from zgrad.training.trained.stored import StoredModel, offloading
+
+_ROWS_AT_ONCE = 1 << 14  # whose predictions wait in memory to be put in order
+
+
+def scores(stored: StoredModel, data: Data, options: Mapping[str, Any]) -> Scores:
+    given = EvaluateOptions.given(options)
+    task = stored._task(given)
+    examples = _tokenized(task, _read(task, task.layouts, data, given))
+    with offloading(given.nnpa):
+        return task.evaluate(stored._model, in_order_of_length(examples, given.batch_size))
+
+
+def predictions(
+    stored: StoredModel, data: Data, options: Mapping[str, Any]
+) -> tuple[Task, Iterator[Prediction]]:
+    given = PredictOptions.given(options)
+    if (layout := stored._task_class.input_layout) is None:
+        raise ValueError(f"{stored._name} generates text, and does not classify it")
+    task = stored._task(given)
+    if isinstance(data, str) and not os.path.exists(data):
+        raise FileNotFoundError(f"there is no file {data!r:.60}; put a single text in a list")
+    if not isinstance(data, str | os.PathLike) and not hasattr(data, "keys"):
+        role = next(iter(layout.columns))
+        name = given.columns.get(role, task.usage.data.columns.get(role, role))
+        items: list[Any] = [x if isinstance(x, Mapping | os.PathLike) else {name: x} for x in data]
+        data = items
+    records = by_line(_read(task, [layout], data, given))
+    examples = _tokenized(task, records)
+    shown = [
+        x for x in layout.roles if x in layout.columns or any(r.values.get(x) for r in records)
+    ]
+    has_files = records[0].file != records[-1].file
+    found = zip(records, _predicted(task, stored._model, examples, given), strict=True)
+    return task, (
+        {"row": record.number, **prediction}
+        | {role: record.values.get(role, "") for role in shown}
+        | ({"file": record.file} if has_files else {})
+        for record, prediction in found
+    )
+
+
+def _read(task: Task, layouts: Sequence[Layout], data: Data, given: PredictOptions) -> Records:
+    usual, (files, rows) = task.usage.data, files_and_rows(data)
+    kin = {role for x in layouts if given.columns.keys() <= set(x.roles) for role in x.roles}
+    columns = {role: name for role, name in usual.columns.items() if role in kin} | given.columns
+    ignored = [*(given.ignore or ()), *(set(usual.ignored) - set(columns.values()))]
+    reader = RowReader(layouts, columns, ignored)
+    paths = [path for file in files for path in files_to_test(Path(file))]
+    return given_records(rows, reader) if rows else read_records(paths, given.encoding, reader)
+
+
+def _tokenized(task: Task, records: Records) -> Examples:
+    if not (examples := task.tokenized(records)):
+        raise ValueError(f"no row is left. {'; '.join(task.text.remarks())}")
+    tell(task.text.remarks())
+    return examples
+
+
+def _predicted(
+    task: Task, model: Pretrained, examples: Examples, given: PredictOptions
+) -> Iterator[Prediction]:
+    """In the examples' order, though batches hold those of about one length."""
+    lengths = examples.lengths()
+    for first in range(0, len(examples), _ROWS_AT_ONCE):
+        found: dict[int, Prediction] = {}
+        with no_grad(), offloading(given.nnpa):
+            for group in by_length(lengths[first : first + _ROWS_AT_ONCE], given.batch_size):
+                batch = [examples[first + number] for number in group]
+                found.update(zip(group.tolist(), task.predict(model, batch), strict=True))
+        values = itertools.chain.from_iterable(map(dict.values, found.values()))
+        if not all(math.isfinite(x) for x in values if isinstance(x, float)):
+            raise ValueError("the model's output is not finite, so its training must have diverged")
+        yield from map(found.pop, range(len(found)))

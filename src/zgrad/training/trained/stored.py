@@ -1,0 +1,130 @@
+"""A trained model on the disk, with the way that it reads text."""
+
+import functools
+import os
+import weakref
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from zgrad.backends.nnpa import modes
+from zgrad.data.records import (
+    PathName,
+)
+from zgrad.formats.run_folder import FINETUNE, RunFolder
+from zgrad.models import hub, loading
+from zgrad.models.pretrained import Pretrained
+from zgrad.models.runs import load_run_model
+from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.models.text.tokenizer_files import merged_tokenizer_folder, tokenizer_files
+from zgrad.training.options import (
+    Options,
+    PredictOptions,
+)
+from zgrad.training.settings import (
+    DEFAULT_WINDOW,
+    DataSettings,
+    FinetuneDescription,
+    Usage,
+)
+from zgrad.training.tasks import TASKS, usual_task
+from zgrad.training.tasks.task import Task
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+def refuse_other_tasks_options(task: type[Task], given: Options) -> None:
+    for name, other in TASKS.items():
+        given.refuse(set(other.options) - set(task.options), f"it is for the task {name!r}")
+
+
+def offloading(mode: str | None) -> AbstractContextManager[object]:
+    return modes.offload(mode) if mode else nullcontext()
+
+
+class StoredModel:
+    """Reads each of its parts when that is first needed."""
+
+    def __init__(self, path: PathName, model: PathName | None = None) -> None:
+        self.path, self._name, self._base = (
+            Path(path),
+            path,
+            None if model is None else os.fspath(model),
+        )
+        self._folder = RunFolder(self.path)
+        self._base_dtype: str | None = None
+        self._variant: Self | None = None
+
+    def _loaded(self, base_dtype: str | None) -> Pretrained:
+        if self._folder.description_file.exists():
+            return load_run_model(self._folder, self._base, base_dtype)
+        return loading.load_from(hub.locate(self._name), None, self._base, base_dtype or "fp32")
+
+    @functools.cached_property
+    def _model(self) -> Pretrained:
+        return self._loaded(self._base_dtype)
+
+    def _held_as(self, base_dtype: str | None) -> "Self":
+        """This run with a model of its own, so that the other methods' results stay as they are."""
+        if base_dtype in (None, self._base_dtype):
+            return self
+        if self._variant is None or self._variant._base_dtype != base_dtype:
+            self._variant = type(self)(self._name, self._base)
+            self._variant._base_dtype = base_dtype
+        return self._variant
+
+    @functools.cached_property
+    def _usage(self) -> Usage | None:
+        """A run's own, or the one that an export keeps of its run."""
+        if self._folder.description_file.exists():
+            return self._folder.read(FINETUNE, FinetuneDescription.of).usage
+        path = tokenizer_files(self._model._origin.tokenizer_sources).get(hub.USAGE)
+        return Usage.read(path) if path else None
+
+    @functools.cached_property
+    def _tokenizer(self) -> Tokenizer:
+        read = self._usage.data.tokenizer if self._usage else Tokenizer
+        first, *others = sources = self._model._origin.tokenizer_sources
+        if not others:
+            first.check_tokenizer_files()
+            return read(first.folder)
+        with ExitStack() as stack:
+            tokenizer = read(stack.enter_context(merged_tokenizer_folder(sources)).folder)
+            weakref.finalize(tokenizer, stack.pop_all().close)
+        return tokenizer
+
+    def _check_trained(self) -> None:
+        model = self._model
+        if model._has_new_head and not self._folder.description_file.exists():
+            raise ValueError(
+                f"{self._name} has no trained classifier; give it one with `zgrad finetune`"
+            )
+
+    @property
+    def _task_class(self) -> type[Task]:
+        usage = self._usage
+        name = usage.task if usage and usage.task else usual_task(self._model._head)
+        if name not in TASKS:
+            raise ValueError(f"{self._name} does the task {name!r}; upgrade zgrad")
+        return TASKS[name]
+
+    def _task(self, given: PredictOptions) -> Task:
+        """The run's way of reading data is the default."""
+        kind, model = self._task_class, self._model
+        refuse_other_tasks_options(kind, given)
+        self._check_trained()
+        if not kind.suits(model._head):
+            raise ValueError(
+                f"{self._name} gives scores, and does not choose one class for each text"
+            )
+        context, now = model._context_length, datetime.now().isoformat()
+        plain = DataSettings(date=now, window=min(DEFAULT_WINDOW, context))
+        usage = self._usage or Usage(data=plain, max_length=context, is_chat=False)
+        data = usage.data.with_(
+            chat_template=usage.data.chat_template and not given.chosen(["no_chat_template"]),
+            window=given.max_length or usage.data.window,
+            strict=True,
+        )
+        return kind(model, self._tokenizer, usage.with_(data=data, **given.chosen(["max_length"])))
