@@ -60,7 +60,9 @@ def test_templates_that_word_a_prompt_otherwise_in_hindsight(tmp_path, template,
 
 def test_streamed_text_comes_in_whole_characters(tokenizer):
     assert (
-        "|".join(tokenizer.stream(tokenizer.encode(" é鬱") + tokenizer.encode("é")[:1]))
+        "|".join(
+            filter(None, tokenizer.stream(tokenizer.encode(" é鬱") + tokenizer.encode("é")[:1]))
+        )
         == " |é|鬱|\ufffd"
     )
 

@@ -16,6 +16,7 @@ class Example(NamedTuple):
     tokens: Sequence[int] | Array
     targets: Sequence[float] | Array = ()  # as the task likes: a class, or one for each token
     token_types: Sequence[int] | Array = ()  # 1 for the second text of a pair; none if all are 0
+    row: int = 0  # the index of its record, among those that were tokenized together
 
 
 class Examples:
@@ -25,8 +26,10 @@ class Examples:
         codes = "i", "i" if target_type is int else "f", "b"
         self._fields = [SpooledNumbers(code) for code in codes]
         self._ends = [SpooledNumbers("q", [0]) for _ in codes]
+        self._rows = SpooledNumbers("q")
         for example in examples:
-            for numbers, field, ends in zip(example, self._fields, self._ends, strict=True):
+            self._rows.extend([example.row])
+            for numbers, field, ends in zip(example[:3], self._fields, self._ends, strict=True):
                 field.extend(numbers)
                 ends.extend([len(field)])
 
@@ -35,7 +38,8 @@ class Examples:
 
     def __getitem__(self, number: int) -> Example:
         spans = (ends.values()[number : number + 2] for ends in self._ends)
-        return Example(*(x.values()[a:b] for x, (a, b) in zip(self._fields, spans, strict=True)))
+        fields = (x.values()[a:b] for x, (a, b) in zip(self._fields, spans, strict=True))
+        return Example._make((*fields, self._rows.values().item(number)))
 
     @property
     def targets(self) -> Array:

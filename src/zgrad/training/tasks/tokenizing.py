@@ -30,10 +30,10 @@ class RowTokenizer:
         strict: bool,
     ) -> Iterator[Example]:
         """Each record's examples. Its notes are counted, and a fault stops all if `strict`."""
-        for record in records:
+        for row, record in enumerate(records):
             self.notes.clear()
             try:
-                yield from examples(record)
+                yield from (example._replace(row=row) for example in examples(record))
             except ValueError as error:
                 if strict:
                     raise ValueError(f"{record.place}: {error}") from None
@@ -47,6 +47,11 @@ class RowTokenizer:
             note.format(f"{count:,} rows" if count > 1 else "1 row") + f" (first: {place})"
             for (note, place), count in self._counts.items()
         ]
+
+    def decoded(self, ids: Iterable[float]) -> str:
+        """With the special tokens, as the model sees it."""
+        text: str = self.tokenizer.backend.decode(list(map(int, ids)), skip_special_tokens=False)
+        return text
 
     def note_truncation(self) -> None:
         self.notes.add(f"Truncated {{}} to --max-length {self.max_length}")

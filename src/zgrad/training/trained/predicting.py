@@ -37,7 +37,8 @@ def scores(stored: StoredModel, data: Data, options: Mapping[str, Any]) -> Score
     task = stored._task(given)
     examples = _tokenized(task, _read(task, task.layouts, data, given))
     with offloading(given.nnpa):
-        return task.evaluate(stored._model, in_order_of_length(examples, given.batch_size))
+        found = task.evaluate(stored._model, in_order_of_length(examples, given.batch_size))
+    return {name: score for name, score in found.items() if name != "views"}
 
 
 def predictions(
