@@ -26,14 +26,14 @@ inline bool has_dims(const ZTensor* tensor, uint32_t dim4, uint32_t dim3, uint32
   return d.dim4 == dim4 && d.dim3 == dim3 && d.dim2 == dim2 && d.dim1 == dim1;
 }
 
-inline void check_operand(const ZTensor* tensor, Format format) {
+inline void check_operand(const ZTensor* tensor, Format format, Type type = kDLFloat16) {
   const Descriptor& d = shape_of(tensor);
   const uint32_t dims[] = {d.dim1, d.dim2, d.dim3, d.dim4};
   for (int i = 0; i < 4; ++i)
     check(dims[i] > 0 && dims[i] <= machine().max_dims[i], kExceedsMaxDim);
   check(stick_bytes(d) <= machine().max_bytes, kExceedsMaxSize);
   check(reinterpret_cast<uintptr_t>(tensor->buffer) % kPageBytes == 0, kMisalignedTensor);
-  check_fatal(d.format == format && d.type == kDLFloat16, "an operand of the wrong format or type");
+  check_fatal(d.format == format && d.type == type, "an operand of the wrong format or type");
   check_fatal(tensor->buffer && tensor->buffer_size >= stick_bytes(d),
               "a buffer that is too small");
 }
@@ -45,16 +45,20 @@ inline bool overlap(const ZTensor* a, const ZTensor* b) {
 }
 
 // Calls compute(in, out) on dense values, once the shapes are known to agree. Of the inputs,
-// only `filters` is in the kernel format.
+// only `filters` is in the kernel format. If it is `quantized`, the first two are 8-bit features
+// and weights.
 template <class Compute>
-Status execute(Operands inputs, ZTensor* output, Compute compute,
-               const ZTensor* filters = nullptr) {
+Status execute(Operands inputs, ZTensor* output, Compute compute, const ZTensor* filters = nullptr,
+               bool quantized = false) {
   check_operand(output, kFeature);
   std::deque<Values> decoded;
   std::vector<float*> in;
   bool ninf = false;
   for (const ZTensor* input : inputs) {
-    check_operand(input, input == filters ? kKernel : kFeature);
+    if (quantized && in.size() < 2)
+      check_operand(input, in.empty() ? kFeature : kWeights, kInt8);
+    else
+      check_operand(input, input == filters ? kKernel : kFeature);
     check_fatal(input->is_transformed, "an input that was never filled");
     check_fatal(!overlap(input, output), "an output that overlaps an input");
     in.push_back(decoded.emplace_back(shape_of(input)).data);

@@ -1,6 +1,7 @@
 // The elementwise ops, softmax and matmul, on zgrad's own kernels. The device's error in exp, log
 // and the like is not documented, and not modelled.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "zdnn_sim/execute.h"
@@ -70,7 +71,8 @@ bool compare(float product, float c, uint32_t operation) {
 }
 
 Status matmul(Function function, int format, const ZTensor* a, const ZTensor* b, const ZTensor* c,
-              bool transpose_a, bool transpose_b, uint32_t operation, ZTensor* output) {
+              bool transpose_a, bool transpose_b, uint32_t operation, ZTensor* output,
+              bool quantized = false) {
   const bool broadcasts = function != kMatmul;
   require_function(function, format || (broadcasts && operation != 0 && ZDNN_HAS_1_1));
   check(operation <= (broadcasts && !ZDNN_HAS_1_1 ? 0 : 6), kFunctionCode0);
@@ -84,7 +86,7 @@ Status matmul(Function function, int format, const ZTensor* a, const ZTensor* b,
                   has_dims(c, b_stack, 1, 1, n),
               "a matmul whose operands do not fit");
 
-  return execute({a, b, c}, output, [&](const auto& in, const Values& out) {
+  const auto compute = [&](const auto& in, const Values& out) {
     const std::vector<float> zeros(operation ? n : 0);
     for (int64_t item = 0; item < d.dim4; ++item) {
       const auto* row = static_cast<const float*>(matrix_in(in[2], shape_of(c), item, false).data);
@@ -95,7 +97,8 @@ Status matmul(Function function, int format, const ZTensor* a, const ZTensor* b,
       for (int64_t i = 0; operation && i < int64_t{m} * n; ++i)
         product[i] = compare(rounded(product[i]), row[i % n], operation);
     }
-  });
+  };
+  return execute({a, b, c}, output, compute, nullptr, quantized);
 }
 
 // Library 1.1 tells the forms apart by the operands' stacks.
@@ -183,6 +186,40 @@ ZDNN_API Status zdnn_matmul_transpose_op(const ZTensor* a, const ZTensor* b, con
                                          ZTensor* out) {
   return call([&] {
     return matmul(matmul_form(a, b), 1, a, b, c, transpose_a, transpose_b, operation, out);
+  });
+}
+
+// Only the form that leaves all of the work to the device: both factors hold integers, and the
+// bias is added to their sums as it is.
+ZDNN_API Status zdnn_quantized_matmul_op(const ZTensor* a, const ZTensor* b, const ZTensor* c,
+                                         uint32_t operation, int8_t, int8_t, bool disable_clipping,
+                                         bool dequantize, bool pre_computed, void*, ZTensor* out) {
+  return call([&] {
+    check(!pre_computed || b->offset == 0, kInvalidOffset);
+    require_function(kMatmul, 1);
+    check(a->rec_scale != 0 && b->rec_scale != 0 && out->rec_scale != 0, kFunctionCode2);
+    check_fatal(!operation && disable_clipping && !dequantize && pre_computed &&
+                    a->rec_scale == 1 && b->rec_scale == 1 && out->rec_scale == 1,
+                "a form of quantized matmul that the simulator lacks");
+    return matmul(matmul_form(a, b), 1, a, b, c, false, false, operation, out, true);
+  });
+}
+
+// The distance between each row of `a` and that of `b`.
+ZDNN_API Status zdnn_norm(const ZTensor* a, const ZTensor* b, ZTensor* out) {
+  return call([&] {
+    require_function(kNorm, 1);
+    const Descriptor& d = shape_of(a);
+    check_same_dims(a, b);
+    check_fatal(d.dim3 == 1 && has_dims(out, d.dim4, 1, d.dim2, 1), "a norm that does not fit");
+    return execute({a, b}, out, [&](const auto& in, const Values& y) {
+      zgrad::parallel_for(y.count, d.dim1, [&](int64_t row) {
+        double sum = 0;
+        for (int64_t i = row * d.dim1; i < (row + 1) * d.dim1; ++i)
+          sum += double{in[0][i] - in[1][i]} * (in[0][i] - in[1][i]);
+        y.data[row] = static_cast<float>(std::sqrt(sum));
+      });
+    });
   });
 }
 

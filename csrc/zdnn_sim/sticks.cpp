@@ -1,6 +1,7 @@
 #include "zdnn_sim/sticks.h"
 
 #include <atomic>
+#include <utility>
 
 #include "kernels/parallel.h"
 #include "zdnn_sim/dlfloat16.h"
@@ -38,6 +39,28 @@ bool for_each_stick(const ZTensor& tensor, Convert convert) {
   return any;
 }
 
+// The rows and columns that a stick holds.
+std::pair<int64_t, int64_t> stick_shape(const Descriptor& d) {
+  if (d.format == kWeights) return {2, kStickCells};
+  return {1, d.type == kInt8 ? 2 * kStickCells : kStickCells};
+}
+
+void read_integers(const ZTensor& tensor, float* values) {
+  const Descriptor& d = *tensor.transformed_desc;
+  const int64_t rows = stick_shape(d).first, columns = stick_shape(d).second;
+  const int64_t across = divide_up(d.dim1, columns);
+  const int64_t down = zgrad::round_up(divide_up(d.dim2, rows), kPageSticks);
+  zgrad::parallel_for(element_count(d) / d.dim1, d.dim1, [&](int64_t line) {
+    const int64_t row = line % d.dim2, i3 = line / d.dim2 % d.dim3, i4 = line / d.dim2 / d.dim3;
+    for (int64_t j = 0; j < across; ++j) {
+      const int64_t stick = ((i4 * across + j) * d.dim3 + i3) * down + row / rows;
+      const int8_t* cells = static_cast<int8_t*>(tensor.buffer) + stick * rows * columns;
+      for (int64_t i = 0; i < zgrad::min(columns, d.dim1 - j * columns); ++i)
+        values[line * d.dim1 + j * columns + i] = cells[i * rows + row % rows];
+    }
+  });
+}
+
 template <bool Saturate>
 bool write(ZTensor& tensor, const float* values) {
   return for_each_stick(tensor, [=](uint16_t* cells, int64_t offset, int64_t count) {
@@ -55,9 +78,10 @@ bool write(ZTensor& tensor, const float* values) {
 }  // namespace
 
 uint64_t stick_bytes(const Descriptor& d) {
+  const auto [rows, columns] = stick_shape(d);
   uint64_t bytes = kPageBytes;
-  for (const uint64_t factor : {int64_t{d.dim4}, int64_t{d.dim3}, divide_up(d.dim2, kPageSticks),
-                                divide_up(d.dim1, kStickCells)})
+  for (const uint64_t factor : {int64_t{d.dim4}, int64_t{d.dim3},
+                                divide_up(d.dim2, rows * kPageSticks), divide_up(d.dim1, columns)})
     if (__builtin_mul_overflow(bytes, factor, &bytes)) return UINT64_MAX;
   return bytes;
 }
@@ -67,6 +91,7 @@ bool write_sticks(ZTensor& tensor, const float* values, bool saturate) {
 }
 
 bool read_sticks(const ZTensor& tensor, float* values) {
+  if (tensor.transformed_desc->type == kInt8) return read_integers(tensor, values), false;
   return for_each_stick(tensor, [=](const uint16_t* cells, int64_t offset, int64_t count) {
     uint16_t ninf = 0;
     for (int64_t i = 0; i < count; ++i) {

@@ -1,6 +1,7 @@
 // The device's layout. A stick is 64 cells along dim1, and a page is 32 sticks along dim2, so a
 // tensor is the array (dim4, ceil(dim1 / 64), dim3, dim2 rounded up to 32, 64). In the kernel
-// format, which holds a convolution's filters, the first two of those change places.
+// format, which holds a convolution's filters, the first two of those change places. A stick of
+// 8-bit features is 128 cells. One of 8-bit weights is 64 cells of two rows, which alternate.
 #pragma once
 
 #include "zdnn_sim/zdnn.h"

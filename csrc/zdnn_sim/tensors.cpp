@@ -135,7 +135,7 @@ ZDNN_API uint64_t zdnn_getsize_ztensor(const Descriptor* transformed) {
 
 // Leaves the buffer and its size as they were.
 ZDNN_API void zdnn_init_ztensor(Descriptor* before, Descriptor* after, ZTensor* tensor) {
-  *tensor = {before, after, tensor->buffer_size, tensor->buffer, false, {}};
+  *tensor = {before, after, tensor->buffer_size, tensor->buffer, false, {}, 0, 0, {}};
 }
 
 ZDNN_API void zdnn_reset_ztensor(ZTensor* tensor) { tensor->is_transformed = false; }

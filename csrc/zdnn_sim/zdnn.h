@@ -18,11 +18,13 @@ enum Status : uint32_t {
   kInvalidLayout = 0x00040002,
   kInvalidType = 0x00040003,
   kInvalidFormat = 0x00040004,
+  kInvalidDirection = 0x00040005,
   kInvalidStridePadding = 0x00040007,
   kInvalidStrides = 0x00040008,
   kInvalidClippingValue = 0x0004000A,
   kInvalidAdjustmentFactor = 0x0004000B,
   kInvalidEpsilon = 0x0004000C,
+  kInvalidOffset = 0x00040012,
   kAllocationFailure = 0x00100001,
   kInvalidBuffer = 0x00100002,
   kConvertFailure = 0x00100003,
@@ -50,8 +52,8 @@ enum Layout : uint32_t {
   kNHWC = 8,
   kHWCK = 11
 };
-enum Format : uint32_t { kFeature = 0, kKernel = 1 };
-enum Type : uint32_t { kDLFloat16 = 0, kBFloat = 253, kFP16 = 254, kFP32 = 255 };
+enum Format : uint32_t { kFeature = 0, kKernel = 1, kWeights = 2 };
+enum Type : uint32_t { kDLFloat16 = 0, kInt8 = 8, kBFloat = 253, kFP16 = 254, kFP32 = 255 };
 
 enum Function {
   kAdd = 16,
@@ -70,8 +72,11 @@ enum Function {
   kSoftmax = 52,
   kGelu = 53,
   kBatchNorm = 64,
+  kNorm = 67,
   kMaxPool = 80,
   kAveragePool = 81,
+  kLstm = 96,
+  kGru = 97,
   kConvolution = 112,
   kMatmul = 113,
   kMatmulBroadcast23 = 114,
@@ -92,7 +97,9 @@ struct ZTensor {
   uint64_t buffer_size;
   void* buffer;
   bool is_transformed;
-  char reserved[31];
+  char reserved[3];
+  float rec_scale, offset;  // of quantized values; library 1.0 has only reserved bytes here
+  char reserved2[20];
 };
 
 static_assert(sizeof(Descriptor) == 28 && sizeof(ZTensor) == 64);
