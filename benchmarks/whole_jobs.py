@@ -4,23 +4,15 @@ Each is timed in a process of its own, from its start to its one validation at t
 """
 
 import argparse
-import json
-import math
-import random
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from peer_training import CATEGORIES, DECODER, ENCODER, Job, Peer, Row, chats, in_peer, quotations
 from timing import describe_host, markdown
 
-Row = dict[str, Any]
 Example = tuple[list[int], int]  # tokens, and a class or the number of tokens in the answer
-DECODER, ENCODER = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
-CATEGORIES = ("art", "education", "literature", "medicine", "sports", "wisdom", "work")
 POLICY = (
     "You are the first reader of every message that reaches the help desk of a small bank. Your"
     " reply goes to a program, so write a single line and nothing else. Name the team that should"
@@ -34,38 +26,7 @@ POLICY = (
 )
 
 
-def chats(system: str = "") -> list[Row]:
-    lines = (Path(__file__).parents[1] / "examples" / "helpdesk.jsonl").read_text().splitlines()
-    return [json.loads(line) | ({"system": system} if system else {}) for line in lines]
-
-
-def quotations() -> list[Row]:
-    folder = Path("/usr/share/games/fortunes")
-    return [
-        {"text": text, "label": category}
-        for category in CATEGORIES
-        for text in (folder / category).read_text("utf-8", "replace").split("\n%\n")
-        if text.strip("%\n")
-    ]
-
-
-class Job(NamedTuple):
-    rows: Callable[[], list[Row]]
-    model: str
-    batch_size: int
-    max_length: int
-    lr: float
-    epochs: int = 2
-
-
-JOBS = {
-    "chat": Job(chats, DECODER, 8, 512, 1e-3, epochs=3),
-    "system-prompt": Job(lambda: chats(POLICY), DECODER, 8, 512, 1e-3),
-    "classify": Job(quotations, ENCODER, 16, 128, 1e-4),
-}
-
-
-class Peer:
+class Transformers(Peer):
     """The same training in PyTorch, with logits only where some row of the batch has an answer."""
 
     def __init__(self, job: Job) -> None:
@@ -73,8 +34,8 @@ class Peer:
         import torch
         import transformers as hf
 
-        torch.manual_seed(0)
-        self.torch, self.job = torch, job
+        super().__init__(job)
+        self.torch = torch
         self.tokenizer = hf.AutoTokenizer.from_pretrained(job.model)
         if job.model == DECODER:
             base = hf.AutoModelForCausalLM.from_pretrained(job.model, dtype=torch.float32)
@@ -83,6 +44,9 @@ class Peer:
         else:
             kind = hf.AutoModelForSequenceClassification
             self.model = kind.from_pretrained(job.model, num_labels=len(CATEGORIES))
+
+    def examples(self, rows: list[Row]) -> list[Example]:
+        return list(map(self.example, rows))
 
     def example(self, row: Row) -> Example:
         tokenizer = self.tokenizer
@@ -110,65 +74,33 @@ class Peer:
             logits = self.model(**inputs).logits
         return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
 
-    def batches(self, path: Path, epochs: int) -> list[list[Example]]:
-        """Each holds rows of about one length."""
-        examples = [self.example(json.loads(line)) for line in path.read_text().splitlines()]
-        draw, size, batches = random.Random(0), self.job.batch_size, []
-        for _ in range(epochs):
-            examples.sort(key=lambda example: len(example[0]) + draw.random())
-            starts = range(0, len(examples), size)
-            batches += [examples[i : i + size] for i in draw.sample(starts, len(starts))]
-        return batches
+    def loss(self, batch: list[Example]) -> Any:
+        return self.losses(batch).mean()
 
-    def validation_loss(self, data: Path) -> float:
-        """After training with zgrad's schedule and optimizer settings."""
-        torch, batches = self.torch, self.batches(data / "train.jsonl", self.job.epochs)
-        trained = [p for p in self.model.train().parameters() if p.requires_grad]
-        optimizer = torch.optim.AdamW(trained, self.job.lr, (0.9, 0.95), fused=True)
-        rising = math.ceil(len(batches) / 20)
-        for step, batch in enumerate(batches, 1):
-            falling = max(0, step - rising) / (len(batches) - rising)
-            share = min(step / rising, 1) * (0.1 + 0.9 * math.cos(falling * math.pi / 2) ** 2)
-            optimizer.param_groups[0]["lr"] = share * self.job.lr
-            self.losses(batch).mean().backward()
-            torch.nn.utils.clip_grad_norm_(trained, 1)
-            optimizer.step()
-            optimizer.zero_grad()
-        self.model.eval()
-        with torch.inference_mode():
-            losses = list(map(self.losses, self.batches(data / "valid.jsonl", 1)))
-        return float(torch.cat(losses).mean())
+    def scores(self, batches: list[list[Example]]) -> dict[str, float]:
+        return {"loss": self.torch.cat(list(map(self.losses, batches))).mean()}
 
 
-def timed(*arguments: object) -> tuple[float, str]:
-    """Python's seconds with these arguments, and what it printed."""
-    start = time.perf_counter()
-    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(done.stderr)
-    return time.perf_counter() - start, done.stdout
+JOBS = {
+    "chat": Job(chats, Transformers, DECODER, 8, 512, 1e-3, epochs=3),
+    "system-prompt": Job(lambda: chats(POLICY), Transformers, DECODER, 8, 512, 1e-3),
+    "classify": Job(quotations, Transformers, ENCODER, 16, 128, 1e-4),
+}
 
 
 def compare(name: str, precisions: Sequence[str], most_rows: int | None) -> list[list[str]]:
     job = JOBS[name]
-    random.Random(0).shuffle(rows := job.rows())
-    lines = [f"{json.dumps(row)}\n" for row in rows[:most_rows]]
     with tempfile.TemporaryDirectory() as scratch:
-        (data := Path(scratch, "data")).mkdir()
-        (data / "valid.jsonl").write_text("".join(lines[: len(lines) // 6]))
-        (data / "train.jsonl").write_text("".join(lines[len(lines) // 6 :]))
-        theirs, printed = timed(__file__, "--jobs", name, "--peer", data)
-        results = {"transformers, float32": (theirs, float(printed.split()[-1]))}
+        data = job.write_data(Path(scratch, "data"), most_rows)
+        theirs = in_peer(__file__, name, data)
+        results = {"transformers, float32": theirs}
         for precision in precisions:
-            out = Path(scratch, precision)
-            options = job._asdict() | {"data": data, "out": out, "precision": precision}
-            flags = [f"--{k.replace('_', '-')}={v}" for k, v in options.items() if k != "rows"]
-            ours, _ = timed("-m", "zgrad", "finetune", *flags, "--eval-every=1000000")
-            last = json.loads((out / "metrics.jsonl").read_text().splitlines()[-1])
-            results[f"zgrad, {precision.replace('fp', 'float')}"] = ours, last["val_loss"]
+            ours = job.in_zgrad(data, Path(scratch, precision), f"--precision={precision}")
+            results[f"zgrad, {precision.replace('fp', 'float')}"] = ours
+    times = {who: (x["seconds"], x["loss"]) for who, x in results.items()}
     return [
-        [f"`{name}`", who, f"{seconds:.1f}", f"{theirs / seconds:.2f}x", f"{loss:.3f}"]
-        for who, (seconds, loss) in results.items()
+        [f"`{name}`", who, f"{seconds:.1f}", f"{theirs['seconds'] / seconds:.2f}x", f"{loss:.3f}"]
+        for who, (seconds, loss) in times.items()
     ]
 
 
@@ -180,7 +112,7 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.peer:
-        print(Peer(JOBS[args.jobs[0]]).validation_loss(args.peer))
+        JOBS[args.jobs[0]].print_peers_scores(args.peer)
         return
     rows = [row for job in args.jobs for row in compare(job, args.precisions, args.rows)]
     header = ["Job", "Trained by", "Seconds", "Speed", "Validation loss"]
