@@ -40,7 +40,7 @@ class Peer:
         self.job = job
 
     def examples(self, rows: list[Row]) -> list[Any]:
-        """What `loss` takes a list of. A row's has its tokens first, unless `length` knows better."""
+        """For `loss`. Each has its tokens first, unless `length` knows better."""
         raise NotImplementedError
 
     def length(self, example: Any) -> int:

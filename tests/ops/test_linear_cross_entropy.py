@@ -10,7 +10,7 @@ from zgrad.autograd import gradcheck, gradgradcheck
 from zgrad.backends import _native
 from zgrad.nn import functional as F
 from zgrad.ops.nn.losses import linear_cross_entropy as linear_loss
-from zgrad.ops.nn.losses.linear_cross_entropy import linear_cross_entropy
+from zgrad.ops.nn.losses.linear_cross_entropy import linear_cross_entropy, linear_row_losses
 
 
 def operands(rows=7, classes=11, dtype=zgrad.float32):
@@ -105,3 +105,22 @@ def test_bad_input_is_refused_by_name():
             linear_cross_entropy(*args)
     with pytest.raises(IndexError, match="index 11 is out of bounds for 11 classes"):
         linear_cross_entropy(x, weight, target.fill_(11))
+
+
+@pytest.mark.parametrize("chunk", [8, 10**6])
+@pytest.mark.parametrize("learning", [(0,), (1,), (0, 2), (0, 1, 2)])
+def test_each_rows_loss_may_count_for_something_else(monkeypatch, chunk, learning):
+    monkeypatch.setattr(linear_loss, "CHUNK_LOGITS", chunk)
+    shapes, ids, target = [(6, 5), (4, 5), (2, 5)], zgrad.tensor([3, 1]), zgrad.randint(4, (6,))
+    x, weight, more = given = [
+        zgrad.randn(shape, dtype=zgrad.float64).requires_grad_(n in learning)
+        for n, shape in enumerate(shapes)
+    ]
+
+    def losses(x, weight, more):
+        return linear_row_losses(x, weight, target, (ids, more))
+
+    logits = F.linear(x, weight.index_add(0, ids, more))
+    assert_close(losses(*given), F.cross_entropy(logits, target, reduction="none"))
+    assert gradcheck(losses, given)
+    assert gradgradcheck(losses, given)

@@ -74,6 +74,34 @@ class _Prompt(_Completion):
         return super().doubts(asked, values, is_named)
 
 
+class _Preference(_Completion):
+    """Gives the values of a row with the chosen answer, and under `rejected` those of the other.
+
+    With no prompt, each is a whole chat or a whole `text`, and the two begin alike.
+    """
+
+    def _said(self, cells: Cells, names: Mapping[str, str], strict: bool) -> Values:
+        answers = {x: cells.take(names[x], _text_or_messages) for x in ("chosen", "rejected")}
+        chosen, rejected = (said_by("assistant", answer) for answer in answers.values())
+        if "prompt" in names and not _have_their_prompt(cells, names["prompt"], chosen, rejected):
+            read = super()._said
+            sides = [read(cells, {**names, "completion": names[x]}, strict) for x in answers]
+        else:
+            sides = [{"text" if isinstance(x, str) else "messages": x} for x in answers.values()]
+        if sides[0].keys() != sides[1].keys() and not any(map(is_empty, answers.values())):
+            raise ValueError("one answer is a list of messages, but the other is a text")
+        return sides[0] | {"rejected": sides[1]}
+
+
+def _have_their_prompt(cells: Cells, name: str, *answers: list[Message]) -> bool:
+    """UltraFeedback's answers are whole chats, and its prompt only repeats a part of them."""
+    if not all(answer and answer[0]["role"] in ("system", "user") for answer in answers):
+        return False
+    asked = said_by("user", cells.take(name, _text_or_messages))
+    said = [message["content"].strip() for message in answers[0]]
+    return all(message["content"].strip() in ("", *said) for message in asked)
+
+
 class _Text(_Chat):
     def read(self, cells: Cells, names: Mapping[str, str], strict: bool) -> Values:
         return self._said(cells, names, strict)
@@ -136,3 +164,11 @@ COMPLETION = _Completion(
 )
 PROMPT = _Prompt({"prompt": _text_or_messages}, other_names=[["instruction"]])
 TEXT = _Text({"text": as_text})
+_COMPARED = {"chosen": _text_or_messages, "rejected": _text_or_messages}
+PREFERENCES = (
+    _Preference(
+        {"prompt": _text_or_messages, **_COMPARED},
+        other_names=[[name, *_COMPARED] for name in ("instruction", "question", "input")],
+    ),
+    _Preference(_COMPARED),
+)

@@ -1,17 +1,18 @@
 """Low-rank adapters: a frozen weight W acts as W + scale * B @ A, of which only A and B learn."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from zgrad import nn
 from zgrad.backends.context import in_phase
 from zgrad.core.compressed_tensor import dense
 from zgrad.core.grad_mode import no_grad
 from zgrad.core.tensor import Tensor
-from zgrad.models.families.layers import TransposedLinear, place
+from zgrad.models.families.layers import Embedding, Linear, TransposedLinear, place
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.token_rows import token_layers
+from zgrad.models.token_rows import TokenEmbedding, token_layers
 from zgrad.ops.checks import check_probability
 from zgrad.ops.nn.low_rank import low_rank_linear
 from zgrad.ops.shapes import whole_number
@@ -137,6 +138,17 @@ def matching(paths: Iterable[str], endings: Iterable[str]) -> list[str]:
 
 def adapters(model: nn.Module) -> dict[str, LoraLinear]:
     return {path: m for path, m in model.named_modules() if isinstance(m, LoraLinear)}
+
+
+def without_adapters(model: M) -> M:
+    """The base as a model of its own, in eval mode. It shares the frozen weights."""
+    copies: dict[int, Any] = {id(parameter): parameter for parameter in model.parameters()}
+    for layer in (adapters(model) | token_layers(model)).values():
+        kind = TransposedLinear if getattr(layer, "transposed", False) else Linear
+        plain = copies[id(layer)] = (Embedding if isinstance(layer, TokenEmbedding) else kind)(1, 1)
+        plain.weight = layer.weight
+        plain.register_parameter("bias", getattr(layer, "bias", None))
+    return copy.deepcopy(model, copies).eval()
 
 
 class MergedWeights(Mapping[str, Tensor]):

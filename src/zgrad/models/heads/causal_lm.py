@@ -19,7 +19,12 @@ from zgrad.models.families.layers import Linear
 from zgrad.models.families.packing import Packing, Rows, tokens_at
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.token_rows import TokenRows
-from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED, linear_cross_entropy
+from zgrad.ops.nn.losses.linear_cross_entropy import (
+    IGNORED,
+    Added,
+    linear_cross_entropy,
+    linear_row_losses,
+)
 from zgrad.ops.tensor.creation import full
 from zgrad.ops.tensor.joining import cat
 
@@ -56,18 +61,28 @@ class CausalLm(Pretrained):
         return hidden
 
     def _loss(self, hidden: Tensor, targets: Tensor, divisor: float | None = None) -> Tensor:
+        return linear_cross_entropy(hidden, self.lm_head.weight, targets, divisor, self._added())
+
+    def _added(self) -> Added | None:
         head: nn.Module = self.lm_head
-        added = (head.ids, head.token_delta) if isinstance(head, TokenRows) else None
-        return linear_cross_entropy(hidden, self.lm_head.weight, targets, divisor, added)
+        return (head.ids, head.token_delta) if isinstance(head, TokenRows) else None
 
     def _packed_loss(self, rows: Rows, targets: Rows, divisor: float, shared: bool) -> Tensor:
         """As `_loss` of the padded rows, but with no work that cannot change it."""
+        return self._loss(*self._before_targets(rows, targets, shared), divisor)
+
+    def _packed_losses(self, rows: Rows, targets: Rows, shared: bool) -> Tensor:
+        """The loss of each target that is not IGNORED, row after row."""
+        hidden, learned = self._before_targets(rows, targets, shared)
+        return linear_row_losses(hidden[0], self.lm_head.weight, learned[0], self._added())
+
+    def _before_targets(self, rows: Rows, targets: Rows, shared: bool) -> tuple[Tensor, Tensor]:
+        """The states (1, count, width) that predict the targets, and those (1, count)."""
         packing, labels = Packing.of(rows, shared), np.concatenate(targets).astype(np.int64)
         places = np.concatenate(packing.places)[labels != IGNORED]
         wanted, readers = np.unique(places, return_inverse=True)
         hidden = self._hidden_states(packing.ids, packing._replace(wanted=wanted))
-        learned = from_numpy(labels[None, labels != IGNORED])
-        return self._loss(tokens_at(hidden, readers), learned, divisor)
+        return tokens_at(hidden, readers), from_numpy(labels[None, labels != IGNORED])
 
     def _token_paths(self) -> tuple[str, str]:
         return f"{self._backbone_name}.{self._backbone._embedding}", "lm_head"
