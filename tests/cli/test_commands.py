@@ -178,7 +178,7 @@ def test_a_multi_label_classifier_becomes_a_single_label_one(command):
     command(f"{CLASSES} --steps 1")
     command("export run --format hf --to multi")
     edit_json("multi/config.json", problem_type="multi_label_classification")
-    assert "gives scores" in command("predict multi --data classes.csv", status=2).err
+    assert "which no task does" in command("predict multi --data classes.csv", status=2).err
     assert "own head" in command(f"{CLASSES} --model multi --out again --steps 1").err
     assert len(command("predict again --data classes.csv").out.splitlines()) == 21
 

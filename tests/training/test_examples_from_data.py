@@ -15,7 +15,7 @@ from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.batches import GroupedByLength
 from zgrad.training.data.validation_split import held_out
 from zgrad.training.examples import Example, Examples
-from zgrad.training.tasks.classify import class_weights, classification_scores, labels_of
+from zgrad.training.tasks.classify import class_weights, labels_of
 from zgrad.training.tasks.generate import NextToken
 
 
@@ -217,9 +217,3 @@ def test_labels_their_split_and_their_weights():
     ]
     assert class_weights("balanced", "ab", [3, 1]) == [2 / 3, 2]
     assert class_weights("B = 5", "ab", []) == [1, 5]
-
-
-def test_precision_recall_and_f1():
-    scores = classification_scores(np.array([[0, 0], [0, 0], [0, 1], [1, 1]]), "abc")
-    assert scores["classes"]["a"] == {"precision": 1, "recall": 2 / 3, "f1": 0.8, "rows": 3}
-    assert (scores["accuracy"], scores["macro_f1"]) == (0.75, pytest.approx((0.8 + 2 / 3) / 2))

@@ -1,4 +1,4 @@
-"""Score a trained model: loss and perplexity, or accuracy and F1."""
+"""Score a trained model: its loss, and its task's metrics."""
 
 import argparse
 import json
@@ -30,9 +30,11 @@ def run(args: argparse.Namespace) -> None:
 
 def _print(scores: Scores) -> None:
     classes = scores.pop("classes", {})
+    if "macro_f1" in scores:  # which says more than its other name
+        del scores["f1"]
     for name, value in scores.items():
         print(
-            f"{name.replace('_f1', ' F1'):11}{value:{'.4f' if isinstance(value, float) else 'd'}}"
+            f"{name.replace('_f1', ' F1'):10} {value:{'.4f' if isinstance(value, float) else 'd'}}"
         )
     if classes:
         print(f"\n{'precision':>9} {'recall':>7} {'F1':>7} {'rows':>7}  label")

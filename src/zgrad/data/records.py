@@ -1,5 +1,6 @@
 """The records of users' data, kept on disk."""
 
+import itertools
 import json
 import marshal
 import os
@@ -108,7 +109,10 @@ def given_records(rows: Iterable[Mapping[str, Any]], reader: RowReader) -> Recor
     return Records.spooled(_records(numbered, reader))
 
 
-def read_records(files: Sequence[Path], encoding: str | None, reader: RowReader) -> Records:
+def read_records(
+    files: Sequence[Path], encoding: str | None, reader: RowReader, most: int | None = None
+) -> Records:
+    """All of them, or the first `most`."""
     documents = Spool()  # one for all, since there may be more files than can be open at once
 
     def read(path: Path) -> Iterable[Record]:
@@ -126,7 +130,7 @@ def read_records(files: Sequence[Path], encoding: str | None, reader: RowReader)
             raise ValueError(f"{path} has no columns; a table's name ends in {endings}")
         return [Record(str(path), {}, document=text)]
 
-    return Records.spooled(record for path in files for record in read(path))
+    return Records.spooled(itertools.islice((x for path in files for x in read(path)), most))
 
 
 def _records(rows: Iterable[Row], reader: RowReader, file: str = "") -> Iterator[Record]:

@@ -1,7 +1,7 @@
 """Which examples go into each batch."""
 
 import bisect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -48,10 +48,20 @@ def in_order_of_length(examples: Examples, batch_size: int) -> Iterator[Batch]:
 
 
 class GroupedByLength:
-    """Shuffles the examples, sorts each group of them by length, and shuffles the batches."""
+    """Shuffles the examples, sorts each group of them by length, and shuffles the batches.
 
-    def __init__(self, examples: Examples, batch_size: int, seed: int) -> None:
+    `varied` gives an example as it is in one epoch, from a seed that is its own in that epoch.
+    """
+
+    def __init__(
+        self,
+        examples: Examples,
+        batch_size: int,
+        seed: int,
+        varied: Callable[[Example, Sequence[int]], Example] = lambda example, _: example,
+    ) -> None:
         self._examples, self._batch_size, self._seed = examples, batch_size, seed
+        self._varied = varied
 
     def __len__(self) -> int:
         return -(-len(self._examples) // self._batch_size)
@@ -61,7 +71,8 @@ class GroupedByLength:
         return [self._examples[n] for n in max(self._numbers(0), key=lambda x: lengths[x].sum())]
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
-        return ([self._examples[n] for n in batch] for batch in self._numbers(number)[first_batch:])
+        for batch in self._numbers(number)[first_batch:]:
+            yield [self._varied(self._examples[n], (self._seed, number, n)) for n in batch.tolist()]
 
     def _numbers(self, epoch: int) -> list[Array]:
         generator, lengths = _epoch_generator(self._seed, epoch), self._examples.lengths()

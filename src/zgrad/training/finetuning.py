@@ -31,6 +31,7 @@ from zgrad.training.settings import (
     Usage,
 )
 from zgrad.training.tasks import TASKS, usual_task
+from zgrad.training.tasks.choice import chosen_task
 from zgrad.training.tasks.task import Task
 from zgrad.training.trained.run import Run
 from zgrad.training.trained.stored import refuse_other_tasks_options
@@ -90,9 +91,8 @@ def _started(
     source.check_no_adapter()
     source.check_tokenizer_files()
     unloaded = loading.build(source)
-    name, context = given.task or usual_task(unloaded._head), unloaded._context_length
-    refuse_other_tasks_options(TASKS[name], given)
-    lora, base_dtype = _lora(TASKS[name], given), given.base_dtype or "fp32"
+    context, base_dtype = unloaded._context_length, given.base_dtype or "fp32"
+    lora = _lora(unloaded, given)
     if lora is None and base_dtype != "fp32":
         raise ValueError(
             "--base-dtype is for the frozen base of adapters, but this run trains every weight;"
@@ -113,9 +113,11 @@ def _started(
         strict=True,
         **given.chosen(["encoding", "validation_share", "class_weights"]),
     )
+    name = given.task or chosen_task(unloaded, choices, rows)
+    refuse_other_tasks_options(TASKS[name], given)
     usage = Usage(data=choices, max_length=settings.max_length, is_chat=False, task=name)
     task = TASKS[name](unloaded, choices.tokenizer(source.folder), usage)
-    data = prepare(task, unloaded, rows, settings.seed)
+    data = prepare(task, unloaded, rows, settings.seed, is_named=bool(given.task))
     if data.names_its_validation:
         given.refuse(["validation_share"], "the data has a validation file")
     batches = GroupedByLength(data.training, settings.batch_size, settings.seed)
@@ -151,8 +153,8 @@ def _started(
     )
 
 
-def _lora(task: type[Task], given: FinetuneOptions) -> runs.Lora | None:
-    if given.full or not (task.generates or given.chosen(_LORA_OPTIONS)):
+def _lora(model: Pretrained, given: FinetuneOptions) -> runs.Lora | None:
+    if given.full or not (model._backbone._is_causal or given.chosen(_LORA_OPTIONS)):
         return None
     rank, dropout = given.lora_rank or _RANK, given.lora_dropout or 0.0
     alpha, targets = given.lora_alpha or 2 * rank, given.lora_targets
@@ -239,9 +241,12 @@ def _job(
 ) -> fitting.Job:
     ranks.check_alike("data and model", (description.sha256, description.base.fingerprint))
     settings, lora, remarks = description.training, description.lora, list(data.remarks)
+    if description.task:
+        remarks.insert(0, f"Task: {description.task}")
     if model._dropped_head:
-        remarks.append(f"A new head, for the data's labels, replaces {model._dropped_head}")
-    elif data.labels:
+        purpose = "the data's labels" if data.labels else "this task"
+        remarks.append(f"A new head, for {purpose}, replaces {model._dropped_head}")
+    elif model._head_paths:
         remarks.append(
             "Training a new head" if model._has_new_head else "Keeping the model's own head"
         )
@@ -259,7 +264,7 @@ def _job(
     return fitting.Job(
         model,
         task,
-        GroupedByLength(data.training, settings.batch_size, settings.seed),
+        GroupedByLength(data.training, settings.batch_size, settings.seed, task.varied),
         lambda: in_order_of_length(data.validation, settings.batch_size),
         settings,
         description.offload,

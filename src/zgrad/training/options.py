@@ -139,7 +139,7 @@ class TrainOptions(RunOptions):
 
 
 class FinetuneOptions(_Columns, _Template, RunOptions):
-    task: TaskName | None = option(None, "what to learn (default: what the model's head does)")
+    task: TaskName | None = option(None, "what to learn (default: what the columns call for)")
     validation_share: Fraction | None = option(
         "X", "held out, unless the data names its validation rows (default: 0.1)"
     )
@@ -157,6 +157,9 @@ class FinetuneOptions(_Columns, _Template, RunOptions):
 class PredictOptions(_Columns, _Offload, _Encoding):
     max_length: Size | None = option("N", "tokens in a row (default: the run's, or the context)")
     batch_size: Size = option("N", "rows in a batch (default: 8)", 8)
+    threshold: Annotated[str, BeforeValidator(str)] | None = option(
+        "P", "the least probability at which a label is given, or a list such as fraud=0.2"
+    )
 
 
 class EvaluateOptions(_Template, PredictOptions):

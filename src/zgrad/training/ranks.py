@@ -72,6 +72,16 @@ def total(numbers: ArrayLike) -> Array:
     return _reduced(numbers, distributed.ReduceOp.SUM)
 
 
+def gathered(rows: Array) -> Array:
+    """Every rank's rows, one rank after another. All must give one dtype and one shape of row."""
+    if size() == 1:
+        return rows
+    ends = total(len(rows) * (np.arange(size()) == rank())).cumsum()
+    whole = np.zeros((ends[-1], *rows.shape[1:]), rows.dtype)
+    whole[ends[rank()] - len(rows) : ends[rank()]] = rows
+    return total(whole)
+
+
 def highest(number: int) -> int:
     return int(_reduced(number, distributed.ReduceOp.MAX))
 

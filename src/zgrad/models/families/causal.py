@@ -135,6 +135,7 @@ class PackedPass(CausalPass):
 class CausalBackbone(Backbone):
     _ties_output: bool  # whether a language model's output layer is its embedding
     _depth: int  # its layers
+    _is_causal = True
 
     def forward(
         self,

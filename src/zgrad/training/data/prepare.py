@@ -54,11 +54,18 @@ def _read(task: Task, rows: Rows) -> tuple[Records, Records, list[str]]:
     return apart, validation, remarks
 
 
-def prepare(task: Task, model: Pretrained, rows: Rows, seed: int) -> PreparedData:
-    """Of the task's files, or else of `rows`. The model's weights need not be loaded yet."""
+def prepare(
+    task: Task, model: Pretrained, rows: Rows, seed: int, is_named: bool = True
+) -> PreparedData:
+    """Of the task's files, or else of `rows`. The model's weights need not be loaded yet.
+
+    Unless the task `is_named` by the user, data that may be meant for another is refused.
+    """
     data, may_not_validate = task.usage.data, not task.usage.data.strict
     training, validation, remarks = _read(task, rows)
     names_its_validation, records = bool(validation), training + validation
+    if not is_named:
+        task.doubt(model, records)
     if not validation:
         groups = copy_groups(task, training) if data.strict else np.arange(len(training))
         if copies := len(groups) - len(np.unique(groups)):

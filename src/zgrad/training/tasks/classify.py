@@ -2,44 +2,56 @@
 
 import functools
 import math
-from collections import Counter, defaultdict
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from zgrad.backends.storage import Array
+from zgrad.core.interop import from_numpy, values_of
 from zgrad.core.tensor import Tensor
-from zgrad.data.cells import as_label, as_text
-from zgrad.data.layouts import WEIGHT_COLUMNS, Layout
+from zgrad.data.cells import as_label
 from zgrad.data.records import Record, Records
 from zgrad.data.rows import plain_name
 from zgrad.models.heads import SEQUENCE_CLASSIFICATION
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.nn import functional as F
 from zgrad.ops.tensor.creation import tensor
-from zgrad.training import ranks
 from zgrad.training.batches import Batch
 from zgrad.training.examples import Example, Examples
-from zgrad.training.tasks.task import Prediction, Scores, Task
-
-_SECOND_TEXTS = ("text_pair", "sentence2", "question2", "hypothesis", "text2", "text_2", "text_b")
-_MOST_LABELS_SHOWN = 20
-
-LABELLED = Layout(
-    {"text": as_text, "label": as_label},
-    optional={"text_pair": as_text},
-    meaningful=(*_SECOND_TEXTS, *WEIGHT_COLUMNS),
+from zgrad.training.tasks import metrics
+from zgrad.training.tasks.labels import (
+    Thresholds,
+    are_among,
+    distinct,
+    listed,
+    numbers_by_label,
+    unknown_label,
 )
+from zgrad.training.tasks.task import Prediction, Scores, Task
+from zgrad.training.tasks.texts import TEXTS, texts_of, texts_with
+
+_AMOUNT = re.compile(r"[^\w<>]{0,3}(\d[\d.,' ]*)(e[-+]?\d+)?\W{0,2}", re.IGNORECASE)
+
+
+def _as_one_label(cell: Any) -> str:
+    if isinstance(cell, list):
+        raise ValueError("is a list; for several labels in a row, give --task multilabel")
+    return as_label(cell)
+
+
+LABELLED = texts_with("label", _as_one_label, "labels")
 
 
 class Classify(Task):
     head = HeadConfig(SEQUENCE_CLASSIFICATION)
     layouts = (LABELLED,)
-    input_layout = Layout({"text": as_text}, LABELLED.optional, meaningful=_SECOND_TEXTS)
+    input_layout = TEXTS
     stratified_by = "label"
-    options = ("class_weights",)
-    tracked = ("accuracy",)
+    options = ("class_weights", "threshold")
+    tracked = ("accuracy", "f1", "auc", "average_precision")
+    _threshold: str | None = None
     _class_weights: Tensor
 
     @classmethod
@@ -47,8 +59,22 @@ class Classify(Task):
         chooses_one = head.problem_type in (None, "single_label_classification")
         return head.name == cls.head.name and chooses_one and len(head.labels) > 1
 
+    def doubt(self, model: Pretrained, records: Records) -> None:
+        labels = distinct(filter(None, (record.values["label"] for record in records)))
+        if self.suits(model._head) and are_among(labels, self.own_labels(model)):
+            return
+        for found, kind, task in (
+            (_joined_labels(labels), "may be several labels", "multilabel"),
+            (_amounts(labels), "may be an amount", "regress"),
+        ):
+            for record in (x for x in records if found and x.values["label"] in found):
+                raise ValueError(
+                    f"{record.place}: {record.values['label']!r:.60} {kind}; give --task {task}"
+                    " if so, or --task classify if each value is one class"
+                )
+
     def survey(self, model: Pretrained, records: Records) -> None:
-        labels = labels_of(records, () if model._has_new_head else model._head.labels)
+        labels = labels_of(records, self.own_labels(model))
         self.head = HeadConfig(self.head.name, tuple(labels))
         numbers, data = set(class_numbers(labels)), self.usage.data
         by_number = any(record.values["label"] in numbers for record in records)
@@ -59,26 +85,17 @@ class Classify(Task):
         labels = self.head.labels
         counts = np.bincount(examples.targets, minlength=len(labels)).tolist()
         self._class_weights = tensor(class_weights(self.usage.data.class_weights, labels, counts))
-        rarest = sorted(range(len(labels)), key=counts.__getitem__)[:_MOST_LABELS_SHOWN]
-        shown = ", ".join(f"{labels[number]!r} ({counts[number]:,})" for number in sorted(rarest))
-        more = len(labels) - len(rarest)
-        return [f"Labels, with their rows: {shown}" + f", and {more} commoner" * (more > 0)]
+        return [listed("Labels, with their rows", labels, counts)]
 
-    def examples(self, record: Record) -> Iterator[Example]:
-        values = record.values
-        texts = [values["text"], *filter(None, [values.get("text_pair")])]
-        is_blank = all(map(self.text.tokenizer.is_blank, texts))
-        if "label" not in values:
-            if is_blank:
-                self.text.notes.add("Found {} with no text, for which a label means nothing")
-            yield self.text.encoder_example(texts, [])
-        elif is_blank or not values["label"]:
+    def examples(self, record: Record) -> Iterable[Example]:
+        if (label := record.values.get("label")) is None:
+            return [self.text.unlabelled_example(record)]
+        if self.text.is_blank(record) or not label:
             self.text.notes.add("Skipped {} with no text or no label")
-        elif (number := self._classes.get(plain_name(values["label"]))) is None:
-            known = ", ".join(map(repr, self.head.labels[:12]))
-            raise ValueError(f"the label {values['label']!r} is not one of the model's: {known}")
-        else:
-            yield self.text.encoder_example(texts, [number])
+            return []
+        if (number := self._classes.get(plain_name(label))) is None:
+            raise unknown_label(label, self.head.labels)
+        return [self.text.encoder_example(texts_of(record), [number])]
 
     @functools.cached_property
     def _classes(self) -> dict[str, int]:
@@ -94,20 +111,49 @@ class Classify(Task):
         logits, weights = self.encoder_logits(model, batch), self._class_weights
         return F.cross_entropy(logits, _targets(batch), weights, reduction="sum") / divisor
 
+    def decide_at(self, threshold: str) -> list[str]:
+        self._threshold, second = threshold, self.head.labels[1]
+        if not Thresholds(threshold, self.head.labels).is_for_second:
+            return []
+        return [f"The threshold is for {second!r}; for the other label, give --threshold LABEL=P"]
+
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
-        loss, pairs = 0.0, list[tuple[int, int]]()
-        for batch in batches:
-            logits, targets = self.encoder_logits(model, batch), _targets(batch)
-            loss += F.cross_entropy(logits, targets, reduction="sum").item()
-            pairs += zip(targets.tolist(), logits.argmax(1).tolist(), strict=True)
-        scores = classification_scores(np.array(pairs, np.int64).reshape(-1, 2), self.head.labels)
-        return {"loss": float(ranks.total(loss)) / scores["rows"], **scores}
+        logits, targets = self.outputs(model, batches, 1)
+        truth, chances = targets[:, 0].astype(np.int64), metrics.softmax(logits)
+        guess = Thresholds(self._threshold, self.head.labels).chosen(chances)
+        scores = metrics.classification(truth, chances, self.head.labels, guess)
+        loss = F.cross_entropy(from_numpy(logits), from_numpy(truth)).item()
+        return {"loss": loss, "accuracy": scores["accuracy"], "macro_f1": scores["f1"], **scores}
 
     def predict(self, model: Any, batch: Batch) -> Iterator[Prediction]:
-        labels = self.head.labels
-        for chances in self.encoder_logits(model, batch).softmax(1).tolist():
-            by_label = {f"p({label})": x for label, x in zip(labels, chances, strict=True)}
-            yield {"label": labels[int(np.argmax(chances))], **by_label}
+        labels, logits = self.head.labels, self.encoder_logits(model, batch)
+        chances = metrics.softmax(values_of(logits.float()))
+        chosen = Thresholds(self._threshold, labels).chosen(chances)
+        for number, row in zip(chosen.tolist(), chances.tolist(), strict=True):
+            by_label = {f"p({label})": x for label, x in zip(labels, row, strict=True)}
+            yield {"label": labels[number] if number >= 0 else "", **by_label}
+
+
+def _joined_labels(labels: Sequence[str]) -> set[str]:
+    """A comma may be part of a name, so it counts only where the parts occur in other ways too."""
+    parts = {label: frozenset(map(plain_name, label.split(","))) for label in labels}
+    orders = Counter(parts.values())
+    return {
+        label
+        for label, own in parts.items()
+        if re.search(r"[;|]|^\[['\"].*\]$", label)
+        or (len(own) > 1 and (orders[own] > 1 or any(orders[frozenset([x])] for x in own)))
+    }
+
+
+def _amounts(labels: Sequence[str]) -> set[str]:
+    """Whole numbers that count up from about zero, with few gaps, are those of classes."""
+    numbers = set(filter(_AMOUNT.fullmatch, labels))
+    if len(numbers) < max(3, len(labels) / 2):
+        return set()
+    if not all(re.fullmatch(r"-?\d{1,9}", number) for number in numbers):
+        return numbers
+    return set() if max(abs(int(number)) for number in numbers) < 2 * len(numbers) else numbers
 
 
 def _targets(batch: Batch) -> Tensor:
@@ -121,27 +167,24 @@ def class_numbers(labels: Sequence[str]) -> list[str]:
 
 def labels_of(records: Records, existing: Sequence[str]) -> list[str]:
     """The model's `existing` labels if the data has no others; else the data's own, sorted."""
-    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for record in records:
-        label, texts = record.values["label"], map(record.values.get, ("text", "text_pair"))
-        if label and any(text and text.strip() for text in texts):
-            spellings[plain_name(label)][label] += 1
-    if len(spellings) < 2:
+    labels = distinct(
+        record.values["label"]
+        for record in records
+        if record.values["label"] and any(map(str.strip, texts_of(record)))
+    )
+    if len(labels) < 2:
         raise ValueError(
-            f"a classifier needs two labels or more, but the rows with text have {len(spellings)}"
+            f"a classifier needs two labels or more, but the rows with text have {len(labels)}"
             f" (first row: {records[0].place})"
         )
-    names = set(spellings)
-    if names <= set(map(plain_name, existing)) or names == set(class_numbers(existing)):
+    if are_among(labels, existing) or set(labels) == set(class_numbers(existing)):
         return list(existing)
-    if len(spellings) > max(20, len(records) // 2):
+    if len(labels) > max(20, len(records) // 2):
         raise ValueError(
-            f"{len(records):,} rows have {len(spellings):,} different labels, so they cannot be"
+            f"{len(records):,} rows have {len(labels):,} different labels, so they cannot be"
             " classes; name the right column with --label-column"
         )
-    numbered = all(name.removeprefix("-").isdecimal() for name in spellings)
-    ordered = sorted(spellings, key=int) if numbered else sorted(spellings)
-    return [spellings[name].most_common(1)[0][0] for name in ordered]
+    return labels
 
 
 def class_weights(choice: str | None, labels: Sequence[str], counts: Sequence[int]) -> list[float]:
@@ -149,40 +192,10 @@ def class_weights(choice: str | None, labels: Sequence[str], counts: Sequence[in
     if choice == "balanced":
         present = sum(map(bool, counts))
         return [sum(counts) / present / (count or math.inf) for count in counts]
-    weights = dict.fromkeys(map(plain_name, labels), 1.0)
-    for item in choice.split(",") if choice is not None else ():
-        label, _, number = item.rpartition("=")
-        try:
-            weight = float(number)
-        except ValueError:
-            weight = math.nan
-        if plain_name(label) not in weights or not 0 < weight < 1e30:
-            raise ValueError(
-                f"--class-weights must be 'balanced', or LABEL=NUMBER,... with numbers above 0 and"
-                f" labels among {', '.join(labels)}; got {item!r}"
-            )
-        weights[plain_name(label)] = weight
-    return list(weights.values())
-
-
-def classification_scores(pairs: Array, labels: Sequence[str]) -> Scores:
-    """From (rows, 2) of true and predicted classes. F1's mean is over the classes that occur."""
-    truth, guess = pairs.T
-    counted = truth, guess, truth[truth == guess]
-    rows, guessed, right = ranks.total([np.bincount(x, minlength=len(labels)) for x in counted])
-    classes = {
-        label: {
-            "precision": float(right[i] / max(guessed[i], 1)),
-            "recall": float(right[i] / max(rows[i], 1)),
-            "f1": float(2 * right[i] / (rows[i] + guessed[i])),
-            "rows": int(rows[i]),
-        }
-        for i, label in enumerate(labels)
-        if rows[i] + guessed[i]
-    }
-    return {
-        "accuracy": float(right.sum() / rows.sum()),
-        "macro_f1": sum(scores["f1"] for scores in classes.values()) / len(classes),
-        "rows": int(rows.sum()),
-        "classes": classes,
-    }
+    expected, weights = "--class-weights must be 'balanced', or LABEL=NUMBER,...", {}
+    if choice is not None:
+        expected += " with numbers above 0"
+        weights = numbers_by_label(choice, labels, lambda x: 0 < x < 1e30, expected)
+    if -1 in weights:
+        raise ValueError(f"{expected}; got {choice!r}")
+    return [weights.get(number, 1.0) for number in range(len(labels))]

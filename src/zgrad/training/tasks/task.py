@@ -1,5 +1,6 @@
 """What the training loop, the commands and the exporters ask of a task."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from zgrad.backends.storage import Array
 from zgrad.core.grad_mode import no_grad
-from zgrad.core.interop import from_numpy
+from zgrad.core.interop import from_numpy, values_of
 from zgrad.core.tensor import Tensor
 from zgrad.data.layouts import Layout
 from zgrad.data.records import Record, Records
@@ -15,12 +16,15 @@ from zgrad.formats.spreadsheet import csv_line
 from zgrad.models.families.packing import Packing
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.training import ranks
 from zgrad.training.batches import Batch, in_parts
 from zgrad.training.examples import Example, Examples
 from zgrad.training.settings import Usage
+from zgrad.training.tasks.metrics import Scores
 from zgrad.training.tasks.tokenizing import RowTokenizer
 
-Scores = dict[str, Any]
+__all__ = ["Objective", "Prediction", "Scores", "Task", "padded"]
+
 Prediction = dict[str, Any]
 
 
@@ -77,7 +81,9 @@ class Task(Objective):
     target_type: ClassVar[type] = int  # or float
     stratified_by: ClassVar[str] = ""  # a column, of whose every value a share is held out
     options: ClassVar[Sequence[str]] = ()  # that apply to it, and not to every task
-    generates: ClassVar[bool] = False  # and so gets LoRA by default, and exports its stop tokens
+    generates: ClassVar[bool] = False  # and so exports its stop tokens
+    needs_naming: ClassVar[bool] = False  # by --task, if the data has columns that it does not read
+    prints_json: ClassVar[bool] = False  # whether `predict` prints JSON Lines, and not CSV
 
     def __init__(self, model: Pretrained, tokenizer: Tokenizer, usage: Usage) -> None:
         """The model's weights may still be unset."""
@@ -90,6 +96,14 @@ class Task(Objective):
     def suits(cls, head: HeadConfig) -> bool:
         """Whether a model that already has this head does the task."""
         return (head.name, head.problem_type) == (cls.head.name, cls.head.problem_type)
+
+    def own_labels(self, model: Pretrained) -> Sequence[str]:
+        """Those of the model's head, if that is trained, and of the kind that this task needs."""
+        is_usable = model._head.name == self.head.name and not model._has_new_head
+        return model._head.labels if is_usable else ()
+
+    def doubt(self, model: Pretrained, records: Records) -> None:
+        """If only the columns chose this task, raises where their values suggest another."""
 
     def survey(self, model: Pretrained, records: Records) -> None:
         """Before a run, learns from all its rows what `head` and `usage` should be."""
@@ -107,6 +121,14 @@ class Task(Objective):
         """For `predict`, whose rows have no targets, exactly one."""
         raise NotImplementedError
 
+    def varied(self, example: Example, seed: Sequence[int]) -> Example:
+        """The example as one epoch trains on it. Any randomness must come from `seed`."""
+        return example
+
+    def decide_at(self, threshold: str) -> list[str]:
+        """Takes `--threshold`, if that is among its `options`. Returns anything to tell of it."""
+        raise NotImplementedError
+
     def predict(self, model: Any, batch: Batch) -> Iterable[Prediction]:
         """What to print for each example, between its row's number and its text."""
         raise NotImplementedError
@@ -114,6 +136,9 @@ class Task(Objective):
     def printed(self, predictions: Iterable[Prediction]) -> Iterator[str]:
         """The lines that `zgrad predict` prints."""
         for number, prediction in enumerate(predictions):
+            if self.prints_json:
+                yield json.dumps(prediction, ensure_ascii=False)
+                continue
             if not number:
                 yield csv_line(prediction)
             yield csv_line(prediction.values())
@@ -121,6 +146,16 @@ class Task(Objective):
     def tokenized(self, records: Iterable[Record]) -> Examples:
         examples = self.text.noting(records, self.examples, self.usage.data.strict)
         return Examples(examples, self.target_type)
+
+    def outputs(self, model: Any, batches: Iterable[Batch], targets: int) -> tuple[Array, Array]:
+        """Every rank's logits (rows, labels) and targets (rows, `targets`), in float64."""
+        labels = len(self.head.labels)
+        found = [np.empty((0, labels + targets))]
+        for batch in batches:
+            logits = values_of(self.encoder_logits(model, batch).float())
+            found.append(np.hstack([logits, [example.targets for example in batch]]))
+        whole = ranks.gathered(np.concatenate(found))
+        return whole[:, :labels], whole[:, labels:]
 
     def encoder_logits(self, model: Any, batch: Batch) -> Tensor:
         """What the head of an encoder gives for the batch."""

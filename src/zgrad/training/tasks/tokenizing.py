@@ -9,6 +9,7 @@ from zgrad.models.text.long_text import Part, encode_end, encode_start
 from zgrad.models.text.markers import Markers
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.examples import Example
+from zgrad.training.tasks.texts import texts_of
 
 
 class RowTokenizer:
@@ -71,6 +72,15 @@ class RowTokenizer:
             token = tokenizer.backend.id_to_token(max(ids))
             raise ValueError(f"the tokenizer gives {token!r}, which the model does not have")
         return ids
+
+    def is_blank(self, record: Record) -> bool:
+        return all(map(self.tokenizer.is_blank, texts_of(record)))
+
+    def unlabelled_example(self, record: Record) -> Example:
+        """Of a row for `predict`, which answers even one that has no text."""
+        if self.is_blank(record):
+            self.notes.add("Found {} with no text, for which a label means nothing")
+        return self.encoder_example(texts_of(record), [])
 
     def encoder_example(self, texts: Sequence[str], targets: Sequence[float]) -> Example:
         """Of a text or a pair, among an encoder's special tokens."""

@@ -22,6 +22,7 @@ from zgrad.training.options import (
     Options,
     PredictOptions,
 )
+from zgrad.training.printing import tell
 from zgrad.training.settings import (
     DEFAULT_WINDOW,
     DataSettings,
@@ -116,9 +117,7 @@ class StoredModel:
         refuse_other_tasks_options(kind, given)
         self._check_trained()
         if not kind.suits(model._head):
-            raise ValueError(
-                f"{self._name} gives scores, and does not choose one class for each text"
-            )
+            raise ValueError(f"{self._name} gives several numbers for a text, which no task does")
         context, now = model._context_length, datetime.now().isoformat()
         plain = DataSettings(date=now, window=min(DEFAULT_WINDOW, context))
         usage = self._usage or Usage(data=plain, max_length=context, is_chat=False)
@@ -127,4 +126,7 @@ class StoredModel:
             window=given.max_length or usage.data.window,
             strict=True,
         )
-        return kind(model, self._tokenizer, usage.with_(data=data, **given.chosen(["max_length"])))
+        task = kind(model, self._tokenizer, usage.with_(data=data, **given.chosen(["max_length"])))
+        if given.threshold is not None:
+            tell(task.decide_at(given.threshold))
+        return task
