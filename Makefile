@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 NATIVE_SOURCES := $(shell find csrc -name '*.h' -o -name '*.cpp')
+NATIVE_TESTS := $(shell find tests -name '*.h' -o -name '*.cpp')
 # ON makes compiler warnings errors, as CI does.
 export WERROR ?= OFF
 # The emulated targets run every essential test, and one in this many of the others.
@@ -12,7 +13,7 @@ EVERY ?= 24
 SANITIZE_EVERY ?= 4
 
 .PHONY: build demo test test-s390x test-arm test-install test-long sanitize lint format parity docs
-.PHONY: ops ops-s390x ops-arm ops-table bench check-all clean extra-hf extra-test extra-peers
+.PHONY: test-zdnn ops ops-s390x ops-arm ops-table bench check-all clean extra-hf extra-test extra-peers
 
 build: .venv/built
 
@@ -35,6 +36,9 @@ test-s390x: build
 
 test-arm: build
 	tests/emulated/run.sh arm64 $(EVERY)
+
+test-zdnn: build
+	tests/emulated/zdnn/run.sh "$(ZDNN_SOURCE)" $(EVERY)
 
 sanitize: .venv/extra-test
 	tests/sanitized/run.sh $(SANITIZE_EVERY)
@@ -66,12 +70,12 @@ lint: .venv/extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES) tests/sanitized/*.cpp
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES) $(NATIVE_TESTS)
 
 format: .venv/extra-lint
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	@$(BIN)/clang-format -i $(NATIVE_SOURCES) tests/sanitized/*.cpp
+	@$(BIN)/clang-format -i $(NATIVE_SOURCES) $(NATIVE_TESTS)
 
 docs: .venv/extra-docs
 	$(BIN)/mkdocs build --strict

@@ -108,8 +108,8 @@ def test_training_offloads_forward_and_matches_the_cpu(command, mode, flag):
     line = f"train --data fox.txt {TINY} --steps 3"
     with zgrad.profile() as profile:
         out, _ = command(f"{line} --nnpa {mode} {flag} --out device", "--lr", "0.01")
-    assert "(simulated)" in out
-    assert "was simulated" in str(profile)
+    is_simulated = nnpa.describe(mode)["simulated"]  # `make test-zdnn` puts IBM's library there
+    assert ("(simulated)" in out) == ("was simulated" in str(profile)) == is_simulated
     assert " 0 reruns, 0 failures" in out
     backends = {(row.op, row.phase, row.backend) for row in profile.rows}
     assert {backend for op, _, backend in backends if op in ("linear", "swiglu")} == {"nnpa"}

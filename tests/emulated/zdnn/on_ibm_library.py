@@ -1,0 +1,76 @@
+"""IBM's libzdnn beside zgrad's simulator of it. These run last, and only under `make test-zdnn`."""
+
+import ctypes
+import re
+
+import pytest
+from ibm_library import GENERATION, MODE
+
+from zgrad.backends import dispatch, nnpa
+from zgrad.backends.nnpa import abi, modes
+from zgrad.backends.nnpa.problems import BadStatus, Declined
+from zgrad.testing.checks import backends
+from zgrad.testing.checks.conformance import check_kernel, difference, listed
+from zgrad.testing.checks.reference import drawn_samples
+
+(SIMULATED,) = backends.targets_named(MODE)
+SAMPLES = 3  # that the device takes, of each kernel
+
+
+def test_the_library_is_ibms_and_has_what_the_simulator_has():
+    found, simulated = nnpa.describe("require"), nnpa.describe(MODE)
+    assert (found["generation"], found["simulated"]) == (GENERATION, False)
+    assert (found["functions"], found["limits"]) == (simulated["functions"], simulated["limits"])
+
+
+def test_the_one_limit_of_early_libraries_is_the_least_of_them():
+    library = modes.device_for("require").library
+    assert library.c.zdnn_get_nnpa_max_dim_idx_size() == min(library.limits[:3])
+
+
+def test_a_refusal_comes_with_the_librarys_words():
+    library = modes.device_for("require").library
+    pair = library.ffi.new("zdnn_tensor_desc[2]", [(99, 0, 255, 1, 1, 1, 1)])
+    with pytest.raises(BadStatus, match="ZDNN_INVALID_LAYOUT"):
+        library.call("zdnn_generate_transformed_desc", pair, pair + 1)
+
+
+def outcome(target, kernel, args):
+    """The kernel's results, which must be the reference's; or None if it declines."""
+    results = []
+    with target.runner(kernel) as run:
+
+        def noted(*args):
+            made = run(*args)
+            results.extend([*listed(made), *args[: kernel.writes]])
+            return made
+
+        try:
+            check_kernel(kernel, noted, args, target.tolerance(kernel))
+        except Declined:
+            return None
+    return results
+
+
+@pytest.mark.parametrize("name", [kernel.name for kernel in SIMULATED.kernels()])
+def test_a_kernel_gives_the_simulators_results(name):
+    (real,), kernel, taken = backends.targets_named("nnpa"), dispatch.registry[name], 0
+    # Each side gets its own copy of the samples, since a kernel may write to them.
+    for ours, theirs in zip(drawn_samples(kernel, 20), drawn_samples(kernel, 20), strict=True):
+        expected, actual = outcome(SIMULATED, kernel, ours), outcome(real, kernel, theirs)
+        assert (actual is None) == (expected is None)
+        for pair in zip(actual or [], expected or [], strict=True):
+            assert difference(*pair, 2.0**-7) is None
+        if (taken := taken + (actual is not None)) == SAMPLES:
+            break
+
+
+def test_every_function_that_zgrad_declares_was_called():
+    library, calls_of = ctypes.CDLL(abi.SONAME), ctypes.CDLL(None).calls_of
+    installed = nnpa.describe("require")["functions"]
+    usable = {abi.FUNCTIONS[name].symbol for name in installed}
+    unusable = {function.symbol for function in abi.FUNCTIONS.values()} - usable
+    declared = set(re.findall(r"(zdnn_\w+)\(", abi.DECLARATIONS)) - unusable
+    present = [name for name in sorted(declared) if hasattr(library, name)]
+    assert len(present) > len(usable)
+    assert [name for name in present if not calls_of(getattr(library, name))] == []
