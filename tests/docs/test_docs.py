@@ -47,6 +47,7 @@ def shrunk(words):
         "finetune": "--steps 2",
         "generate": "--max-tokens 4",
         "ops test": f"--samples 2 {kernel}",
+        "nnpa-report": "--nnpa sim-z16 --steps 1 --samples 1",
         "ops grad": kernel,
         "ops perf": f"--size 16 {kernel}",
     }
@@ -180,7 +181,7 @@ def test_the_command_line_page_has_every_command_and_flag_and_no_other(capsys):
         with pytest.raises(SystemExit):
             cli.main([*words, "--help"])
         usage = capsys.readouterr().out.partition("\n\n")[0]
-        choices = re.search(r"\{([\w,]+)\}\s+\.\.\.", usage)
+        choices = re.search(r"\{([\w,-]+)\}\s+\.\.\.", usage)
         actions = choices[1].split(",") if choices else []
         assert [name for name in actions if not re.search(rf"`(zgrad )?{name}`", page)] == []
         return flags_in(usage).union(*(flags_of(*words, name) for name in actions))

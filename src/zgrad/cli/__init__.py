@@ -7,7 +7,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from zgrad.backends.nnpa.problems import Unavailable
-from zgrad.cli import evaluate, export, finetune, generate, info, launch, ops, predict, train
+from zgrad.cli import (
+    evaluate,
+    export,
+    finetune,
+    generate,
+    info,
+    launch,
+    nnpa_report,
+    ops,
+    predict,
+    train,
+)
 from zgrad.cli.arguments import Parser
 from zgrad.environment import check_environment
 from zgrad.training import ranks
@@ -25,6 +36,7 @@ _COMMANDS = {
     "predict": predict,
     "export": export,
     "ops": ops,
+    "nnpa-report": nnpa_report,
     "info": info,
 }
 _SHARED_BY_RANKS = ("train", "finetune")

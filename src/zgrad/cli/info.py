@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace) -> int:
-    facts = {
+def facts(mode: str | None = None) -> dict[str, Any]:
+    return {
         "zgrad": __version__,
         "python": platform.python_version(),
         "numpy": np.__version__,
@@ -27,12 +27,15 @@ def run(args: argparse.Namespace) -> int:
         "isa": settings.get_isa(),
         "available_isas": settings.available_isas(),
         "threads": settings.get_num_threads(),
-        "nnpa": nnpa.describe(),
+        "nnpa": nnpa.describe(mode),
     }
+
+
+def run(args: argparse.Namespace) -> int:
     if args.json:
-        print(json.dumps(facts, indent=2))
+        print(json.dumps(facts(), indent=2))
         return 0
-    _print(facts)
+    _print(facts())
     return 0
 
 

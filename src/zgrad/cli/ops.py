@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from zgrad.backends.dispatch import AnyKernel, registry
 from zgrad.backends.nnpa.calibration import calibrate
-from zgrad.backends.nnpa.cost import calibration_path
+from zgrad.backends.nnpa.cost import Costs, calibration_path
 from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.problems import Declined
 from zgrad.formats.files import replacing
@@ -167,23 +167,24 @@ def _perf(args: argparse.Namespace) -> int:
             note = "with conversions" if target.device else ""
             show(target.label, kernel.name, f"{1e3 * seconds:.3f}", f"{rate:.1f}", unit, note)
     for device in (target.device for target in targets if target.device and args.op is None):
-        _calibrate(device)
+        save_calibration(device)
     return 0
 
 
-def _calibrate(device: Device) -> None:
+def save_calibration(device: Device) -> Costs | None:
     if device.library.is_simulator:
         print(
             "A simulator's times say nothing of the hardware, and calibrate nothing.",
             file=sys.stderr,
         )
-        return
+        return None
     costs = calibrate(device, _CALIBRATION_SIZES)
     path = calibration_path(costs.generation)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(costs.to_json().encode())
     print(f"Calibrated the cost model: {path}", file=sys.stderr)
+    return costs
 
 
 _ACTIONS = {"list": _list, "support": _support, "test": _test, "grad": _grad, "perf": _perf}
