@@ -13,7 +13,7 @@ from zgrad.formats.run_folder import RunFolder
 from zgrad.models import loading, runs
 from zgrad.training.batches import Batch, GroupedByLength, in_order_of_length
 from zgrad.training.data import prepare
-from zgrad.training.engine.loop import learning_rate
+from zgrad.training.engine.optimizers import learning_rate
 from zgrad.training.settings import FinetuneDescription
 from zgrad.training.tasks.classify import Classify
 from zgrad.training.tasks.task import padded

@@ -12,7 +12,8 @@ from zgrad.formats.run_folder import RunFolder
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import random_decoder
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
-from zgrad.training.engine.loop import Diverged, MemoryOptions, Trainer, learning_rate
+from zgrad.training.engine.loop import Diverged, MemoryOptions, Trainer
+from zgrad.training.engine.optimizers import learning_rate
 from zgrad.training.examples import Example
 from zgrad.training.settings import TrainingSettings
 from zgrad.training.tasks.generate import NextToken
@@ -75,7 +76,7 @@ def test_token_losses_of_4_and_of_three_2s_make_2_5(tmp_path):
     first, partial = trainer.run()
     assert first["loss"] == pytest.approx(2.5)
     assert partial["tokens"] == 1
-    assert trainer.optimizer.state[trainer.model.weight]["step"] == 2
+    assert trainer.optimizers["optimizer"].state[trainer.model.weight]["step"] == 2
 
 
 def test_divergence_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):

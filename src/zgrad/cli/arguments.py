@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
+from zgrad.formats.run_folder import Checkpoint
+from zgrad.training import Run, load_run
 from zgrad.training.options import Options, flag
 
 
@@ -21,7 +23,7 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None
         kind, *others = get_args(field.annotation) or [field.annotation]
         form: dict[str, Any] = {"metavar": field.title}
         if field.annotation is bool:
-            form = {"action": "store_true"}
+            form = {"action": "store_true", "default": None}
         elif bool in others:  # a switch that may take a value
             form |= {"nargs": "?", "const": True, "type": Path}
         elif get_origin(kind) is Literal:
@@ -54,3 +56,10 @@ def add_trained_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", metavar="NAME|DIR", help="the base of an adapter or a LoRA run, if it has moved"
     )
+    parser.add_argument(
+        "--checkpoint", choices=get_args(Checkpoint), help="default: the one that the run ended on"
+    )
+
+
+def trained_model(args: argparse.Namespace) -> Run:
+    return load_run(args.name, args.model, args.checkpoint)

@@ -5,7 +5,6 @@ import json
 import math
 
 from zgrad.cli import arguments
-from zgrad.training import load_run
 from zgrad.training.options import EvaluateOptions
 from zgrad.training.printing import printable
 from zgrad.training.tasks.task import Scores
@@ -20,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options = arguments.options_of(args, EvaluateOptions)
-    scores = load_run(args.name, args.model).evaluate(args.data, **options)
+    scores = arguments.trained_model(args).evaluate(args.data, **options)
     if args.json:
         unwritable = [k for k, x in scores.items() if isinstance(x, float) and not math.isfinite(x)]
         print(json.dumps(scores | dict.fromkeys(unwritable), indent=2))

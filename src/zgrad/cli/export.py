@@ -3,7 +3,6 @@
 import argparse
 
 from zgrad.cli import arguments
-from zgrad.training import load_run
 from zgrad.training.options import ExportOptions
 from zgrad.training.trained.exporting import FORMATS
 
@@ -18,4 +17,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options = arguments.options_of(args, ExportOptions)
-    print(f"Wrote {load_run(args.name, args.model).export(args.format, args.to, **options)}")
+    print(f"Wrote {arguments.trained_model(args).export(args.format, args.to, **options)}")

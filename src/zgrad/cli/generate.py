@@ -5,7 +5,6 @@ import itertools
 import json
 
 from zgrad.cli import arguments
-from zgrad.training import load_run
 from zgrad.training.options import GenerateOptions
 from zgrad.training.printing import print_pieces
 
@@ -20,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.data and args.prompt is not None:
         raise ValueError("give either --prompt or --data, and not both")
-    trained, options = load_run(args.name, args.model), arguments.options_of(args, GenerateOptions)
+    trained, options = arguments.trained_model(args), arguments.options_of(args, GenerateOptions)
     if args.data:
         rows = trained._completions(args.data, options)
         print_pieces(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows)

@@ -3,7 +3,6 @@
 import argparse
 
 from zgrad.cli import arguments
-from zgrad.training import load_run
 from zgrad.training.options import PredictOptions
 from zgrad.training.printing import print_pieces
 
@@ -16,5 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options = arguments.options_of(args, PredictOptions)
-    task, predictions = load_run(args.name, args.model)._predictions(args.data, options)
+    task, predictions = arguments.trained_model(args)._predictions(args.data, options)
     print_pieces((f"{line}\n" for line in task.printed(predictions)), flush=False)

@@ -1,4 +1,4 @@
-"""A run's description, checkpoints, metrics and plot. See docs/reference/stored-formats.md."""
+"""A run's description, checkpoints, metrics and report. See docs/reference/stored-formats.md."""
 
 import fcntl
 import itertools
@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Literal, TypeVar
 
 from zgrad.formats import files, state
 from zgrad.formats.json_files import parse_json, write_object
@@ -22,6 +22,7 @@ BYTE_DECODER, FINETUNE = "byte-decoder", "finetune"
 _COMMANDS = {BYTE_DECODER: "train", FINETUNE: "finetune"}  # that make each kind of run
 _CHECKPOINT_NAME = r"step-(\d+)\.safetensors"
 
+Checkpoint = Literal["best", "last"]
 Metrics = dict[str, Any]
 R = TypeVar("R")
 
@@ -32,6 +33,7 @@ class RunFolder:
         self.description_file = path / "run.json"
         self.metrics_file = path / "metrics.jsonl"
         self.plot_file = path / "loss.svg"
+        self.report_file = path / "report.html"
         self.checkpoint_folder = path / "checkpoints"
         self.model_folder = path / "pretrained"  # a fine-tuned model's config and tokenizer
         self._pending_file = path / ".run.json.pending"  # until the rest of the run is in place
@@ -64,13 +66,14 @@ class RunFolder:
             yield
 
     def _remove_leftovers(self) -> None:
-        own = self._pending_file, self.metrics_file, self.plot_file, self.model_folder
-        files.remove_drafts(self.path, "|".join(re.escape(path.name) for path in own))
+        own = self._pending_file, self.metrics_file, self.plot_file, self.report_file
+        names = (re.escape(path.name) for path in (*own, self.model_folder))
+        files.remove_drafts(self.path, "|".join(names))
         files.remove_drafts(self.checkpoint_folder, _CHECKPOINT_NAME)
 
     def is_used(self) -> bool:
         own = self.description_file, self.metrics_file, self.plot_file, self.checkpoint_folder
-        return any(map(Path.exists, own))
+        return any(map(Path.exists, (*own, self.report_file)))
 
     def check_unused(self) -> None:
         if self.is_used():
@@ -152,18 +155,25 @@ class RunFolder:
                 warnings.warn(f"{error}; using the checkpoint before it", stacklevel=2)
         return None
 
-    def save_checkpoint(self, step: int, checkpoint: dict[str, Any]) -> None:
+    def checkpoint_file(self, step: int) -> Path:
+        return self.checkpoint_folder / f"step-{step:06}.safetensors"
+
+    def save_checkpoint(
+        self, step: int, checkpoint: dict[str, Any], spared: Collection[int] = ()
+    ) -> None:
+        """Keeps the newest few, and those of the `spared` steps."""
         self.checkpoint_folder.mkdir(exist_ok=True)
         # After a power cut, no step that the checkpoint has taken may be missing from the metrics.
         for earlier in filter(Path.exists, (self.metrics_file, self.path)):
             files.sync(earlier)
-        path = self.checkpoint_folder / f"step-{step:06}.safetensors"
+        path = self.checkpoint_file(step)
         state.write(checkpoint, path, checksummed=True)
         kept = self.checkpoints()
         # Any later one was passed over as damaged, and must not push out a sound one.
         end = kept.index(path) + 1
         for old in kept[:end][:-KEPT_CHECKPOINTS] + kept[end:]:
-            old.unlink()
+            if old not in map(self.checkpoint_file, spared):
+                old.unlink()
 
     def log(self, metrics: Metrics) -> None:
         try:

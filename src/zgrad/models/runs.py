@@ -1,6 +1,7 @@
 """Loading a model by its name or its folder, which may be a run's."""
 
 import os
+import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,9 +11,10 @@ from pydantic import ConfigDict, Field
 
 from zgrad import nn
 from zgrad.backends.choices import check_choice
+from zgrad.formats import state
 from zgrad.formats.json_files import read_object
 from zgrad.formats.mapped import sampled_fingerprint
-from zgrad.formats.run_folder import BYTE_DECODER, FINETUNE, RunFolder, must_belong
+from zgrad.formats.run_folder import BYTE_DECODER, FINETUNE, Checkpoint, RunFolder, must_belong
 from zgrad.formats.settings import Positive, Probability, Settings
 from zgrad.models import hub, loading
 from zgrad.models.adapters.compression import compress_base
@@ -166,25 +168,61 @@ def restore_parameters(model: nn.Module, checkpoint: dict[str, Any]) -> None:
     model.load_state_dict(checkpoint.pop("model"), strict=False)  # and free that copy
 
 
+def restore_best(model: nn.Module, folder: RunFolder, step: int) -> bool:
+    """Whether the checkpoint of that step could be read. If not, it warns."""
+    try:
+        best = state.read(path := folder.checkpoint_file(step), ["model"])
+    except (ValueError, FileNotFoundError) as error:
+        warnings.warn(f"the best checkpoint is lost ({error}); using the last one", stacklevel=4)
+        return False
+    with must_belong(path):
+        restore_parameters(model, best)
+    return True
+
+
+def restore_result(
+    model: nn.Module, folder: RunFolder, checkpoint: Checkpoint | None = None
+) -> None:
+    """The run's best weights if it keeps those, or else its last. It says which, if they differ."""
+    steps, kept = folder.read(
+        None, lambda x: (int(x["training"]["steps"]), x["training"].get("checkpoint", "last"))
+    )
+    if checkpoint == "best" != kept:
+        raise ValueError(f"{folder.path} did not keep its best checkpoint, but only its last ones")
+    if not (found := folder.newest_checkpoint(["model", "step", "best", "stopped_early"])):
+        raise ValueError(f"{folder.path} has no checkpoint yet, and stands at step 0 of {steps}")
+    path, newest = found
+    with must_belong(path):
+        restore_parameters(model, newest)
+        step = last = newest["step"]
+        best = newest.get("best") if (checkpoint or kept) == "best" else None
+        if best and best["step"] != last and restore_best(model, folder, best["step"]):
+            step = best["step"]
+            print(
+                f"Using the best checkpoint, from step {step} (validation loss {best['loss']:.4f});"
+                f" --checkpoint last uses step {last}.",
+                file=sys.stderr,
+            )
+        if last < steps and not newest.get("stopped_early"):
+            warnings.warn(
+                f"{folder.path} is unfinished: this is its model at step {step} of {steps};"
+                " --resume continues it",
+                stacklevel=4,
+            )
+
+
 def load_run_model(
-    folder: RunFolder, moved_base: str | None, base_dtype: str | None = None
+    folder: RunFolder,
+    moved_base: str | None,
+    base_dtype: str | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Pretrained:
-    """In eval mode. It says so if that is not yet the run's result.
+    """In eval mode.
 
     `base_dtype` replaces the run's own, and also compresses a model that was trained in full.
     """
     model = model_for_checkpoint(folder, moved_base, base_dtype)
-    steps = folder.read(None, lambda stored: int(stored["training"]["steps"]))
-    if not (newest := folder.newest_checkpoint(["model", "step"])):
-        raise ValueError(f"{folder.path} has no checkpoint yet, and stands at step 0 of {steps}")
-    with must_belong(newest[0]):
-        restore_parameters(model, newest[1])
-        if (step := newest[1]["step"]) < steps:
-            warnings.warn(
-                f"{folder.path} is unfinished: this is its model at step {step} of {steps};"
-                " --resume continues it",
-                stacklevel=3,
-            )
+    restore_result(model, folder, checkpoint)
     if base_dtype and base_dtype != "fp32" and not adapters(model):
         compress_base(model, base_dtype)
     return model.eval()

@@ -6,7 +6,7 @@ import os
 import warnings
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from zgrad.core.generator import manual_seed
 from zgrad.data.folders import split_files
@@ -20,6 +20,7 @@ from zgrad.models.text.tokenizer_files import copy_tokenizer_files
 from zgrad.models.token_rows import untrained_rows
 from zgrad.training import ranks
 from zgrad.training.batches import GroupedByLength, in_order_of_length
+from zgrad.training.config import configured
 from zgrad.training.data.prepare import PreparedData, Rows, prepare
 from zgrad.training.engine import fitting
 from zgrad.training.options import ROLES, FinetuneOptions
@@ -40,12 +41,30 @@ _EPOCHS, _RANK, _LORA_LR, _FULL_LR = 3, 8, 1e-3, 5e-5
 _LORA_OPTIONS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_targets")
 
 
+@overload
+def finetune(
+    model: PathName | None = None,
+    data: Data | None = None,
+    out: PathName | None = None,
+    *,
+    dry_run: Literal[True],
+    **options: Any,
+) -> None: ...
+@overload
 def finetune(
     model: PathName | None = None,
     data: Data | None = None,
     out: PathName | None = None,
     **options: Any,
-) -> Run:
+) -> Run: ...
+
+
+def finetune(
+    model: PathName | None = None,
+    data: Data | None = None,
+    out: PathName | None = None,
+    **options: Any,
+) -> Run | None:
     """Fine-tune a pretrained model on your own data, as `zgrad finetune` does.
 
     Args:
@@ -58,8 +77,8 @@ def finetune(
             `lora_targets=["q_proj"]` or `resume=True`.
 
     Returns:
-        The finished run. If a signal stops it, the run is saved, and then Ctrl-C raises
-        `KeyboardInterrupt` and any other signal raises `SystemExit`.
+        The finished run, or None for a dry run. If a signal stops it, the run is saved, and then
+        Ctrl-C raises `KeyboardInterrupt` and any other signal raises `SystemExit`.
 
     Example:
         >>> rows = [{"text": f"Claim {n}", "label": "odd" if n % 2 else "even"} for n in range(20)]
@@ -68,7 +87,9 @@ def finetune(
         >>> list(run.predict(["Claim 21"])[0])
         ['row', 'label', 'p(even)', 'p(odd)', 'text']
     """
-    given = FinetuneOptions.given(options | {"out": out})
+    options = configured(FinetuneOptions, options, model=model, data=data, out=out)
+    model, data = options.pop("model", None), options.pop("data", None)
+    given = FinetuneOptions.given(options)
     if given.full:
         given.refuse(_LORA_OPTIONS, "--full trains every weight")
     (files, rows), base = files_and_rows(data), None if model is None else os.fspath(model)
@@ -79,7 +100,8 @@ def finetune(
             job = _started(hub.locate(model or base), files, rows, given)
         else:
             raise ValueError("finetune needs --model and --data (see zgrad finetune --help)")
-        return Run(fitting.fit(job, given, "finetune"), base if folder else None)
+        path = fitting.fit(job, given, "finetune")
+    return path and Run(path, base if folder else None)
 
 
 def _started(
@@ -100,7 +122,13 @@ def _started(
         )
     lr = _LORA_LR if lora else _FULL_LR
     defaults = TrainingSettings(
-        steps=1, batch_size=8, max_length=context, lr=lr, save_every=100, weight_decay=0.01
+        steps=1,
+        batch_size=8,
+        max_length=context,
+        lr=lr,
+        save_every=100,
+        weight_decay=0.01,
+        checkpoint="best",
     )
     settings = fitting.given_settings(given, defaults)
     choices = DataSettings(
@@ -271,4 +299,20 @@ def _job(
         "\n".join(remarks),
         memory,
         is_pretrained=True,
+        facts={
+            "task": description.task,
+            "base_model": description.base.name,
+            "base_revision": description.base.revision,
+            "base_head": "new, so the base model only guesses" if model._has_new_head else None,
+            "base_dtype": description.base.dtype,
+            "data": ", ".join(description.data.files) or "rows that were given in Python",
+            "data_fingerprint": description.sha256,
+            "training_examples": len(data.training),
+            "validation_examples": len(data.validation),
+            "class_weights": description.data.class_weights,
+            "trained_parameters": trained,
+            **{f"lora_{name}": x for name, x in lora or () if name != "tokens"},
+        },
+        records=data.records,
+        lengths=data.training.lengths(),
     )

@@ -2,7 +2,7 @@
 
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from zgrad.core.generator import manual_seed
 from zgrad.data.records import Data, PathName, files_and_rows
@@ -11,6 +11,7 @@ from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import build_decoder, random_decoder
 from zgrad.training import ranks
 from zgrad.training.batches import ShuffledWindows, consecutive_windows
+from zgrad.training.config import configured
 from zgrad.training.data.corpus import Corpus, read_texts
 from zgrad.training.engine import fitting
 from zgrad.training.options import TrainOptions
@@ -36,7 +37,19 @@ _STORED_FIELDS = (
 )
 
 
-def train(data: Data | None = None, out: PathName | None = None, **options: Any) -> Run:
+@overload
+def train(
+    data: Data | None = None,
+    out: PathName | None = None,
+    *,
+    dry_run: Literal[True],
+    **options: Any,
+) -> None: ...
+@overload
+def train(data: Data | None = None, out: PathName | None = None, **options: Any) -> Run: ...
+
+
+def train(data: Data | None = None, out: PathName | None = None, **options: Any) -> Run | None:
     """Train a small byte-level language model from scratch, as `zgrad train` does.
 
     Args:
@@ -47,8 +60,8 @@ def train(data: Data | None = None, out: PathName | None = None, **options: Any)
             `resume=True`.
 
     Returns:
-        The finished run. If a signal stops it, the run is saved, and then Ctrl-C raises
-        `KeyboardInterrupt` and any other signal raises `SystemExit`.
+        The finished run, or None for a dry run. If a signal stops it, the run is saved, and then
+        Ctrl-C raises `KeyboardInterrupt` and any other signal raises `SystemExit`.
 
     Example:
         >>> run = zgrad.training.train("notes.txt", "runs/notes", steps=3, layers=1, width=16)
@@ -56,7 +69,9 @@ def train(data: Data | None = None, out: PathName | None = None, **options: Any)
         >>> [row["step"] for row in run.metrics]
         [1, 2, 3]
     """
-    given, (files, rows) = TrainOptions.given(options | {"out": out}), files_and_rows(data)
+    options = configured(TrainOptions, options, data=data, out=out)
+    (files, rows), given = files_and_rows(options.pop("data", None)), TrainOptions.given(options)
+    given.refuse(["report_text"], "plain text has no rows to show")
     with fitting.as_a_command():
         folder = fitting.run_to_resume(given, has_more=bool(files or rows or given.chosen(_SIZES)))
         stored = folder.read(BYTE_DECODER, TrainDescription.of) if folder else None
@@ -71,7 +86,9 @@ def train(data: Data | None = None, out: PathName | None = None, **options: Any)
             source = CorpusSettings(files=paths, encoding=encoding, sha256=corpus.sha256)
             description = _started(source, corpus, given)
         job = _job(description, corpus, given, is_new=not folder)
-        run = ByteRun(fitting.fit(job, given, "train"))
+        if not (path := fitting.fit(job, given, "train")):
+            return None
+        run = ByteRun(path)
         if ranks.leads():
             prompt = corpus.validation[:24].tobytes().decode(errors="ignore")
             seed, mode = description.training.seed, description.offload.mode
@@ -126,6 +143,7 @@ def _job(
     memory = fitting.check_fits(given, build_decoder(config), NextByte(), windows, settings)
     manual_seed(settings.seed)
     model = random_decoder(config)
+    size = sum(p.numel() for p in model.parameters())
     return fitting.Job(
         model,
         NextByte(),
@@ -133,8 +151,16 @@ def _job(
         lambda: consecutive_windows(corpus.validation, settings.max_length, settings.batch_size),
         settings,
         description.offload,
-        f"{sum(p.numel() for p in model.parameters()):,} parameters; {len(corpus.training):,} bytes"
+        f"{size:,} parameters; {len(corpus.training):,} bytes"
         f" to train on and {len(corpus.validation):,} held out",
         memory,
         create=create if is_new else None,
+        facts={
+            "data": ", ".join(description.data.files) or None,
+            "data_fingerprint": corpus.sha256,
+            "training_bytes": len(corpus.training),
+            "validation_bytes": len(corpus.validation),
+            "trained_parameters": size,
+            **{name: description.model.get(field) for name, field in _SIZES.items()},
+        },
     )

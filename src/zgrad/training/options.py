@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, ConfigDict, Field, create_model
 
 from zgrad.backends.nnpa.modes import MODES
+from zgrad.formats.run_folder import Checkpoint
 from zgrad.formats.settings import Fraction, NonNegative, Positive, Probability, Seed, Settings
 from zgrad.models.runs import BaseDtype
 from zgrad.models.text.generation_config import DEFAULT_TEMPERATURE, DEFAULT_TOKENS
-from zgrad.training.settings import Precision
+from zgrad.training.settings import OptimizerName, Precision, Schedule
 from zgrad.training.tasks import TASKS
 
 if TYPE_CHECKING:
@@ -100,6 +101,8 @@ class RunOptions(_Offload, _Encoding):
     """Where `train` and `finetune` have different defaults, the help gives `train`'s first."""
 
     out: Path | None = option("DIR", "the run folder (default: a new one in runs/)")
+    config: Path | None = option("FILE", "TOML with any of these flags; those given here win")
+    dry_run: bool = switch("show the data as the model sees it, and the time and memory; then stop")
     resume: bool = switch("continue the run in --out, with its settings")
     steps: Size | None = option("N", "optimizer steps (default: 500; to fine-tune, 3 epochs)")
     epochs: Positive | None = option("N", "passes over the data, in place of --steps")
@@ -115,19 +118,34 @@ class RunOptions(_Offload, _Encoding):
     lr: Positive | None = option(
         "X", "peak learning rate (default: 0.003; to fine-tune, 0.001 with LoRA or else 0.00005)"
     )
+    optimizer: OptimizerName | None = option(None, "default: adamw")
+    schedule: Schedule | None = option(None, "of the rate after its warm-up (default: cosine)")
+    warm_up_share: Annotated[float, Field(ge=0, le=1)] | None = option(
+        "X", "of the steps, in which the rate rises to its peak (default: 0.05)"
+    )
+    weight_decay: NonNegative | None = option("X", "of matrices (default: 0.1; to fine-tune, 0.01)")
     seed: Seed | None = option("N", "of new weights, dropout and the data's order (default: 0)")
     eval_every: Size | None = option("N", "steps between validations (default: 100)")
+    patience: Size | None = option("N", "stop after this many validations without a new best")
+    checkpoint: Checkpoint | None = option(
+        None, "that the run ends on (default: last; to fine-tune or with --patience, best)"
+    )
     save_every: Size | None = option(
         "N", "steps between checkpoints (default: 250; to fine-tune, 100)"
     )
     precision: Precision | None = option(None, "of the training steps' matmuls (default: fp32)")
     nnpa_backward: bool = switch("offload the gradients' matmuls too")
+    report_text: bool = switch("show the text of the worst rows in report.html")
+    track: Literal["tensorboard", "mlflow"] | None = option(None, "log the metrics for this tool")
+    track_to: Annotated[str, BeforeValidator(str)] | None = option(
+        "DIR|URL", "a folder, or an MLflow server (default: inside the run folder)"
+    )
     profile: bool = switch("print the time that each kernel took")
     checkpoint_activations: bool = switch("save memory by computing each block again in backward")
     offload_activations: Path | bool = option(
         "DIR", "save memory by keeping activations in this folder (default: the run's)", False
     )
-    shard_optimizer: bool = switch("save memory by dividing AdamW's state among the ranks")
+    shard_optimizer: bool = switch("save memory by dividing the optimizer's state among the ranks")
 
 
 class TrainOptions(RunOptions):

@@ -7,11 +7,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from zgrad.formats.json_files import read_object
+from zgrad.formats.run_folder import Checkpoint
 from zgrad.formats.settings import Count, Fraction, NonNegative, Positive, Seed, Settings
 from zgrad.models.runs import Base, Lora
 from zgrad.models.text.tokenizer import Tokenizer
 
 Precision = Literal["fp32", "bf16", "int8"]
+OptimizerName = Literal["adamw", "muon", "sgd"]
+Schedule = Literal["cosine", "linear", "constant"]
 
 DEFAULT_WINDOW = 512
 
@@ -30,6 +33,10 @@ class TrainingSettings(Settings):
     warm_up_share: NonNegative = 0.05  # of the steps
     final_lr_share: NonNegative = 0.1  # of the peak
     precision: Precision = "fp32"  # of a step's products; validation is always in fp32
+    optimizer: OptimizerName = "adamw"
+    schedule: Schedule = "cosine"
+    checkpoint: Checkpoint = "last"  # which is the run's result
+    patience: Count | None = None  # validations without a new best, after which the run ends
 
 
 class Offload(Settings):

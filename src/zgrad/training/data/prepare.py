@@ -24,6 +24,7 @@ class PreparedData(NamedTuple):
     labels: list[str] | None
     remarks: list[str]
     names_its_validation: bool
+    records: tuple[Records, Records] | None = None  # that gave each of the two
 
     def sha256(self) -> str:
         """Of the tokens, so that it also tells if the tokenizer or the template has changed."""
@@ -93,4 +94,5 @@ def prepare(
             f" {causes or 'There are too few rows'}"
         )
     remarks += task.begin(examples[0])
-    return PreparedData(*examples, list(task.head.labels) or None, remarks, names_its_validation)
+    labels = list(task.head.labels) or None
+    return PreparedData(*examples, labels, remarks, names_its_validation, (training, validation))

@@ -3,10 +3,10 @@
 import signal
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from zgrad.backends import dtypes
 from zgrad.backends._native import int8_is_fast
@@ -21,30 +21,19 @@ from zgrad.formats.run_folder import RunFolder
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import Lora
 from zgrad.training import ranks
-from zgrad.training.batches import Batch, Batches, in_parts
-from zgrad.training.engine import progress
+from zgrad.training.batches import Batches, in_parts
+from zgrad.training.engine import dry_run, progress
+from zgrad.training.engine.job import Job as Job
 from zgrad.training.engine.loop import MemoryOptions, Trainer, steps_in_epoch
 from zgrad.training.engine.memory import MemoryPlan, check_memory, gigabytes
 from zgrad.training.options import RunOptions, flag
+from zgrad.training.printing import print_pieces
+from zgrad.training.report.tracking import TRACKERS, Tracker
 from zgrad.training.settings import Offload, TrainingSettings
 from zgrad.training.tasks.task import Objective
 
 _FREE_ON_RESUME = ("eval_every", "save_every")  # they do not change the weights
-
-
-class Job(NamedTuple):
-    """A run that is ready for its next step."""
-
-    model: Pretrained
-    objective: Objective
-    batches: Batches
-    validation: Callable[[], Iterable[Batch]]
-    settings: TrainingSettings
-    offload: Offload
-    summary: str  # for the user
-    memory: int  # one rank's estimated bytes
-    is_pretrained: bool = False
-    create: Callable[[RunFolder], None] | None = None  # fills a new run's folder
+_SGD_RATE = 30  # times AdamW's default, since SGD does not scale its steps up to the gradients
 
 
 @contextmanager
@@ -65,6 +54,10 @@ def run_to_resume(given: RunOptions, has_more: bool) -> RunFolder | None:
     """
     if given.steps:
         given.refuse(["epochs"], "--steps says how long to train")
+    if given.dry_run:
+        given.refuse(["resume"], "--dry-run is for a run that has not started")
+    if not given.track:
+        given.refuse(["track_to"], "there is no --track")
     if given.out is None:
         if given.resume:
             raise ValueError("--resume needs --out, the folder of the run to continue")
@@ -87,6 +80,11 @@ def run_to_resume(given: RunOptions, has_more: bool) -> RunFolder | None:
 
 
 def given_settings(given: RunOptions, defaults: TrainingSettings) -> TrainingSettings:
+    """Those of a new run."""
+    if given.optimizer == "sgd":
+        defaults = defaults.with_(lr=_SGD_RATE * defaults.lr)
+    if given.patience:
+        defaults = defaults.with_(checkpoint="best")
     return defaults.with_(**given.chosen(TrainingSettings.model_fields))
 
 
@@ -111,7 +109,7 @@ def resumed_settings(
 ) -> TrainingSettings:
     steps = for_epochs(stored, given.epochs, data).steps
     check_unchanged(folder, given.with_(steps=given.steps or steps), stored.model_dump())
-    return given_settings(given, stored)
+    return stored.with_(**given.chosen(_FREE_ON_RESUME))
 
 
 def offload_of(given: RunOptions, stored: Offload | None = None) -> Offload:
@@ -151,6 +149,7 @@ def check_fits(
         lora_targets=lora.targets if lora else None,
         base_dtype=base_dtype or "fp32",
         precision=settings.precision,
+        optimizer=settings.optimizer,
         checkpoint_activations=given.checkpoint_activations,
         offload_activations=bool(scratch),
         shard_optimizer=given.shard_optimizer,
@@ -161,8 +160,14 @@ def check_fits(
     return check_memory(unloaded, plan)
 
 
-def fit(job: Job, given: RunOptions, command: str) -> Path:
-    """Takes the job's remaining steps, and returns its folder."""
+def fit(job: Job, given: RunOptions, command: str) -> Path | None:
+    """Takes the job's remaining steps, and returns its folder. A dry run has none."""
+    if job.settings.patience and not any(True for _ in job.validation()):
+        raise ValueError("--patience does not apply: there are no rows to validate on")
+    if given.dry_run:
+        _rehearse(job, given)
+        return None
+    tracker = TRACKERS[given.track](given.track_to) if given.track and ranks.leads() else Tracker()
     with _locked_folder(given.out, command, job.create) as folder:
         asked = given.offload_activations
         if scratch := asked if isinstance(asked, Path) else folder.path if asked else None:
@@ -186,12 +191,25 @@ def fit(job: Job, given: RunOptions, command: str) -> Path:
         )
         empty_cache()  # or the allocator would size its cache by what loading took
         with _reported_offload(job.offload), profile() if given.profile else nullcontext() as times:
-            stopped_by = progress.follow(trainer, validate_first=job.is_pretrained)
+            stopped_by = progress.follow(job, trainer, tracker, given.report_text)
             if times:
                 print(f"\n{times}")
     if stopped_by:
         raise KeyboardInterrupt if stopped_by == signal.SIGINT else progress.Stopped(stopped_by)
     return folder.path
+
+
+def _rehearse(job: Job, given: RunOptions) -> None:
+    print_pieces(f"{line}\n" for line in dry_run.preview(job))
+    with tempfile.TemporaryDirectory() as nowhere:
+        asked, scratch = given.offload_activations, Path(nowhere)
+        scratch = asked if isinstance(asked, Path) and asked.is_dir() else scratch
+        memory = MemoryOptions(
+            given.checkpoint_activations, scratch if asked else None, given.shard_optimizer
+        )
+        trainer = Trainer(*job[:5], RunFolder(Path(nowhere)), memory)
+        with _reported_offload(job.offload):
+            print_pieces(f"{line}\n" for line in dry_run.costs(job, trainer))
 
 
 @contextmanager

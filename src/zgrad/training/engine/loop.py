@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zgrad import nn, optim
+from zgrad import nn
 from zgrad.autograd.graph import save_on_disk
 from zgrad.backends.dtypes import bfloat16, int8
 from zgrad.core.autocast import autocast
@@ -18,11 +18,13 @@ from zgrad.distributed.gradient_buckets import GradientReducer
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.formats.run_folder import Metrics, RunFolder, must_belong
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.runs import restore_parameters, trained_parameters
+from zgrad.models.runs import restore_best, restore_parameters, trained_parameters
 from zgrad.training import ranks
 from zgrad.training.batches import Batch, Batches, in_parts
+from zgrad.training.engine.optimizers import learning_rate, optimizers_of
+from zgrad.training.report.page import plain_scores
 from zgrad.training.settings import TrainingSettings
-from zgrad.training.tasks.task import Objective
+from zgrad.training.tasks.task import Objective, Scores
 
 MAX_NON_FINITE_STEPS = 10  # in a row
 _AUTOCASTS = {"bf16": bfloat16, "int8": int8}  # by precision
@@ -44,13 +46,12 @@ def steps_in_epoch(data: Batches, accumulate: int) -> int:
     return -(-len(data) // accumulate)
 
 
-def learning_rate(settings: TrainingSettings, step: int) -> float:
-    """A linear warm-up, then half a cosine wave. Steps count from 1."""
-    warm_up = math.ceil(settings.warm_up_share * settings.steps)
-    if step <= warm_up:
-        return settings.lr * step / warm_up
-    height = (1 + math.cos(math.pi * (step - warm_up) / (settings.steps - warm_up))) / 2
-    return settings.lr * (settings.final_lr_share + (1 - settings.final_lr_share) * height)
+class Best(NamedTuple):
+    """The validation with the lowest loss so far."""
+
+    step: int
+    loss: float
+    misses: int = 0  # validations since
 
 
 class _ReadOnce(dict[int, Any]):
@@ -60,19 +61,8 @@ class _ReadOnce(dict[int, Any]):
         return self.pop(key)
 
 
-def _adamw(parameters: Sequence[Tensor], weight_decay: float, sharded: bool) -> optim.Optimizer:
-    groups: list[dict[str, Any]] = [
-        {"params": [p for p in parameters if p.ndim > 1]},
-        {"params": [p for p in parameters if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    options: dict[str, Any] = {"betas": (0.9, 0.95), "weight_decay": weight_decay}
-    if sharded and ranks.size() > 1:
-        return ZeroRedundancyOptimizer(groups, optim.AdamW, **options)
-    return optim.AdamW(groups, **options)
-
-
 class Trainer:
-    """Trains a model with AdamW, writing metrics and checkpoints to a run folder.
+    """Trains a model, writing metrics and checkpoints to a run folder.
 
     Every rank makes the same calls, and only the leader writes.
     """
@@ -94,49 +84,98 @@ class Trainer:
         self.parameters = list(trained_parameters(model).values())
         ranks.broadcast(self.parameters)
         self._reducer = GradientReducer(self.parameters) if ranks.size() > 1 else None
-        self.optimizer = _adamw(self.parameters, settings.weight_decay, memory.shard_optimizer)
+        sharded = memory.shard_optimizer and ranks.size() > 1
+        self.optimizers = optimizers_of(model, self.parameters, settings, sharded)
         self.step = 0
+        self.start: Metrics = {}  # the validation scores before the first step, if they were taken
+        self.best: Best | None = None  # if the settings have a use for it
+        self._best_saved = 0  # the step that the newest checkpoint names as best
+        self._scores: Scores | None = None  # of the weights as they are now
         self.empty_batches = 0  # skipped for having no target
         self.non_finite_steps = 0  # skipped for a NaN or an infinity
         self._non_finite_streak = 0
         self._save_is_overdue = False
 
+    @property
+    def stopped_early(self) -> bool:
+        patience, misses = self.settings.patience or math.inf, self.best.misses if self.best else 0
+        return misses >= patience and self.step < self.settings.steps
+
+    @property
+    def is_finished(self) -> bool:
+        return self.step >= self.settings.steps or self.stopped_early
+
     def run(self) -> Iterator[Metrics]:
         """Take the remaining steps, yielding after each. Between two, `save` is safe to call."""
-        settings = self.settings
+        settings, steps = self.settings, self.remaining_steps()
         self.model.train()
-        for batches in itertools.islice(self._remaining_steps(), settings.steps - self.step):
-            self.step += 1
-            metrics = self._take_step(batches)
-            is_last = self.step == settings.steps
-            if is_last or self.step % settings.eval_every == 0:
-                metrics |= self.validate()
+        while not self.is_finished:
+            metrics = self.take_step(next(steps))
+            if self.step == settings.steps or self.step % settings.eval_every == 0:
+                scores, names = self.validate(), ("loss", *self.objective.tracked)
+                metrics |= {f"val_{name}": scores[name] for name in names if scores}
             if ranks.leads():
                 self.folder.log(metrics)
             hopeless = self._non_finite_streak >= min(MAX_NON_FINITE_STEPS, settings.steps)
             if hopeless or not math.isfinite(metrics.get("val_loss", 0)):
                 raise Diverged(f"the loss or its gradient is not finite at step {self.step}")
-            if is_last or self.step % settings.save_every == 0 or self._save_is_overdue:
+            if "val_loss" in metrics and (settings.checkpoint == "best" or settings.patience):
+                self._compare(float(metrics["val_loss"]))
+            if self._must_save or self.step % settings.save_every == 0 or self._save_is_overdue:
                 self.save()
             yield metrics
 
-    def validate(self) -> Metrics:
-        if not any(True for _ in self.validation()):
-            return {}
-        scores = self.objective.evaluate(self.model, ranks.own_rows(self.validation()))
-        return {f"val_{name}": scores[name] for name in ("loss", *self.objective.tracked)}
+    def validate(self) -> Scores:
+        """Of the weights as they are now. There are none if no data is held out."""
+        if self._scores is None:
+            has_rows, own = any(True for _ in self.validation()), ranks.own_rows(self.validation())
+            self._scores = self.objective.evaluate(self.model, own) if has_rows else {}
+        if not self.step:
+            self.start = plain_scores(self._scores)
+        return self._scores
+
+    def conclude(self) -> tuple[int, Scores]:
+        """Gives the model the weights that the run ends on, and returns their step and scores."""
+        step = self._best_kept or self.step
+        if step != self.step:
+            if not ranks.highest(
+                int(ranks.leads() and restore_best(self.model, self.folder, step))
+            ):
+                return self.step, self.validate()
+            ranks.broadcast(self.parameters)
+            self._scores = None
+        return step, self.validate()
+
+    def _compare(self, loss: float) -> None:
+        if self.best and loss >= self.best.loss:
+            self.best = self.best._replace(misses=self.best.misses + 1)
+        else:
+            self.best = Best(self.step, loss)
+
+    @property
+    def _best_kept(self) -> int:
+        """Its step, or 0."""
+        return self.best.step if self.best and self.settings.checkpoint == "best" else 0
+
+    @property
+    def _must_save(self) -> bool:
+        return self.is_finished or 0 < self.step == self._best_kept
 
     def save(self) -> None:
         """Write a checkpoint or, while it might push out a healthier one, put that off."""
-        self._save_is_overdue = self._non_finite_streak > 0 and self.step < self.settings.steps
+        self._save_is_overdue = self._non_finite_streak > 0 and not self._must_save
         if self._save_is_overdue:
             return
         if not math.isfinite(nn.utils.get_total_norm(self.parameters)):
             raise Diverged(f"the weights are not finite after step {self.step}")
-        if isinstance(self.optimizer, ZeroRedundancyOptimizer):
-            self.optimizer.consolidate_state_dict(to=ranks.LEADER)
+        for optimizer in self.optimizers.values():
+            if isinstance(optimizer, ZeroRedundancyOptimizer):
+                optimizer.consolidate_state_dict(to=ranks.LEADER)
         if ranks.leads():
-            self.folder.save_checkpoint(self.step, self._state())
+            # Should this checkpoint be damaged, the one before it needs its own best.
+            spared = self._best_kept, self._best_saved
+            self.folder.save_checkpoint(self.step, self._state(), spared)
+        self._best_saved = self._best_kept
 
     def resume(self) -> None:
         """Continue from the newest checkpoint or, if there is none yet, from the start."""
@@ -149,9 +188,13 @@ class Trainer:
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
         restore_parameters(self.model, checkpoint)
-        stored = checkpoint["optimizer"]
-        stored["state"] = _ReadOnce(stored["state"])
-        self.optimizer.load_state_dict(stored)
+        for name, optimizer in self.optimizers.items():
+            stored = checkpoint[name]
+            stored["state"] = _ReadOnce(stored["state"])
+            optimizer.load_state_dict(stored)
+        self.start = checkpoint.get("start", {})
+        self.best = Best(**checkpoint["best"]) if checkpoint.get("best") else None
+        self._best_saved = self._best_kept
         set_rng_state(checkpoint["rng"])
         self.step = checkpoint["step"]
         self.empty_batches = checkpoint["empty_batches"]
@@ -160,14 +203,18 @@ class Trainer:
     def _state(self) -> dict[str, Any]:
         return {
             "model": {name: p.detach() for name, p in trained_parameters(self.model).items()},
-            "optimizer": self.optimizer.state_dict(),
+            **{name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
             "rng": get_rng_state(),
             "step": self.step,
             "empty_batches": self.empty_batches,
             "non_finite_steps": self.non_finite_steps,
+            "start": self.start,
+            "best": self.best and self.best._asdict(),
+            "stopped_early": self.stopped_early,
         }
 
-    def _remaining_steps(self) -> Iterator[list[Batch]]:
+    def remaining_steps(self) -> Iterator[list[Batch]]:
+        """The batches of each, without end."""
         accumulate = self.settings.accumulate
         first_epoch, done = divmod(self.step, steps_in_epoch(self.data, accumulate))
         for epoch in itertools.count(first_epoch):
@@ -175,8 +222,9 @@ class Trainer:
             while window := list(itertools.islice(batches, accumulate)):
                 yield window
 
-    def _take_step(self, batches: Sequence[Batch]) -> Metrics:
+    def take_step(self, batches: Sequence[Batch]) -> Metrics:
         start = time.perf_counter()
+        self.step, self._scores = self.step + 1, None
         lr = learning_rate(self.settings, self.step)
         weights = [self.objective.weight(batch) for batch in batches]
         useful = list(itertools.compress(batches, weights))
@@ -187,9 +235,10 @@ class Trainer:
         norm = nn.utils.clip_grad_norm_(self.parameters, self.settings.max_grad_norm).item()
         if math.isfinite(loss + norm):
             self._non_finite_streak = 0
-            for group in self.optimizer.param_groups:
-                group["lr"] = lr
-            self.optimizer.step()
+            for optimizer in self.optimizers.values():
+                for group in optimizer.param_groups:
+                    group["lr"] = lr
+                optimizer.step()
         else:
             self._non_finite_streak += 1
             self.non_finite_steps += 1
@@ -199,7 +248,8 @@ class Trainer:
     def _find_gradients(self, batches: Sequence[Batch], weight: float) -> float:
         """Returns the loss, in which a target weighs the same in any batch and on any rank."""
         ranks.seed_step(self.settings.seed, self.step)
-        self.optimizer.zero_grad()
+        for optimizer in self.optimizers.values():
+            optimizer.zero_grad()
         own, loss = list(in_parts(ranks.own_rows(batches), self.objective.size)), 0.0
         for batch in own:
             share = self._forward(batch, weight)

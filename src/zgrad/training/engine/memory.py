@@ -47,6 +47,7 @@ class MemoryPlan:
     lora_targets: Sequence[str] | None = None
     base_dtype: str = "fp32"
     precision: str = "fp32"
+    optimizer: str = "adamw"
     checkpoint_activations: bool = False
     offload_activations: bool = False
     shard_optimizer: bool = False
@@ -121,7 +122,8 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
     if _has_codes(plan):
         matrices = (m.weight for m in model.modules() if isinstance(m, nn.Linear))
         weights += _CODES * sum(w.numel() for w in matrices if is_large(*w.shape))
-    optimizer = 2 * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
+    averages = 2 if plan.optimizer == "adamw" else 1  # that it keeps for each number, at least
+    optimizer = averages * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
     each = _BYTES["bf16"] if plan.precision == "bf16" else _FLOAT
     activations = each * _activation_count(model, plan, set(learning))
     return Estimate(weights, optimizer, _FLOAT * trained, int(activations))

@@ -1,19 +1,23 @@
 """Runs a trainer in the terminal."""
 
+import math
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any, TextIO, cast
 
 from tqdm import tqdm
 
-from zgrad.formats.run_folder import RunFolder
+from zgrad.formats.run_folder import Metrics, RunFolder
 from zgrad.formats.signals import handling, unhandled_signals
 from zgrad.training import ranks
+from zgrad.training.engine.job import Job
 from zgrad.training.engine.loop import Diverged, Trainer
-from zgrad.training.report.plot import write_loss_plot
+from zgrad.training.report.page import Report
+from zgrad.training.report.tracking import Tracker
+from zgrad.training.tasks.task import Scores
 
 
 class Stopped(SystemExit):
@@ -24,19 +28,47 @@ class Stopped(SystemExit):
         self.signal = signal
 
 
-def follow(trainer: Trainer, validate_first: bool) -> int:
+def follow(job: Job, trainer: Trainer, tracker: Tracker, with_text: bool) -> int:
     """Train behind a progress bar and report. Returns the signal that stopped it early, or 0."""
-    folder, steps, unit = trainer.folder, trainer.settings.steps, trainer.objective.unit
-    if validate_first and not trainer.step and (scores := trainer.validate()):
-        print(f"Validation loss at the start: {scores['val_loss']:.4f} {unit}", flush=True)
-    with _deferred_signals() as received, _advised(folder):
-        with _plotted(folder, unit):
-            stopped_by = _train(trainer, received)
-            if trainer.step < steps:
-                trainer.save()
+    folder, unit = trainer.folder, trainer.objective.unit
+    if job.is_pretrained and not trainer.step and (start := trainer.validate()):
+        print(f"Validation loss at the start: {start['loss']:.4f} {unit}", flush=True)
+
+    def report(outcome: str, scores: Scores) -> None:
         if ranks.leads():
-            _report(trainer, unit)
-    return stopped_by if trainer.step < steps else 0
+            records = job.records[1] if job.records else None
+            page = Report(outcome, unit, job.parameters, trainer.start, scores, records, with_text)
+            page.write(folder)
+
+    with _deferred_signals() as received, _advised(folder):
+        try:
+            with tracker.following(folder.path, job.parameters, trainer.step) as log:
+                stopped_by = _train(trainer, received, log)
+            if not trainer.is_finished:
+                trainer.save()
+        except BaseException:
+            with suppress(
+                OSError
+            ):  # a full disk stops the report too, and the first error says more
+                report(f"The run failed at step {trainer.step:,}.", {})
+            raise
+        step, scores = trainer.conclude() if trainer.is_finished else (trainer.step, {})
+        report(outcome := _outcome(trainer, step), scores)
+        _print_result(trainer, outcome, scores)
+    return 0 if trainer.is_finished else stopped_by
+
+
+def _outcome(trainer: Trainer, result: int) -> str:
+    """`result` is the step whose weights the run ends on."""
+    settings, last = trainer.settings, trainer.step
+    if not trainer.is_finished:
+        return f"Stopped after step {last}. To continue, add --resume --out {trainer.folder.path}"
+    said = f"Finished after step {last}"
+    if trainer.stopped_early:
+        said += f" of {settings.steps}, since --patience {settings.patience} ran out"
+    if settings.checkpoint == "best" and trainer.best and trainer.best.step == result:
+        said += f". The run ends on its best checkpoint, from step {result}"
+    return f"{said}."
 
 
 @contextmanager
@@ -52,30 +84,26 @@ def _advised(folder: RunFolder) -> Iterator[None]:
         raise
 
 
-def _report(trainer: Trainer, unit: str) -> None:
-    folder = trainer.folder
+def _print_result(trainer: Trainer, outcome: str, scores: Scores) -> None:
     for count, what in (
         (trainer.empty_batches, "batches that had no target"),
         (trainer.non_finite_steps, "steps whose loss or gradient was not finite"),
     ):
         if count:
             print(f"Skipped {count} {what}.", file=sys.stderr)
-    if trainer.step < trainer.settings.steps:
-        print(
-            f"Stopped after step {trainer.step}. To continue, add --resume --out {folder.path}",
-            file=sys.stderr,
-        )
+    if trainer.best or not trainer.is_finished:
+        print(outcome, file=sys.stderr)
+    if not trainer.is_finished:
         return
-    for row in [row for row in folder.metrics() if row.get("val_loss") is not None][-1:]:
-        print(f"Validation loss: {row['val_loss']:.4f} {unit}")
-        for name in (name for name in trainer.objective.tracked if row[f"val_{name}"] is not None):
-            print(
-                f"Validation {name}: {row[f'val_{name}']:{'.2%' if name == 'accuracy' else '.4f'}}"
-            )
-    print(f"Run folder: {folder.path}")
+    if scores:
+        print(f"Validation loss: {scores['loss']:.4f} {trainer.objective.unit}")
+    for name in trainer.objective.tracked:
+        if (score := scores.get(name)) is not None and math.isfinite(score):
+            print(f"Validation {name}: {score:{'.2%' if name == 'accuracy' else '.4f'}}")
+    print(f"Run folder: {trainer.folder.path}")
 
 
-def _train(trainer: Trainer, received: list[int]) -> int:
+def _train(trainer: Trainer, received: list[int], log: Callable[[Metrics], None]) -> int:
     """Returns the signal that some rank received, if that stopped it, or else 0."""
     shown: dict[str, str] = {}
     interval = 0.1 if sys.stderr.isatty() else 5  # a log file needs few updates
@@ -83,6 +111,7 @@ def _train(trainer: Trainer, received: list[int]) -> int:
         total=trainer.settings.steps, initial=trainer.step, unit="step", mininterval=interval
     ) as bar:
         for metrics in trainer.run():
+            log(metrics)
             shown["loss"] = f"{metrics['loss']:.3f}"
             shown["tokens/s"] = f"{metrics['tokens'] / metrics['seconds']:,.0f}"
             if "val_loss" in metrics:
@@ -92,20 +121,6 @@ def _train(trainer: Trainer, received: list[int]) -> int:
             if number := ranks.highest(received[0] if received else 0):
                 return number
     return 0
-
-
-@contextmanager
-def _plotted(folder: RunFolder, unit: str) -> Iterator[None]:
-    if not ranks.leads():
-        yield
-        return
-    try:
-        yield
-    except BaseException:
-        with suppress(OSError):  # a full disk stops the plot too, and the first error says more
-            write_loss_plot(folder, unit)
-        raise
-    write_loss_plot(folder, unit)
 
 
 @contextmanager

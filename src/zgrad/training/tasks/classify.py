@@ -18,8 +18,10 @@ from zgrad.models.heads import SEQUENCE_CLASSIFICATION
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.nn import functional as F
 from zgrad.ops.tensor.creation import tensor
+from zgrad.training import ranks
 from zgrad.training.batches import Batch
 from zgrad.training.examples import Example, Examples
+from zgrad.training.report import views
 from zgrad.training.tasks import metrics
 from zgrad.training.tasks.labels import (
     Thresholds,
@@ -29,7 +31,7 @@ from zgrad.training.tasks.labels import (
     numbers_by_label,
     unknown_label,
 )
-from zgrad.training.tasks.task import Prediction, Scores, Task
+from zgrad.training.tasks.task import Prediction, Scores, Task, noting_rows
 from zgrad.training.tasks.texts import TEXTS, texts_of, texts_with
 
 _AMOUNT = re.compile(r"[^\w<>]{0,3}(\d[\d.,' ]*)(e[-+]?\d+)?\W{0,2}", re.IGNORECASE)
@@ -118,12 +120,19 @@ class Classify(Task):
         return [f"The threshold is for {second!r}; for the other label, give --threshold LABEL=P"]
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
-        logits, targets = self.outputs(model, batches, 1)
+        own_rows = list[int]()
+        logits, targets = self.outputs(model, noting_rows(batches, own_rows), 1)
+        rows = ranks.gathered(np.array(own_rows, np.int64))
         truth, chances = targets[:, 0].astype(np.int64), metrics.softmax(logits)
         guess = Thresholds(self._threshold, self.head.labels).chosen(chances)
         scores = metrics.classification(truth, chances, self.head.labels, guess)
         loss = F.cross_entropy(from_numpy(logits), from_numpy(truth)).item()
+        scores["views"] = lambda: views.of_classifier(self.head.labels, truth, chances, rows)
         return {"loss": loss, "accuracy": scores["accuracy"], "macro_f1": scores["f1"], **scores}
+
+    def shown(self, example: Example) -> Iterator[tuple[str, str]]:
+        yield from super().shown(example)
+        yield "learns", self.head.labels[int(example.targets[0])]
 
     def predict(self, model: Any, batch: Batch) -> Iterator[Prediction]:
         labels, logits = self.head.labels, self.encoder_logits(model, batch)

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from zgrad.core.interop import values_of
 from zgrad.core.tensor import Tensor
 from zgrad.data.chat_layouts import CHAT, COMPLETION, TEXT, said_by
 from zgrad.data.layouts import Values
@@ -25,6 +26,7 @@ from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
 from zgrad.training import ranks
 from zgrad.training.batches import Batch
 from zgrad.training.examples import Example
+from zgrad.training.report import views
 from zgrad.training.settings import Usage
 from zgrad.training.tasks.task import Objective, Scores, Task, padded
 
@@ -61,9 +63,21 @@ class NextToken(Objective):
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         sums = [(self.loss(model, batch, 1).item(), self.tokens(batch)) for batch in batches]
-        total, tokens = ranks.total(np.reshape(sums, (-1, 2)).sum(0)).tolist()
-        perplexity = math.inf if total > 700 * tokens else math.exp(total / tokens)
-        return {"loss": total / tokens, "perplexity": perplexity, "tokens": int(tokens)}
+        return _mean_scores(*ranks.total(np.reshape(sums, (-1, 2)).sum(0)).tolist())
+
+    def shown(self, example: Example) -> Iterator[tuple[str, str]]:
+        targets = np.asarray(example.targets)
+        ids, is_learned = [*example.tokens, targets[-1]], [False, *(targets != IGNORED)]
+        for learned, run in itertools.groupby(zip(is_learned, ids, strict=True), lambda x: x[0]):
+            yield "learns" if learned else "reads", self._decoded([int(id) for _, id in run])
+
+    def _decoded(self, ids: list[int]) -> str:
+        raise NotImplementedError
+
+
+def _mean_scores(total: float, tokens: float) -> Scores:
+    perplexity = math.inf if total > 700 * tokens else math.exp(total / tokens)
+    return {"loss": total / tokens, "perplexity": perplexity, "tokens": int(tokens)}
 
 
 class Generate(NextToken, Task):
@@ -79,6 +93,28 @@ class Generate(NextToken, Task):
     @property
     def _has_template(self) -> bool:
         return self.usage.data.chat_template and self.text.tokenizer.template_source is not None
+
+    def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
+        if not self.packs:
+            return super().scores(model, batches)
+        found = [np.empty((0, 3))]
+        for batch in batches:
+            ids, targets = [x.tokens for x in batch], [x.targets for x in batch]
+            losses = values_of(model._packed_losses(ids, targets, self._shares(batch)))
+            counts = [self.tokens([example]) for example in batch]
+            sums = np.bincount(np.repeat(range(len(batch)), counts), losses, len(batch))
+            found.append(np.column_stack([[example.row for example in batch], counts, sums]))
+        rows, tokens, totals = ranks.gathered(np.concatenate(found)).T
+        means = totals / tokens
+        return _mean_scores(float(totals.sum()), float(tokens.sum())) | {
+            "views": lambda: [
+                views.Scatter("Each row's loss", "learned tokens", "loss", tokens, means),
+                views.WorstRows("Worst rows", rows, means, {"learned tokens": tokens.astype(int)}),
+            ]
+        }
+
+    def _decoded(self, ids: list[int]) -> str:
+        return "".join(self.text.tokenizer.stream(ids))
 
     def survey(self, model: Pretrained, records: Records) -> None:
         has_prompts = any("system" in record.values for record in records)

@@ -36,6 +36,13 @@ def padded(rows: Sequence[Sequence[float] | Array], fill: float) -> Tensor:
     return from_numpy(array)
 
 
+def noting_rows(batches: Iterable[Batch], rows: list[int]) -> Iterator[Batch]:
+    """Adds each example's `row` to `rows`, as its batch goes by."""
+    for batch in batches:
+        rows += [example.row for example in batch]
+        yield batch
+
+
 class Objective:
     """The part of a task that the loop needs: a loss to lower, and scores to report."""
 
@@ -61,7 +68,15 @@ class Objective:
         raise NotImplementedError
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
-        """The mean "loss" and any others. Each rank has its own batches; see `ranks.total`."""
+        """The mean "loss" and any others. Each rank has its own batches; see `ranks.total`.
+
+        "views" may be a function that gives the report's views of these rows. Only the leader
+        calls it, while the model has the weights that were scored.
+        """
+        raise NotImplementedError
+
+    def shown(self, example: Example) -> Iterable[tuple[str, str]]:
+        """For a dry run: what the model "reads" and what it "learns", each under its heading."""
         raise NotImplementedError
 
     @no_grad()
@@ -128,6 +143,9 @@ class Task(Objective):
     def decide_at(self, threshold: str) -> list[str]:
         """Takes `--threshold`, if that is among its `options`. Returns anything to tell of it."""
         raise NotImplementedError
+
+    def shown(self, example: Example) -> Iterable[tuple[str, str]]:
+        yield "reads", self.text.decoded(example.tokens)
 
     def predict(self, model: Any, batch: Batch) -> Iterable[Prediction]:
         """What to print for each example, between its row's number and its text."""

@@ -35,6 +35,9 @@ from zgrad.training.trained.stored import offloading
 class NextByte(NextToken):
     unit = "nats a byte"
 
+    def _decoded(self, ids: list[int]) -> str:
+        return bytes(ids).decode(errors="replace")
+
 
 class ByteRun(Run):
     """A run of `train`, whose model reads bytes and has no tokenizer."""

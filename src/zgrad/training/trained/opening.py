@@ -5,17 +5,20 @@ from pathlib import Path
 from zgrad.data.records import (
     PathName,
 )
-from zgrad.formats.run_folder import BYTE_DECODER, RunFolder
+from zgrad.formats.run_folder import BYTE_DECODER, Checkpoint, RunFolder
 from zgrad.training.trained.byte_run import ByteRun
 from zgrad.training.trained.run import Run
 
 
-def load_run(path: PathName, model: PathName | None = None) -> Run:
+def load_run(
+    path: PathName, model: PathName | None = None, checkpoint: Checkpoint | None = None
+) -> Run:
     """Open a trained model, to score it, to use it on text or to export it.
 
     Args:
         path: A run's folder, a model's or an adapter's, or a name on the Hugging Face hub.
         model: The base of a LoRA run or of an adapter, if that has moved.
+        checkpoint: "best" or "last". By default it is the one that the run ended on.
 
     Example:
         >>> run = zgrad.training.load_run("HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -24,4 +27,4 @@ def load_run(path: PathName, model: PathName | None = None) -> Run:
     """
     folder = RunFolder(Path(path))
     is_bytes = folder.description_file.exists() and folder.description()["kind"] == BYTE_DECODER
-    return (ByteRun if is_bytes else Run)(path, model)
+    return (ByteRun if is_bytes else Run)(path, model, checkpoint)

@@ -35,6 +35,7 @@ class Run(StoredModel):
     Args:
         path: The run's folder, which it keeps as `path`.
         model: The base of a LoRA run, if that has moved.
+        checkpoint: "best" or "last". By default it is the one that the run ended on.
 
     Example:
         >>> run = zgrad.training.finetune("bert-base-uncased", "claims.csv", "runs/claims", steps=2,

@@ -6,13 +6,14 @@ import weakref
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
+from zgrad.backends.choices import check_choice
 from zgrad.backends.nnpa import modes
 from zgrad.data.records import (
     PathName,
 )
-from zgrad.formats.run_folder import FINETUNE, RunFolder
+from zgrad.formats.run_folder import FINETUNE, Checkpoint, RunFolder
 from zgrad.models import hub, loading
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import load_run_model
@@ -48,19 +49,26 @@ def offloading(mode: str | None) -> AbstractContextManager[object]:
 class StoredModel:
     """Reads each of its parts when that is first needed."""
 
-    def __init__(self, path: PathName, model: PathName | None = None) -> None:
+    def __init__(
+        self, path: PathName, model: PathName | None = None, checkpoint: Checkpoint | None = None
+    ) -> None:
         self.path, self._name, self._base = (
             Path(path),
             path,
             None if model is None else os.fspath(model),
         )
         self._folder = RunFolder(self.path)
+        if checkpoint is not None:
+            check_choice("load_run", "checkpoint", checkpoint, get_args(Checkpoint))
+            if not self._folder.description_file.exists():
+                raise ValueError(f"--checkpoint does not apply: {path} is not a run's folder")
+        self._checkpoint = checkpoint
         self._base_dtype: str | None = None
         self._variant: Self | None = None
 
     def _loaded(self, base_dtype: str | None) -> Pretrained:
         if self._folder.description_file.exists():
-            return load_run_model(self._folder, self._base, base_dtype)
+            return load_run_model(self._folder, self._base, base_dtype, self._checkpoint)
         return loading.load_from(hub.locate(self._name), None, self._base, base_dtype or "fp32")
 
     @functools.cached_property
@@ -72,7 +80,7 @@ class StoredModel:
         if base_dtype in (None, self._base_dtype):
             return self
         if self._variant is None or self._variant._base_dtype != base_dtype:
-            self._variant = type(self)(self._name, self._base)
+            self._variant = type(self)(self._name, self._base, self._checkpoint)
             self._variant._base_dtype = base_dtype
         return self._variant
 

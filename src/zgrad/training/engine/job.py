@@ -1,0 +1,37 @@
+"""What a command hands over to be trained."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from zgrad.backends.storage import Array
+from zgrad.data.records import Records
+from zgrad.formats.run_folder import RunFolder
+from zgrad.models.pretrained import Pretrained
+from zgrad.training.batches import Batch, Batches
+from zgrad.training.settings import Offload, TrainingSettings
+from zgrad.training.tasks.task import Objective
+
+
+class Job(NamedTuple):
+    """A run that is ready for its next step."""
+
+    model: Pretrained
+    objective: Objective
+    batches: Batches
+    validation: Callable[[], Iterable[Batch]]
+    settings: TrainingSettings
+    offload: Offload
+    summary: str  # for the user
+    memory: int  # one rank's estimated bytes
+    is_pretrained: bool = False
+    create: Callable[[RunFolder], None] | None = None  # fills a new run's folder
+    facts: Mapping[str, Any] = {}  # of the model and the data, for the report; no row's text
+    records: tuple[Records, Records] | None = None  # to train and to validate on, by `Example.row`
+    lengths: Array | None = None  # of the training examples, in tokens
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """What a report and a tracker say of how the run was made."""
+        nnpa = {"nnpa": self.offload.mode, "nnpa_backward": self.offload.backward or None}
+        found = {**self.facts, **self.settings.model_dump(), **nnpa}
+        return {name: str(value) for name, value in found.items() if value is not None}
