@@ -19,10 +19,13 @@ Value = tuple[int, bool, Any]  # its line, whether it is in a list, and itself
 
 
 def json_rows(text: StoredText, wanted: Wanted) -> Iterator[Row]:
-    """`wanted` tells a row that holds a list, as a chat does, from an object around the rows."""
-    values = _wrapped(text) if _is_wrapper(text, wanted) else _values(text)
-    for number, (line, is_listed, value) in enumerate(values, 1):
+    for number, (line, is_listed, value) in enumerate(json_values(text, wanted), 1):
         yield row_of(value, f"{text.path}, line {line}" + f", row {number}" * is_listed, number)
+
+
+def json_values(text: StoredText, wanted: Wanted) -> Iterator[Value]:
+    """`wanted` tells a row that holds a list, as a chat does, from an object around the rows."""
+    return _wrapped(text) if _is_wrapper(text, wanted) else _values(text)
 
 
 def row_of(value: Any, place: str, number: int) -> Row:

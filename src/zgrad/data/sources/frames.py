@@ -1,0 +1,83 @@
+"""Arrays, data frames and Parquet files by column. Frames are known by what they can do."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from zgrad.backends.storage import Array
+from zgrad.data.batches import Batch, batch_rows, cells_of
+
+
+def is_frame(data: Any) -> bool:
+    return isinstance(data, Mapping) or hasattr(data, "columns")
+
+
+def has_names(data: Any) -> bool:
+    """pandas numbers the columns of a frame that was made from an array."""
+    if hasattr(data, "iloc"):
+        return not all(isinstance(name, int | np.integer) for name in data.columns)
+    return is_frame(data) or getattr(getattr(data, "dtype", None), "names", None) is not None
+
+
+def frame_batches(data: Any, place: str = "row", first: int = 1) -> Iterator[Batch]:
+    names, columns = _columns(data)
+    if len(lengths := set(map(len, columns))) > 1:
+        raise ValueError(f"the columns have from {min(lengths)} to {max(lengths)} values")
+    declared = [
+        name
+        for name, column in zip(names, columns, strict=True)
+        if str(getattr(column, "dtype", "")).lower().startswith(("categor", "enum"))
+    ]
+    count, step = max(lengths, default=0), batch_rows(len(names))
+    for start in range(0, count, step):
+        parts = (getattr(column, "iloc", column)[start : start + step] for column in columns)
+        cells = [cells_of(_values(part)) for part in parts]
+        numbers = np.arange(start, min(start + step, count)) + first
+        yield Batch(names, cells, numbers, numbers, place, categorical=declared)
+
+
+def _columns(data: Any) -> tuple[list[str], list[Any]]:
+    if hasattr(data, "iloc") and data.ndim == 2:  # pandas
+        names, columns = data.columns, [data.iloc[:, n] for n in range(data.shape[1])]
+    elif hasattr(data, "column_names"):  # Arrow
+        names, columns = data.column_names, data.columns
+    elif has_names(data):
+        names = list(data.keys() if isinstance(data, Mapping) else _field_names(data))
+        columns = [data[name] for name in names]
+    else:
+        names, columns = [], list(_matrix(data).T)
+    return [str(x) for x in names] if has_names(data) else positions(len(columns)), columns
+
+
+def _field_names(data: Any) -> Any:
+    return data.columns if hasattr(data, "columns") else data.dtype.names
+
+
+def positions(count: int) -> list[str]:
+    return [f"x{n}" for n in range(count)]
+
+
+def _matrix(data: Any) -> Array:
+    if hasattr(data, "toarray"):
+        raise TypeError("a table cannot be a sparse matrix; make it dense with toarray()")
+    matrix = np.array(data, object) if isinstance(data, list | tuple) else np.asanyarray(data)
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"a table has rows of one length, and so 2 dimensions, got the shape {matrix.shape}."
+            " Reshape your data with reshape(-1, 1) for one column, or reshape(1, -1) for one row"
+        )
+    return matrix.view(np.ndarray) if isinstance(matrix, np.matrix) else matrix
+
+
+def _values(column: Any) -> Any:
+    """An array where that loses nothing: missing values would make floats of long integers."""
+    if isinstance(column, list | tuple):
+        return column
+    if isinstance(column, np.ma.MaskedArray):
+        return column.tolist()
+    values = np.asarray(column)
+    declared = str(getattr(column, "dtype", None) or column.type).lower()
+    if declared.startswith("dictionary") or (values.dtype.kind == "f" and "int64" in declared):
+        return column.to_pylist() if hasattr(column, "to_pylist") else list(column)
+    return values

@@ -1,0 +1,69 @@
+"""Choosing the reader for a table's source."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from zgrad.data.batches import Batch
+from zgrad.data.json_rows import json_values
+from zgrad.data.reading import Reading
+from zgrad.data.rows import plain_name
+from zgrad.data.sources.delimited import delimited_batches
+from zgrad.data.sources.frames import frame_batches, has_names
+from zgrad.data.sources.headers import without_totals
+from zgrad.data.sources.objects import object_batches
+from zgrad.data.sources.stored import UNNAMED, StoredCells
+from zgrad.data.sources.workbooks import workbook_batches
+from zgrad.data.spool import Spool
+from zgrad.data.text import read_text
+
+
+def read_cells(data: Any, reading: Reading, wanted: Collection[str]) -> StoredCells:
+    """The `wanted` names tell the header from titles, and one sheet from another."""
+    items = [data] if isinstance(data, str | os.PathLike) else data
+    is_listed = isinstance(items, list | tuple) and len(items) > 0
+    if is_listed and all(isinstance(item, str | os.PathLike) for item in items):
+        return _read_files([Path(item) for item in items], reading, wanted)
+    for option in ("encoding", "copybook", "cobol", "sheet"):
+        if getattr(reading, option) is not None:
+            raise ValueError(f"{option} applies to files, and not to data in memory")
+    if is_listed and isinstance(items[0], Mapping):
+        cells, batches = StoredCells("the data"), object_batches(enumerate(items, 1), "row")
+    else:
+        cells, batches = StoredCells("the data", has_names(data)), frame_batches(data)
+    _add(cells, batches, "the data")
+    return cells
+
+
+def _read_files(paths: list[Path], reading: Reading, wanted: Collection[str]) -> StoredCells:
+    cells = StoredCells(str(paths[0]))
+    names = [_add(cells, _batches(path, reading, wanted), str(path)) for path in paths]
+    for path, own in zip(paths, names, strict=True):
+        if differing := own ^ names[0]:
+            raise ValueError(f"only one of {paths[0]} and {path} has {min(differing)!r}")
+    return cells
+
+
+def _add(cells: StoredCells, batches: Iterable[Batch], source: str) -> set[str]:
+    before = len(cells)
+    names = {name for batch in batches if len(batch.lines) for name in cells.add(batch)}
+    if len(cells) == before:
+        raise ValueError(f"{source} has no rows")
+    return {name for name in names if not name.startswith(UNNAMED)}
+
+
+def _batches(path: Path, reading: Reading, wanted: Collection[str]) -> Iterator[Batch]:
+    ending = path.suffix.lower()
+    if ending in (".xlsx", ".xlsm"):
+        return without_totals(workbook_batches(path, reading.sheet, wanted))
+    if reading.sheet is not None:
+        raise ValueError(f"--sheet applies to a workbook, which {path} is not")
+    text = read_text(path, reading.encoding, Spool(), has_rows=True)
+    if text.is_blank():
+        raise ValueError(f"{path} is empty")
+    if re.match(r"\s*(\[\s*)?\{", next(text.pieces())) or "json" in ending:
+        values = json_values(text, [{plain_name(name)} for name in wanted])
+        return object_batches(((line, value) for line, _, value in values), f"{path}, line")
+    return without_totals(delimited_batches(text, wanted))
