@@ -23,6 +23,9 @@ _READ_TOKENIZER_FILES = (
     GENERATION_CONFIG, USAGE,
 )  # fmt: skip
 TOKENIZER_FILES = *_READ_TOKENIZER_FILES, "tokenizer.model", "vocab.txt", "vocab.json", "merges.txt"
+SENTENCE_FILES = (
+    MODULES, "config_sentence_transformers.json", "sentence_*_config.json", "[0-9]*_*/config.json",
+)  # fmt: skip
 _HEAD_FILES = "model_head.pkl", "value_head.safetensors"  # SetFit's, and a reward model's
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
@@ -39,9 +42,12 @@ class Source(NamedTuple):
             _download(self.name, self.revision, patterns)
 
     def check_tokenizer_files(self) -> None:
+        self.check_files(_READ_TOKENIZER_FILES)
+
+    def check_files(self, patterns: Sequence[str]) -> None:
         """One that was never downloaded must not pass for one that the model does not have."""
         if self.is_partial:
-            _download(self.name, self.revision, _READ_TOKENIZER_FILES, local_files_only=True)
+            _download(self.name, self.revision, patterns, local_files_only=True)
 
     def has_model(self) -> bool:
         has_weights = any((self.folder / name).exists() for name in (WEIGHTS, INDEX))
@@ -62,6 +68,9 @@ class Source(NamedTuple):
         """Describes a trained head that lies outside the file of the weights."""
         if (path := self.folder / MODULES).exists() and b'Dense"' in path.read_bytes():
             return f"the trained Dense head of sentence-transformers that {MODULES} lists"
+        return self.head_file()
+
+    def head_file(self) -> str | None:
         found = (name for name in _HEAD_FILES if (self.folder / name).exists())
         return next((f"the trained head in {name}" for name in found), None)
 
@@ -107,7 +116,7 @@ def locate(name: str | os.PathLike[str], revision: str | None = None) -> Source:
         raise ValueError(f"there is no folder {name}")
     try:
         folder = _download(
-            str(name), revision, (*_MODEL_FILES, MODULES, *TOKENIZER_FILES), quiet=True
+            str(name), revision, (*_MODEL_FILES, *SENTENCE_FILES, *TOKENIZER_FILES), quiet=True
         )
         return Source(str(name), folder.name, folder)
     except ValueError as error:

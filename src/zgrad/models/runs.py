@@ -40,6 +40,9 @@ class Base(Settings):
     fingerprint: str | None
     dtype: BaseDtype = "fp32"  # in which it is held in memory, if it is frozen
 
+    def moved_to(self, name: str | None) -> "Base":
+        return self.with_(name=name) if name else self
+
 
 class Lora(Settings):
     rank: Annotated[int, Field(gt=0, le=MOST_WIDTH)]
@@ -134,15 +137,7 @@ def model_for_checkpoint(
     unloaded = loading.build(kept)
     if start.lora is None and folder.checkpoints() and moved_base is None:
         return unloaded
-    try:
-        source = hub.locate(moved_base or start.base.name, start.base.revision)
-    except ValueError as error:
-        hint = "" if moved_base else "; if it has moved, name it with --model"
-        raise ValueError(
-            f"{folder.path} needs the model that it started from: {error}{hint}"
-        ) from None
-    if source.has_adapter():
-        raise ValueError(f"{source.name} differs from {folder.path}'s base: it has an adapter")
+    source = _locate(start.base.moved_to(moved_base), str(folder.path), bool(moved_base))
     dtype = held_as if held_as and start.lora else start.base.dtype
     model = starting_model(source, unloaded._head, start.lora, dtype)
     same_config = model._current_config() == read_object(kept.folder / hub.CONFIG)
@@ -155,6 +150,25 @@ def model_for_checkpoint(
         )
     model._origin = model._origin._replace(tokenizer_sources=(kept,))
     return model
+
+
+def _locate(base: Base, user: str, has_moved: bool = False) -> hub.Source:
+    try:
+        source = hub.locate(base.name, base.revision)
+    except ValueError as error:
+        hint = "" if has_moved else "; if it has moved, name it with --model"
+        raise ValueError(f"{user} needs the model that it started from: {error}{hint}") from None
+    if source.has_adapter():
+        raise ValueError(f"{source.name} differs from {user}'s base: it has an adapter")
+    return source
+
+
+def load_base(base: Base, head: HeadConfig) -> Pretrained:
+    """Frozen, and held as the run held it."""
+    model = loading.load_from(_locate(base, "this model"), head, base_dtype=base.dtype)
+    if model._origin.fingerprint != base.fingerprint:
+        raise ValueError(f"{base.name} is not what this model started from: its weights differ")
+    return model.requires_grad_(False)
 
 
 def trained_parameters(model: nn.Module) -> dict[str, nn.Parameter]:

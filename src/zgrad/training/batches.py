@@ -51,6 +51,7 @@ class GroupedByLength:
     """Shuffles the examples, sorts each group of them by length, and shuffles the batches.
 
     `varied` gives an example as it is in one epoch, from a seed that is its own in that epoch.
+    Unless it `sorts`, it only shuffles the examples.
     """
 
     def __init__(
@@ -59,9 +60,10 @@ class GroupedByLength:
         batch_size: int,
         seed: int,
         varied: Callable[[Example, Sequence[int]], Example] = lambda example, _: example,
+        sorts: bool = True,
     ) -> None:
         self._examples, self._batch_size, self._seed = examples, batch_size, seed
-        self._varied = varied
+        self._varied, self._sorts = varied, sorts
 
     def __len__(self) -> int:
         return -(-len(self._examples) // self._batch_size)
@@ -77,6 +79,8 @@ class GroupedByLength:
     def _numbers(self, epoch: int) -> list[Array]:
         generator, lengths = _epoch_generator(self._seed, epoch), self._examples.lengths()
         shuffled = randperm(len(lengths), generator=generator).numpy()
+        if not self._sorts:
+            return _cut(shuffled, self._batch_size)
         # Small data gets smaller groups, or every epoch would have the very same batches.
         groups = _cut(shuffled, self._batch_size * min(_GROUP_BATCHES, -(-len(self) // 4)))
         batches = [x[rows] for x in groups for rows in by_length(lengths[x], self._batch_size)]

@@ -15,6 +15,7 @@ from zgrad.formats.json_files import write_object
 from zgrad.formats.run_folder import FINETUNE, RunFolder
 from zgrad.models import hub, loading, runs
 from zgrad.models.adapters.compression import STREAMED
+from zgrad.models.heads import HEADS
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.text.tokenizer_files import copy_tokenizer_files
 from zgrad.models.token_rows import untrained_rows
@@ -38,6 +39,7 @@ from zgrad.training.trained.run import Run
 from zgrad.training.trained.stored import refuse_other_tasks_options
 
 _EPOCHS, _RANK, _LORA_LR, _FULL_LR = 3, 8, 1e-3, 5e-5
+_TASK_OPTIONS = ("class_weights", "beta", "scale")  # that a run keeps with its data
 _LORA_OPTIONS = ("lora_rank", "lora_alpha", "lora_dropout", "lora_targets")
 
 
@@ -120,6 +122,21 @@ def _started(
             "--base-dtype is for the frozen base of adapters, but this run trains every weight;"
             " choose adapters with --lora-rank"
         )
+    choices = DataSettings(
+        files=files,
+        columns=given.columns,
+        chat_template=not given.no_chat_template,
+        date=ranks.from_leader(lambda: datetime.now().isoformat(timespec="seconds")),
+        ignored=given.ignore or [],
+        window=None if given.max_length else min(DEFAULT_WINDOW, context),
+        strict=True,
+        **given.chosen(["encoding", "validation_share", *_TASK_OPTIONS]),
+    )
+    name = given.task or chosen_task(unloaded, choices, rows)
+    refuse_other_tasks_options(kind := TASKS[name], given)
+    if not any(head._has_labels for head in HEADS if head._name == kind.head.name):
+        unloaded = loading.build(source, kind.head)  # the data cannot change such a head
+    tokenizer = choices.tokenizer(source.folder)
     lr = _LORA_LR if lora else _FULL_LR
     defaults = TrainingSettings(
         steps=1,
@@ -130,25 +147,16 @@ def _started(
         weight_decay=0.01,
         checkpoint="best",
     )
-    settings = fitting.given_settings(given, defaults)
-    choices = DataSettings(
-        files=files,
-        columns=given.columns,
-        chat_template=not given.no_chat_template,
-        date=ranks.from_leader(lambda: datetime.now().isoformat(timespec="seconds")),
-        ignored=given.ignore or [],
-        window=None if given.max_length else min(DEFAULT_WINDOW, context),
-        strict=True,
-        **given.chosen(["encoding", "validation_share", "class_weights"]),
+    settings = fitting.given_settings(
+        given, defaults.with_(**kind.defaults(unloaded, tokenizer, not lora))
     )
-    name = given.task or chosen_task(unloaded, choices, rows)
-    refuse_other_tasks_options(TASKS[name], given)
     usage = Usage(data=choices, max_length=settings.max_length, is_chat=False, task=name)
-    task = TASKS[name](unloaded, choices.tokenizer(source.folder), usage)
+    task = kind(unloaded, tokenizer, usage)
     data = prepare(task, unloaded, rows, settings.seed, is_named=bool(given.task))
     if data.names_its_validation:
         given.refuse(["validation_share"], "the data has a validation file")
-    batches = GroupedByLength(data.training, settings.batch_size, settings.seed)
+    task.check_settings(settings, data.training)
+    batches = _batches(task, data, settings)
     settings = fitting.for_epochs(
         settings, None if given.steps else given.epochs or _EPOCHS, batches
     )
@@ -176,9 +184,15 @@ def _started(
         training=settings,
         offload=offload,
     )
+    task.usage = task.usage.with_(base=description.base)
     return _job(description, model, task, data, memory)._replace(
         create=functools.partial(_create, description, model)
     )
+
+
+def _batches(task: Task, data: PreparedData, settings: TrainingSettings) -> GroupedByLength:
+    size, seed = settings.batch_size, settings.seed
+    return GroupedByLength(data.training, size, seed, task.varied, task.groups_by_length)
 
 
 def _lora(model: Pretrained, given: FinetuneOptions) -> runs.Lora | None:
@@ -226,7 +240,7 @@ def _resumed(
         "validation_share": choices.validation_share,
         "no_chat_template": not choices.chat_template,
         "ignore": choices.ignored or None,
-        "class_weights": choices.class_weights,
+        **{name: getattr(choices, name) for name in _TASK_OPTIONS},
         **{x: getattr(lora, x.removeprefix("lora_"), None) for x in _LORA_OPTIONS},
         **{f"{role}_column": choices.columns.get(role, role) for role in ROLES},
     }
@@ -236,11 +250,12 @@ def _resumed(
 
     files = [] if rows else [str(Path(file).resolve()) for file in files] or choices.files
     moved = choices.with_(files=files, **given.chosen(["encoding"]))
-    task = TASKS[name](unloaded, moved.tokenizer(kept.folder), stored.usage.with_(data=moved))
+    usage = stored.usage.with_(data=moved, base=stored.base.moved_to(base))
+    task = TASKS[name](unloaded, moved.tokenizer(kept.folder), usage)
     data = prepare(task, unloaded, rows, stored.training.seed)
     if data.sha256() != stored.sha256:
         _check_only_tokenized_otherwise(folder, choices, files)
-    batches = GroupedByLength(data.training, stored.training.batch_size, stored.training.seed)
+    batches = _batches(task, data, stored.training)
     settings = fitting.resumed_settings(folder, given, stored.training, batches)
     description = stored.with_(training=settings, offload=fitting.offload_of(given, stored.offload))
     memory = fitting.check_fits(given, unloaded, task, batches, settings, lora, stored.base.dtype)
@@ -292,7 +307,7 @@ def _job(
     return fitting.Job(
         model,
         task,
-        GroupedByLength(data.training, settings.batch_size, settings.seed, task.varied),
+        _batches(task, data, settings),
         lambda: in_order_of_length(data.validation, settings.batch_size),
         settings,
         description.offload,
@@ -309,7 +324,7 @@ def _job(
             "data_fingerprint": description.sha256,
             "training_examples": len(data.training),
             "validation_examples": len(data.validation),
-            "class_weights": description.data.class_weights,
+            **{name: getattr(description.data, name) for name in _TASK_OPTIONS},
             "trained_parameters": trained,
             **{f"lora_{name}": x for name, x in lora or () if name != "tokens"},
         },

@@ -107,7 +107,7 @@ class RunOptions(_Offload, _Encoding):
     steps: Size | None = option("N", "optimizer steps (default: 500; to fine-tune, 3 epochs)")
     epochs: Positive | None = option("N", "passes over the data, in place of --steps")
     batch_size: Size | None = option(
-        "N", "rows or windows in a batch (default: 16; to fine-tune, 8)"
+        "N", "rows or windows in a batch (default: 16; to fine-tune, 8, or 32 to embed)"
     )
     accumulate: Size | None = option("N", "batches in a step (default: 1)")
     max_length: Size | None = option(
@@ -116,7 +116,9 @@ class RunOptions(_Offload, _Encoding):
         " context, and windows of 512)",
     )
     lr: Positive | None = option(
-        "X", "peak learning rate (default: 0.003; to fine-tune, 0.001 with LoRA or else 0.00005)"
+        "X",
+        "peak learning rate (default: 0.003; to fine-tune, 0.001 with LoRA or else 0.00005, and"
+        " less for DPO)",
     )
     optimizer: OptimizerName | None = option(None, "default: adamw")
     schedule: Schedule | None = option(None, "of the rate after its warm-up (default: cosine)")
@@ -162,6 +164,8 @@ class FinetuneOptions(_Columns, _Template, RunOptions):
         "X", "held out, unless the data names its validation rows (default: 0.1)"
     )
     class_weights: str | None = option("W", "'balanced', or a list such as fraud=20,other=1")
+    beta: Positive | None = option("X", "how near DPO keeps the model to its base (default: 0.1)")
+    scale: Positive | None = option("X", "multiplies embeddings' similarities (default: 20)")
     full: bool = switch("train every weight (the default for encoders)")
     lora_rank: Size | None = option("R", "train adapters (the default for decoders: 8)")
     lora_alpha: Positive | None = option("X", "the adapters' scale (default: twice the rank)")
@@ -178,6 +182,7 @@ class PredictOptions(_Columns, _Offload, _Encoding):
     threshold: Annotated[str, BeforeValidator(str)] | None = option(
         "P", "the least probability at which a label is given, or a list such as fraud=0.2"
     )
+    prompt_name: str | None = option("NAME", "of an embedding model's prompt, such as query")
 
 
 class EvaluateOptions(_Template, PredictOptions):

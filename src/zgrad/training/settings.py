@@ -53,6 +53,8 @@ class DataSettings(Settings):
     validation_share: Fraction = 0.1  # unless the data names its validation rows
     chat_template: bool = True
     class_weights: str | None = None
+    beta: Positive | None = None  # DPO's, unless it is the default
+    scale: Positive | None = None  # of embeddings' similarities, likewise
     # That the chat template sees.
     date: Annotated[str, AfterValidator(lambda text: datetime.fromisoformat(text).isoformat())]
     # The defaults below are how runs of versions 1 and 2 read their data, as they must to resume.
@@ -73,6 +75,7 @@ class Usage(Settings):
     max_length: Count
     is_chat: bool  # whether prompts go through the chat template
     task: str | None = None  # or else the usual one of the model's head
+    base: Base | None = None  # from which the run started
 
     @classmethod
     def read(cls, path: Path) -> "Usage":
@@ -100,8 +103,8 @@ class FinetuneDescription(Settings):
 
     @property
     def usage(self) -> Usage:
-        length = self.training.max_length
-        return Usage(data=self.data, max_length=length, is_chat=self.is_chat, task=self.task)
+        shared = {name: getattr(self, name) for name in ("data", "is_chat", "task", "base")}
+        return Usage(max_length=self.training.max_length, **shared)
 
 
 class CorpusSettings(Settings):

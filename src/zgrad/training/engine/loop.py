@@ -4,7 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from zgrad.formats.run_folder import Metrics, RunFolder, must_belong
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import restore_best, restore_parameters, trained_parameters
 from zgrad.training import ranks
-from zgrad.training.batches import Batch, Batches, in_parts
+from zgrad.training.batches import Batch, Batches
 from zgrad.training.engine.optimizers import learning_rate, optimizers_of
 from zgrad.training.report.page import plain_scores
 from zgrad.training.settings import TrainingSettings
@@ -192,6 +192,7 @@ class Trainer:
             stored = checkpoint[name]
             stored["state"] = _ReadOnce(stored["state"])
             optimizer.load_state_dict(stored)
+        self.objective.restore(checkpoint.get("task", {}))
         self.start = checkpoint.get("start", {})
         self.best = Best(**checkpoint["best"]) if checkpoint.get("best") else None
         self._best_saved = self._best_kept
@@ -211,6 +212,7 @@ class Trainer:
             "start": self.start,
             "best": self.best and self.best._asdict(),
             "stopped_early": self.stopped_early,
+            "task": self.objective.state(),
         }
 
     def remaining_steps(self) -> Iterator[list[Batch]]:
@@ -250,10 +252,11 @@ class Trainer:
         ranks.seed_step(self.settings.seed, self.step)
         for optimizer in self.optimizers.values():
             optimizer.zero_grad()
-        own, loss = list(in_parts(ranks.own_rows(batches), self.objective.size)), 0.0
-        for batch in own:
-            share = self._forward(batch, weight)
-            if self._reducer and batch is own[-1]:
+        with self._forward_modes():
+            parts, loss = self.objective.losses(self.model, batches, weight), 0.0
+        for part in parts:
+            share = self._forward(part)
+            if self._reducer and part is parts[-1]:
                 self._reducer.arm()
             share.backward()
             loss += share.item()
@@ -261,10 +264,15 @@ class Trainer:
             self._reducer.finish()
         return float(ranks.total(loss))
 
-    def _forward(self, batch: Batch, weight: float) -> Tensor:
+    def _forward(self, part: Callable[[], Tensor]) -> Tensor:
+        with self._forward_modes():
+            return part()
+
+    @contextmanager
+    def _forward_modes(self) -> Iterator[None]:
         scratch, dtype = self.memory.offload_activations, _AUTOCASTS.get(self.settings.precision)
         with (
             autocast("cpu", dtype, enabled=dtype is not None),
             save_on_disk(scratch) if scratch else nullcontext(),
         ):
-            return self.objective.loss(self.model, batch, weight)
+            yield

@@ -1,7 +1,8 @@
 """What the training loop, the commands and the exporters ask of a task."""
 
+import functools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +20,7 @@ from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training import ranks
 from zgrad.training.batches import Batch, in_parts
 from zgrad.training.examples import Example, Examples
-from zgrad.training.settings import Usage
+from zgrad.training.settings import TrainingSettings, Usage
 from zgrad.training.tasks.metrics import Scores
 from zgrad.training.tasks.tokenizing import RowTokenizer
 
@@ -67,6 +68,23 @@ class Objective:
         """The sum of the batch's losses, over `divisor`."""
         raise NotImplementedError
 
+    def losses(
+        self, model: Any, batches: Sequence[Batch], divisor: float
+    ) -> list[Callable[[], Tensor]]:
+        """This rank's parts of a step's loss. Each is called, and gets its backward, in turn.
+
+        Every rank is given the whole step.
+        """
+        own = in_parts(ranks.own_rows(batches), self.size)
+        return [functools.partial(self.loss, model, batch, divisor) for batch in own]
+
+    def state(self) -> dict[str, Any]:
+        """Whatever a checkpoint must keep for it."""
+        return {}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Takes its `state` back, as a run resumes."""
+
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         """The mean "loss" and any others. Each rank has its own batches; see `ranks.total`.
 
@@ -99,6 +117,8 @@ class Task(Objective):
     generates: ClassVar[bool] = False  # and so exports its stop tokens
     needs_naming: ClassVar[bool] = False  # by --task, if the data has columns that it does not read
     prints_json: ClassVar[bool] = False  # whether `predict` prints JSON Lines, and not CSV
+    groups_by_length: ClassVar[bool] = True  # or else a batch's rows are drawn at random
+    needs_base: ClassVar[bool] = False  # to be scored, and so its exports name that
 
     def __init__(self, model: Pretrained, tokenizer: Tokenizer, usage: Usage) -> None:
         """The model's weights may still be unset."""
@@ -111,6 +131,14 @@ class Task(Objective):
     def suits(cls, head: HeadConfig) -> bool:
         """Whether a model that already has this head does the task."""
         return (head.name, head.problem_type) == (cls.head.name, cls.head.problem_type)
+
+    @classmethod
+    def defaults(cls, model: Pretrained, tokenizer: Tokenizer, full: bool) -> dict[str, Any]:  # noqa: ARG003
+        """Those of a run's `TrainingSettings` that differ from other tasks'."""
+        return {}
+
+    def check_settings(self, settings: TrainingSettings, examples: Examples) -> None:
+        """Raises if a run could learn nothing from these examples."""
 
     def own_labels(self, model: Pretrained) -> Sequence[str]:
         """Those of the model's head, if that is trained, and of the kind that this task needs."""
@@ -146,6 +174,10 @@ class Task(Objective):
 
     def shown(self, example: Example) -> Iterable[tuple[str, str]]:
         yield "reads", self.text.decoded(example.tokens)
+
+    def use_prompt(self, name: str) -> None:
+        """Takes `--prompt-name`, if that is among its `options`."""
+        raise NotImplementedError
 
     def predict(self, model: Any, batch: Batch) -> Iterable[Prediction]:
         """What to print for each example, between its row's number and its text."""

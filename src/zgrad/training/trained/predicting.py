@@ -34,6 +34,7 @@ _ROWS_AT_ONCE = 1 << 14  # whose predictions wait in memory to be put in order
 
 def scores(stored: StoredModel, data: Data, options: Mapping[str, Any]) -> Scores:
     given = EvaluateOptions.given(options)
+    given.refuse(["prompt_name"], "anchors get the query's prompt, and other texts the document's")
     task = stored._task(given)
     examples = _tokenized(task, _read(task, task.layouts, data, given))
     with offloading(given.nnpa):

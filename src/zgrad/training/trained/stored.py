@@ -13,6 +13,7 @@ from zgrad.backends.nnpa import modes
 from zgrad.data.records import (
     PathName,
 )
+from zgrad.formats.json_files import read_object_if_any
 from zgrad.formats.run_folder import FINETUNE, Checkpoint, RunFolder
 from zgrad.models import hub, loading
 from zgrad.models.pretrained import Pretrained
@@ -69,7 +70,10 @@ class StoredModel:
     def _loaded(self, base_dtype: str | None) -> Pretrained:
         if self._folder.description_file.exists():
             return load_run_model(self._folder, self._base, base_dtype, self._checkpoint)
-        return loading.load_from(hub.locate(self._name), None, self._base, base_dtype or "fp32")
+        source, base = hub.locate(self._name), self._base
+        if not source.has_adapter() and read_object_if_any(source.folder / hub.USAGE).get("base"):
+            base = None  # which is then for its task
+        return loading.load_from(source, None, base, base_dtype or "fp32")
 
     @functools.cached_property
     def _model(self) -> Pretrained:
@@ -128,7 +132,9 @@ class StoredModel:
             raise ValueError(f"{self._name} gives several numbers for a text, which no task does")
         context, now = model._context_length, datetime.now().isoformat()
         plain = DataSettings(date=now, window=min(DEFAULT_WINDOW, context))
-        usage = self._usage or Usage(data=plain, max_length=context, is_chat=False)
+        length = kind.defaults(model, self._tokenizer, True).get("max_length", context)
+        usage = self._usage or Usage(data=plain, max_length=length, is_chat=False)
+        usage = usage.with_(base=usage.base and usage.base.moved_to(self._base))
         data = usage.data.with_(
             chat_template=usage.data.chat_template and not given.chosen(["no_chat_template"]),
             window=given.max_length or usage.data.window,
@@ -137,4 +143,6 @@ class StoredModel:
         task = kind(model, self._tokenizer, usage.with_(data=data, **given.chosen(["max_length"])))
         if given.threshold is not None:
             tell(task.decide_at(given.threshold))
+        if given.prompt_name is not None:
+            task.use_prompt(given.prompt_name)
         return task
