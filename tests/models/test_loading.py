@@ -171,8 +171,6 @@ def test_a_wrong_tensor_is_refused_by_name(tmp_path, edit, cause):
 
 def test_wrong_files_are_refused(tmp_path):
     path = write_model(tmp_path, "llama") / "model.safetensors"
-    with pytest.raises(ValueError, match="has no labels"):
-        load(tmp_path, num_labels=2)
     with pytest.raises(ValueError, match="is a file"):
         load(path)
     path.write_bytes(path.read_bytes()[:-4])

@@ -20,6 +20,7 @@ _HARMLESS = """
     task_specific_params output_past output_attentions output_hidden_states return_dict torchscript
     use_bfloat16 chunk_size_feed_forward do_sample max_length min_length num_beams temperature top_k
     top_p repetition_penalty length_penalty num_return_sequences problem_type attn_implementation
+    sentence_transformers
 """
 # What zgrad does not implement in any family, and the values that ask for none of it.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {

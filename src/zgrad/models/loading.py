@@ -17,29 +17,38 @@ from zgrad.models.families import FAMILIES
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.decoder import Decoder
 from zgrad.models.families.decoder_config import DecoderConfig
-from zgrad.models.families.layers import find
-from zgrad.models.heads import CAUSAL_LM, HEADS
+from zgrad.models.heads import CAUSAL_LM, HEADS, MASKED_LM, SEQUENCE_CLASSIFICATION
 from zgrad.models.heads.causal_lm import CausalLm
 from zgrad.models.hub import Source
-from zgrad.models.pretrained import HeadConfig, Origin, Pretrained, numbered_labels
+from zgrad.models.pretrained import HeadConfig, Origin, Pretrained, numbered_labels, read_labels
 
 BASE_DTYPES = ("fp32", *compressed.FORMATS)
 # Unlike those of pretraining, these are never left out unsaid.
-_TASK_HEADS = "classifier.", "pre_classifier.", "qa_outputs."
+_TASK_HEADS = "classifier.", "pre_classifier.", "qa_outputs.", "score."
 # A whole head; or only its labels, by their number or their names; or None for the checkpoint's.
 WantedHead = HeadConfig | int | list[str] | None
 
 
 def load_from(
-    source: Source, head: WantedHead = None, base: str | None = None, base_dtype: str = "fp32"
+    source: Source,
+    head: WantedHead = None,
+    base: str | None = None,
+    base_dtype: str = "fp32",
+    keeps_pretraining_head: bool = False,
 ) -> Pretrained:
-    """`base` replaces the model that an adapter names as its own."""
+    """`base` replaces the model that an adapter names as its own.
+
+    An encoder's head for masked tokens gives way to a classifier, unless a run trained it.
+    """
     adapter = StoredAdapter(source) if source.has_adapter() else None
     if adapter:
         head = head or adapter.labels()
-        model = build(adapter.locate_base(base), head, adapter.task)
+        model = build(adapter.locate_base(base), head, adapter.kind)
     elif base is None:
         model = build(source, head)
+        is_kept = keeps_pretraining_head or (source.folder / hub.USAGE).exists()
+        if model._name == MASKED_LM and not is_kept:
+            model = build(source, head, SEQUENCE_CLASSIFICATION)
     else:
         raise ValueError(f"{source.name} is a whole model, and needs no other as its base")
     _read_checkpoint(model, base_dtype, may_drop_head=head is not None)
@@ -50,10 +59,10 @@ def load_from(
     return model
 
 
-def build(source: Source, head: WantedHead = None, peft_task: str | None = None) -> Pretrained:
+def build(source: Source, head: WantedHead = None, preferred: str | None = None) -> Pretrained:
     """The model that config.json describes, with its weights unset.
 
-    Of the heads that would do, that of an adapter's `peft_task` is chosen before the checkpoint's.
+    Of the heads that would do, the one that is named `preferred` is chosen before the checkpoint's.
     """
     if not (source.folder / hub.CONFIG).exists():
         raise ValueError(f"{source.name} is not a model's folder: it has no {hub.CONFIG}")
@@ -61,7 +70,7 @@ def build(source: Source, head: WantedHead = None, peft_task: str | None = None)
     with naming_faults(source.name, hub.CONFIG):
         model_type = Fields(config).choice("model_type", FAMILIES)
         family, fields = FAMILIES[model_type], model_fields(config)
-        model = _with_head(family.backbone(family.read_config(fields)), fields, head, peft_task)
+        model = _with_head(family.backbone(family.read_config(fields)), fields, head, preferred)
     if unknown := fields.unread():
         warnings.warn(
             f"{source.name}: a {model_type} model has no use for these fields of {hub.CONFIG}:"
@@ -89,7 +98,7 @@ def random_decoder(config: DecoderConfig) -> CausalLm:
 
 
 def _with_head(
-    backbone: Backbone, fields: Fields, wanted: WantedHead, peft_task: str | None
+    backbone: Backbone, fields: Fields, wanted: WantedHead, preferred: str | None
 ) -> Pretrained:
     kinds, lacking = [kind for kind in HEADS if kind._fits(backbone)], "labels"
     if isinstance(wanted, HeadConfig):
@@ -99,7 +108,9 @@ def _with_head(
     if not kinds:
         raise ValueError(f"model_type is {fields.get('model_type')}, which has no {lacking}")
     named = fields.get("architectures")
-    kind = max(kinds, key=lambda k: (k._peft_task == peft_task, k._architecture in str(named)))
+    is_resized = isinstance(wanted, int) and wanted != len(read_labels(fields))
+    stated = "" if is_resized else str(named)
+    kind = max(kinds, key=lambda k: (k._name == preferred, k._architecture in stated))
     own = kind._read_head(fields)
     if is_another := named is not None and kind._architecture not in str(named):
         own = own._replace(problem_type=None)
@@ -111,7 +122,7 @@ def _with_head(
         labels = numbered_labels(wanted) if isinstance(wanted, int) else tuple(wanted or ())
         head = HeadConfig(own.name, labels)
     model = kind(backbone, head)
-    if is_another or head.labels != own.labels:
+    if kind._has_labels and (is_another or head.labels != own.labels):
         model._new_modules += model._head_paths[-1:]
     return model
 
@@ -134,13 +145,17 @@ def _matched(model: Pretrained, stored: Mapping[str, StoredTensor]) -> dict[str,
     """The tensors by the model's own names."""
     parameters = dict(model.named_parameters(remove_duplicate=False))
     found: dict[str, StoredTensor] = {}
+
+    def is_replaced_head(name: str) -> bool:
+        return bool(model._head_paths) and name.startswith(_TASK_HEADS)
+
     for name, tensor in stored.items():
         modern = re.sub(r"(?<=LayerNorm\.)gamma$", "weight", name)
         modern = re.sub(r"(?<=LayerNorm\.)beta$", "bias", modern)
         own = modern if modern in parameters else f"{model._backbone_name}.{modern}"
         if own in parameters:
             found[own] = tensor
-        elif not re.fullmatch(model._backbone._spare_tensors, name):
+        elif not (re.fullmatch(model._backbone._spare_tensors, name) or is_replaced_head(name)):
             raise ValueError(
                 f"{model._origin.source.name}: tensor {name} has no place in the model that its"
                 " config describes"
@@ -200,7 +215,7 @@ def _fill(model: Pretrained, found: Mapping[str, StoredTensor], base_dtype: str)
 def _start_new_modules(model: Pretrained, found: Mapping[str, StoredTensor]) -> None:
     """A config that names this very head must have all its tensors."""
     source, config, *_ = model._origin
-    if model._new_modules or "architectures" not in config:
+    if model._new_modules or model._architecture not in str(config.get("architectures")):
         stored = {name.rpartition(".")[0] for name in found}
         # Whatever follows a layer that is new must be new too.
         lost = itertools.dropwhile(stored.__contains__, model._head_paths)
@@ -208,7 +223,4 @@ def _start_new_modules(model: Pretrained, found: Mapping[str, StoredTensor]) -> 
     for path in model._new_modules:
         with naming_faults(source.name, hub.CONFIG):
             spread = Fields(config).number("initializer_range", 0.02)
-        layer = find(model, path)
-        nn.init.normal_(layer.weight, std=spread)
-        if layer.bias is not None:
-            nn.init.zeros_(layer.bias)
+        model._start(path, spread)

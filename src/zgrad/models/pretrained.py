@@ -6,11 +6,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from zgrad import nn
+from zgrad.core.tensor import Tensor
 from zgrad.formats.json_files import JsonObject
 from zgrad.models.config_fields import MOST_WIDTH, Fields
 from zgrad.models.families import FAMILIES, Family
 from zgrad.models.families.backbone import Backbone, Checkpointable
+from zgrad.models.families.layers import find
+from zgrad.models.families.packing import Packing
 from zgrad.models.hub import Source
+from zgrad.nn import functional as F
 
 
 class Origin(NamedTuple):
@@ -40,6 +44,13 @@ class HeadConfig(NamedTuple):
     name: str
     labels: tuple[str, ...] = ()
     problem_type: str | None = None
+    # While a run trains it, the factor and the offset that bring its output to the data's size.
+    scale: tuple[float, ...] = ()
+
+
+class Output(NamedTuple):
+    loss: Tensor | None
+    logits: Tensor
 
 
 class Pretrained(nn.Module):
@@ -47,8 +58,8 @@ class Pretrained(nn.Module):
 
     _name: ClassVar[str]
     _architecture: ClassVar[str]  # how its classes' names end in transformers
-    _peft_task: ClassVar[str]
-    # By the backbones' names, its linear layers that start at random if a checkpoint has none.
+    _peft_task: ClassVar[str | None]
+    # By the backbones' names, its layers that start afresh if a checkpoint has none.
     _paths: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     _has_labels: ClassVar[bool] = False  # then the last of those has a row for each
     _reads_every_token: ClassVar[bool] = True  # or else the last block computes only one
@@ -86,6 +97,32 @@ class Pretrained(nn.Module):
             return bool(self._new_modules) or "architectures" not in self._origin.config
         return bool(self._new_modules)
 
+    def _start(self, path: str, spread: float) -> None:
+        """Gives one of the `_new_modules` its first weights."""
+        layer = find(self, path)
+        nn.init.normal_(layer.weight, std=spread)
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
+
+    def _finish(self) -> None:
+        """Turns the model that a run trains into its result, which gives the same outputs."""
+
+    def _states(self, ids: Tensor, mask: Tensor | Packing | None, types: Tensor | None) -> Tensor:
+        """The backbone's, (batch, length, width), for a head that predicts no next token."""
+        if isinstance(mask, Packing):
+            mask = mask._replace(ahead=0)
+        hidden: Tensor = self._backbone(
+            ids, mask, **{} if types is None else {"token_type_ids": types}
+        )
+        return hidden
+
+    def _by_token(self, logits: Tensor, input_ids: Tensor, labels: Tensor | None) -> Output:
+        """With the mean loss of the tokens that have a label."""
+        if labels is None:
+            return Output(None, logits)
+        self._backbone._check_like_ids("labels", labels, input_ids)
+        return Output(F.cross_entropy(logits.flatten(0, 1), labels.flatten()), logits)
+
     def _trained_beside_adapters(self) -> list[str]:
         """A layer within the backbone, as BERT's pooler is, counts as pretrained unless new."""
         inside = f"{self._backbone_name}."
@@ -100,7 +137,7 @@ class Pretrained(nn.Module):
 
     def _current_config(self) -> JsonObject:
         """config.json, with the head that the model has now."""
-        config, (_, labels, problem_type) = dict(self._origin.config), self._head
+        config, (_, labels, problem_type, *_) = dict(self._origin.config), self._head
         if self._head_paths:
             config["architectures"] = [self._origin.family.name + self._architecture]
         if self._has_labels:

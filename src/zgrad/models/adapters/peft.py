@@ -125,6 +125,15 @@ def _config(model: nn.Module, whole: Sequence[str]) -> JsonObject:
         "fan_in_fan_out": first.transposed,
         "modules_to_save": sorted(saved) or None,
         **({"trainable_token_indices": tokens} if tokens else {}),
+        **_class_of(model),
         "bias": "none",
         "inference_mode": True,
     }
+
+
+def _class_of(model: nn.Module) -> JsonObject:
+    """What PEFT notes of a model for which it has no task_type."""
+    if not isinstance(model, Pretrained) or model._peft_task:
+        return {}
+    name = model._origin.family.name + model._architecture
+    return {"auto_mapping": {"base_model_class": name, "parent_library": "transformers"}}

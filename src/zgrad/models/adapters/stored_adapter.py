@@ -54,7 +54,7 @@ class StoredAdapter:
         self._fields = fields = Fields(read_object(source.folder / hub.ADAPTER_CONFIG))
         with naming_faults(source.name, hub.ADAPTER_CONFIG):
             fields.choice("peft_type", ("LORA",))
-            self.task = _read_task(fields)
+            self.kind = _read_kind(fields)
             self._rank, self._alpha = fields.count("r", 8), fields.number("lora_alpha", 8)
             if fields.flag("use_rslora", False):
                 self._alpha *= math.sqrt(self._rank)
@@ -152,6 +152,8 @@ class StoredAdapter:
         if isinstance(model, Pretrained):
             if head:  # trained in place of any that the base has
                 model._head, model._new_modules, model._dropped_head = head, [], None
+            elif any(f"{path}.weight" in replaced for path in model._new_modules):
+                model._new_modules, model._dropped_head = [], None
             sources = *model._origin.tokenizer_sources, self._source
             model._origin = model._origin._replace(tokenizer_sources=tuple(dict.fromkeys(sources)))
 
@@ -159,9 +161,11 @@ class StoredAdapter:
         if not isinstance(model, Pretrained):
             return
         base = model._origin.source.name
-        if self.task not in (None, task := model._peft_task):
+        if self.kind not in (None, model._name):
+            stated = self._fields.get("task_type") or f"of a {self.kind} head"
+            own = model._peft_task or model._name
             raise ValueError(
-                f"{self._name} has the task_type {self.task}, but zgrad runs {base} as {task}"
+                f"{self._name} has the task_type {stated}, but zgrad runs {base} as {own}"
             )
         if self._metadata.get(peft.BASE_KEY) not in (None, model._origin.identity()):
             raise ValueError(
@@ -240,20 +244,22 @@ class StoredAdapter:
             return None
         for path in (path for path in model._new_modules if f"{path}.weight" not in self._tensors):
             raise ValueError(f"{self._name}: its head was trained on a {path} that nothing stores")
-        name, own_labels, own_problem = model._head
+        name, own_labels, own_problem, *_ = model._head
         stated = model._read_head(self._config_beside()).problem_type or own_problem
         names = own_labels if isinstance(labels, int) else tuple(labels)
         return HeadConfig(name, names, self._metadata.get(peft.PROBLEM_KEY, stated) or None)
 
 
-def _read_task(fields: Fields) -> str | None:
-    """Without a task_type, PEFT notes the class of the model instead."""
-    task: str | None = fields.choice("task_type", (None, *(kind._peft_task for kind in HEADS)))
+def _read_kind(fields: Fields) -> str | None:
+    """The name of its head. Without a task_type, PEFT notes the class of the model instead."""
+    by_task = {kind._peft_task: kind._name for kind in HEADS}
+    by_ending = {kind._architecture: kind._name for kind in HEADS}
+    task = fields.choice("task_type", {None: None} | by_task)
     mapping = fields.nested("auto_mapping")
     ending = "".join(str(mapping.get("base_model_class", "")).partition("For")[1:])
-    if task is None and ending not in ("", *(kind._architecture for kind in HEADS)):
+    if task is None and ending not in ("", *by_ending):
         raise mapping.refusal("base_model_class", "a task_type that zgrad does not support")
-    return task
+    return by_task[task] if task else by_ending.get(ending) if ending else None
 
 
 def _like(old: nn.Parameter, stored: StoredTensor, learns: bool) -> nn.Parameter:

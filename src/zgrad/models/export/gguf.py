@@ -57,6 +57,8 @@ def export_gguf(
     if architecture is None or not isinstance(backbone, Decoder):
         model_type = model._origin.config["model_type"]
         raise ValueError(f"GGUF export is for the Llama family and Granite, not {model_type}")
+    if not model._token_paths():
+        raise ValueError("GGUF export is for models that generate text")
     config = backbone._config
     if config.activation != "silu":
         raise ValueError(f"llama.cpp's {architecture} has only SiLU, but hidden_act is another")

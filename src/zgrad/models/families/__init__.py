@@ -19,6 +19,7 @@ class Family(NamedTuple):
     tokenizer: str | None = None  # its class, if the files name none. None is the generic one
     ignores_named_tokenizer: bool = False  # as transformers does for some families
     gguf: str | None = None  # llama.cpp's architecture, if zgrad exports to it
+    has_classifiers: bool = True  # in transformers
 
 
 FAMILIES = {
@@ -26,9 +27,9 @@ FAMILIES = {
     "mistral": Family("Mistral", decoders.read_mistral, Decoder, None, True, "llama"),
     "qwen2": Family("Qwen2", decoders.read_qwen2, Decoder, "Qwen2Tokenizer", True, "qwen2"),
     "qwen3": Family("Qwen3", decoders.read_qwen3, Decoder, "Qwen2Tokenizer", gguf="qwen3"),
-    "granite": Family("Granite", decoders.read_granite, Decoder, None, True, "granite"),
+    "granite": Family("Granite", decoders.read_granite, Decoder, None, True, "granite", False),
     "granitemoehybrid": Family(
-        "GraniteMoeHybrid", decoders.read_granite_4, Decoder, None, True, "granite"
+        "GraniteMoeHybrid", decoders.read_granite_4, Decoder, None, True, "granite", False
     ),
     "gpt2": Family("GPT2", Gpt2Config, Gpt2, "GPT2Tokenizer"),
     "bert": Family("Bert", BertConfig, Encoder, "BertTokenizer"),

@@ -17,6 +17,7 @@ class Backbone(nn.Module):
     _embedding: str  # the path of the tokens' embedding
     _spare_tensors: str  # a checkpoint's that are no part of any model, as a regular expression
     _token_types = 0
+    _tagging_dropout = 0.1  # before a head that labels tokens
     _is_causal = False  # whether a token sees only those before it, as in a decoder
     _longest_shared = 0  # of rows that may be packed as a tree of their prefixes
 

@@ -101,7 +101,7 @@ class PackedPass(CausalPass):
         self._packing, self._last = packing, layers - 1
         self._spans = functools.cache(functools.partial(packing.spans, True))
         self.start, self.end = 0, int(packing.positions.max()) + 1
-        self.lengths = tuple(len(row) + 1 for row in packing.places)  # through the last target
+        self.lengths = tuple(len(row) + packing.ahead for row in packing.places)
 
     def places(self) -> Tensor:
         return from_numpy(self._packing.positions)

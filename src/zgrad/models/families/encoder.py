@@ -119,7 +119,9 @@ class Encoder(Backbone):
         unused = (config.pad_token_id or 0) + 1 if config.name == "roberta" else 0
         super().__init__(config.vocabulary, config.width, config.positions - unused)
         self._config, self._name, self._token_types = config, config.name, config.token_types
-        self._layers = "transformer.layer" if config.name == "distilbert" else "encoder.layer"
+        is_distilled = config.name == "distilbert"
+        self._tagging_dropout = config.dropout if is_distilled else config.classifier_dropout
+        self._layers = "transformer.layer" if is_distilled else "encoder.layer"
         self.embeddings = Embeddings(config)
         place(self, self._layers, nn.ModuleList(Layer(config) for _ in range(config.layers)))
 

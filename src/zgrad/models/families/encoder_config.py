@@ -13,8 +13,9 @@ class BertConfig:
         fields.absent_or("is_causal", False)
         fields.absent_or("position_embedding_type", "absolute")
         # Other heads' settings and traces of pretraining. Sinusoids are stored like any weight.
-        fields.skip("tie_word_embeddings tie_weights_ qa_dropout directionality pooler_*")
+        fields.skip("tie_weights_ qa_dropout directionality pooler_*")
         fields.skip("sinusoidal_pos_embds sbert_ce_default_activation_function")
+        self.tied = fields.flag("tie_word_embeddings", True)
         self.vocabulary = fields.count("vocab_size", self.usual_vocabulary, MOST_ROWS)
         self.positions = fields.count("max_position_embeddings", 512, MOST_ROWS)
         self.pad_token_id = fields.padding_id(self.vocabulary, self.usual_pad_token_id)

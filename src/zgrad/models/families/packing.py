@@ -24,6 +24,7 @@ class Packing(NamedTuple):
     ends: Array  # after the last token that follows it in any row
     places: list[Array]  # of each row's tokens
     wanted: Array | None = None  # in rising order; None for all
+    ahead: int = 1  # tokens that each row's text has after these, as a last target
 
     @classmethod
     def of(cls, rows: Rows, shared: bool = False) -> "Packing":

@@ -1,25 +1,26 @@
-"""Scoring a whole text by the last state of its first token."""
+"""Scoring a whole text by the last state of one token: an encoder's first, or a decoder's last."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+import numpy as np
+
+from zgrad.core.grad_mode import no_grad
 from zgrad.core.tensor import Tensor
+from zgrad.formats.json_files import JsonObject
 from zgrad.models.config_fields import Fields
-from zgrad.models.families.encoder import Encoder
 from zgrad.models.families.layers import Linear, find, place
-from zgrad.models.families.packing import Packing
-from zgrad.models.pretrained import HeadConfig, Pretrained, read_labels
+from zgrad.models.families.packing import Packing, tokens_at
+from zgrad.models.pretrained import HeadConfig, Output, Pretrained, read_labels
 from zgrad.nn import functional as F
+from zgrad.ops.tensor.sequences import arange
 
 SINGLE_LABEL, MULTI_LABEL = "single_label_classification", "multi_label_classification"
-
-
-class ClassifierOutput(NamedTuple):
-    loss: Tensor | None
-    logits: Tensor  # (batch, labels)
+REGRESSION = "regression"
+_SCALE = "zgrad_scale"  # in the config that a run keeps
 
 
 class SequenceClassifier(Pretrained):
-    """An encoder with a score for each label."""
+    """A backbone with a score for each label."""
 
     _name = "sequence_classification"
     _architecture, _peft_task = "ForSequenceClassification", "SEQ_CLS"
@@ -27,20 +28,40 @@ class SequenceClassifier(Pretrained):
         "bert": ("bert.pooler.dense", "classifier"),
         "roberta": ("classifier.dense", "classifier.out_proj"),
         "distilbert": ("pre_classifier", "classifier"),
+        **dict.fromkeys(("model", "transformer"), ("score",)),
     }
     _has_labels, _reads_every_token = True, False
 
-    def __init__(self, backbone: Encoder, head: HeadConfig) -> None:
+    def __init__(self, backbone: Any, head: HeadConfig) -> None:
         super().__init__(backbone, head)
-        self._dropout = backbone._config.classifier_dropout
-        pooler, scorer = self._head_paths
-        place(self, pooler, Linear(backbone._width, backbone._width))
-        place(self, scorer, Linear(backbone._width, len(head.labels)))
+        *poolers, scorer = self._head_paths
+        for pooler in poolers:
+            self._dropout = backbone._config.classifier_dropout
+            place(self, pooler, Linear(backbone._width, backbone._width))
+        place(self, scorer, Linear(backbone._width, len(head.labels), bias=bool(poolers)))
 
     @classmethod
     def _read_head(cls, fields: Fields) -> HeadConfig:
-        problem = fields.choice("problem_type", (None, SINGLE_LABEL, MULTI_LABEL, "regression"))
-        return HeadConfig(cls._name, read_labels(fields), problem)
+        problem = fields.choice("problem_type", (None, SINGLE_LABEL, MULTI_LABEL, REGRESSION))
+        scale = tuple(fields.list_of(_SCALE, float, "numbers"))
+        return HeadConfig(cls._name, read_labels(fields), problem, scale)
+
+    def _current_config(self) -> JsonObject:
+        config = super()._current_config()
+        config.pop(_SCALE, None)
+        if self._head.problem_type == REGRESSION:  # or its CrossEncoder would add a sigmoid
+            config.setdefault("sentence_transformers", {"activation_fn": "torch.nn.Identity"})
+        return config | ({_SCALE: list(self._head.scale)} if self._head.scale else {})
+
+    @no_grad()
+    def _finish(self) -> None:
+        """The scale goes into the last layer, where every other tool finds it."""
+        if self._head.scale:
+            scorer, (factor, offset) = find(self, self._head_paths[-1]), self._head.scale
+            scorer.weight.mul_(factor)
+            if scorer.bias is not None:
+                scorer.bias.mul_(factor).add_(offset)
+            self._head = self._head._replace(scale=())
 
     def forward(
         self,
@@ -49,21 +70,41 @@ class SequenceClassifier(Pretrained):
         labels: Tensor | None = None,
         *,
         token_type_ids: Tensor | None = None,
-    ) -> ClassifierOutput:
+    ) -> Output:
         """`labels` is (batch) of class numbers; the others are (batch, length)."""
-        pooler, scorer = (find(self, path) for path in self._head_paths)
-        first = self._backbone(input_ids, attention_mask, token_type_ids, only_first=True)[:, 0]
+        pool = self._last_states if self._backbone._is_causal else self._pooled
+        logits = find(self, self._head_paths[-1])(pool(input_ids, attention_mask, token_type_ids))
+        if self._head.scale:
+            factor, offset = self._head.scale
+            logits = logits.float() * factor + offset
+        return Output(None if labels is None else self._loss(logits, labels), logits)
+
+    def _pooled(self, ids: Tensor, mask: Tensor | Packing | None, types: Tensor | None) -> Tensor:
+        first = self._backbone(ids, mask, types, only_first=True)[:, 0]
         if self._backbone_name == "roberta":
             first = F.dropout(first, self._dropout, self.training)
-        pooled = pooler(first)
+        pooled = find(self, self._head_paths[0])(first)
         pooled = pooled.relu() if self._backbone_name == "distilbert" else pooled.tanh()
-        logits = scorer(F.dropout(pooled, self._dropout, self.training))
-        return ClassifierOutput(None if labels is None else self._loss(logits, labels), logits)
+        return F.dropout(pooled, self._dropout, self.training)
+
+    def _last_states(
+        self, ids: Tensor, mask: Tensor | Packing | None, types: Tensor | None
+    ) -> Tensor:
+        """Of each row's last token that is not the config's padding, as in transformers."""
+        padding = self._origin.config.get("pad_token_id")
+        padding = padding if isinstance(padding, int) else -1
+        if isinstance(mask, Packing):
+            lasts = [row[mask.tokens[row] != padding].max(initial=row[0]) for row in mask.places]
+            wanted, readers = np.unique(lasts, return_inverse=True)
+            return tokens_at(self._states(ids, mask._replace(wanted=wanted), types), readers)[0]
+        hidden = self._states(ids, mask, types)
+        is_real = (ids != padding) if mask is None else (ids != padding) & (mask != 0)
+        return hidden[arange(len(ids)), (arange(ids.size(1)) * is_real).argmax(1)]
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Without a problem type, the number of labels and their dtype choose it."""
         implied = MULTI_LABEL if labels.is_floating_point() else SINGLE_LABEL
-        problem = self._head.problem_type or (implied if logits.size(1) > 1 else "regression")
+        problem = self._head.problem_type or (implied if logits.size(1) > 1 else REGRESSION)
         if problem == SINGLE_LABEL:
             return F.cross_entropy(logits, labels.flatten().long())
         targets = labels.to(logits.dtype).reshape(logits.shape)

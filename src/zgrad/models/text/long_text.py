@@ -57,10 +57,13 @@ def encode_in_pieces(
     yield Part(text, start, encoded, slice(first, None))
 
 
+def pieces_of(text: str) -> Iterator[str]:
+    return (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+
+
 def encode_start(encode: Encode, text: str, enough: float) -> list[Part]:
     """At least `enough` of a text's first tokens, if it has so many."""
-    pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
-    return list(encode_in_pieces(encode, pieces, enough))
+    return list(encode_in_pieces(encode, pieces_of(text), enough))
 
 
 def encode_end(encode: Encode, text: str, enough: int) -> list[Part]:

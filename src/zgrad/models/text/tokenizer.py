@@ -45,7 +45,7 @@ class Tokenizer:
 
         # A class's default tokens are added even if the model has no row for them.
         sizes = (self.backend.get_vocab_size(), config.get("vocab_size"))
-        self._size = min(size for size in sizes if type(size) is int)
+        self.size = min(size for size in sizes if type(size) is int)
         self.special_ids: dict[str, int] = {}
         for name in _SPECIALS:
             by_name = self.backend.token_to_id(self._special_tokens.get(name, ""))
@@ -61,7 +61,16 @@ class Tokenizer:
 
     def _known(self, ids: Iterable[Any]) -> list[int]:
         flat = (id for item in ids for id in (item if isinstance(item, list) else [item]))
-        return list(dict.fromkeys(id for id in flat if type(id) is int and 0 <= id < self._size))
+        return list(dict.fromkeys(id for id in flat if type(id) is int and 0 <= id < self.size))
+
+    @functools.cached_property
+    def mask_id(self) -> int:
+        """The token that stands for a hidden one."""
+        for id in self._known(
+            [self.backend.token_to_id(self._special_tokens.get("mask_token", ""))]
+        ):
+            return id
+        raise ValueError("the model's tokenizer has no mask_token to hide tokens with")
 
     @functools.cached_property
     def _frames(self) -> list[list[tuple[int, int]]]:

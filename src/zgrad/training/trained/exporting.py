@@ -66,7 +66,9 @@ def export(
     ):
         if usage:
             _impose(usage, staged.folder, truncates=not task.generates)
-        model._origin = origin._replace(tokenizer_sources=(staged,))
+        padding = _impose_padding(model, staged.folder) if usage and not task.generates else {}
+        config = origin.config | padding if format == "hf" else origin.config
+        model._origin = origin._replace(config=config, tokenizer_sources=(staged,))
         try:
             if format == "gguf":
                 tokenizer = (
@@ -76,14 +78,21 @@ def export(
                 return export_gguf(model, tokenizer, to, given.dtype, order, is_chat)
             if format == "hf":
                 saving.save(model, to, _FOLDER_DTYPES[given.dtype])
-                return []
+                return _class_remarks(model)
             peft.save_adapter(model, to)
-            return _peft_remarks(model, staged.folder)
+            return _class_remarks(model) + _peft_remarks(model, staged.folder, padding)
         finally:
             model._origin = origin
 
 
-def _peft_remarks(model: Pretrained, tokenizer_folder: Path) -> list[str]:
+def _class_remarks(model: Pretrained) -> list[str]:
+    family = model._origin.family
+    if family.has_classifiers or not model._has_labels:
+        return []
+    return [f"transformers has no {family.name}{model._architecture}, so only zgrad can run this"]
+
+
+def _peft_remarks(model: Pretrained, tokenizer_folder: Path, padding: JsonObject) -> list[str]:
     remarks = []
     if any(parameter.is_compressed for parameter in model.parameters()):
         remarks.append(
@@ -92,7 +101,9 @@ def _peft_remarks(model: Pretrained, tokenizer_folder: Path) -> list[str]:
         )
     if labels := dict(enumerate(model._head.labels)):
         resized = ", ignore_mismatched_sizes=True" * bool(model._dropped_head)
-        remarks.append(f"PEFT keeps no labels: load the base with id2label={labels}{resized}")
+        problem = {"problem_type": model._head.problem_type} if model._head.problem_type else {}
+        more = "".join(f", {name}={value!r}" for name, value in (problem | padding).items())
+        remarks.append(f"PEFT keeps no labels: load the base with id2label={labels}{resized}{more}")
     elif (stops := _stops_of(tokenizer_folder)) != _stops_of(model._origin.source.folder):
         remarks.append(f"PEFT stops only where the base does: generate with eos_token_id={stops}")
     return remarks
@@ -158,6 +169,25 @@ def _impose_length(usage: Usage, folder: Path, settings: JsonObject, truncates: 
         settings["model_max_length"] = max(stated, usage.max_length)
     if (folder / hub.TOKENIZER).exists():
         _write(folder / hub.TOKENIZER, description)
+
+
+def _impose_padding(model: Pretrained, folder: Path) -> JsonObject:
+    """In a batch, other tools find a decoder's last token by the padding after it.
+
+    So the tokenizer gets the config's padding token. Returns what to add to a config that has none.
+    """
+    if not model._backbone._is_causal:
+        return {}
+    tokenizer, stated = Tokenizer(folder), model._origin.config.get("pad_token_id")
+    ending = tokenizer.framed([[-1]])[0][-1]
+    specials = sorted(tokenizer.special_ids.items(), key=lambda item: item[0] != "pad_token")
+    ids = [stated] if stated in range(tokenizer.size) else [x for _, x in specials if x != ending]
+    if not ids:
+        return {}
+    settings = read_object_if_any(folder / hub.TOKENIZER_CONFIG)
+    settings["pad_token"] = tokenizer.backend.id_to_token(ids[0])
+    _write(folder / hub.TOKENIZER_CONFIG, settings)
+    return {} if ids[0] == stated else {"pad_token_id": ids[0]}
 
 
 def _write(path: Path, value: JsonObject) -> None:
