@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from zgrad.backends.storage import Array
 from zgrad.data import tables
 from zgrad.data.chat_layouts import CHAT, COMPLETION, TEXT
+from zgrad.data.conll_rows import conll_rows, is_conll
 from zgrad.data.delimited_rows import delimited_rows
 from zgrad.data.json_rows import row_of
 from zgrad.data.layouts import RowReader, Values
@@ -121,6 +122,8 @@ def read_records(
         known = [*reader.wanted, *_USUAL_COLUMNS]
         if not read_rows and (read_rows := tables.reader_by_content(text, known)):
             text = read_text(path, encoding, Spool(), has_rows=True) if path.is_file() else text
+        if read_rows in (None, delimited_rows) and is_conll(text, reader.wanted):
+            read_rows = conll_rows
         if read_rows is delimited_rows:
             read_rows = partial(delimited_rows, strict=reader.strict)
         if read_rows:

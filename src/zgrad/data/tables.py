@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 
+from zgrad.data.conll_rows import conll_rows
 from zgrad.data.delimited_rows import delimited_rows
 from zgrad.data.json_rows import json_rows
 from zgrad.data.rows import Row, Wanted, plain_name
@@ -17,6 +18,7 @@ READERS: dict[str, Reader] = {
     ".json": json_rows,
     ".csv": delimited_rows,
     ".tsv": delimited_rows,
+    **dict.fromkeys((".conll", ".iob", ".iob2", ".bio"), conll_rows),
 }
 
 

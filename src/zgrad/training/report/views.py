@@ -68,6 +68,12 @@ class WorstRows(NamedTuple):
 View = Table | Bars | Confusion | Curve | Scatter | Thresholds | WorstRows
 
 
+def by_label(title: str, classes: Mapping[str, Mapping[str, Any]]) -> Table:
+    """Of the "classes" that `metrics` gives."""
+    rows = [(label, *scores.values()) for label, scores in classes.items()]
+    return Table(title, ("label", "precision", "recall", "F1", "count"), rows)
+
+
 def of_classifier(
     labels: Sequence[str], truth: ArrayLike, chances: ArrayLike, rows: ArrayLike
 ) -> Iterator[View]:

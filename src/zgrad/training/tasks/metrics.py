@@ -24,6 +24,10 @@ def sigmoid(logits: Array) -> Array:
     return chances
 
 
+def perplexity(loss: float) -> float:
+    return math.inf if loss > 700 else math.exp(loss)
+
+
 def _ranks(numbers: Array) -> Array:
     """From 1. Equal numbers share the mean of their places."""
     _, which, counts = np.unique(numbers, return_inverse=True, return_counts=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from zgrad.data.records import Record
 from zgrad.models.pretrained import Pretrained
-from zgrad.models.text.long_text import Part, encode_end, encode_start
+from zgrad.models.text.long_text import Part, encode_end, encode_in_pieces, encode_start, pieces_of
 from zgrad.models.text.markers import Markers
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.training.examples import Example
@@ -72,6 +72,11 @@ class RowTokenizer:
             token = tokenizer.backend.id_to_token(max(ids))
             raise ValueError(f"the tokenizer gives {token!r}, which the model does not have")
         return ids
+
+    def parts(self, text: str | Iterator[str]) -> Iterator[Part]:
+        """All the tokens of a text, or of its pieces, a part at a time."""
+        markers, pieces = self.tokenizer.markers, pieces_of(text) if isinstance(text, str) else text
+        return encode_in_pieces(markers.encode, map(markers.checked, pieces))
 
     def is_blank(self, record: Record) -> bool:
         return all(map(self.tokenizer.is_blank, texts_of(record)))
