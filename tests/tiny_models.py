@@ -142,7 +142,8 @@ def write_model(folder, family, **changes):
     """An encoder is written as it is after pretraining, with no classifier."""
     folder = Path(folder)
     is_encoder = family in ENCODERS
-    write_tokenizer(folder, *(("<s> $A </s>", None) if is_encoder else ()))
+    masking = {"form": "<s> $A </s>", "template": None, "mask_token": SPECIALS[ROLE]}
+    write_tokenizer(folder, **(masking if is_encoder else {}))
     (folder / "config.json").write_text(json.dumps(config_of(family, **changes)))
     model, generator = loading.build(hub.locate(folder)), zgrad.Generator().manual_seed(1)
     weights = {}

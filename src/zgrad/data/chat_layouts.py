@@ -109,9 +109,9 @@ class _Text(_Chat):
     def doubts(self, unused: Values, values: Values, is_named: bool) -> list[str]:
         if "label" in unused and not is_named:
             raise ValueError(
-                "the data has labels, but the model generates text; choose an encoder such as"
-                " BERT, or give --prompt-column text --completion-column label, or --text-column"
-                " text"
+                "the data has labels, but the model generates text; fine-tune it with --task"
+                " classify, or give --prompt-column text --completion-column label, or"
+                " --text-column text"
             )
         return [] if is_named else super().doubts(unused, values, is_named)
 

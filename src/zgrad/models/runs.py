@@ -67,13 +67,14 @@ def load(
 
     `model(input_ids, attention_mask=None, labels=None)` takes tensors of (batch, length), and
     returns `.loss` and `.logits` as in transformers. A decoder's logits are (batch, length,
-    vocabulary). An encoder's are (batch, labels), and it takes one label for each row.
+    vocabulary). A classifier's are (batch, labels), and it takes one label for each row. A tagger's
+    are (batch, length, labels).
 
     Args:
         name_or_dir: A name on the Hugging Face hub, or the folder of a model, an adapter or a
             run. A run has its own labels and its own `base_dtype`.
-        num_labels: An encoder gets a new, random head unless it has one for this many classes. A
-            trained head of another kind or size gives way only to this, and with a warning.
+        num_labels: The model gets a new, random classifier unless it has one for so many labels.
+            A trained head of another kind or size gives way only to this, and with a warning.
         base_dtype: With "bf16", "int8" or "int4", all but a classifier's head is frozen, and its
             matrices stay compressed in memory. `add_lora` then gives it something to train.
 
@@ -237,6 +238,7 @@ def load_run_model(
     """
     model = model_for_checkpoint(folder, moved_base, base_dtype)
     restore_result(model, folder, checkpoint)
+    model._finish()
     if base_dtype and base_dtype != "fp32" and not adapters(model):
         compress_base(model, base_dtype)
     return model.eval()

@@ -55,6 +55,7 @@ class DataSettings(Settings):
     class_weights: str | None = None
     beta: Positive | None = None  # DPO's, unless it is the default
     scale: Positive | None = None  # of embeddings' similarities, likewise
+    joints: list[str] = Field(default_factory=list)  # of signs within a tagger's words
     # That the chat template sees.
     date: Annotated[str, AfterValidator(lambda text: datetime.fromisoformat(text).isoformat())]
     # The defaults below are how runs of versions 1 and 2 read their data, as they must to resume.

@@ -21,6 +21,7 @@ _SCHEDULES: dict[str, Callable[[float], float]] = {
 def learning_rate(settings: TrainingSettings, step: int) -> float:
     """A linear warm-up, and then the schedule. Steps count from 1."""
     warm_up = math.ceil(settings.warm_up_share * settings.steps)
+    step = min(step, settings.steps)  # which a dry run may pass
     if step <= warm_up:
         return settings.lr * step / warm_up
     height = _SCHEDULES[settings.schedule]((step - warm_up) / (settings.steps - warm_up))

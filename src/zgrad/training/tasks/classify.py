@@ -18,7 +18,6 @@ from zgrad.models.heads import SEQUENCE_CLASSIFICATION
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.nn import functional as F
 from zgrad.ops.tensor.creation import tensor
-from zgrad.training import ranks
 from zgrad.training.batches import Batch
 from zgrad.training.examples import Example, Examples
 from zgrad.training.report import views
@@ -31,7 +30,7 @@ from zgrad.training.tasks.labels import (
     numbers_by_label,
     unknown_label,
 )
-from zgrad.training.tasks.task import Prediction, Scores, Task, noting_rows
+from zgrad.training.tasks.task import Prediction, Scores, Task
 from zgrad.training.tasks.texts import TEXTS, texts_of, texts_with
 
 _AMOUNT = re.compile(r"[^\w<>]{0,3}(\d[\d.,' ]*)(e[-+]?\d+)?\W{0,2}", re.IGNORECASE)
@@ -110,7 +109,7 @@ class Classify(Task):
         return float(self._class_weights[_targets(batch)].double().sum())
 
     def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
-        logits, weights = self.encoder_logits(model, batch), self._class_weights
+        logits, weights = self.logits(model, batch), self._class_weights
         return F.cross_entropy(logits, _targets(batch), weights, reduction="sum") / divisor
 
     def decide_at(self, threshold: str) -> list[str]:
@@ -120,9 +119,7 @@ class Classify(Task):
         return [f"The threshold is for {second!r}; for the other label, give --threshold LABEL=P"]
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
-        own_rows = list[int]()
-        logits, targets = self.outputs(model, noting_rows(batches, own_rows), 1)
-        rows = ranks.gathered(np.array(own_rows, np.int64))
+        logits, targets, rows = self.outputs(model, batches)
         truth, chances = targets[:, 0].astype(np.int64), metrics.softmax(logits)
         guess = Thresholds(self._threshold, self.head.labels).chosen(chances)
         scores = metrics.classification(truth, chances, self.head.labels, guess)
@@ -135,7 +132,7 @@ class Classify(Task):
         yield "learns", self.head.labels[int(example.targets[0])]
 
     def predict(self, model: Any, batch: Batch) -> Iterator[Prediction]:
-        labels, logits = self.head.labels, self.encoder_logits(model, batch)
+        labels, logits = self.head.labels, self.logits(model, batch)
         chances = metrics.softmax(values_of(logits.float()))
         chosen = Thresholds(self._threshold, labels).chosen(chances)
         for number, row in zip(chosen.tolist(), chances.tolist(), strict=True):

@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
@@ -15,19 +14,17 @@ from zgrad.data.layouts import Values
 from zgrad.data.messages import Message
 from zgrad.data.records import Record, Records
 from zgrad.data.text import StoredText
-from zgrad.models.families.packing import Packing
 from zgrad.models.heads import CAUSAL_LM
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.text.chat import Chat, Passage
 from zgrad.models.text.long_text import encode_in_pieces, encode_start
 from zgrad.models.text.markers import Markers
-from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
 from zgrad.training import ranks
 from zgrad.training.batches import Batch
 from zgrad.training.examples import Example
 from zgrad.training.report import views
-from zgrad.training.settings import Usage
+from zgrad.training.tasks.metrics import perplexity
 from zgrad.training.tasks.task import Objective, Scores, Task, padded
 
 Labelled = tuple[list[int], list[int]]  # tokens, and for each itself if it is learned or IGNORED
@@ -37,20 +34,11 @@ class NextToken(Objective):
     """An example's targets are its tokens' successors, or IGNORED."""
 
     unit = "nats a token"
-    _longest_shared = 0  # of rows whose common prefixes the model can compute once
 
     def tokens(self, batch: Batch) -> int:
         return sum(int(np.count_nonzero(np.not_equal(x.targets, IGNORED))) for x in batch)
 
     weight = tokens
-
-    def _shares(self, batch: Batch) -> bool:
-        return self.packs and max(len(x.tokens) for x in batch) <= self._longest_shared
-
-    def size(self, batch: Batch) -> int:
-        if self._shares(batch):
-            return len(Packing.of([example.tokens for example in batch], shared=True).tokens)
-        return super().size(batch)
 
     def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
         rows, targets = [x.tokens for x in batch], [x.targets for x in batch]
@@ -76,8 +64,7 @@ class NextToken(Objective):
 
 
 def _mean_scores(total: float, tokens: float) -> Scores:
-    perplexity = math.inf if total > 700 * tokens else math.exp(total / tokens)
-    return {"loss": total / tokens, "perplexity": perplexity, "tokens": int(tokens)}
+    return {"loss": total / tokens, "perplexity": perplexity(total / tokens), "tokens": int(tokens)}
 
 
 class Generate(NextToken, Task):
@@ -85,10 +72,6 @@ class Generate(NextToken, Task):
     layouts = CHAT, COMPLETION, TEXT
     options = ("no_chat_template",)
     generates = True
-
-    def __init__(self, model: Pretrained, tokenizer: Tokenizer, usage: Usage) -> None:
-        super().__init__(model, tokenizer, usage)
-        self._longest_shared = model._backbone._longest_shared
 
     @property
     def _has_template(self) -> bool:

@@ -37,19 +37,13 @@ def padded(rows: Sequence[Sequence[float] | Array], fill: float) -> Tensor:
     return from_numpy(array)
 
 
-def noting_rows(batches: Iterable[Batch], rows: list[int]) -> Iterator[Batch]:
-    """Adds each example's `row` to `rows`, as its batch goes by."""
-    for batch in batches:
-        rows += [example.row for example in batch]
-        yield batch
-
-
 class Objective:
     """The part of a task that the loop needs: a loss to lower, and scores to report."""
 
     unit = "nats a row"  # of the loss
     tracked: Sequence[str] = ()  # the scores that metrics.jsonl has beside the loss
     packs = False  # whether rows lie end to end, instead of being padded
+    _longest_shared = 0  # of rows whose common prefixes the model can compute once
 
     def weight(self, batch: Batch) -> float:
         """The batch's share in a mean over several."""
@@ -59,8 +53,13 @@ class Objective:
         """What the progress bar counts."""
         return sum(len(example.tokens) for example in batch)
 
+    def _shares(self, batch: Batch) -> bool:
+        return self.packs and max(len(x.tokens) for x in batch) <= self._longest_shared
+
     def size(self, batch: Batch) -> int:
         """How many tokens the model computes for it."""
+        if self._shares(batch):
+            return len(Packing.of([example.tokens for example in batch], shared=True).tokens)
         lengths = [len(example.tokens) for example in batch]
         return sum(lengths) if self.packs else len(lengths) * max(lengths)
 
@@ -124,6 +123,7 @@ class Task(Objective):
         """The model's weights may still be unset."""
         self.usage, self.text = usage, RowTokenizer(tokenizer, usage.max_length, model)
         self.packs = usage.data.strict  # or else dropout must fall as in a run of version 1 or 2
+        self._longest_shared = model._backbone._longest_shared
         if self.suits(model._head):
             self.head = model._head
 
@@ -197,22 +197,28 @@ class Task(Objective):
         examples = self.text.noting(records, self.examples, self.usage.data.strict)
         return Examples(examples, self.target_type)
 
-    def outputs(self, model: Any, batches: Iterable[Batch], targets: int) -> tuple[Array, Array]:
-        """Every rank's logits (rows, labels) and targets (rows, `targets`), in float64."""
+    def outputs(
+        self,
+        model: Any,
+        batches: Iterable[Batch],
+        width: int = 1,
+        targets: Callable[[Example], Any] = lambda example: example.targets,
+    ) -> tuple[Array, Array, Array]:
+        """Every rank's logits (rows, labels), `targets` (rows, `width`) and `row` numbers."""
         labels = len(self.head.labels)
-        found = [np.empty((0, labels + targets))]
+        found = [np.empty((0, labels + width + 1))]
         for batch in batches:
-            logits = values_of(self.encoder_logits(model, batch).float())
-            found.append(np.hstack([logits, [example.targets for example in batch]]))
+            logits = values_of(self.logits(model, batch).float())
+            found.append(np.hstack([logits, list(map(targets, batch)), [[x.row] for x in batch]]))
         whole = ranks.gathered(np.concatenate(found))
-        return whole[:, :labels], whole[:, labels:]
+        return whole[:, :labels], whole[:, labels:-1], whole[:, -1].astype(np.int64)
 
-    def encoder_logits(self, model: Any, batch: Batch) -> Tensor:
-        """What the head of an encoder gives for the batch."""
+    def logits(self, model: Any, batch: Batch, packing: Packing | None = None) -> Tensor:
+        """What the model's head gives for the batch, which is packed in the usual way or so."""
         rows, types = [x.tokens for x in batch], None
         mask: Packing | Tensor
         if self.packs:
-            mask = Packing.of(rows)
+            mask = packing or Packing.of(rows, self._shares(batch))
             ids = mask.ids
         else:
             ids = padded(rows, self.text.tokenizer.pad_id)

@@ -47,7 +47,7 @@ def predictions(
 ) -> tuple[Task, Iterator[Prediction]]:
     given = PredictOptions.given(options)
     if (layout := stored._task_class.input_layout) is None:
-        raise ValueError(f"{stored._name} generates text, and does not classify it")
+        raise ValueError(f"{stored._name} does not classify or score texts, so it cannot predict")
     task = stored._task(given)
     if isinstance(data, str) and not os.path.exists(data):
         raise FileNotFoundError(f"there is no file {data!r:.60}; put a single text in a list")

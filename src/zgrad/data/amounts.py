@@ -1,0 +1,54 @@
+"""A number to learn in each record. Only the whole column shows which mark is the decimal one."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from zgrad.data.batches import cells_of
+from zgrad.data.cells import as_text
+from zgrad.data.columns.numbers import POINTS, read_numbers
+from zgrad.data.columns.shapes import Signs
+
+Amount = tuple[float, float, str]  # with a decimal point, with a decimal comma, and as written
+
+_LARGEST = 1e15  # whose square float32 still holds
+_PLAIN = re.compile(r"-?\d+(\.(\d{1,2}|\d{4,}))?")  # as most are, and quicker to read
+
+
+def as_amount(cell: Any) -> Amount | None:
+    """None if it is empty. A reading that is not possible is infinite."""
+    text = as_text(cell).strip()
+    if isinstance(cell, float) or _PLAIN.fullmatch(text):
+        point = float(text or "nan")
+        comma = math.inf if isinstance(cell, str) and "." in text else point
+    else:
+        point, comma = (read_numbers(cells_of([text]), mark, Signs()).item() for mark in POINTS)
+    if math.isnan(point):
+        return None
+    if min(abs(point), abs(comma)) >= _LARGEST:
+        raise ValueError(
+            f"must be a number between -{_LARGEST:g} and {_LARGEST:g}, not {text!r:.40}"
+        )
+    return point, comma, text
+
+
+def decimal_mark(amounts: Iterable[tuple[str, Amount | None]]) -> int:
+    """Which of each amount's readings is meant. Each comes with its place."""
+    only: dict[int, str] = {}  # a cell that has just that reading
+    doubt = ""
+    for place, amount in amounts:
+        if amount and amount[0] != amount[1]:
+            said = f"{place}: {amount[2]!r:.40}"
+            if math.isinf(amount[0]) or math.isinf(amount[1]):
+                only.setdefault(int(math.isinf(amount[0])), said)
+            elif re.search("[,€]", amount[2]) and not re.search("[$£¥]", amount[2]):
+                doubt = doubt or said
+    if len(only) > 1:
+        raise ValueError(f"{only[0]} has a decimal point, but {only[1]} has a decimal comma")
+    if doubt and not only:
+        raise ValueError(
+            f"{doubt} can be read in two ways; write the numbers with a decimal point, and with no"
+            " mark between the thousands"
+        )
+    return next(iter(only), 0)

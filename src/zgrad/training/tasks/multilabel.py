@@ -1,0 +1,170 @@
+"""Giving any number of labels to a text, or to a pair of texts."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from zgrad.backends.storage import Array
+from zgrad.core.interop import values_of
+from zgrad.core.tensor import Tensor
+from zgrad.data.cells import as_label
+from zgrad.data.lists import as_list_or_text
+from zgrad.data.records import Record, Records
+from zgrad.data.rows import plain_name
+from zgrad.models.heads import SEQUENCE_CLASSIFICATION
+from zgrad.models.heads.sequence_classification import MULTI_LABEL
+from zgrad.models.pretrained import HeadConfig, Pretrained
+from zgrad.nn import functional as F
+from zgrad.ops.tensor.creation import tensor
+from zgrad.training.batches import Batch
+from zgrad.training.examples import Example, Examples
+from zgrad.training.report import views
+from zgrad.training.tasks import metrics
+from zgrad.training.tasks.labels import Thresholds, are_among, distinct, listed, unknown_label
+from zgrad.training.tasks.task import Prediction, Scores, Task
+from zgrad.training.tasks.texts import TEXTS, texts_of, texts_with
+
+_SEPARATOR = re.compile("[;|\n]")  # or, in data that has none of these, the comma
+_MOST_CURVES = 6
+
+
+def _as_labels(cell: Any) -> list[str] | str:
+    if isinstance(items := as_list_or_text(cell), str):
+        return items.strip()
+    labels = list(filter(None, map(as_label, items)))
+    if len(set(labels)) < len(labels) and set(labels) <= {"0", "1", "true", "false"}:
+        raise ValueError("has a flag for each label; list the names of the row's labels instead")
+    return labels
+
+
+def _cell(record: Record) -> list[str] | str | None:
+    cell: list[str] | str | None = record.values.get("labels", record.values.get("label"))
+    return cell
+
+
+class Multilabel(Task):
+    """An example's targets are the numbers of its labels."""
+
+    head = HeadConfig(SEQUENCE_CLASSIFICATION, problem_type=MULTI_LABEL)
+    layouts = texts_with("labels", _as_labels), texts_with("label", _as_labels)
+    input_layout = TEXTS
+    options = ("threshold",)
+    unit = "nats a label"
+    tracked = ("f1",)
+    _threshold: str | None = None
+
+    def doubt(self, model: Pretrained, records: Records) -> None:
+        cells = map(_cell, records)
+        if not any(isinstance(x, list) or re.search(r"[;|\n]|\D,", x or "") for x in cells):
+            raise ValueError(
+                f"{records[0].place}: no row has a list of labels; give --task classify for one"
+                " label a row, --task regress for a number, or --task multilabel"
+            )
+
+    def survey(self, model: Pretrained, records: Records) -> None:
+        has_marks = any(isinstance(x, str) and _SEPARATOR.search(x) for x in map(_cell, records))
+        own = self.own_labels(model)
+        known = set(map(plain_name, own))
+        labels = distinct(
+            label
+            for record in records
+            if not self.text.is_blank(record)
+            for label in _labels(record, lambda name: has_marks or name in known)
+        )
+        if not labels:
+            raise ValueError(f"no row with text has a label (first row: {records[0].place})")
+        if len(labels) > max(100, len(records)):
+            raise ValueError(
+                f"{len(records):,} rows have {len(labels):,} different labels, which is too many"
+                " to learn; name the right column with --labels-column"
+            )
+        self.head = Multilabel.head._replace(
+            labels=tuple(own if are_among(labels, own) else labels)
+        )
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {plain_name(label): number for number, label in enumerate(self.head.labels)}
+
+    def examples(self, record: Record) -> Iterator[Example]:
+        if _cell(record) is None:
+            yield self.text.unlabelled_example(record)
+        elif self.text.is_blank(record):
+            self.text.notes.add("Skipped {} with no text")
+        else:
+            labels = _labels(record, self._numbers.__contains__)
+            for label in (x for x in labels if plain_name(x) not in self._numbers):
+                raise unknown_label(label, self.head.labels)
+            numbers = sorted({self._numbers[plain_name(label)] for label in labels})
+            yield self.text.encoder_example(texts_of(record), numbers)
+
+    def begin(self, examples: Examples) -> list[str]:
+        counts = np.bincount(examples.targets, minlength=len(self.head.labels)).tolist()
+        return [listed("Labels, with their rows", self.head.labels, counts)]
+
+    def shown(self, example: Example) -> Iterator[tuple[str, str]]:
+        yield from super().shown(example)
+        yield "learns", self._spelled(example.targets) or "no label"
+
+    def _spelled(self, numbers: Iterable[Any]) -> str:
+        return ";".join(self.head.labels[number] for number in numbers)
+
+    def _flags(self, example: Example) -> Array:
+        return np.isin(np.arange(len(self.head.labels)), example.targets)
+
+    def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
+        logits = self.logits(model, batch).float()
+        flags = tensor(np.stack(list(map(self._flags, batch)))).float()
+        total = F.binary_cross_entropy_with_logits(logits, flags, reduction="sum")
+        return total / (divisor * len(self.head.labels))
+
+    def decide_at(self, threshold: str) -> list[str]:
+        Thresholds(threshold, self.head.labels)
+        self._threshold = threshold
+        return []
+
+    def _chosen(self, chances: Array) -> Array:
+        return chances >= Thresholds(self._threshold, self.head.labels).least(0.5)
+
+    def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
+        labels = self.head.labels
+        logits, flags, rows = self.outputs(model, batches, len(labels), self._flags)
+        truth, chances = flags > 0, metrics.sigmoid(logits)
+        losses = np.logaddexp(0, np.where(truth, -logits, logits)).mean(1)
+        scores = metrics.multilabel(truth, guess := self._chosen(chances), labels)
+
+        def shown() -> Iterator[views.View]:
+            yield views.by_label("Scores by label", scores["classes"])
+            yield views.Thresholds("Precision against recall", truth.ravel(), chances.ravel())
+            commonest = np.argsort(-truth.sum(0), kind="stable")[:_MOST_CURVES]
+            for n in (n for n in commonest if truth[:, n].any()):
+                title = f"Precision against recall for {labels[n]}"
+                yield views.Thresholds(title, truth[:, n], chances[:, n])
+            said = {
+                name: [self._spelled(np.flatnonzero(row)) for row in each]
+                for name, each in (("labels", truth), ("predicted", guess))
+            }
+            yield views.WorstRows("Worst rows", rows, losses, said)
+
+        return {"loss": float(losses.mean()), **scores, "rows": len(rows), "views": shown}
+
+    def predict(self, model: Any, batch: Batch) -> Iterator[Prediction]:
+        labels = self.head.labels
+        chances = metrics.sigmoid(values_of(self.logits(model, batch).float()))
+        for chosen, row in zip(self._chosen(chances), chances.tolist(), strict=True):
+            by_label = {f"p({label})": x for label, x in zip(labels, row, strict=True)}
+            yield {"labels": self._spelled(np.flatnonzero(chosen)), **by_label}
+
+
+def _labels(record: Record, is_one_name: Callable[[str], bool]) -> list[str]:
+    """A comma parts labels, except within what `is_one_name`."""
+    if isinstance(cell := _cell(record) or [], list):
+        return cell
+    parts = _SEPARATOR.split(cell)
+    names = (
+        x for part in parts for x in ([part] if is_one_name(plain_name(part)) else part.split(","))
+    )
+    return list(filter(None, map(as_label, names)))
