@@ -1,10 +1,13 @@
 """Reading text files as people save them, a piece at a time."""
 
 import codecs
+import gzip
 import io
 import json
 import re
+import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +23,7 @@ _END_OF_FILE = b"\x1a"  # Ctrl-Z, which Windows' `copy` and some transfer progra
 _NOT_UNICODE, _NOT_CODE_PAGE = "[\0\ud800-\udfff]", "[\0\x15\x81\x8e\ud800-\udfff]"
 _ADVICE = (
     "name its encoding with --encoding, such as utf-8, utf-16-le, cp1252 (Windows) or IBM-1047"
-    " (EBCDIC); save a workbook as CSV, and unpack a zip or gzip archive"
+    " (EBCDIC); save a workbook as CSV, and unpack a zip archive"
 )
 
 
@@ -75,13 +78,28 @@ def at_least(pieces: Iterator[str], length: int) -> str:
     return "".join(taken)
 
 
+def unpacked(path: Path) -> Path:
+    """The name that says what a file holds, which is its own less any .gz."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+    """A browser may unpack a file and keep its name, so only the first bytes tell."""
+    with path.open("rb") as file:
+        try:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{path} is a damaged gzip file: {error}") from None
+
+
 def read_text(path: Path, encoding: str | None, spool: Spool, has_rows: bool = False) -> StoredText:
     """Add a file's text to `spool`, with Unix line ends. A byte-order mark overrides `encoding`.
 
     NEL, EBCDIC's line end, is one too, unless the file `has_rows` that end in line feeds.
     """
     start, line, codec = len(spool), 1, _codec(encoding or "utf-8")
-    with path.open("rb") as raw:
+    with _opened(path) as raw:
         marked = json.detect_encoding(raw.peek(4)[:4])
         if marked in ("utf-8-sig", "utf-16", "utf-32") or marked.startswith(codec):
             codec = marked
