@@ -41,6 +41,8 @@ nav:
       - tutorial/first-fine-tune.md
   - How-to guides:
       - how-to/fine-tune.md
+      - how-to/embed.md
+      - how-to/preferences.md
       - how-to/python.md
       - how-to/resume.md
       - how-to/export.md

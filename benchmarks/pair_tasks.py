@@ -1,6 +1,5 @@
 """The jobs of tasks.py that learn from pairs: `embed` and `dpo`."""
 
-import random
 import tempfile
 from typing import Any
 
@@ -18,16 +17,10 @@ def halves() -> list[Row]:
 
 def preferences() -> list[Row]:
     """Synthetic: a message's own routing is preferred to that of another message."""
-    rows, draw = chats(), random.Random(0)
-    answers = sorted({row["completion"] for row in rows})
+    roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
     return [
-        {
-            "prompt": [{"role": "user", "content": row["prompt"]}],
-            "chosen": [{"role": "assistant", "content": row["completion"]}],
-            "rejected": [{"role": "assistant", "content": other}],
-        }
-        for row in rows
-        for other in draw.sample([x for x in answers if x != row["completion"]], 1)
+        {name: [{"role": role, "content": row[name]}] for name, role in roles.items()}
+        for row in chats(file="preferences.jsonl")
     ]
 
 
@@ -70,7 +63,7 @@ class Trl(Peer):
 
         super().__init__(job)
         self._scratch, self._dataset = tempfile.TemporaryDirectory(), datasets.Dataset.from_list
-        speedy = {"gradient_checkpointing": False, "bf16": False, "use_cpu": True}
+        speedy = {"activation_checkpointing": False, "bf16": False, "use_cpu": True}
         self._trainer = trl.DPOTrainer(
             transformers.AutoModelForCausalLM.from_pretrained(job.model, dtype=torch.float32),
             args=trl.DPOConfig(self._scratch.name, max_length=job.max_length, **speedy),

@@ -15,8 +15,8 @@ DECODER, ENCODER = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers
 CATEGORIES = ("art", "education", "literature", "medicine", "sports", "wisdom", "work")
 
 
-def chats(system: str = "") -> list[Row]:
-    lines = (Path(__file__).parents[1] / "examples" / "helpdesk.jsonl").read_text().splitlines()
+def chats(system: str = "", file: str = "helpdesk.jsonl") -> list[Row]:
+    lines = (Path(__file__).parents[1] / "examples" / file).read_text().splitlines()
     return [json.loads(line) | ({"system": system} if system else {}) for line in lines]
 
 

@@ -24,7 +24,8 @@ def write_inputs(folder):
     for name, family in MODELS.items():
         write_model(folder / name, family, max_position_embeddings=256)
     (folder / "examples").mkdir()
-    shutil.copy(ROOT / "examples/helpdesk.jsonl", folder / "examples")
+    for name in ("helpdesk.jsonl", "preferences.jsonl"):
+        shutil.copy(ROOT / "examples" / name, folder / "examples")
     for name in ("notes.txt", "more.txt"):
         (folder / name).write_text(FOX * 20)
     write_rows(folder / "test.jsonl", [{"prompt": "Who jumps?", "completion": FOX}])

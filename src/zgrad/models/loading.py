@@ -9,7 +9,7 @@ from zgrad import nn
 from zgrad.backends import compressed
 from zgrad.formats.json_files import read_object
 from zgrad.formats.mapped import StoredTensor, fingerprint
-from zgrad.models import hub
+from zgrad.models import hub, sentence_folder
 from zgrad.models.adapters.compression import read_compressed, replace_parameter, vacate_base
 from zgrad.models.adapters.stored_adapter import StoredAdapter
 from zgrad.models.config_fields import Fields, model_fields, naming_faults
@@ -17,10 +17,17 @@ from zgrad.models.families import FAMILIES
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.decoder import Decoder
 from zgrad.models.families.decoder_config import DecoderConfig
-from zgrad.models.heads import CAUSAL_LM, HEADS, MASKED_LM, SEQUENCE_CLASSIFICATION
+from zgrad.models.heads import CAUSAL_LM, EMBEDDING, HEADS, MASKED_LM, SEQUENCE_CLASSIFICATION
 from zgrad.models.heads.causal_lm import CausalLm
 from zgrad.models.hub import Source
-from zgrad.models.pretrained import HeadConfig, Origin, Pretrained, numbered_labels, read_labels
+from zgrad.models.pretrained import (
+    RECIPE,
+    HeadConfig,
+    Origin,
+    Pretrained,
+    numbered_labels,
+    read_labels,
+)
 
 BASE_DTYPES = ("fp32", *compressed.FORMATS)
 # Unlike those of pretraining, these are never left out unsaid.
@@ -43,9 +50,10 @@ def load_from(
     adapter = StoredAdapter(source) if source.has_adapter() else None
     if adapter:
         head = head or adapter.labels()
-        model = build(adapter.locate_base(base), head, adapter.kind)
+        model = build(adapter.locate_base(base), head, adapter.kind, source)
     elif base is None:
-        model = build(source, head)
+        has_dense = source.separate_head() and sentence_folder.is_embedder(source)
+        model = build(source, head, EMBEDDING if has_dense else None)
         is_kept = keeps_pretraining_head or (source.folder / hub.USAGE).exists()
         if model._name == MASKED_LM and not is_kept:
             model = build(source, head, SEQUENCE_CLASSIFICATION)
@@ -59,7 +67,12 @@ def load_from(
     return model
 
 
-def build(source: Source, head: WantedHead = None, preferred: str | None = None) -> Pretrained:
+def build(
+    source: Source,
+    head: WantedHead = None,
+    preferred: str | None = None,
+    adapter: Source | None = None,
+) -> Pretrained:
     """The model that config.json describes, with its weights unset.
 
     Of the heads that would do, the one that is named `preferred` is chosen before the checkpoint's.
@@ -70,6 +83,7 @@ def build(source: Source, head: WantedHead = None, preferred: str | None = None)
     with naming_faults(source.name, hub.CONFIG):
         model_type = Fields(config).choice("model_type", FAMILIES)
         family, fields = FAMILIES[model_type], model_fields(config)
+        preferred = preferred or (EMBEDDING if RECIPE in config else None)
         model = _with_head(family.backbone(family.read_config(fields)), fields, head, preferred)
     if unknown := fields.unread():
         warnings.warn(
@@ -78,6 +92,7 @@ def build(source: Source, head: WantedHead = None, preferred: str | None = None)
             stacklevel=4,
         )
     model._origin = Origin(source, config, (source,), None, {})
+    model._complete(adapter)
     return model.eval()
 
 
@@ -110,7 +125,9 @@ def _with_head(
     named = fields.get("architectures")
     is_resized = isinstance(wanted, int) and wanted != len(read_labels(fields))
     stated = "" if is_resized else str(named)
-    kind = max(kinds, key=lambda k: (k._name == preferred, k._architecture in stated))
+    # A class such as BertModel has no head, and does not say how to embed.
+    is_stated = {k: k._architecture in stated and k._name != EMBEDDING for k in kinds}
+    kind = max(kinds, key=lambda k: (k._name == preferred, is_stated[k]))
     own = kind._read_head(fields)
     if is_another := named is not None and kind._architecture not in str(named):
         own = own._replace(problem_type=None)
@@ -130,11 +147,12 @@ def _with_head(
 def _read_checkpoint(model: Pretrained, base_dtype: str, may_drop_head: bool) -> None:
     source = model._origin.source
     stored = source.weights()
-    found = _matched(model, stored)
+    found = _matched(model, stored | model._read_apart())
     _start_new_modules(model, found)
     used = {name: x for name, x in found.items() if not _is_new(model, name)}
     drops_head = any(name.startswith(_TASK_HEADS) for name in stored.keys() - used.keys())
-    model._dropped_head = _stored_head(model) if drops_head else source.separate_head()
+    separate = source.head_file() if model._stored_apart else source.separate_head()
+    model._dropped_head = _stored_head(model) if drops_head else separate
     if model._dropped_head and not may_drop_head:
         raise ValueError(f"{source.name} has {model._dropped_head}, which zgrad cannot run")
     _fill(model, used, base_dtype)
@@ -147,13 +165,14 @@ def _matched(model: Pretrained, stored: Mapping[str, StoredTensor]) -> dict[str,
     found: dict[str, StoredTensor] = {}
 
     def is_replaced_head(name: str) -> bool:
-        return bool(model._head_paths) and name.startswith(_TASK_HEADS)
+        return bool(model._head_paths or model._stored_apart) and name.startswith(_TASK_HEADS)
 
     for name, tensor in stored.items():
         modern = re.sub(r"(?<=LayerNorm\.)gamma$", "weight", name)
         modern = re.sub(r"(?<=LayerNorm\.)beta$", "bias", modern)
-        own = modern if modern in parameters else f"{model._backbone_name}.{modern}"
-        if own in parameters:
+        prefix = f"{model._backbone_name}."
+        spellings = modern, prefix + modern, modern.removeprefix(prefix)
+        if own := next(filter(parameters.__contains__, spellings), None):
             found[own] = tensor
         elif not (re.fullmatch(model._backbone._spare_tensors, name) or is_replaced_head(name)):
             raise ValueError(
@@ -170,7 +189,7 @@ def _is_new(model: Pretrained, parameter: str) -> bool:
 def _stored_head(model: Pretrained) -> str:
     config = model._origin.config
     kinds = config.get("architectures") or ["an unnamed task, such as labelling tokens"]
-    if model._architecture not in str(kinds):
+    if not model._has_labels or model._architecture not in str(kinds):
         return f"the trained head of {kinds[0] if isinstance(kinds, list) else kinds}"
     labels = list(map(repr, model._read_head(Fields(config)).labels))
     return f"the trained head for {', '.join(labels[:12])}" + ", ..." * (len(labels) > 12)

@@ -3,11 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from zgrad import nn
+from zgrad.backends.dtypes import DType
 from zgrad.core.tensor import Tensor
 from zgrad.formats.json_files import JsonObject
+from zgrad.formats.mapped import StoredTensor
 from zgrad.models.config_fields import MOST_WIDTH, Fields
 from zgrad.models.families import FAMILIES, Family
 from zgrad.models.families.backbone import Backbone, Checkpointable
@@ -15,6 +18,8 @@ from zgrad.models.families.layers import find
 from zgrad.models.families.packing import Packing
 from zgrad.models.hub import Source
 from zgrad.nn import functional as F
+
+RECIPE = "_zgrad_embedding"  # the field of config.json that marks a model as one that embeds
 
 
 class Origin(NamedTuple):
@@ -63,6 +68,7 @@ class Pretrained(nn.Module):
     _paths: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     _has_labels: ClassVar[bool] = False  # then the last of those has a row for each
     _reads_every_token: ClassVar[bool] = True  # or else the last block computes only one
+    _stored_apart: ClassVar[tuple[str, ...]] = ()  # prefixes of weights with files of their own
 
     _origin: Origin
     _dropped_head: str | None = None  # a trained one of the checkpoint's, which this model lacks
@@ -96,6 +102,15 @@ class Pretrained(nn.Module):
         if self._head_paths and self._origin.fingerprint is None:
             return bool(self._new_modules) or "architectures" not in self._origin.config
         return bool(self._new_modules)
+
+    def _complete(self, adapter: Source | None) -> None:
+        """Adds any layers that other files than config.json describe, in its folder or that one."""
+
+    def _read_apart(self) -> dict[str, StoredTensor]:
+        return {}
+
+    def _write_apart(self, folder: Path, dtype: DType) -> None:
+        """Adds its own files to an export, which has all the others."""
 
     def _start(self, path: str, spread: float) -> None:
         """Gives one of the `_new_modules` its first weights."""
@@ -138,6 +153,7 @@ class Pretrained(nn.Module):
     def _current_config(self) -> JsonObject:
         """config.json, with the head that the model has now."""
         config, (_, labels, problem_type, *_) = dict(self._origin.config), self._head
+        config.pop(RECIPE, None)
         if self._head_paths:
             config["architectures"] = [self._origin.family.name + self._architecture]
         if self._has_labels:

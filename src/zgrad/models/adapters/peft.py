@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from zgrad import nn
+from zgrad.backends.dtypes import float32
 from zgrad.core.compressed_tensor import dense
 from zgrad.core.tensor import Tensor
 from zgrad.formats import safetensors
@@ -52,10 +53,12 @@ def save_adapter(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     for path in (path for path in whole if path in adapters or path in tokens):
         raise ValueError(f"save_adapter: {path} is trained beside its adapter; use `save`")
 
+    apart = model._stored_apart if isinstance(model, Pretrained) else ()
+    saved = [path for path in whole if not path.startswith(apart)]
     tensors: dict[str, Tensor] = {
         name: parameter
         for name, parameter in parameters.items()
-        if ".lora_" in name or name.rpartition(".")[0] in whole
+        if ".lora_" in name or name.rpartition(".")[0] in saved
     }
     owners = {id(layer.token_delta): path for path, layer in reversed(tokens.items())}
     tensors |= {f"{path}.{TOKEN_ROWS}": tokens[path].rows() for path in owners.values()}
@@ -67,11 +70,12 @@ def save_adapter(model: nn.Module, folder: str | os.PathLike[str]) -> None:
             metadata[LABELS_KEY] = json.dumps(model._head.labels)
             metadata[PROBLEM_KEY] = model._head.problem_type or ""
     with new_folder(Path(folder)) as draft:
-        write_object(draft / hub.ADAPTER_CONFIG, _config(model, whole))
+        write_object(draft / hub.ADAPTER_CONFIG, _config(model, saved))
         with (draft / hub.ADAPTER_WEIGHTS).open("wb") as file:
             safetensors.write(file, {PREFIX + k: x for k, x in tensors.items()}, metadata)
         if isinstance(model, Pretrained):
             copy_tokenizer_files(model._origin.tokenizer_sources, draft)
+            model._write_apart(draft, float32)
 
 
 def _altered_base(model: Pretrained, whole: Sequence[str]) -> dict[str, Tensor]:

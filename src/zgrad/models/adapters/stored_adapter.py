@@ -12,11 +12,11 @@ from zgrad.core.compressed_tensor import CompressedTensor
 from zgrad.core.grad_mode import no_grad
 from zgrad.formats.json_files import parse_json, read_object, read_object_if_any
 from zgrad.formats.mapped import StoredTensor, map_file
-from zgrad.models import hub
+from zgrad.models import hub, sentence_folder
 from zgrad.models.adapters import lora, peft
 from zgrad.models.adapters.compression import read_compressed, replace_parameter
 from zgrad.models.config_fields import Fields, naming_faults
-from zgrad.models.heads import HEADS
+from zgrad.models.heads import EMBEDDING, HEADS
 from zgrad.models.pretrained import HeadConfig, Pretrained, read_labels
 from zgrad.models.token_rows import token_layers, train_tokens
 
@@ -66,7 +66,9 @@ class StoredAdapter:
             fields.skip(f"{_HARMLESS} {_READ_LATER}")
             for name in fields.unread():
                 fields.absent_or(name, False, {}, [])
-        if head := source.separate_head():
+        if self.kind in (None, EMBEDDING) and sentence_folder.is_embedder(source):
+            self.kind = EMBEDDING
+        elif head := source.separate_head():
             raise ValueError(f"{source.name} has {head}, which zgrad cannot run")
 
         stored, self._metadata = map_file(source.weights_file(hub.ADAPTER_WEIGHTS))

@@ -41,6 +41,8 @@ def save(model: Pretrained, folder: str | os.PathLike[str], dtype: DType = dtype
         config["tie_word_embeddings"] = model._is_tied()
     with new_folder(Path(folder)) as draft:
         write_object(draft / hub.CONFIG, {"dtype": dtype._name} | config)
+        together = {k: x for k, x in weights.items() if not k.startswith(model._stored_apart)}
         with (draft / hub.WEIGHTS).open("wb") as file:
-            safetensors.write(file, weights, {"format": "pt"})
+            safetensors.write(file, together, {"format": "pt"})
         copy_tokenizer_files(model._origin.tokenizer_sources, draft)
+        model._write_apart(draft, dtype)

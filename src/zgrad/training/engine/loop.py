@@ -148,7 +148,9 @@ class Trainer:
 
     def _compare(self, loss: float) -> None:
         if self.best and loss >= self.best.loss:
-            self.best = self.best._replace(misses=self.best.misses + 1)
+            # A score that cannot move, as over a single row of `embed`, must not undo the training.
+            step = self.step if loss == self.best.loss else self.best.step
+            self.best = self.best._replace(step=step, misses=self.best.misses + 1)
         else:
             self.best = Best(self.step, loss)
 

@@ -8,6 +8,8 @@ from zgrad.training.tasks.task import Task
 _CLASSES = {
     "generate": "generate:Generate",
     "classify": "classify:Classify",
+    "embed": "embed:Embed",
+    "dpo": "dpo:Dpo",
 }
 TASKS: dict[str, type[Task]] = {k: resolve_name(f"{__name__}.{v}") for k, v in _CLASSES.items()}
 

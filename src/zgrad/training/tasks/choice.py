@@ -46,7 +46,7 @@ def chosen_task(model: Pretrained, data: DataSettings, rows: Sequence[Mapping[st
             readers.setdefault(frozenset(names), name)
     widest = {x: name for x, name in readers.items() if not any(x < other for other in readers)}
     fitting = list(dict.fromkeys(widest.values()))
-    if len(fitting) > 1 and not (fitting := [name for name in fitting if name in own]):
+    if len(fitting) > 1 and len(fitting := [name for name in fitting if name in own]) != 1:
         ways = (f"--task {name} to learn from {_spelled(names)}" for names, name in widest.items())
         raise ValueError(f"the columns fit more than one task; give {', or '.join(ways)}")
     name = [*fitting, *own, *takers, *possible][0]

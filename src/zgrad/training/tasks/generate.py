@@ -3,14 +3,14 @@
 import bisect
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from zgrad.core.interop import values_of
 from zgrad.core.tensor import Tensor
 from zgrad.data.chat_layouts import CHAT, COMPLETION, TEXT, said_by
-from zgrad.data.layouts import Values
+from zgrad.data.layouts import Layout, Values
 from zgrad.data.messages import Message
 from zgrad.data.records import Record, Records
 from zgrad.data.text import StoredText
@@ -69,8 +69,8 @@ def _mean_scores(total: float, tokens: float) -> Scores:
 
 class Generate(NextToken, Task):
     head = HeadConfig(CAUSAL_LM)
-    layouts = CHAT, COMPLETION, TEXT
-    options = ("no_chat_template",)
+    layouts: ClassVar[Sequence[Layout]] = CHAT, COMPLETION, TEXT
+    options: ClassVar[Sequence[str]] = ("no_chat_template",)
     generates = True
 
     @property

@@ -65,7 +65,11 @@ def export(
         removed_on_signal(staged.folder),
     ):
         if usage:
-            _impose(usage, staged.folder, truncates=not task.generates)
+            _impose(
+                usage if task.needs_base else usage.with_(base=None),
+                staged.folder,
+                truncates=not task.generates,
+            )
         padding = _impose_padding(model, staged.folder) if usage and not task.generates else {}
         config = origin.config | padding if format == "hf" else origin.config
         model._origin = origin._replace(config=config, tokenizer_sources=(staged,))

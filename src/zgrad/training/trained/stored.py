@@ -15,7 +15,8 @@ from zgrad.data.records import (
 )
 from zgrad.formats.json_files import read_object_if_any
 from zgrad.formats.run_folder import FINETUNE, Checkpoint, RunFolder
-from zgrad.models import hub, loading
+from zgrad.models import hub, loading, sentence_folder
+from zgrad.models.heads import EMBEDDING, HeadConfig
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import load_run_model
 from zgrad.models.text.tokenizer import Tokenizer
@@ -73,7 +74,8 @@ class StoredModel:
         source, base = hub.locate(self._name), self._base
         if not source.has_adapter() and read_object_if_any(source.folder / hub.USAGE).get("base"):
             base = None  # which is then for its task
-        return loading.load_from(source, None, base, base_dtype or "fp32")
+        head = HeadConfig(EMBEDDING) if sentence_folder.is_embedder(source) else None
+        return loading.load_from(source, head, base, base_dtype or "fp32")
 
     @functools.cached_property
     def _model(self) -> Pretrained:
