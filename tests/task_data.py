@@ -47,6 +47,20 @@ SAMPLES = {
         metrics=("f1",),
         predicted="entities",
     ),
+    "embed": Sample(
+        [{"anchor": f"claim {n}?", "positive": f"{n} is paid" + "!" * (n % 3)} for n in range(24)],
+        ("bert",),
+        ("recall_at_1", "mrr"),
+        "embedding",
+    ),
+    "dpo": Sample(
+        [
+            {"prompt": "?" * n, "chosen": "yes", "rejected": "no" * (1 + n % 3)}
+            for n in range(1, 25)
+        ],
+        ("llama",),
+        ("accuracy",),
+    ),
     "mask": Sample(
         [{"text": f"claim {n} is paid" + " in full" * (n % 3)} for n in range(24)],
         ("bert",),

@@ -21,7 +21,9 @@ def parquet_objects(path: Path) -> Iterator[dict[str, Any]]:
                 raise ValueError("it has no rows")
             for batch in table.iter_batches(_ROWS_AT_ONCE, use_threads=False):
                 # Python has no type for a time in nanoseconds.
-                columns = [x.cast("string") if hasattr(x.type, "unit") else x for x in batch.columns]
+                columns = [
+                    x.cast("string") if hasattr(x.type, "unit") else x for x in batch.columns
+                ]
                 yield from arrow.RecordBatch.from_arrays(columns, names).to_pylist()
         except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise ValueError(f"{path} cannot be read as Parquet: {error}") from None

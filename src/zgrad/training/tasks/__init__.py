@@ -8,8 +8,12 @@ from zgrad.training.tasks.task import Task
 _CLASSES = {
     "generate": "generate:Generate",
     "classify": "classify:Classify",
+    "multilabel": "multilabel:Multilabel",
+    "regress": "regress:Regress",
+    "tag": "tag:Tag",
     "embed": "embed:Embed",
     "dpo": "dpo:Dpo",
+    "mask": "mask:Mask",
 }
 TASKS: dict[str, type[Task]] = {k: resolve_name(f"{__name__}.{v}") for k, v in _CLASSES.items()}
 

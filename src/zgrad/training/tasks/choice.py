@@ -24,10 +24,13 @@ class _ColumnNames(RowReader):
         return dict.fromkeys(Cells(row, self._ignored).all)
 
 
-def chosen_task(model: Pretrained, data: DataSettings, rows: Sequence[Mapping[str, Any]]) -> str:
+def chosen_task(
+    model: Pretrained, data: DataSettings, rows: Sequence[Mapping[str, Any]], asks: bool = True
+) -> str:
     """The task that reads the most of the columns. The model's own head settles a tie.
 
-    Where none fits, it is one whose reading will say what the data lacks.
+    Where none fits, it is one whose reading will say what the data lacks. If it `asks`, it refuses
+    to choose a task that `needs_naming` for data with other columns.
     """
     heads = {kind._name for kind in HEADS if kind._fits(model._backbone)}
     possible = [name for name, task in TASKS.items() if task.head.name in heads]
@@ -45,12 +48,14 @@ def chosen_task(model: Pretrained, data: DataSettings, rows: Sequence[Mapping[st
         for names in filter(columns.issuperset, reader.wanted):
             readers.setdefault(frozenset(names), name)
     widest = {x: name for x, name in readers.items() if not any(x < other for other in readers)}
+    widest = {x: name for x, name in widest.items() if not TASKS[name].needs_naming} or widest
     fitting = list(dict.fromkeys(widest.values()))
     if len(fitting) > 1 and len(fitting := [name for name in fitting if name in own]) != 1:
         ways = (f"--task {name} to learn from {_spelled(names)}" for names, name in widest.items())
         raise ValueError(f"the columns fit more than one task; give {', or '.join(ways)}")
     name = [*fitting, *own, *takers, *possible][0]
-    if TASKS[name].needs_naming and (unread := columns.difference(_MEANINGLESS, *widest)):
+    unread = columns.difference(_MEANINGLESS, *widest)
+    if asks and unread and TASKS[name].needs_naming:
         raise ValueError(
             f"the data has {_spelled(unread)} beside its text; name the column to learn with"
             f" --label-column, --labels-column or --score-column, or give --task {name} to learn"

@@ -26,6 +26,8 @@ from zgrad.training.options import (
     PredictOptions,
 )
 from zgrad.training.printing import tell
+from zgrad.training.tasks import TASKS
+from zgrad.training.tasks.choice import chosen_task
 from zgrad.training.tasks.task import Prediction, Scores, Task
 from zgrad.training.trained.stored import StoredModel, offloading
 
@@ -36,10 +38,27 @@ def scores(stored: StoredModel, data: Data, options: Mapping[str, Any]) -> Score
     given = EvaluateOptions.given(options)
     given.refuse(["prompt_name"], "anchors get the query's prompt, and other texts the document's")
     task = stored._task(given)
+    if task.needs_naming and not stored._usage:
+        _check_meant(stored, task, data, given)
     examples = _tokenized(task, _read(task, task.layouts, data, given))
     with offloading(given.nnpa):
         found = task.evaluate(stored._model, in_order_of_length(examples, given.batch_size))
     return {name: score for name, score in found.items() if name != "views"}
+
+
+def _check_meant(stored: StoredModel, task: Task, data: Data, given: PredictOptions) -> None:
+    """A pretrained encoder's accuracy on masked tokens must not pass for that on the labels."""
+    files, rows = files_and_rows(data)
+    reading = task.usage.data.with_(
+        files=[str(path) for file in files for path in files_to_test(Path(file))][:1],
+        columns=given.columns,
+        ignored=given.ignore or [],
+        encoding=given.encoding,
+    )
+    if TASKS[chosen_task(stored._model, reading, rows, asks=False)] is not type(task):
+        raise ValueError(
+            f"{stored._name} has no trained classifier; give it one with `zgrad finetune`"
+        )
 
 
 def predictions(

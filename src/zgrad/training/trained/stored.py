@@ -75,7 +75,9 @@ class StoredModel:
         if not source.has_adapter() and read_object_if_any(source.folder / hub.USAGE).get("base"):
             base = None  # which is then for its task
         head = HeadConfig(EMBEDDING) if sentence_folder.is_embedder(source) else None
-        return loading.load_from(source, head, base, base_dtype or "fp32")
+        return loading.load_from(
+            source, head, base, base_dtype or "fp32", keeps_pretraining_head=True
+        )
 
     @functools.cached_property
     def _model(self) -> Pretrained:
