@@ -57,24 +57,22 @@ class Muon(Optimizer):
             scale = 0.2 * math.sqrt(max(rows, columns))
         else:
             scale = math.sqrt(max(1, rows / max(columns, 1)))
-        change = _orthogonalized(direction, group).to(parameter.dtype) * (group["lr"] * scale)
+        change = self._orthogonalized(direction, group).to(parameter.dtype) * (group["lr"] * scale)
         parameter.mul_(1 - group["lr"] * group["weight_decay"]).sub_(change)
 
+    def _orthogonalized(self, matrix: Tensor, group: Options) -> Tensor:
+        """Maps each singular value s, over the norm, to a s + b s^3 + c s^5, repeatedly."""
+        if matrix.shape[0] > matrix.shape[1]:  # the other way round has the smaller Gram matrix
+            return self._orthogonalized(matrix.t(), group).t()
+        (a, b, c), rounded = group["ns_coefficients"], self._rounded
+        x, scale = shrunk(matrix, (0, 1))
+        x = rounded(x)
+        x = rounded(x / rounded(x.norm().clamp(min=group["eps"] / scale)))
+        for _ in range(group["ns_steps"]):
+            gram = rounded(x @ x.t())
+            x = rounded((rounded((gram @ gram).mul_(c).add_(gram * b)) @ x).add_(x * a))
+        return x
 
-def _orthogonalized(matrix: Tensor, group: Options) -> Tensor:
-    """Maps each singular value s of the matrix over its norm to a s + b s^3 + c s^5, repeatedly."""
-    if matrix.shape[0] > matrix.shape[1]:  # the other way round has the smaller Gram matrix
-        return _orthogonalized(matrix.t(), group).t()
-    a, b, c = group["ns_coefficients"]
-    x, scale = shrunk(matrix, (0, 1))
-    x = _coarse(x)
-    x = _coarse(x / _coarse(x.norm().clamp(min=group["eps"] / scale)))
-    for _ in range(group["ns_steps"]):
-        gram = _coarse(x @ x.t())
-        x = _coarse(x * a + _coarse(gram * b + (gram @ gram) * c) @ x)
-    return x
-
-
-def _coarse(x: Tensor) -> Tensor:
-    """PyTorch iterates in bfloat16. Rounding where it does keeps the steps close to its own."""
-    return x.bfloat16().float()
+    def _rounded(self, x: Tensor) -> Tensor:
+        """PyTorch iterates in bfloat16. Rounding where it does keeps the steps close to its own."""
+        return x.bfloat16().float()

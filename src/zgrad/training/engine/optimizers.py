@@ -18,6 +18,13 @@ _SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 
 
+class _Float32Muon(optim.Muon):
+    """Rounding to bfloat16 takes time, and would magnify what the order of ranks' sums changes."""
+
+    def _rounded(self, x: Tensor) -> Tensor:
+        return x
+
+
 def learning_rate(settings: TrainingSettings, step: int) -> float:
     """A linear warm-up, and then the schedule. Steps count from 1."""
     warm_up = math.ceil(settings.warm_up_share * settings.steps)
@@ -50,5 +57,5 @@ def optimizers_of(
     rest = [p for p in parameters if p not in matrices]
     found = {"optimizer": built(optim.AdamW, rest, betas=(0.9, 0.95))}
     if own := [p for p in parameters if p in matrices]:
-        found["muon"] = built(optim.Muon, own, adjust_lr_fn="match_rms_adamw")
+        found["muon"] = built(_Float32Muon, own, adjust_lr_fn="match_rms_adamw")
     return found
