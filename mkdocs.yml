@@ -41,6 +41,10 @@ nav:
       - tutorial/first-fine-tune.md
   - How-to guides:
       - how-to/fine-tune.md
+      - how-to/multilabel.md
+      - how-to/regress.md
+      - how-to/tag.md
+      - how-to/mask.md
       - how-to/embed.md
       - how-to/preferences.md
       - how-to/python.md
@@ -65,6 +69,7 @@ nav:
       - performance.md
   - Reference:
       - reference/command-line.md
+      - reference/tasks.md
       - reference/data-files.md
       - reference/models.md
       - reference/stored-formats.md

@@ -13,12 +13,18 @@ _BLOCK = re.compile(r'^```(\w*)(?: title="(.*)")?\n((?s:.*?))^```$', re.MULTILIN
 
 class Block(NamedTuple):
     language: str
-    file: str  # that it changes or quotes, if any
+    file: str  # that it changes, if any
     text: str
+    quoted: str = ""  # the file that its text is from, if any
 
 
 def blocks(page):
-    return [Block(*found) for found in _BLOCK.findall(page.read_text())]
+    return [
+        Block(language, "", text, title[5:])
+        if title[:5] == "From "
+        else Block(language, title, text)
+        for language, title, text in _BLOCK.findall(page.read_text())
+    ]
 
 
 def prose(page):

@@ -34,7 +34,7 @@ def each(pages):
 
 
 def texts(page, language):
-    return [block.text for block in blocks(page) if block.language == language]
+    return [block.text for block in blocks(page) if block.language == language and not block.quoted]
 
 
 def shrunk(words):
@@ -104,6 +104,12 @@ def test_the_code_runs(page, command, tmp_path, monkeypatch):
     printed = "".join(perform(words, command) for words in lines)
     for text in texts(page, "text"):
         check_shown(text, printed)
+
+
+@each([page for page in PAGES if any(block.quoted for block in blocks(page))])
+def test_quoted_lines_are_in_their_files(page):
+    for block in (block for block in blocks(page) if block.quoted):
+        assert block.text in (ROOT / block.quoted).read_text()
 
 
 @each(PAGES)

@@ -1,4 +1,4 @@
-"""Classify texts, and print each row's label and probabilities as CSV."""
+"""Print each row's labels, score, entities or embedding."""
 
 import argparse
 

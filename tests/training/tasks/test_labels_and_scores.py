@@ -82,12 +82,12 @@ def test_a_column_of_numbers_is_read_in_its_own_convention():
             read(cells)
 
 
-@pytest.mark.parametrize("family", ["bert", "llama"])
-def test_large_amounts_are_learned_and_come_out_in_their_own_units(tmp_path, family):
-    rows = [{"text": f"{n} " + "ab"[n % 2] * 9, "score": (2e4, 9e4)[n % 2]} for n in range(30)]
+@pytest.mark.parametrize(("family", "unit"), [("bert", 1e4), ("llama", 1e-7)])
+def test_amounts_of_any_size_are_learned_and_come_out_in_their_own_units(tmp_path, family, unit):
+    rows = [{"text": f"{n} " + "ab"[n % 2] * 9, "score": (2, 9)[n % 2] * unit} for n in range(30)]
     model = write_model(tmp_path / "base", family, num_hidden_layers=1)
     run = finetune(model, rows, tmp_path / "run", steps=40, lr=0.01, full=True)
-    assert run.metrics[-1]["val_rmse"] < 5000
+    assert run.metrics[-1]["val_rmse"] < unit / 2
     found = load_run(run.export("hf", tmp_path / "whole")).predict(rows[:2])
-    assert [row["score"] for row in found] == pytest.approx([2e4, 9e4], abs=5000)
+    assert [row["score"] for row in found] == pytest.approx([2 * unit, 9 * unit], abs=unit / 2)
     assert "zgrad_scale" not in (tmp_path / "whole/config.json").read_text()

@@ -42,7 +42,7 @@ class Regress(Task):
         numbers = np.fromiter((x for x in map(self._score, records) if x is not None), float)
         offset = numbers.mean() if len(numbers) and not model._backbone._is_causal else 0
         factor = math.sqrt(np.square(numbers - offset).sum() / max(len(numbers), 1))
-        self.head = Regress.head._replace(scale=(factor or 1.0, float(offset)))
+        self.head = Regress.head._replace(scale=(factor if factor > 1e-15 else 1.0, float(offset)))
 
     def tokenized(self, records: Iterable[Record]) -> Examples:
         if self._mark is None:
@@ -71,7 +71,10 @@ class Regress(Task):
 
     def loss(self, model: Any, batch: Batch, divisor: float) -> Tensor:
         targets = padded([example.targets for example in batch], 0.0).float()
-        return (self.logits(model, batch).float() - targets).square().sum() / divisor
+        loss = (self.logits(model, batch).float() - targets).square().sum() / divisor
+        if self.head.scale and loss.requires_grad:  # so that no step depends on the data's unit
+            loss.register_hook(lambda grad: grad / self.head.scale[0] ** 2)
+        return loss
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         logits, targets, rows = self.outputs(model, batches)

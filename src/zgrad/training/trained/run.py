@@ -88,7 +88,7 @@ class Run(StoredModel):
         return predicting.scores(self, data, options)
 
     def predict(self, data: Data, **options: Any) -> list[Prediction]:
-        """Classify texts, as `zgrad predict` does.
+        """Label, score, tag or embed texts, as `zgrad predict` does.
 
         Args:
             data: A file, a sequence of texts, or a sequence of dicts. In a sequence, a `str` is a
@@ -96,8 +96,8 @@ class Run(StoredModel):
             **options: The command's flags, such as `batch_size=32` or `text_column="body"`.
 
         Returns:
-            For each row, in order: its `row` number, its likeliest `label`, the probability
-            `p(LABEL)` of each label, and its `text`.
+            For each row, in order: its `row` number, its task's fields, and its `text`. A
+            classifier's fields are the likeliest `label` and the probability `p(LABEL)` of each.
 
         Example:
             >>> rows = [{"text": f"Claim {n}", "label": "ab"[n % 2]} for n in range(20)]
