@@ -66,11 +66,12 @@ def lora(scratch: Path) -> bool:
 
 def estimate(scratch: Path) -> bool:
     print("| Command | Estimated GB | Peak GB |\n|---|---|---|")
-    train = "train --layers 8 --width 512 --heads 8 --batch-size 8 --max-length 256"
+    train = "train --optimizer adamw --layers 8 --width 512 --heads 8 --batch-size 8"
+    train += " --max-length 256"
     decoder = f"finetune --model {DECODER} --batch-size 2 --max-length 256"
     errs_low = True
     for command in (
-        "train",
+        "train --optimizer adamw",
         train,
         f"{train} --checkpoint-activations",
         f"{train} --offload-activations",

@@ -43,7 +43,7 @@ def be_a_rank(folder: Path, flags: list[str]) -> None:
     from zgrad.training import from_scratch
 
     from_scratch.SAMPLE_TOKENS = 1
-    status = cli.main(["train", "--out", str(folder / "run"), *flags])
+    status = cli.main(["train", "--out", str(folder / "run"), "--optimizer", "adamw", *flags])
     if notes:
         (folder / "notes.json").write_text(json.dumps(notes))
     sys.exit(status)

@@ -12,7 +12,16 @@ from jobs import JOBS
 from timing import describe_host, multiplies_bfloat16
 
 # Each prints the host, then its table.
-SCRIPTS = ("whole_jobs", "tasks", "generation", "hot_kernels", "gemm", "overheads", "simulator")
+SCRIPTS = (
+    "whole_jobs",
+    "tasks",
+    "optimizers",
+    "generation",
+    "hot_kernels",
+    "gemm",
+    "overheads",
+    "simulator",
+)
 SECTIONS = ("steps", "steps_bf16", *SCRIPTS)
 
 

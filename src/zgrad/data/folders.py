@@ -30,7 +30,8 @@ def _data_files(folder: Path, strict: bool) -> list[Path]:
     packed = [
         file
         for file in files
-        if unpacked(file).suffix.lower() in (*endings, ".parquet") and _split_of(file) not in taken
+        if (unpacked(file).suffix.lower() in endings or file.suffix.lower() == ".parquet")
+        and _split_of(file) not in taken
     ]
     return sorted({*plain, *packed}) if strict else plain
 

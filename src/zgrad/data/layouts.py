@@ -60,7 +60,8 @@ class Layout:
 class RowReader:
     """Gives each row the first of `layouts` that it fills. `columns` renames some of the roles.
 
-    Unless `strict`, it uses no column beside a layout's own, and refuses none.
+    Unless `strict`, it uses no column beside a layout's own, and refuses none. The cells of the
+    `kept` columns go as they are into the value "kept".
     """
 
     def __init__(
@@ -69,8 +70,10 @@ class RowReader:
         columns: Mapping[str, str],
         ignored: Collection[str] = (),
         strict: bool = True,
+        kept: Collection[str] = (),
     ) -> None:
         self.strict, self._ignored = strict, set(map(plain_name, ignored))
+        self._kept = {name: plain_name(name) for name in kept}
         self._named = {role: plain_name(name) for role, name in columns.items()}
         for name in self._ignored & set(self._named.values()):
             raise ValueError(f"the column {name!r} cannot be both used and ignored")
@@ -107,4 +110,6 @@ class RowReader:
                 f"{name!r} may change what the row means, but would not be used; give {uses}"
                 f"--ignore {name} to leave it out"
             )
+        if kept := {name: row.cells[x] for name, x in self._kept.items() if x in row.cells}:
+            values["kept"] = kept
         return values | {"split": plain_name(str(cells.unused.get("split", "")))}

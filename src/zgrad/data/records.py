@@ -16,9 +16,10 @@ from zgrad.data.conll_rows import conll_rows, is_conll
 from zgrad.data.delimited_rows import delimited_rows
 from zgrad.data.json_rows import row_of
 from zgrad.data.layouts import RowReader, Values
+from zgrad.data.parquet import parquet_objects
 from zgrad.data.rows import Row
 from zgrad.data.spool import Spool, SpooledNumbers
-from zgrad.data.text import StoredText, read_text
+from zgrad.data.text import StoredText, read_text, unpacked
 
 PathName = str | os.PathLike[str]
 Data = PathName | Iterable[PathName] | Iterable[Mapping[str, Any]]  # a path, several, or rows
@@ -95,6 +96,11 @@ def files_and_rows(data: Data | None) -> tuple[list[str], list[Mapping[str, Any]
 
 def given_records(rows: Iterable[Mapping[str, Any]], reader: RowReader) -> Records:
     """Of rows in memory, whose values may be NumPy's."""
+    return Records.spooled(_records(_object_rows(rows), reader))
+
+
+def _object_rows(objects: Iterable[Mapping[str, Any]], where: str = "") -> Iterator[Row]:
+    """Their cells become what JSON would give."""
 
     def plain(value: Any) -> Any:
         if hasattr(value, "tolist"):
@@ -105,9 +111,9 @@ def given_records(rows: Iterable[Mapping[str, Any]], reader: RowReader) -> Recor
             return {"Python's": type(value).__name__}  # which is refused if it is used as text
         return str(value)
 
-    objects = (json.loads(json.dumps(dict(row), default=plain)) for row in rows)
-    numbered = (row_of(value, f"row {n}", n) for n, value in enumerate(objects, 1))
-    return Records.spooled(_records(numbered, reader))
+    for number, each in enumerate(objects, 1):
+        cells = json.loads(json.dumps(dict(each), default=plain))
+        yield row_of(cells, f"{where}row {number}", number)
 
 
 def read_records(
@@ -117,7 +123,9 @@ def read_records(
     documents = Spool()  # one for all, since there may be more files than can be open at once
 
     def read(path: Path) -> Iterable[Record]:
-        read_rows = tables.READERS.get(path.suffix.lower())
+        if path.suffix.lower() == ".parquet":
+            return _records(_object_rows(parquet_objects(path), f"{path}, "), reader, str(path))
+        read_rows = tables.READERS.get(unpacked(path).suffix.lower())
         text = read_text(path, encoding, Spool() if read_rows else documents, bool(read_rows))
         known = [*reader.wanted, *_USUAL_COLUMNS]
         if not read_rows and (read_rows := tables.reader_by_content(text, known)):
@@ -129,7 +137,7 @@ def read_records(
         if read_rows:
             return _records(tables.read_rows(text, read_rows, reader.wanted), reader, str(path))
         if not reader.takes_plain_text:
-            endings = ", ".join(tables.READERS)
+            endings = ", ".join([*tables.READERS, ".parquet"])
             raise ValueError(f"{path} has no columns; a table's name ends in {endings}")
         return [Record(str(path), {}, document=text)]
 

@@ -103,7 +103,7 @@ def finetune(
         else:
             raise ValueError("finetune needs --model and --data (see zgrad finetune --help)")
         path = fitting.fit(job, given, "finetune")
-    return path and Run(path, base if folder else None)
+    return Run(path, base if folder else None) if path else None
 
 
 def _started(

@@ -21,6 +21,7 @@ from zgrad.training.trained.byte_run import ByteRun, NextByte
 from zgrad.training.trained.run import Run
 
 SAMPLE_TOKENS = 300  # that a finished run prints
+_MUON_LR = 0.01
 _SIZES = {
     "layers": "num_hidden_layers",
     "width": "hidden_size",
@@ -102,7 +103,10 @@ def _windows(corpus: Corpus, settings: TrainingSettings) -> ShuffledWindows:
 
 
 def _started(source: CorpusSettings, corpus: Corpus, given: TrainOptions) -> TrainDescription:
-    settings = fitting.given_settings(given, TrainingSettings(steps=500))
+    usual = TrainingSettings(steps=500)
+    if given.optimizer in (None, "muon"):
+        usual = usual.with_(optimizer="muon", lr=_MUON_LR)
+    settings = fitting.given_settings(given, usual)
     width, heads = given.width or 128, given.heads or 4
     config = DecoderConfig(
         vocab_size=256,

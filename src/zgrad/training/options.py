@@ -117,10 +117,11 @@ class RunOptions(_Offload, _Encoding):
     )
     lr: Positive | None = option(
         "X",
-        "peak learning rate (default: 0.003; to fine-tune, 0.001 with LoRA or else 0.00005, and"
+        "peak learning rate (default: 0.01, or 0.003 with AdamW; to fine-tune,"
+        " 0.001 with LoRA or else 0.00005, and"
         " less for DPO)",
     )
-    optimizer: OptimizerName | None = option(None, "default: adamw")
+    optimizer: OptimizerName | None = option(None, "default: muon; to fine-tune, adamw")
     schedule: Schedule | None = option(None, "of the rate after its warm-up (default: cosine)")
     warm_up_share: Annotated[float, Field(ge=0, le=1)] | None = option(
         "X", "of the steps, in which the rate rises to its peak (default: 0.05)"
@@ -176,7 +177,13 @@ class FinetuneOptions(_Columns, _Template, RunOptions):
     )
 
 
-class PredictOptions(_Columns, _Offload, _Encoding):
+class _Keep(Options):
+    keep: Names | None = option("COLUMN", "columns to copy into each row's result, such as an id")
+
+
+class RowOptions(_Columns, _Offload, _Encoding):
+    """What `predict` and `eval` share."""
+
     max_length: Size | None = option("N", "tokens in a row (default: the run's, or the context)")
     batch_size: Size = option("N", "rows in a batch (default: 8)", 8)
     threshold: Annotated[str, BeforeValidator(str)] | None = option(
@@ -185,11 +192,15 @@ class PredictOptions(_Columns, _Offload, _Encoding):
     prompt_name: str | None = option("NAME", "of an embedding model's prompt, such as query")
 
 
-class EvaluateOptions(_Template, PredictOptions):
+class PredictOptions(_Keep, RowOptions):
     pass
 
 
-class GenerateOptions(_Columns, _Template, _Offload, _Encoding):
+class EvaluateOptions(_Template, RowOptions):
+    pass
+
+
+class GenerateOptions(_Keep, _Columns, _Template, _Offload, _Encoding):
     system: str | None = option("TEXT", "a chat's system message")
     max_tokens: Seed | None = option("N", f"default: the model's own, or {DEFAULT_TOKENS}")
     temperature: NonNegative | None = option(
@@ -208,7 +219,7 @@ class GenerateOptions(_Columns, _Template, _Offload, _Encoding):
     @property
     def for_files(self) -> list[str]:
         """The options that say how to read prompts."""
-        return [*_Columns.model_fields, *_Encoding.model_fields]
+        return [*_Columns.model_fields, *_Encoding.model_fields, *_Keep.model_fields]
 
 
 def _short_dtype(name: object) -> str:

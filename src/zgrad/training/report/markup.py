@@ -51,11 +51,11 @@ def rendered(view: views.View, records: Records | None, with_text: bool) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, int | np.integer):
         return f"<td class=number>{value:,}</td>"
-    if not isinstance(value, float | np.floating | None):
+    if value is not None and not isinstance(value, float | np.floating):
         return f"<td><bdi>{escape(str(value))}</bdi></td>"
     if value is None or not math.isfinite(value):
         return "<td class=number>&ndash;</td>"
-    return f"<td class=number>{value:{'.2e' if 0 < abs(value) < 1e-4 else ',.4f'}}</td>"
+    return f"<td class=number>{value:{'.2e' if 0 < abs(float(value)) < 1e-4 else ',.4f'}}</td>"
 
 
 def _note_on_first(shown: int, count: int) -> str:

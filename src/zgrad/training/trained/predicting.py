@@ -24,11 +24,13 @@ from zgrad.training.examples import Examples
 from zgrad.training.options import (
     EvaluateOptions,
     PredictOptions,
+    RowOptions,
 )
 from zgrad.training.printing import tell
 from zgrad.training.tasks import TASKS
 from zgrad.training.tasks.choice import chosen_task
 from zgrad.training.tasks.task import Prediction, Scores, Task
+from zgrad.training.trained.kept import keeper
 from zgrad.training.trained.stored import StoredModel, offloading
 
 _ROWS_AT_ONCE = 1 << 14  # whose predictions wait in memory to be put in order
@@ -46,7 +48,7 @@ def scores(stored: StoredModel, data: Data, options: Mapping[str, Any]) -> Score
     return {name: score for name, score in found.items() if name != "views"}
 
 
-def _check_meant(stored: StoredModel, task: Task, data: Data, given: PredictOptions) -> None:
+def _check_meant(stored: StoredModel, task: Task, data: Data, given: RowOptions) -> None:
     """A pretrained encoder's accuracy on masked tokens must not pass for that on the labels."""
     files, rows = files_and_rows(data)
     reading = task.usage.data.with_(
@@ -75,7 +77,8 @@ def predictions(
         name = given.columns.get(role, task.usage.data.columns.get(role, role))
         items: list[Any] = [x if isinstance(x, Mapping | os.PathLike) else {name: x} for x in data]
         data = items
-    records = by_line(_read(task, [layout], data, given))
+    records = by_line(_read(task, [layout], data, given, given.keep or ()))
+    with_kept = keeper(given.keep, records, task.prints_json)
     examples = _tokenized(task, records)
     shown = [
         x for x in layout.roles if x in layout.columns or any(r.values.get(x) for r in records)
@@ -83,19 +86,24 @@ def predictions(
     has_files = records[0].file != records[-1].file
     found = zip(records, _predicted(task, stored._model, examples, given), strict=True)
     return task, (
-        {"row": record.number, **prediction}
-        | {role: record.values.get(role, "") for role in shown}
-        | ({"file": record.file} if has_files else {})
+        with_kept(
+            record,
+            {"row": record.number, **prediction}
+            | {role: record.values.get(role, "") for role in shown}
+            | ({"file": record.file} if has_files else {}),
+        )
         for record, prediction in found
     )
 
 
-def _read(task: Task, layouts: Sequence[Layout], data: Data, given: PredictOptions) -> Records:
+def _read(
+    task: Task, layouts: Sequence[Layout], data: Data, given: RowOptions, kept: Sequence[str] = ()
+) -> Records:
     usual, (files, rows) = task.usage.data, files_and_rows(data)
     kin = {role for x in layouts if given.columns.keys() <= set(x.roles) for role in x.roles}
     columns = {role: name for role, name in usual.columns.items() if role in kin} | given.columns
     ignored = [*(given.ignore or ()), *(set(usual.ignored) - set(columns.values()))]
-    reader = RowReader(layouts, columns, ignored)
+    reader = RowReader(layouts, columns, ignored, kept=kept)
     paths = [path for file in files for path in files_to_test(Path(file))]
     return given_records(rows, reader) if rows else read_records(paths, given.encoding, reader)
 
@@ -108,7 +116,7 @@ def _tokenized(task: Task, records: Records) -> Examples:
 
 
 def _predicted(
-    task: Task, model: Pretrained, examples: Examples, given: PredictOptions
+    task: Task, model: Pretrained, examples: Examples, given: RowOptions
 ) -> Iterator[Prediction]:
     """In the examples' order, though batches hold those of about one length."""
     lengths = examples.lengths()

@@ -41,7 +41,9 @@ def read_prompts(prompts: Prompts, given: GenerateOptions, usual: DataSettings |
     ]
     ignored = {*(usual.ignored if usual else ()), *filter(None, [known.get("completion")])}
     ignored -= set(given.columns.values())
-    reader = RowReader(layouts, given.columns, [*ignored, *(given.ignore or ())])
+    reader = RowReader(
+        layouts, given.columns, [*ignored, *(given.ignore or ())], kept=given.keep or ()
+    )
     files, rows = files_and_rows(items)
     paths = [path for file in files for path in files_to_test(Path(file))]
     return (

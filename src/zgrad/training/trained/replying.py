@@ -20,6 +20,7 @@ from zgrad.training.options import (
     GenerateOptions,
 )
 from zgrad.training.tasks.task import Prediction
+from zgrad.training.trained.kept import keeper
 from zgrad.training.trained.prompts import (
     Prompts,
     check_encoding,
@@ -49,6 +50,7 @@ def completions(
     run: StoredModel, reply_to: Replier, prompts: Prompts, given: GenerateOptions
 ) -> Iterator[Prediction]:
     records = read_prompts(prompts, given, run._usage.data if run._usage else None)
+    with_kept = keeper(given.keep, records, for_json=True)
 
     def replies() -> Iterator[Reply]:
         for number, record in enumerate(records):
@@ -62,10 +64,13 @@ def completions(
     texts = each_offloaded(generation.write(model, replies(), batch_size), given.nnpa)
     has_files = bool(records) and records[0].file != records[-1].file
     return (
-        {"row": record.number}
-        | ({} if (prompt := own_text(record.values)) is None else {"prompt": prompt})
-        | {"completion": text}
-        | ({"file": record.file} if has_files else {})
+        with_kept(
+            record,
+            {"row": record.number}
+            | ({} if (prompt := own_text(record.values)) is None else {"prompt": prompt})
+            | {"completion": text}
+            | ({"file": record.file} if has_files else {}),
+        )
         for record, text in zip(records, texts, strict=True)
     )
 

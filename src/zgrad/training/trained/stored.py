@@ -23,7 +23,7 @@ from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.models.text.tokenizer_files import merged_tokenizer_folder, tokenizer_files
 from zgrad.training.options import (
     Options,
-    PredictOptions,
+    RowOptions,
 )
 from zgrad.training.printing import tell
 from zgrad.training.settings import (
@@ -127,7 +127,7 @@ class StoredModel:
             raise ValueError(f"{self._name} does the task {name!r}; upgrade zgrad")
         return TASKS[name]
 
-    def _task(self, given: PredictOptions) -> Task:
+    def _task(self, given: RowOptions) -> Task:
         """The run's way of reading data is the default."""
         kind, model = self._task_class, self._model
         refuse_other_tasks_options(kind, given)
