@@ -103,7 +103,7 @@ def test_undecodable_text_is_located(text_of, piece_size, content, message):
         ("Привет, мир\n".encode("cp1251"), None, "byte 0xcf"),
         ("東京都の天気".encode("shift_jis"), None, "byte 0x93"),
         (b"PK\x03\x04\x14\0", None, "save a workbook as CSV"),
-        (gzip.compress(JOB.encode()), None, "gzip"),
+        (gzip.compress(JOB.encode())[:-5], None, "damaged gzip"),
         (b"a", "IBM-9999", "no text encoding called 'IBM-9999'"),
         (b"a", "rot13", "no text encoding"),
     ],

@@ -32,8 +32,8 @@ from zgrad.training import from_scratch
 from_scratch.SAMPLE_TOKENS = 2
 cli.launch._PATIENCE = 0.1 if sys.argv[1] else 60  # no other rank will meet that trouble
 
-def step_and_meet_trouble(self, batches, step=loop.Trainer._take_step):
-    if (ranks.rank(), self.step, self.folder.path.name) == (1, 5, "troubled"):
+def step_and_meet_trouble(self, batches, step=loop.Trainer.take_step):
+    if (ranks.rank(), self.step, self.folder.path.name) == (1, 4, "troubled"):
         exec(sys.argv[1])
     return step(self, batches)
 
@@ -42,7 +42,7 @@ def forward_and_note(self, *args, forward=loop.Trainer._forward):
     pathlib.Path(f"loss-{ranks.rank()}").write_text(str(loss.item()))
     return loss
 
-loop.Trainer._take_step, loop.Trainer._forward = step_and_meet_trouble, forward_and_note
+loop.Trainer.take_step, loop.Trainer._forward = step_and_meet_trouble, forward_and_note
 sys.exit(max(cli.main(line.split()) for line in sys.argv[2:]))
 """
 

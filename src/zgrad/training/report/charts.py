@@ -1,5 +1,6 @@
 """Charts, as SVG that fetches nothing and runs nothing."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -15,6 +16,7 @@ from zgrad.formats.run_folder import Metrics
 Points = Sequence[tuple[float, float]]
 
 _MOST_POINTS, _MOST_DOTS = 500, 30
+_LEFT_OUT = ("script", "desc", "title", etree.Comment)  # its tooltips, and the date
 _STYLE = Style(
     background="white",
     plot_background="white",
@@ -59,9 +61,10 @@ def chart(
     if diagonal and (values := [x for points in series.values() for x in np.ravel(points)]):
         ends = [(float(x), float(x)) for x in (min(values), max(values))]
         drawn.add("y = x", ends, show_dots=False, stroke_style={"dasharray": "4, 4"})
+    drawn.uuid = f"{zlib.crc32(ascii(series).encode()):x}"  # so that a run always gives one file
     tree = drawn.render_tree()
-    for parent in list(tree.iter()):  # pygal's script holds the names, and its tooltips need that
-        parent[:] = [child for child in parent if child.tag not in ("script", "desc", "title")]
+    for parent in list(tree.iter()):
+        parent[:] = [child for child in parent if child.tag not in _LEFT_OUT]
     return str(etree.tostring(tree, encoding="unicode"))
 
 
