@@ -7,11 +7,12 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import head_tasks
 import pair_tasks
 from peer_training import in_peer
 from timing import describe_host, markdown
 
-JOBS = pair_tasks.JOBS
+JOBS = head_tasks.JOBS | pair_tasks.JOBS
 HEADER = ("Task", "Seconds", "Speed", "Speed of the steps", "Validation loss", "Metric", "Score")
 
 
