@@ -26,7 +26,8 @@ endif()
 
 # The module and the simulators share this library, and so one thread pool and one allocator.
 set(CMAKE_INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
-add_library(zgrad_core SHARED csrc/runtime/isa.cpp csrc/runtime/memory.cpp csrc/runtime/threads.cpp)
+add_library(zgrad_core SHARED csrc/runtime/isa.cpp csrc/runtime/memory.cpp csrc/runtime/threads.cpp
+  csrc/nnpa/sticks/select.cpp)
 target_link_libraries(zgrad_core PUBLIC Threads::Threads)
 
 # Compiles a source over csrc/simd/<isa>.h, to export `table`. The other arguments are its flags.
@@ -48,6 +49,7 @@ function(zgrad_add_isa isa)
   endif()
   if(isa STREQUAL name)
     zgrad_add_int8(${isa} ${ARGN})
+    zgrad_add_build(${isa}_sticks csrc/nnpa/sticks/build.cpp ${isa} ${name} ${ARGN})
   endif()
 endfunction()
 
@@ -75,11 +77,17 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "s390x")
   zgrad_add_isa(vxe2 -march=z15 -mzvector)
 endif()
 
+# What drives the NNPA, which knows nothing of Python.
+file(GLOB nnpa_sources CONFIGURE_DEPENDS csrc/nnpa/*.cpp)
+add_library(zgrad_nnpa OBJECT ${nnpa_sources})
+set_target_properties(zgrad_nnpa PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
 file(GLOB_RECURSE bindings CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 pybind11_add_module(_native NO_EXTRAS ${bindings})
-# One unit, so that pybind11's headers are compiled once.
+# One unit, so that pybind11's headers are compiled once, and another for the NNPA's.
 set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(_native PRIVATE zgrad_core)
+set_source_files_properties(csrc/bindings/nnpa.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(_native PRIVATE zgrad_core zgrad_nnpa)
 install(TARGETS _native zgrad_core DESTINATION zgrad/backends)
 
 # A stand-in for one version of libzdnn on one generation of IBM Z.

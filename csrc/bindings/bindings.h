@@ -8,6 +8,7 @@ namespace zgrad {
 void bind_storage(pybind11::module_& module);
 void bind_dispatch(pybind11::module_& module);
 void bind_program(pybind11::module_& module);
+void bind_nnpa(pybind11::module_& module);
 void bind_chain(pybind11::module_& module);
 void bind_elementwise(pybind11::module_& module);
 void bind_formats(pybind11::module_& module);

@@ -4,6 +4,8 @@
 
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/residence.h"
+#include "runtime/threads.h"
 
 namespace zgrad {
 namespace {
@@ -22,14 +24,47 @@ py::object attribute(PyObject* object, PyObject* name) {
   return py::reinterpret_steal<py::object>(value);
 }
 
+// All that decides a call's plan: its arrays' layouts, its other arguments and the thread count.
+py::tuple problem(const py::tuple& args) {
+  py::tuple key(args.size() + 1);
+  key[0] = thread_count();
+  for (size_t i = 0; i < args.size(); ++i) {
+    key[i + 1] = args[i];
+    if (!py::isinstance<py::array>(args[i])) continue;
+    const py::array array(args[i]);
+    py::ssize_t layout[1 + 2 * kMaxDims] = {array.dtype().num()};
+    std::copy_n(array.strides(), array.ndim(),
+                std::copy_n(array.shape(), array.ndim(), layout + 1));
+    key[i + 1] =
+        py::bytes(reinterpret_cast<char*>(layout), (1 + 2 * array.ndim()) * sizeof *layout);
+  }
+  return key;
+}
+
+// Whether the accelerator has said that it leaves such calls alone. See its `staying`.
+bool stays_on_cpu(PyObject* kernel, PyObject* args, PyObject* context, PyObject* accelerator) {
+  static PyObject* const kStaying = PyUnicode_InternFromString("staying");
+  static PyObject* const kPhase = PyUnicode_InternFromString("phase");
+  const py::dict kernels = attribute(accelerator, kStaying)[attribute(context, kPhase)];
+  const auto arguments = py::reinterpret_borrow<py::tuple>(args);
+  if (PyObject* const problems = PyDict_GetItem(kernels.ptr(), kernel))
+    return py::reinterpret_borrow<py::object>(problems).contains(problem(arguments));
+  for (const py::handle argument : arguments) fetch_from_device(argument);
+  return true;
+}
+
 // Null unless the call was placed before, and nothing watches or diverts this thread's kernels.
-py::object placed_run(const Shortcut& kernel, PyObject* args) {
+py::object placed_run(PyObject* self, PyObject* args) {
+  const Shortcut& kernel = *reinterpret_cast<Shortcut*>(self);
   static PyObject* const kWatchers[] = {PyUnicode_InternFromString("recorder"),
-                                        PyUnicode_InternFromString("accelerator"),
                                         PyUnicode_InternFromString("observers")};
+  static PyObject* const kAccelerator = PyUnicode_InternFromString("accelerator");
   if (!kernel.context || !kernel.placements || !PyDict_Check(kernel.placements)) return {};
   for (PyObject* name : kWatchers)
     if (PyObject_IsTrue(attribute(kernel.context, name).ptr())) return {};
+  const py::object accelerator = attribute(kernel.context, kAccelerator);
+  if (!accelerator.is_none() && !stays_on_cpu(self, args, kernel.context, accelerator.ptr()))
+    return {};
   const auto key = py::reinterpret_steal<py::object>(signature(nullptr, args));
   if (!key) throw py::error_already_set();
   PyObject* const placement = PyDict_GetItem(kernel.placements, key.ptr());
@@ -41,13 +76,15 @@ PyObject* call_kernel(PyObject* self, PyObject* args, PyObject* keywords) {
   static PyObject* const kGeneral = PyUnicode_InternFromString("_dispatch");
   try {
     const Shortcut& kernel = *reinterpret_cast<Shortcut*>(self);
-    const py::object run = keywords ? py::object() : placed_run(kernel, args);
+    const py::object run = keywords ? py::object() : placed_run(self, args);
     if (!run) return PyObject_Call(attribute(self, kGeneral).ptr(), args, keywords);
     if (!count_writes(args, kernel.writes)) return nullptr;
     return PyObject_Call(run.ptr(), args, nullptr);
   } catch (py::error_already_set& error) {
     error.restore();
     return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
   }
 }
 
@@ -75,6 +112,7 @@ void bind_dispatch(py::module_& module) {
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
   PyObject* const type = PyType_FromSpec(&spec);
   if (!type) throw py::error_already_set();
+  module.def("problem", problem);
   module.attr("Shortcut") = py::reinterpret_steal<py::object>(type);
 }
 

@@ -24,6 +24,7 @@ PYBIND11_MODULE(_native, module) {
   bind_storage(module);
   bind_dispatch(module);
   bind_program(module);
+  bind_nnpa(module);
   bind_chain(module);
   bind_elementwise(module);
   bind_formats(module);

@@ -7,6 +7,7 @@
 
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/residence.h"
 #include "runtime/memory.h"
 
 namespace zgrad {
@@ -22,8 +23,9 @@ struct Storage {
   long long
       rebinds;       // times that a tensor over it has moved away, or been frozen, thawed or hooked
   PyObject* lender;  // the foreign array that owns `data`; null if our allocator does
-  PyObject* copies;  // what an accelerator keeps of the contents
-  PyObject* pending;  // while only an accelerator has the contents, what fetches them
+  PyObject* copies;  // the contents as 8-bit codes
+  PyObject* pending;  // while the contents lie in a compiled step's memory, what fetches them
+  std::shared_ptr<nnpa::Residence>* residence;  // null until the NNPA has had to do with it
 };
 
 PyTypeObject* storage_type;
@@ -32,6 +34,7 @@ void destroy_storage(PyObject* object) {
   const Storage* storage = reinterpret_cast<Storage*>(object);
   Py_XDECREF(storage->copies);
   Py_XDECREF(storage->pending);
+  delete storage->residence;
   if (storage->lender) {
     Py_DECREF(storage->lender);
   } else if (storage->data) {
@@ -39,6 +42,27 @@ void destroy_storage(PyObject* object) {
   }
   PyObject_Free(object);
   Py_DECREF(storage_type);
+}
+
+bool is_on_device(const Storage& storage) {
+  return storage.residence && (*storage.residence)->is_pending();
+}
+
+void fetch(const Storage& storage) {
+  if (!is_on_device(storage)) return;
+  const InterpreterUnlocked unlocked;
+  (*storage.residence)->fetch();
+}
+
+PyObject* get_is_on_device(PyObject* self, void*) {
+  return PyBool_FromLong(is_on_device(*reinterpret_cast<Storage*>(self)));
+}
+
+PyObject* forget_copies(PyObject* self, PyObject*) {
+  Storage& storage = *reinterpret_cast<Storage*>(self);
+  if (storage.residence) (*storage.residence)->forget();
+  Py_CLEAR(storage.copies);
+  Py_RETURN_NONE;
 }
 
 py::object define_storage_type() {
@@ -52,8 +76,14 @@ py::object define_storage_type() {
       {"pending", T_OBJECT, offsetof(Storage, pending), 0, nullptr},
       {"nbytes", T_LONGLONG, offsetof(Storage, bytes), READONLY, nullptr},
       {}};
-  static PyType_Slot slots[] = {
-      {Py_tp_dealloc, reinterpret_cast<void*>(destroy_storage)}, {Py_tp_members, members}, {}};
+  static PyGetSetDef properties[] = {{"is_on_device", get_is_on_device, nullptr, nullptr, nullptr},
+                                     {}};
+  static PyMethodDef methods[] = {{"forget_copies", forget_copies, METH_NOARGS, nullptr}, {}};
+  static PyType_Slot slots[] = {{Py_tp_dealloc, reinterpret_cast<void*>(destroy_storage)},
+                                {Py_tp_members, members},
+                                {Py_tp_getset, properties},
+                                {Py_tp_methods, methods},
+                                {}};
   static PyType_Spec spec = {"zgrad.backends._native.Storage", sizeof(Storage), 0,
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
   PyObject* type = PyType_FromSpec(&spec);
@@ -175,7 +205,7 @@ PyObject* signature(PyObject*, PyObject* arguments) {
     PyBytes_AS_STRING(key)[i] = 0;
     if (!py::isinstance<py::array>(argument)) continue;
     const Storage* const storage = find_storage(argument);
-    if (storage && storage->pending && storage->pending != Py_None) {
+    if (storage && ((storage->pending && storage->pending != Py_None) || is_on_device(*storage))) {
       Py_DECREF(key);
       Py_RETURN_NONE;
     }
@@ -183,6 +213,23 @@ PyObject* signature(PyObject*, PyObject* arguments) {
     PyBytes_AS_STRING(key)[i] = static_cast<char>(1 + dtype);
   }
   return key;
+}
+
+const std::shared_ptr<nnpa::Residence>& residence_of(const py::array& array) {
+  Storage& storage = storage_of(array);
+  if (!storage.residence) {
+    storage.residence = new auto(std::make_shared<nnpa::Residence>(
+        storage.data, storage.bytes, storage.version, storage.aliases));
+  }
+  return *storage.residence;
+}
+
+int64_t span_of(const py::array& array) {
+  return span(shape_of(array), strides_of(array), array.itemsize());
+}
+
+void fetch_from_device(py::handle argument) {
+  if (const Storage* const storage = find_storage(argument)) fetch(*storage);
 }
 
 bool count_writes(PyObject* arguments, int count) {
@@ -229,6 +276,7 @@ void bind_storage(py::module_& module) {
                                     {"signature", signature, METH_O, nullptr},
                                     {}};
   if (PyModule_AddFunctions(module.ptr(), unwrapped)) throw py::error_already_set();
+  module.def("fetch", fetch_from_device);
   module.def("adopt", adopt);
   module.def("alias", alias);
   module.def("lend", lend);

@@ -1,10 +1,11 @@
 """What the current thread is doing, as far as kernels care."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
+from zgrad.backends import _native
 from zgrad.backends.dtypes import DType
 
 Phase = Literal["forward", "backward", "step"]
@@ -17,12 +18,23 @@ class Accelerator(Protocol):
 
     is_simulated: bool
     backward: bool  # whether it takes work from that phase too
+    settings: Hashable  # equal for two that make the same plans
+    native_counts: _native.Counts
+    # For the native shortcut. By phase, the kernels that it may take, each with the problems that
+    # it leaves to the CPU unless an operand is only on the device.
+    staying: dict[Phase, dict[Any, set[Hashable]]]
 
     def attempt(self, kernel: Any, args: Sequence[Any]) -> Any:
         """The kernel's result, or else a string that says why the CPU must compute it."""
 
-    def considers(self, kernel: Any, args: Sequence[Any]) -> bool:
-        """Whether it might take such a call, whatever the values are and wherever they lie."""
+    def splits(self, kernel: Any, args: Sequence[Any]) -> bool:
+        """Whether `attempt` would do no more than call other kernels."""
+
+    def plans(self, kernel: Any, args: Sequence[Any]) -> Any:
+        """The `Offloaded` for calls with such arguments, unless the CPU computes them all."""
+
+    def explain(self, name: str, declined: _native.Declined) -> str:
+        """Why the CPU computed a kernel after all. It warns, if the cause deserves that."""
 
 
 class Recorder(Protocol):
@@ -76,6 +88,20 @@ context = _Context()
 def report(op: str, backend: str, reason: str, seconds: float, flops: int) -> None:
     for observe in context.observers:
         observe(op, backend, reason, seconds, flops)
+
+
+def report_conversions() -> float:
+    """Report this thread's conversions since it last did, and return their seconds."""
+    if not context.observers:
+        return 0.0
+    total = 0.0
+    for kind, is_backward, count, seconds in _native.take_conversions():
+        # A download finishes the op that made the result, whichever op now reads that.
+        with in_phase("backward" if is_backward else "forward"):
+            for _ in range(count):
+                report(("stick", "unstick", "rearrange")[kind], "nnpa", "", seconds / count, 0)
+        total += seconds
+    return total
 
 
 class in_phase:

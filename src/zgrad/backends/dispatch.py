@@ -98,6 +98,9 @@ class Kernel(Shortcut, Generic[P, R]):
             if not isinstance(outcome, str):
                 return outcome
             declined = outcome
+        return self._on_cpu(args, declined)
+
+    def _on_cpu(self, args: tuple[Any, ...], declined: str) -> R:
         while (key := signature(args)) is None:
             for array in (arg for arg in args if isinstance(arg, np.ndarray)):
                 settle(array)

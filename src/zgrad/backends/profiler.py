@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from zgrad.backends import _native
 from zgrad.backends.context import context
 from zgrad.backends.recording import give_up
 
@@ -57,6 +58,8 @@ class profile:
 
     def __enter__(self) -> "profile":
         give_up("starts a profile, which only its caller may do")
+        if not context.observers:
+            _native.take_conversions()  # which are older than the block
         context.observers += (self._observe,)
         return self
 

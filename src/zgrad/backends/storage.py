@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zgrad.backends import _native
-from zgrad.backends.context import context
+from zgrad.backends.context import context, report_conversions
 from zgrad.backends.recording import give_up
 
 Array = NDArray[Any]
@@ -73,6 +73,9 @@ def settle(array: Array) -> Array:
     if storage and storage.pending is not None:
         with _fetching:
             _fetch(storage, array)
+    if storage and storage.is_on_device:
+        _native.fetch(array)
+        report_conversions()
     return array
 
 
@@ -84,11 +87,10 @@ def _fetch(storage: _native.Storage, array: Array) -> None:
 
 @dataclass
 class Copies:
-    """One version of a Storage in other forms: on an accelerator, or as 8-bit codes."""
+    """One version of a Storage in other forms, such as 8-bit codes."""
 
     version: int
     forms: dict[Hashable, Any] = field(default_factory=dict)
-    requests: int = 0  # ops that have considered this version for an accelerator
 
     def keep(self, view: Hashable, form: T) -> T:
         if len(self.forms) >= _MOST_FORMS:  # such as batch after batch sliced from one dataset
@@ -110,7 +112,7 @@ def copies_of(array: Array) -> Copies:
 def lend(array: Array) -> Array:
     """An array through which a user may write. While it lives, no copy of it can be trusted."""
     give_up("shares a tensor's memory with NumPy")
-    storage_of(settle(array)).copies = None
+    storage_of(settle(array)).forget_copies()
     return _native.lend(array)
 
 

@@ -133,7 +133,7 @@ def _modes() -> tuple[Any, ...]:
         anomaly_mode.enabled,
         context.autocast,
         context.phase,
-        accelerator and accelerator.backward,
+        accelerator and accelerator.settings,
         get_default_dtype(),
         _native.selected_isa(),
     )

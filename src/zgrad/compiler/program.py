@@ -2,13 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from zgrad.backends import _native, kernels
-from zgrad.backends.context import Phase, context, in_phase, report
+from zgrad.backends.context import (
+    Accelerator,
+    Phase,
+    context,
+    in_phase,
+    report,
+    report_conversions,
+)
 from zgrad.backends.dispatch import Kernel, backends
+from zgrad.backends.simd.backend import copy
 from zgrad.backends.storage import Array, Storage, empty, settle, storage_of
 from zgrad.compiler.passes.arena import BYTE, Planner
 from zgrad.compiler.passes.chains import Chain
@@ -25,31 +36,54 @@ class _Launches(NamedTuple):
     flops: int
     begin: int
     end: int
+    outcome: _native.Outcome | None  # if the device may run it
 
 
 class _Stretch:
-    """Native kernels in a row, which run without the interpreter."""
+    """Kernels in a row, on the CPU or on one accelerator, which run without the interpreter."""
 
-    def __init__(self, program: _native.Program) -> None:
-        self._program = program
+    def __init__(self, program: _native.Program, offload: tuple[Accelerator | None] | None) -> None:
+        self._program, self.offload = program, offload
+        self.ledger = _native.Ledger()
         self.kernels: list[_Launches] = []
-        # Of the memory that Python sees too: what an accelerator may hold, and what is written.
+        # Of the memory that Python sees too: what may be on loan, and what is written.
         self.read: dict[Storage, Array] = {}
         self.written: set[Storage] = set()
+        self.held: list[Array] = []  # whose Storages the launches refer to
 
     def __call__(self) -> None:
         for storage in filter(_pending_of, self.read):
             settle(self.read[storage])
         for storage in self.written:
             storage.version += 1
-        if not context.observers:
-            self._program.run(self.kernels[0].begin, self.kernels[-1].end)
+        accelerator = self.offload[0] if self.offload else context.accelerator
+        counts = self.ledger.counts = None if accelerator is None else accelerator.native_counts
+        if context.observers:
+            for kernel in self.kernels:
+                self._observe(kernel, accelerator)
             return
-        for name, phase, flops, begin, end in self.kernels:
-            start = perf_counter()
-            self._program.run(begin, end)
-            with in_phase(phase):
-                report(name, "simd", "", perf_counter() - start, flops)
+        faults = counts and counts.reruns + counts.failures
+        self._program.run(self.kernels[0].begin, self.kernels[-1].end)
+        if counts and counts.reruns + counts.failures != faults:
+            for kernel in self.kernels:
+                _placement(kernel, accelerator)  # which warns
+
+    def _observe(self, kernel: _Launches, accelerator: Accelerator | None) -> None:
+        start = perf_counter()
+        self._program.run(kernel.begin, kernel.end)
+        seconds = perf_counter() - start - report_conversions()
+        with in_phase(kernel.phase):
+            report(kernel.name, *_placement(kernel, accelerator), seconds, kernel.flops)
+
+
+def _placement(kernel: _Launches, accelerator: Accelerator | None) -> tuple[str, str]:
+    """The backend that last ran it, and why a faster one declined."""
+    if kernel.outcome is None or accelerator is None:
+        return "simd", ""
+    declined = kernel.outcome.declined
+    return (
+        ("nnpa", "") if declined is None else ("simd", accelerator.explain(kernel.name, declined))
+    )
 
 
 class _Callback:
@@ -69,21 +103,11 @@ class _Callback:
             return
         for planned, array in zip(self._results, arrays_of(outcome), strict=True):
             if planned is not None:
-                _deliver(planned, array)
+                storage_of(planned).forget_copies()
+                kernels.copy(planned, array)
 
 
-def _deliver(planned: Array, result: Array) -> None:
-    """A result that is still on an accelerator stays there until the host needs it."""
-    source, target = storage_of(result), storage_of(planned)
-    if source.pending is not None and result.strides == planned.strides:
-        target.version = source.version
-        target.copies, target.pending = source.copies, source.pending
-        return
-    target.copies = target.pending = None
-    kernels.copy(planned, result)
-
-
-# With each call, the memory that it is the last to use, of which an accelerator may have copies.
+# With each call, the memory that it is the last to use, of which there may be copies.
 _Calls = list[tuple[Callable[[], None], list[Storage]]]
 
 
@@ -100,7 +124,7 @@ class Part(NamedTuple):
         for call, finished in self.calls:
             call()
             for storage in finished:
-                storage.copies = storage.pending = None
+                storage.forget_copies()
 
 
 def plan(sections: Sequence[Section]) -> Planner:
@@ -120,6 +144,19 @@ def build(sections: Sequence[Section], planner: Planner, arena: Array) -> list[P
     builder = _Builder(sections)
     builder.lower(allocate)
     return builder.parts
+
+
+def _instead(run: Callable[..., Any], args: list[Any], step: Step, planned: Any) -> None:
+    """Launch the CPU's kernel, so that it fills the arrays that the device would have."""
+    for array in args:
+        if isinstance(array, np.ndarray):
+            _native.launch_fetch(array)
+    for target, result in zip(arrays_of(planned), arrays_of(run(*args)), strict=True):
+        if target is not None:
+            copy(target, result)
+    for array in (*args[: step.writes], *arrays_of(planned)):
+        if array is not None:
+            _native.launch_forget(array)
 
 
 class _DryRun:
@@ -144,10 +181,10 @@ class _DryRun:
     def _lower_section(self, section: Section) -> None:
         self._open(self._arrays(section.inputs))
         for step in section.steps:
-            if step.route is Route.NATIVE:
-                self._capture(step, self._arrays(step.args))
-            else:
+            if step.route is Route.PYTHON:
                 self._call_back(step, self._arrays(step.args), self._arrays(step.results))
+            else:
+                self._capture(step, self._arrays(step.args))
             self._drop_after(step)
         self._close(self._arrays(section.outputs))
         self._drop_after(section)
@@ -164,17 +201,36 @@ class _DryRun:
         return view.within(self._memory[buffer])
 
     def _capture(self, step: Step, args: list[Any]) -> None:
-        kernel = step.function
+        self._launch(step, args, _native.Ledger())
+
+    def _launch(self, step: Step, args: list[Any], ledger: _native.Ledger) -> Any:
+        """Returns the outcome, if the step may run on the device."""
+        kernel, outcome = step.function, None
         run = kernel.place(args, backends).run if isinstance(kernel, Kernel) else kernel
-        for view, array in zip(step.results, arrays_of(run(*args)), strict=True):
-            if view is not None:
-                self._memory[view.buffer] = array
+        if step.route is Route.DEVICE:
+            results, outcome = step.plans.capture(args, ledger, partial(_instead, run, args, step))
+        else:
+            results = run(*args)
+        for view, array in zip(step.results, arrays_of(results), strict=True):
+            if view is None:
+                continue
+            self._memory[view.buffer] = array
+            if outcome and (array.dtype, array.strides) != (view.dtype, view.strides):
+                # The CPU computed it when the step was recorded, and laid it out in another way.
+                self._hold(array)
+                del self._memory[view.buffer]
+                _native.launch_fetch(array)
+                copy(self._array(view), array)
+                _native.launch_forget(array)
+        return outcome
 
     def _drop_after(self, user: Step | Section) -> None:
         for buffer in self._last_uses[id(user)]:
             del self._memory[buffer]
 
     # To keep any of these arrays would keep its memory from being planned for a later one.
+
+    def _hold(self, _array: Array, /) -> None: ...
 
     def _open(self, _inputs: list[Array], /) -> None: ...
 
@@ -189,8 +245,12 @@ class _Builder(_DryRun):
     def __init__(self, sections: Sequence[Section]) -> None:
         super().__init__(sections)
         self.parts: list[Part] = []
-        callbacks = (s for each in sections for s in each.steps if s.route is Route.PYTHON)
-        self._seen_by_python = {view.buffer for step in callbacks for view in step.views()}
+        self._stretch = _Stretch(self._program, None)  # the latest
+        steps = [step for section in sections for step in section.steps]
+        self._seen_by_python, self._seen_by_device = (
+            {view.buffer for step in steps if step.route is route for view in step.views()}
+            for route in (Route.PYTHON, Route.DEVICE)
+        )
 
     @property
     def _calls(self) -> _Calls:
@@ -205,21 +265,37 @@ class _Builder(_DryRun):
     def _close(self, outputs: list[Array]) -> None:
         self.parts[-1].outputs.extend(outputs)
 
+    def _hold(self, array: Array) -> None:
+        self._stretch.held.append(array)
+
     def _capture(self, step: Step, args: list[Any]) -> None:
         kernel, begin = step.function, len(self._program)
         assert isinstance(kernel, Kernel | Chain)
-        super()._capture(step, args)
-        if not (self._calls and isinstance(stretch := self._calls[-1][0], _Stretch)):
-            self._calls.append((stretch := _Stretch(self._program), []))
-        launches = begin, len(self._program)
-        stretch.kernels.append(_Launches(kernel.name, step.phase, kernel.flops(*args), *launches))
+        is_joined = self._calls and self._calls[-1][0] is self._stretch
+        if not is_joined or (step.route is Route.DEVICE and step.offload != self._stretch.offload):
+            self._stretch = _Stretch(self._program, step.offload)
+            self._calls.append((self._stretch, []))
+        stretch, is_on_cpu = self._stretch, step.route is Route.NATIVE
         for view in step.operands:
+            array = self._memory[view.buffer]
             if self._is_shared(view.buffer):
-                array = self._memory[view.buffer]
                 stretch.read[storage_of(array)] = array
+            if is_on_cpu and (self._is_shared(view.buffer) or view.buffer in self._seen_by_device):
+                _native.launch_fetch(array)
+        outcome = self._launch(step, args, stretch.ledger)
         for view in filter(None, (*step.args[: step.writes], *step.results)):
             if self._is_shared(view.buffer):
                 stretch.written.add(storage_of(self._memory[view.buffer]))
+            if is_on_cpu and view.buffer in self._seen_by_device:
+                _native.launch_forget(self._memory[view.buffer])
+        for buffer in self._last_uses[id(step)]:
+            if buffer in self._seen_by_device and buffer.fixed is None:
+                _native.launch_forget(self._memory[buffer])
+        stretch.held += (
+            self._memory[x.buffer] for x in step.views() if x.buffer in self._seen_by_device
+        )
+        launches = begin, len(self._program), outcome
+        stretch.kernels.append(_Launches(kernel.name, step.phase, kernel.flops(*args), *launches))
 
     def _is_shared(self, buffer: Buffer) -> bool:
         return buffer.fixed is not None or buffer in self._seen_by_python

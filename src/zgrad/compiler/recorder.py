@@ -80,9 +80,14 @@ class StepRecorder:
         if kernel is kernels.nonzero:
             self.give_up(_READS_VALUES)
         accelerator = context.accelerator
-        may_offload = accelerator is not None and accelerator.considers(kernel, args)
-        is_native = not may_offload and kernel.place(args, dispatch.backends).backend == "simd"
-        return self._note(kernel, args, kernel.writes, Route.NATIVE if is_native else Route.PYTHON)
+        if accelerator is not None and accelerator.splits(kernel, args):
+            return accelerator.attempt(kernel, args)
+        plans = accelerator and accelerator.plans(kernel, args)
+        if kernel.place(args, dispatch.backends).backend != "simd":
+            return self._note(kernel, args, kernel.writes, Route.PYTHON)
+        return self._note(
+            kernel, args, kernel.writes, Route.DEVICE if plans else Route.NATIVE, plans
+        )
 
     def call(self, function: Callable[..., Any], args: Sequence[Any], writes: int) -> Any:
         return self._note(function, args, writes, Route.PYTHON)
@@ -194,7 +199,12 @@ class StepRecorder:
     # Buffers
 
     def _note(
-        self, function: Callable[..., Any], args: Sequence[Any], writes: int, route: Route
+        self,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        writes: int,
+        route: Route,
+        plans: Any = None,
     ) -> Any:
         context.recorder = None
         try:
@@ -212,7 +222,7 @@ class StepRecorder:
         arrays = arrays_of(outcome)
         results = tuple(None if x is None else View.of(x, self._new_buffer(x)) for x in arrays)
         offload = None if context.accelerator is self._accelerator else (context.accelerator,)
-        step = Step(function, views, results, writes, route, context.phase, offload)
+        step = Step(function, views, results, writes, route, context.phase, offload, plans)
         self.sections[-1].steps.append(step)
         return outcome
 

@@ -76,7 +76,7 @@ def contents_of(arrays: dict[Storage, Array]) -> Contents:
 def _put_back(contents: Contents) -> None:
     for storage, (array, values) in contents.items():
         bytes_of(settle(array))[...] = values
-        storage.copies = None
+        storage.forget_copies()
 
 
 def _clone(tensor: Tensor) -> Tensor:

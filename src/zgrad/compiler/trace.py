@@ -72,7 +72,8 @@ _NOWHERE = np.empty(1)
 
 class Route(enum.Enum):
     NATIVE = enum.auto()  # captured into the native program
-    PYTHON = enum.auto()  # called: a reference kernel, one that may offload, or a host function
+    DEVICE = enum.auto()  # likewise, as its plans for an accelerator, with the CPU's way in reserve
+    PYTHON = enum.auto()  # called: a reference kernel, or a host function
 
 
 @dataclass(slots=True)
@@ -85,6 +86,7 @@ class Step:
     phase: Phase
     # Set only if the step's own Python turned offload on or off around it.
     offload: tuple[Accelerator | None] | None = None
+    plans: Any = None  # the accelerator's, on the route to the device
 
     @property
     def name(self) -> str:

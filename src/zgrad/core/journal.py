@@ -51,7 +51,8 @@ class Journal:
                 for target, values, version in present:
                     kernels.copy(target, values)
                     storage = storage_of(target)
-                    storage.version, storage.copies = version, None
+                    storage.version = version
+                    storage.forget_copies()
 
 
 def _clone(array: Array) -> Array:

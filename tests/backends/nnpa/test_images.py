@@ -9,9 +9,10 @@ import zgrad
 from helpers import assert_close, results_and_gradients
 from zgrad import nn
 from zgrad.backends import nnpa
-from zgrad.backends.nnpa import modes
+from zgrad.backends.nnpa import functions, modes
+from zgrad.backends.nnpa.builder import Plan
 from zgrad.backends.nnpa.problems import BadStatus
-from zgrad.backends.nnpa.ztensor import Role, ZTensor
+from zgrad.backends.nnpa.tiling import Role
 from zgrad.nn import functional as F
 
 
@@ -128,12 +129,6 @@ def test_infinity_sends_pooling_back_to_the_cpu(mode):
         assert F.max_pool1d(x, 2).tolist() == [[[1, np.inf]]]
 
 
-def test_zgrad_can_read_images_without_the_library():
-    values = exact(2, 3, 33, 65).numpy()
-    images = ZTensor(modes.device_for("sim-z16").library, values.shape).stick(values)
-    np.testing.assert_array_equal(images.decode(), values)
-
-
 @pytest.mark.heavy
 def test_the_cost_model_counts_taps_and_padded_channels(mode):
     zgrad.set_num_threads(1)
@@ -172,18 +167,18 @@ def test_windows_are_checked_before_the_library_sees_them():
     device = modes.device_for("sim-z16")
 
     def ones(*shape, role=Role.FEATURES):
-        return ZTensor(device.library, shape, role).stick(np.ones(shape, np.float32))
+        return Plan(device).temporary(shape)._replace(role=role)
 
     x, filters = ones(1, 4, 4, 2), ones(2, 2, 2, 3, role=Role.FILTERS)
     for misuse in [
-        lambda: device.pool("max_pool", x, (5, 1), (1, 1)),
-        lambda: device.pool("max_pool", x, (2, 2), (0, 0)),
-        lambda: device.pool("avg_pool", ones(1, 4, 4), (2, 2), (1, 1)),
-        lambda: device.convolve(ones(1, 4, 4, 3), filters, None, (1, 1), True, False),
-        lambda: device.convolve(x, ones(2, 2, 2, 3), None, (1, 1), True, False),
-        lambda: device.convolve(x, filters, ones(1, 1, 2), (1, 1), True, False),
-        lambda: device.convolve(x, filters, None, (1, 0), False, False),
-        lambda: device.convolve(ones(1, 2, 4, 2), filters, None, (1, 1), False, False),
+        lambda: functions.pool("max_pool", x, (5, 1), (1, 1)),
+        lambda: functions.pool("max_pool", x, (2, 2), (0, 0)),
+        lambda: functions.pool("avg_pool", ones(1, 4, 4), (2, 2), (1, 1)),
+        lambda: functions.convolve(ones(1, 4, 4, 3), filters, None, (1, 1), True, False),
+        lambda: functions.convolve(x, ones(2, 2, 2, 3), None, (1, 1), True, False),
+        lambda: functions.convolve(x, filters, ones(1, 1, 2), (1, 1), True, False),
+        lambda: functions.convolve(x, filters, None, (1, 0), False, False),
+        lambda: functions.convolve(ones(1, 2, 4, 2), filters, None, (1, 1), False, False),
     ]:
         with pytest.raises(BadStatus, match="shape"):
             misuse()

@@ -11,9 +11,9 @@ import zgrad
 from helpers import assert_close
 from zgrad import nn
 from zgrad.backends import nnpa
-from zgrad.backends.nnpa import abi, modes
+from zgrad.backends.nnpa import abi, functions, modes
+from zgrad.backends.nnpa.builder import Plan
 from zgrad.backends.nnpa.problems import BadStatus
-from zgrad.backends.nnpa.ztensor import ZTensor
 from zgrad.nn import functional as F
 
 pytestmark = pytest.mark.always
@@ -25,7 +25,8 @@ IN_EVERY_VERSION = """init refresh_nnpa_query_result is_nnpa_installed get_libra
     is_nnpa_parmblk_fmt_installed generate_transformed_desc init_ztensor getsize_ztensor
     reset_ztensor transform_ztensor transform_origtensor add sub mul div min max log exp tanh
     sigmoid relu softmax matmul_op matmul_bcast_op batchnorm avgpool2d maxpool2d conv2d"""
-SINCE_1_1 = "get_max_for_dim sqrt gelu invsqrt leaky_relu softmax_mask matmul_transpose_op"
+SINCE_1_1 = """get_max_for_dim sqrt gelu invsqrt leaky_relu softmax_mask matmul_transpose_op
+    transform_ztensor_with_saturation"""
 
 
 def stepped(optimizer):
@@ -147,20 +148,19 @@ def test_a_reshaped_resident_result_never_shows_its_padding(mode):
 
 
 def test_shapes_are_checked_before_the_library_sees_them():
-    device = modes.device_for("sim-z17")
+    plan = Plan(modes.device_for("sim-z17"))
 
     def ones(*shape):
-        return ZTensor(device.library, shape).stick(np.ones(shape, np.float32))
+        return plan.temporary(shape)
 
     for misuse in [
-        lambda: device.binary("add", ones(1, 2, 3), ones(1, 3, 2)),
-        lambda: device.matmul(ones(1, 2, 3), ones(1, 2, 3), None, (False, False)),
-        lambda: device.matmul(ones(2, 2, 2), ones(3, 2, 2), None, (False, False)),
-        lambda: device.matmul(ones(1, 2, 2), ones(1, 2, 2), ones(1, 1, 3), (False, False)),
-        lambda: ZTensor(device.library, (1, 2, 3)).stick(np.ones((1, 2, 2), np.float32)),
-        lambda: ZTensor(device.library, (40000, 1, 1)),
+        lambda: functions.binary("add", ones(1, 2, 3), ones(1, 3, 2)),
+        lambda: functions.matmul(ones(1, 2, 3), ones(1, 2, 3), None, (False, False)),
+        lambda: functions.matmul(ones(2, 2, 2), ones(3, 2, 2), None, (False, False)),
+        lambda: functions.matmul(ones(1, 2, 2), ones(1, 2, 2), ones(1, 1, 3), (False, False)),
+        lambda: ones(40000, 1, 1),
     ]:
-        with pytest.raises(BadStatus, match=r"shape|host data"):
+        with pytest.raises(BadStatus, match="shape"):
             misuse()
 
 
@@ -203,5 +203,7 @@ def test_neither_a_loadable_library_nor_a_z16_proves_an_nnpa(
 
 
 def test_a_library_that_miscomputes_is_caught_by_ops_test(install, command):
-    install("1.0", 16).zdnn_sim_fail_after(1, 0x00040001)
+    controls = install("1.0", 16)
+    nnpa.describe("auto")  # loading it makes calls too
+    controls.zdnn_sim_fail_after(1, 0x00040001)
     assert "0x00040001" in command("ops test --backend nnpa --op relu --samples 9", status=1).out

@@ -255,7 +255,7 @@ def test_float16_overflows_as_it_does_on_the_cpu(mode):
         assert (zgrad.full((2,), 300.0).half() * 300 / 300).tolist() == [math.inf] * 2
 
 
-@pytest.mark.parametrize("calls_before_failure", range(6))
+@pytest.mark.parametrize("calls_before_failure", range(2))
 def test_any_other_bad_status_falls_back_with_a_warning(install, calls_before_failure):
     controls = install("1.1", 17)
     x, w = zgrad.randn(33, 70), zgrad.randn(65, 70)

@@ -25,6 +25,9 @@ def offloaded(mode, compute):
     ("generation", "speedups"), [("z16", [0.9, 4.0, 9.7, 16]), ("z17", [0.2, 0.7, 2.9, 7.7])]
 )
 def test_the_published_coefficients_give_the_published_speedups(monkeypatch, generation, speedups):
+    # z17's speedups are those with the accelerator's own conversions, which zgrad does not use.
+    on_accelerator = {"stick": (1.47, 159.8), "unstick": (10.8, 156.9)}
+    monkeypatch.setitem(cost._PUBLISHED_CONVERSIONS, "z17", on_accelerator)
     monkeypatch.setattr(cost, "_CALL_MICROSECONDS", 0)
     costs = cost.published_costs(generation)
     for n, speedup in zip((32, 64, 128, 256), speedups, strict=True):
@@ -113,11 +116,14 @@ def test_training_offloads_forward_and_matches_the_cpu(command, mode, flag):
     assert " 0 reruns, 0 failures" in out
     backends = {(row.op, row.phase, row.backend) for row in profile.rows}
     assert {backend for op, _, backend in backends if op in ("linear", "swiglu")} == {"nnpa"}
+    transposing = ["rearrange"] * (mode == "sim-z16")
     elsewhere = {
         (op, backend) for op, phase, backend in backends if phase != "forward" and backend != "simd"
     }
     assert elsewhere == (
-        {(op, "nnpa") for op in ("grad_matmul", "stick", "unstick")} if flag else set()
+        {(op, "nnpa") for op in ("grad_matmul", "stick", "unstick", *transposing)}
+        if flag
+        else set()
     )
 
     command(f"{line} --out cpu", "--lr", "0.01")

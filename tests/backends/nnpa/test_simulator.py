@@ -17,7 +17,7 @@ ffi.cdef(
     status zdnn_init_ztensor_with_malloc(zdnn_tensor_desc *, zdnn_tensor_desc *, Z);
     status zdnn_free_ztensor_buffer(Z);
     void zdnn_reset_ztensor(Z);
-    status zdnn_transform_ztensor_with_saturation(Z, ...);
+    void zdnn_init_ztensor(zdnn_tensor_desc *, zdnn_tensor_desc *, Z);
     uint32_t zdnn_get_max_runnable_version(void);
     bool zdnn_is_version_runnable(uint32_t);
     """

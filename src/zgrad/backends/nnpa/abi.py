@@ -9,7 +9,7 @@ SAVE_AREA_BYTES = 8192
 STICK_CELLS, PAGE_STICKS = 64, 32
 SMALLEST, LARGEST = 2.0**-31 * 513 / 512, 8573157376.0  # DLFLOAT16's magnitudes
 
-OK, RANGE_VIOLATION, CONVERT_FAILURE = 0, 0x00020001, 0x00100003
+OK = 0
 MATMUL_ADDITION = 0
 SOFTMAX_PLAIN, SOFTMAX_LOG = 0, 1
 VALID_PADDING, SAME_PADDING = 0, 1
@@ -22,12 +22,6 @@ class Layout(IntEnum):
     STACKED_MATRICES = 4  # 3DS
     IMAGES = 8  # NHWC
     FILTERS = 11  # HWCK
-
-
-class HostType(IntEnum):
-    BFLOAT16 = 253
-    FLOAT16 = 254
-    FLOAT32 = 255
 
 
 class WindowLimits(NamedTuple):
@@ -108,8 +102,8 @@ const char *zdnn_get_status_message(status);
 
 status zdnn_generate_transformed_desc(const zdnn_tensor_desc *, zdnn_tensor_desc *);
 uint64_t zdnn_getsize_ztensor(const zdnn_tensor_desc *);
-void zdnn_init_ztensor(zdnn_tensor_desc *, zdnn_tensor_desc *, Z);
 status zdnn_transform_ztensor(Z, ...);
+status zdnn_transform_ztensor_with_saturation(Z, ...);
 status zdnn_transform_origtensor(Z, void *out);
 
 status zdnn_add(Z, Z, Z out);

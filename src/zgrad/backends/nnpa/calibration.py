@@ -7,12 +7,12 @@ from time import perf_counter
 import numpy as np
 
 from zgrad.backends import dispatch
-from zgrad.backends.nnpa import plans
+from zgrad.backends.nnpa import conversion
+from zgrad.backends.nnpa.accelerator import Accelerator
 from zgrad.backends.nnpa.cost import Costs, Line, cpu_work, device_work, published_costs
 from zgrad.backends.nnpa.device import Device
-from zgrad.backends.nnpa.residency import OffloadCounts
 from zgrad.backends.simd.settings import get_num_threads
-from zgrad.backends.storage import adopt, settle
+from zgrad.backends.storage import adopt
 
 Timings = dict[str, list[tuple[float, float]]]  # for each function, pairs of work and seconds
 
@@ -35,8 +35,9 @@ def fit_line(points: Sequence[tuple[float, float]]) -> Line:
 
 
 def calibrate(device: Device, sizes: Sequence[int]) -> Costs:
-    """Time each function on square operands, with the Python around it, on both sides."""
-    library, counts = device.library, OffloadCounts()
+    """Time each function on square operands, with all that surrounds it, on both sides."""
+    accelerator, threads = Accelerator(device, None, backward=True), get_num_threads()
+    generation = device.library.generation
     cpu: Timings = {}
     accelerated: Timings = {}
 
@@ -44,28 +45,23 @@ def calibrate(device: Device, sizes: Sequence[int]) -> Costs:
         kernel, random = dispatch.registry[name], np.random.default_rng(0)
         draws = (random.uniform(0.5, 1, (size, size)) for _ in range(kernel.arity))
         args = [adopt(values.astype(np.float32)) for values in draws]
-        plan = plans.PLANNERS[name](device, *args)
-        tiles = [operand.upload(library, counts) for operand in plan.operands]
-        result = plan.run(tiles)
-        on_device: dict[str, Callable[[], object]] = {
-            name: lambda: plans.PLANNERS[name](device, *args).run(tiles)
-        }
-        if name == "add":
-            on_device["stick"] = partial(plan.operands[0].upload, library, counts)
-            on_device["unstick"] = lambda: settle(
-                result.as_array(plan.full, args[0].dtype, library, counts)
-            )
-        padded = device_work(plan.shape, plan.depth)
-        for function, run in on_device.items():
-            accelerated.setdefault(function, []).append((padded, best_seconds(run)))
+        shape, depth = (1, size, size), size * (name == "matmul")
+        padded = device_work(shape, depth)
+        # The first call converts the operands, which then stay on the device.
+        seconds = best_seconds(partial(accelerator.attempt, kernel, args))
+        accelerated.setdefault(name, []).append((padded, seconds))
         run_on_cpu = partial(kernel.place(args, dispatch.backends).run, *args)
-        work = cpu_work(plan.shape, plan.depth) / get_num_threads()
-        cpu.setdefault(name, []).append((work, best_seconds(run_on_cpu)))
+        cpu.setdefault(name, []).append(
+            (cpu_work(shape, depth) / threads, best_seconds(run_on_cpu))
+        )
+        if name == "add":
+            for direction, run in conversion.both_ways(args[0][None]).items():
+                accelerated.setdefault(direction, []).append((padded / threads, best_seconds(run)))
 
-    for name in filter(device.has, published_costs(library.generation).cpu):
+    for name in filter(device.has, published_costs(generation).cpu):
         for size in sizes:
             measure(name, size)
     fitted_cpu, fitted_device = (
         {name: fit_line(points) for name, points in side.items()} for side in (cpu, accelerated)
     )
-    return Costs(library.generation, fitted_cpu, fitted_device, "a calibration")
+    return Costs(generation, fitted_cpu, fitted_device, "a calibration")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zgrad.backends.nnpa import abi
-from zgrad.backends.nnpa.ztensor import round_up
+from zgrad.backends.nnpa.tiling import round_up
 from zgrad.backends.storage import Shape
 
 FORMAT_VERSION = 1
@@ -42,9 +42,10 @@ _PUBLISHED = {
     "softmax": ((3.85, 6477), (38.2, 731.7), (4.92, 7895), (-1.66, 954.7)),
     "gelu_tanh": (None, None, (5.08, 11031), (1.76, 35.75)),
 }
+# Of onnx-mlir's vector code on one thread. z17's fits count each element once, and so are halved.
 _PUBLISHED_CONVERSIONS = {
     "z16": {"stick": (-0.118, 97.39), "unstick": (-0.399, 104.8)},
-    "z17": {"stick": (1.47, 159.8), "unstick": (10.8, 156.9)},
+    "z17": {"stick": (0.722, 85.02 / 2), "unstick": (0.765, 138.9 / 2)},
 }
 # Functions with no published fit, and the one that each most resembles.
 STAND_INS = {
@@ -52,8 +53,8 @@ STAND_INS = {
     "sqrt": "div", "rsqrt": "div",
     "convolution": "matmul", "max_pool": "add", "avg_pool": "add",  # once for each tap
 }  # fmt: skip
-# The published fits time bare library calls. This allows for the Python around each: an assumption.
-_CALL_MICROSECONDS = 25
+# The published fits time bare library calls. This allows for what surrounds each: an assumption.
+_CALL_MICROSECONDS = 3
 
 
 def cpu_work(shape: Shape, depth: int = 0) -> int:
@@ -71,7 +72,7 @@ def device_work(shape: Shape, depth: int = 0) -> int:
 class Costs(NamedTuple):
     generation: str
     cpu: dict[str, Line]  # on one thread
-    device: dict[str, Line]  # with "stick" and "unstick"
+    device: dict[str, Line]  # with "stick" and "unstick", each on one thread
     source: str
 
     def on_cpu(self, steps: Sequence[str], shape: Shape, depth: int, threads: int) -> float:
@@ -82,6 +83,9 @@ class Costs(NamedTuple):
     def on_device(self, steps: Sequence[str], shape: Shape, depth: int = 0) -> float:
         work = device_work(shape, depth)
         return sum(self.device[STAND_INS.get(step, step)].seconds(work) for step in steps)
+
+    def to_convert(self, direction: str, shape: Shape, threads: int) -> float:
+        return self.device[direction].seconds(device_work(shape) / threads)
 
     def to_json(self) -> str:
         fields = {"generation": self.generation, "cpu": self.cpu, "device": self.device}

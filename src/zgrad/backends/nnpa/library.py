@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from zgrad.backends import _native
 from zgrad.backends.nnpa import abi
-from zgrad.backends.nnpa.problems import BadStatus, OutOfRange, Unavailable
+from zgrad.backends.nnpa.problems import Unavailable
 
 
 class Limits(NamedTuple):
@@ -91,12 +91,7 @@ class Library:
         most = stack, *[self.height_limit] * (len(shape) - 3), *rest
         return all(0 < n <= limit for n, limit in zip((*shape, size), most, strict=True))
 
-    def call(self, symbol: str, *args: Any) -> None:
-        """Call a function that returns a status, and raise unless that is OK."""
-        status = getattr(self.c, symbol)(*args)
-        if status in (abi.RANGE_VIOLATION, abi.CONVERT_FAILURE):
-            raise OutOfRange
-        if status != abi.OK:
-            text = self.c.zdnn_get_status_message(status)
-            message = self.ffi.string(text).decode(errors="replace") if text else "unknown"
-            raise BadStatus(f"{symbol} returned {status:#010x} ({message})")
+    def describe_failure(self, symbol: str, status: int) -> str:
+        text = self.c.zdnn_get_status_message(status)
+        message = self.ffi.string(text).decode(errors="replace") if text else "unknown"
+        return f"{symbol} returned {status:#010x} ({message})"

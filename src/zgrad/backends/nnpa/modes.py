@@ -11,10 +11,10 @@ from zgrad.backends.context import context
 from zgrad.backends.nnpa import abi
 from zgrad.backends.nnpa.accelerator import Accelerator
 from zgrad.backends.nnpa.cost import costs_for
+from zgrad.backends.nnpa.counts import OffloadCounts
 from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.library import Library, simulator_path
 from zgrad.backends.nnpa.problems import Unavailable
-from zgrad.backends.nnpa.residency import OffloadCounts
 
 SIMULATORS = ("sim-z16", "sim-z17")
 MODES = ("auto", "off", "require", *SIMULATORS)
@@ -107,7 +107,8 @@ def describe(mode: str | None = None) -> dict[str, Any]:
 
     Returns:
         A dict with the keys "mode", "enabled" and "reason". If the mode is enabled, it also has
-        "simulated", "generation", "library", "library_version", "functions", "limits" and "costs".
+        "simulated", "generation", "library", "library_version", "functions", "limits",
+        "conversion" and "costs".
 
     Example:
         >>> found = zgrad.backends.nnpa.describe("sim-z17")
@@ -117,9 +118,10 @@ def describe(mode: str | None = None) -> dict[str, Any]:
     mode = mode or default_mode
     check_choice("describe", "mode", mode, MODES)
     try:
-        library = device_for(mode).library
+        device = device_for(mode)
     except Unavailable as reason:
         return {"mode": mode, "enabled": False, "reason": str(reason)}
+    library = device.library
     kind = "a simulated" if library.is_simulator else "a"
     return {
         "mode": mode,
@@ -131,5 +133,6 @@ def describe(mode: str | None = None) -> dict[str, Any]:
         "library_version": library.version_text,
         "functions": [name for name in abi.FUNCTIONS if name in library.functions],
         "limits": library.limits._asdict(),
+        "conversion": "zgrad's" if device.converts_itself else "libzdnn's, since zgrad's differs",
         "costs": costs_for(library.generation).source,
     }

@@ -9,12 +9,8 @@ class Declined(Exception):
     """The op stays on the CPU, for the reason given."""
 
 
-class OutOfRange(Exception):
-    """A call met or made infinity, NaN or a value too large for DLFLOAT16."""
-
-
 class BadStatus(Exception):
-    """The library refused a call that should have been valid."""
+    """A plan has a call that the library would refuse, or that would kill the process."""
 
 
 class RangeWarning(RuntimeWarning):

@@ -1,57 +1,132 @@
-"""Arrays on the device, cut into tiles where they exceed its limits."""
+"""How the device sees an array: in its own dimensions, and cut into tiles."""
 
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from enum import Enum, auto
+from math import prod
 
+from zgrad.backends import _native, dtypes
 from zgrad.backends.nnpa import abi
-from zgrad.backends.nnpa.library import Library, Limits
-from zgrad.backends.nnpa.ztensor import ZTensor, device_bytes, round_up
+from zgrad.backends.nnpa.abi import Layout
+from zgrad.backends.nnpa.arguments import Argument
+from zgrad.backends.nnpa.problems import Declined
 from zgrad.backends.storage import Shape
 
 Place = tuple[int, ...]  # a tile's number along each dimension
-Tiles = dict[Place, ZTensor]
+Axis = list[tuple[int, int]]  # the host's dimensions within one of the device's: sizes and strides
+
+# The numbers of `Element`, in csrc/nnpa/sticks/api.h. A uint8 holds two codes.
+FLOATS = {dtypes.float32._numpy: 0, dtypes.bfloat16._numpy: 1, dtypes.float16._numpy: 2}
+CODES = {dtypes.int8._numpy: 3, dtypes.uint8._numpy: 4}
+_MOST_ROW_DIMS = 8
 
 
-def places(shape: Shape, tile: Shape) -> Iterator[tuple[Place, tuple[slice, ...]]]:
-    """Each tile's place, and the part of the array that it holds."""
+class Role(Enum):
+    """What a tensor holds, which with its rank decides its layout."""
+
+    FEATURES = auto()  # (stack, rows, columns), or images (batch, height, width, channels)
+    BIAS = auto()  # (stack, 1, columns)
+    FILTERS = auto()  # (height, width, inputs, outputs)
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def device_bytes(*shape: int) -> int:
+    *stack, rows, columns = shape
+    return 2 * prod(stack) * round_up(rows, abi.PAGE_STICKS) * round_up(columns, abi.STICK_CELLS)
+
+
+def in_four_dims(shape: Shape, height: int = 1) -> Shape:
+    return shape if len(shape) == 4 else (shape[0], height, *shape[1:])
+
+
+def layout_of(shape: Shape, role: Role) -> Layout:
+    if len(shape) == 4:
+        return Layout.FILTERS if role is Role.FILTERS else Layout.IMAGES
+    if role is Role.BIAS:
+        return Layout.ROW if shape[0] == 1 else Layout.STACKED_ROWS
+    return Layout.MATRIX if shape[0] == 1 else Layout.STACKED_MATRICES
+
+
+def places(shape: Shape, tile: Shape) -> Iterator[tuple[Place, Shape]]:
+    """Each tile's place, and its shape."""
     for place in itertools.product(*(range(-(-n // t)) for n, t in zip(shape, tile, strict=True))):
-        yield place, tuple(slice(p * t, (p + 1) * t) for p, t in zip(place, tile, strict=True))
+        yield place, tuple(min(t, n - p * t) for p, n, t in zip(place, shape, tile, strict=True))
 
 
-def _shrunk(sizes: Sequence[int], most_bytes: int, bytes_of: Callable[..., int]) -> list[int]:
-    """Halve the stack, and after it the longest side, until everything fits."""
-    stack, *sides = sizes
-    while bytes_of(stack, *sides) > most_bytes:
-        if stack > 1:
-            stack = -(-stack // 2)
-        else:
-            longest = sides.index(max(sides))
-            sides[longest] = round_up(sides[longest] // 2, abi.STICK_CELLS)
-    return [stack, *sides]
+def _swapped(sizes: Shape) -> Shape:
+    return *sizes[:-2], sizes[-1], sizes[-2]
 
 
-@functools.lru_cache(maxsize=256)
-def tile_for(shape: Shape, limits: Limits) -> Shape:
-    stack, rows, columns = _shrunk(list(map(min, shape, limits)), limits.bytes, device_bytes)
-    return stack, rows, columns
+def _merged(dims: Axis) -> Axis:
+    merged: Axis = []
+    for size, stride in dims:
+        if merged and merged[-1][1] == size * stride:
+            size *= merged.pop()[0]
+        merged.append((size, stride))
+    return merged
 
 
-@functools.lru_cache(maxsize=256)
-def product_tile_for(sizes: tuple[int, int, int, int], limits: Limits) -> list[int]:
-    """The (stack, m, k, n) of a product's tiles. A transposed operand may lay a side either way."""
+def _axes(array: Argument, shape: Shape) -> list[Axis]:
+    """Arrays that have the same elements in the same order have the same axes."""
+    steps = (stride // array.dtype.itemsize for stride in array.strides)
+    dims = (dim for dim in zip(array.shape, steps, strict=True) if dim[0] > 1)
+    axes = []
+    for size in shape:
+        own: Axis = []
+        while prod(length for length, _ in own) < size:
+            own.append(next(dims))
+        assert prod(length for length, _ in own) == size
+        axes.append(_merged(own))
+    return axes
 
-    def largest_operand(stack: int, m: int, k: int, n: int) -> int:
-        return max(device_bytes(stack, *sides) for sides in itertools.permutations((m, k, n), 2))
 
-    side = min(limits.rows, limits.columns)
-    most = limits.stack, side, side, side
-    return _shrunk(list(map(min, sizes, most)), limits.bytes, largest_operand)
+def tiling_of(
+    array: Argument,
+    shape: Shape,
+    tile: Shape,
+    role: Role = Role.FEATURES,
+    *,
+    scaled: bool = False,
+    corner: tuple[int, int] | None = None,
+    converter: tuple[int, int] = (0, 0),
+) -> _native.Tiling:
+    """`shape` joins whole dimensions of the array, or with a `corner`, frames images in zeros.
 
+    The corner is then the height and width at which the images start.
+    """
+    dims = in_four_dims(array.shape if corner else shape)
+    stack, height, rows, columns = _axes(array, dims)
+    leading = _merged([*stack, *height, *rows]) or [(1, 0)]
+    if len(leading) > _MOST_ROW_DIMS:
+        raise Declined("an operand has too many strides")
+    tile = tuple(map(min, tile, shape))
 
-def images_per_tile(library: Library, *shapes: Shape) -> int:
-    """For batches of these shapes, which are cut only between images. Zero if none fits."""
-    sizes = [device_bytes(*shape[1:]) for shape in shapes]
-    if not all(map(library.holds, ((1, *shape[1:]) for shape in shapes), sizes)):
-        return 0
-    return min(shapes[0][0], library.limits.stack, library.limits.bytes // max(sizes))
+    def key(shape: Shape, tile: Shape, *axes: Axis) -> str:
+        return repr((array.dtype.num, shape, tile, role.value, scaled, corner, stack, height, axes))
+
+    mirrored = _swapped(shape), _swapped(tile)
+    mirrors = {place: number for number, (place, _) in enumerate(places(*mirrored))}
+    shift = 0, *(corner or (0, 0)), 0
+    tiles = []
+    for place, sizes in places(shape, tile):
+        start = in_four_dims(tuple(p * t for p, t in zip(place, tile, strict=True)), height=0)
+        origin = [first - before for first, before in zip(start, shift, strict=True)]
+        mirror = mirrors[_swapped(place)]
+        tiles.append((origin, in_four_dims(sizes), layout_of(sizes, role), mirror))
+    # Codes must be read along their blocks, even if a matrix has a single column.
+    ((_, column_stride),) = columns or [(1, array.strides[-1] if array.dtype in CODES else 1)]
+    return _native.Tiling(
+        key(shape, tile, rows, columns),
+        key(*mirrored, columns, rows) if len(shape) == 3 and role is Role.FEATURES else "",
+        (FLOATS | CODES)[array.dtype],
+        dims,
+        [size for size, _ in leading],
+        [*(stride for _, stride in leading), column_stride],
+        tiles,
+        scaled,
+        array.size * array.dtype.itemsize * array.is_dense,
+        converter,
+    )

@@ -1,81 +1,40 @@
-"""Noticing what the device has turned into zero, which it does without any status.
+"""A plan's checks for values that the device has turned into zero. See csrc/nnpa/underflow.h."""
 
-Each check raises Declined, so that the CPU computes the op instead.
-"""
-
-from collections.abc import Callable, Iterable
-from functools import reduce
-from typing import Any
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
 
 from zgrad.backends.nnpa.abi import SMALLEST
-from zgrad.backends.nnpa.problems import Declined
-from zgrad.backends.nnpa.ztensor import ZTensor, magnitudes
-from zgrad.backends.storage import Array
+from zgrad.backends.nnpa.builder import ZTensor
 
 # From here up, losing a term below SMALLEST is no worse than rounding.
 SAFE = SMALLEST * 2**10
 
-# From the operands' sizes to where an elementwise result may rightly be zero.
-Zeros = Callable[..., Any]
+
+class Zeros(IntEnum):
+    """Where an elementwise result may rightly be zero."""
+
+    NEVER = 0
+    WITH_A_FACTOR = 1  # where an operand is
+    BY_CANCELLING = 2  # where the two operands are of one size
 
 
-def never(*_sizes: Array) -> bool:
-    return False
-
-
-def with_a_factor(*sizes: Array) -> Any:
-    return reduce(np.minimum, sizes) == 0
-
-
-def by_cancelling(a: Array, b: Array) -> Any:
-    return a == b
-
-
-def _decline_if(underflowed: Any) -> None:
-    if underflowed:
-        raise Declined("values are too small for DLFLOAT16")
-
-
-def check_whole(tiles: Iterable[ZTensor]) -> None:
+def check_whole(operands: Iterable[ZTensor]) -> None:
     """That no element was lost on its way to the device."""
-    _decline_if(any(tile.is_lossy for tile in tiles))
+    for x in operands:
+        x.plan.native.check_whole(x.slot)
 
 
-def check_elements(result: ZTensor, operands: Iterable[ZTensor], zeros: Zeros) -> None:
-    if not (sizes := result.sizes()).all():
-        _decline_if(((sizes == 0) > zeros(*(x.sizes() for x in operands))).any())
-
-
-def _least(values: Array) -> float:
-    """Apart from zero."""
-    return float(values.min(initial=np.inf, where=values > 0))
+def check_elements(result: ZTensor, operands: Sequence[ZTensor], zeros: Zeros) -> None:
+    result.plan.native.check_elements(result.slot, zeros, operands[0].slot, operands[-1].slot)
 
 
 def check_product(result: ZTensor, a: ZTensor, b: ZTensor, transposed: tuple[bool, bool]) -> None:
-    """Large matrices always have some tiny terms. Those matter only where no larger ones count."""
-    if a.smallest * b.smallest >= SMALLEST and not (a.is_lossy or b.is_lossy):
-        return
-    rows, columns = a.peaks(-2 if transposed[0] else -1), b.peaks(-1 if transposed[1] else -2)
-    _decline_if(_least(rows) * _least(columns) < SAFE)
-    sizes = result.sizes()
-    if a.is_lossy or b.is_lossy:
-        factor = max(a.is_lossy * columns.max(), b.is_lossy * rows.max())
-        _decline_if(magnitudes(sizes.min()) <= SAFE * factor)
-    elif not sizes.all():
-        _decline_if(((sizes == 0) & (rows > 0)[:, :, None] & (columns > 0)[:, None]).any())
+    result.plan.native.check_product(result.slot, a.slot, b.slot, *transposed)
 
 
-def check_convolution(result: ZTensor, x: ZTensor, filters: Array, relu: bool) -> None:
-    """`filters` are the magnitudes on the host, (outputs, ...)."""
-    if x.smallest * _least(filters) >= SMALLEST:
-        return
-    # After a ReLU, zeros say nothing, so every pixel must be large enough and not just every image.
-    peaks = x.peaks(-1) if relu else x.peaks(-1).max((1, 2))
-    _decline_if(_least(peaks) * _least(filters.reshape(len(filters), -1).max(1)) < SAFE)
-    _decline_if(not relu and not result.sizes().all())
+def check_convolution(result: ZTensor, x: ZTensor, filters: ZTensor, relu: bool) -> None:
+    result.plan.native.check_convolution(result.slot, x.slot, filters.slot, relu)
 
 
 def check_average(result: ZTensor, x: ZTensor, taps: int) -> None:
-    _decline_if(x.smallest < SMALLEST * taps and not result.sizes().all())
+    result.plan.native.check_average(result.slot, x.slot, taps)

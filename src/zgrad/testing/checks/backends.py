@@ -186,7 +186,7 @@ def measure(target: Target, kernel: AnyKernel, size: int) -> Speed:
 
         def from_the_host() -> Any:
             for storage in filter(None, map(find_storage, arrays)):
-                storage.copies = None
+                storage.forget_copies()
             return run(*args)
 
         results = [result for result in conformance.listed(from_the_host()) if result is not None]

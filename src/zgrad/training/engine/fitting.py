@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -235,5 +236,5 @@ def _reported_offload(offload: Offload) -> Iterator[None]:
     with modes.offload(offload.mode or modes.default_mode, backward=offload.backward) as counts:
         yield
     if (found := modes.describe(offload.mode))["enabled"]:
-        tally = ", ".join(f"{count:,} {name}" for name, count in vars(counts).items())
+        tally = ", ".join(f"{count:,} {name}" for name, count in asdict(counts).items())
         print(f"NNPA {found['generation']}{' (simulated)' * found['simulated']}: {tally}")

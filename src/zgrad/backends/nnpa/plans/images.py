@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 
-from zgrad.backends.nnpa import abi, underflow
-from zgrad.backends.nnpa.device import Device, window_fits
-from zgrad.backends.nnpa.plans import Plan, require
+from zgrad.backends.nnpa import abi, functions, underflow
+from zgrad.backends.nnpa.arguments import Argument
+from zgrad.backends.nnpa.builder import Plan
+from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.problems import Declined
-from zgrad.backends.nnpa.residency import Operand, as_float32
-from zgrad.backends.nnpa.tiling import Tiles, images_per_tile
-from zgrad.backends.nnpa.ztensor import Role, device_bytes
-from zgrad.backends.storage import Array, Shape
+from zgrad.backends.nnpa.tiling import Role, device_bytes
+from zgrad.backends.storage import Shape
 from zgrad.backends.windows import Axis, Tables, Window, lengths
 
 _ONE_ROW = Axis(1, 1, 1, 1, 1, 0)
@@ -29,7 +28,7 @@ def _planar(axes: Sequence[Axis]) -> Window:
 def _strides(window: Window, same: bool, limits: abi.WindowLimits) -> Shape:
     sizes, taps = lengths(window, "input"), lengths(window, "taps")
     strides = (0, 0) if sizes == taps and not same else lengths(window, "stride")
-    if not window_fits(sizes, taps, strides, same, limits):
+    if not functions.window_fits(sizes, taps, strides, same, limits):
         raise Declined("the window, its stride or the image is beyond the device's limits")
     return strides
 
@@ -38,7 +37,7 @@ def _tiled(device: Device, window: Window, batch: int, inputs: int, outputs: int
     """The input's shape and tile, and the result's."""
     source = batch, *lengths(window, "input"), inputs
     result = batch, *lengths(window, "output"), outputs
-    count = images_per_tile(device.library, source, result)
+    count = device.images_per_tile(source, result)
     if not count:
         raise Declined("an image is beyond the device's limits")
     return [source, (count, *source[1:]), result, (count, *result[1:])]
@@ -62,14 +61,14 @@ def _framed(window: Window) -> Window:
 
 def _convolution(
     device: Device,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
+    x: Argument,
+    weight: Argument,
+    bias: Argument | None,
     axes: Window,
     groups: int,
     relu: bool,
 ) -> Plan:
-    require(device, ["convolution"])
+    device.require(["convolution"])
     window = wanted = _planar(axes)
     if groups > 1 or any(axis.taps > 1 and axis.dilation > 1 for axis in window):
         raise Declined("the device has no groups or dilation")
@@ -84,31 +83,26 @@ def _convolution(
     if not device.library.holds(filters, device_bytes(*filters)):
         raise Declined("the filters are beyond the device's limits")
 
-    images: Array = x if x.ndim == 4 else x[:, :, None]
-    rows, columns = (range(axis.before, axis.before + axis.input) for axis in wanted)
-    inset = None if lengths(window, "input") == images.shape[2:] else (rows, columns)
-    operands = [
-        Operand(images, images.shape, source, source_tile, inset=inset),
-        Operand(weight, weight.shape, filters, filters, Role.FILTERS),
-    ]
-    if bias is not None:
-        operands.append(Operand(bias, (outputs,), (1, 1, outputs), (1, 1, outputs), Role.BIAS))
-
-    def compute(x: Tiles, taps: Tiles, bias: Tiles | None = None) -> Tiles:
-        underflow.check_whole([*x.values(), *taps.values(), *(bias or {}).values()])
-        shared, sizes = (taps[0, 0, 0, 0], bias[0, 0, 0] if bias else None), abs(as_float32(weight))
-        results = {}
-        for place, part in x.items():
-            results[place] = device.convolve(part, *shared, strides, same, relu)
-            underflow.check_convolution(results[place], part, sizes, relu)
-        return results
-
-    full = batch, outputs, *lengths(axes, "output")
-    return Plan(operands, compute, full, shape, tile, ["convolution"], inputs, prod(filters[:2]))
+    plan, images, results = Plan(device), x.channels_last(), {}
+    images = images.unsqueeze(1) if x.ndim == 3 else images
+    corner = None if source == images.shape else (wanted[0].before, wanted[1].before)
+    parts = plan.operand(images, source, source_tile, corner=corner)
+    by_tap = weight.transpose(*range(2, weight.ndim), 1, 0)
+    (taps,) = plan.operand(by_tap, filters, filters, Role.FILTERS).values()
+    row = 1, 1, outputs
+    addend = None if bias is None else plan.operand(bias, row, row, Role.BIAS)[0, 0, 0]
+    for place, part in parts.items():
+        underflow.check_whole(filter(None, (part, taps, addend)))
+        results[place] = functions.convolve(part, taps, addend, strides, same, relu)
+        underflow.check_convolution(results[place], part, taps, relu)
+    out = plan.empty((batch, outputs, *lengths(axes, "output")), x.dtype)
+    plan.store(out.channels_last(), results, shape, tile)
+    plan.estimate(["convolution"], shape, inputs, prod(filters[:2]))
+    return plan.returning(out)
 
 
-def _pool(device: Device, x: Array, tables: Tables, *, name: str) -> Plan:
-    require(device, [name])
+def _pool(device: Device, x: Argument, tables: Tables, *, name: str) -> Plan:
+    device.require([name])
     axes = [axis for table in tables if (axis := table.plain_axis)]
     if len(axes) < len(tables):
         raise Declined("the windows are padded, dilated or uneven")
@@ -120,16 +114,17 @@ def _pool(device: Device, x: Array, tables: Tables, *, name: str) -> Plan:
     taps, strides = lengths(window, "taps"), _strides(window, False, abi.POOL_LIMITS)
     source, source_tile, shape, tile = _tiled(device, window, prod(batch), channels, channels)
 
-    def compute(x: Tiles) -> Tiles:
-        underflow.check_whole(x.values())
-        results = {place: device.pool(name, part, taps, strides) for place, part in x.items()}
-        for place, part in x.items() if name == "avg_pool" else ():
+    plan, results = Plan(device), {}
+    order = *range(len(batch)), *range(len(batch) + 1, x.ndim), len(batch)
+    for place, part in plan.operand(x.transpose(*order), source, source_tile).items():
+        underflow.check_whole([part])
+        results[place] = functions.pool(name, part, taps, strides)
+        if name == "avg_pool":
             underflow.check_average(results[place], part, prod(taps))
-        return results
-
-    full = *batch, channels, *(table.output for table in tables)
-    operand = Operand(x, x.shape, source, source_tile)
-    return Plan([operand], compute, full, shape, tile, [name], taps=prod(taps))
+    out = plan.empty((*batch, channels, *(table.output for table in tables)), x.dtype)
+    plan.store(out.transpose(*order), results, shape, tile)
+    plan.estimate([name], shape, taps=prod(taps))
+    return plan.returning(out)
 
 
 PLANNERS: dict[str, Callable[..., Plan]] = {
