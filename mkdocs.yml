@@ -47,6 +47,7 @@ nav:
       - how-to/mask.md
       - how-to/embed.md
       - how-to/preferences.md
+      - how-to/copybooks.md
       - how-to/python.md
       - how-to/resume.md
       - how-to/export.md
@@ -71,6 +72,8 @@ nav:
       - reference/command-line.md
       - reference/tasks.md
       - reference/data-files.md
+      - reference/tables.md
+      - reference/copybooks.md
       - reference/models.md
       - reference/stored-formats.md
       - reference/limits.md

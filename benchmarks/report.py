@@ -21,6 +21,7 @@ SCRIPTS = (
     "gemm",
     "overheads",
     "simulator",
+    "table_loading",
 )
 SECTIONS = ("steps", "steps_bf16", *SCRIPTS)
 

@@ -48,7 +48,7 @@ def write_inputs(folder):
         save(loading.load_from(hub.locate(folder / "bert-base-uncased"), head), folder / name)
     _write_rows_of_tasks(folder)
     (folder / "examples").mkdir()
-    for name in ("helpdesk.jsonl", "preferences.jsonl"):
+    for name in ("helpdesk.jsonl", "preferences.jsonl", "claims.cpy", "claims.dat"):
         shutil.copy(ROOT / "examples" / name, folder / "examples")
     for name in ("notes.txt", "more.txt"):
         (folder / name).write_text(FOX * 20)

@@ -100,6 +100,20 @@ def as_cells(rows: Array) -> Array:
     return np.ascontiguousarray(rows).view(f"S{rows.shape[1]}")[:, 0]
 
 
+def whole_numbers(digits: Array) -> Array:
+    """From (digits, rows), as floats."""
+    values = np.zeros(digits.shape[1])
+    for digit in digits:
+        values *= 10
+        values += digit
+    return values
+
+
+def no_value(cells: Array) -> Array:
+    """What a cell of their type holds if it is blank."""
+    return np.array({"f": np.nan, "M": "NaT"}.get(cells.dtype.kind, b""), cells.dtype)
+
+
 def distinct(cells: Array) -> tuple[Array, Array]:
     """The different cells in no particular order, and for each cell its index among those."""
     if cells.dtype.kind == "O":

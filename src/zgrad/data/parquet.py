@@ -1,16 +1,31 @@
 """Rows from Parquet files, through pyarrow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from zgrad.formats.extras import extra_library
+
+T = TypeVar("T")
 
 _ROWS_AT_ONCE = 256
 
 
 def parquet_objects(path: Path) -> Iterator[dict[str, Any]]:
     """At least one, each from a column's name to its cell."""
+
+    def objects(batch: Any) -> Any:
+        # Python has no type for a time in nanoseconds.
+        columns = [x.cast("string") if hasattr(x.type, "unit") else x for x in batch.columns]
+        return batch.from_arrays(columns, batch.schema.names).to_pylist()
+
+    return (row for rows in parquet_batches(path, lambda _: _ROWS_AT_ONCE, objects) for row in rows)
+
+
+def parquet_batches(
+    path: Path, rows: Callable[[int], int], convert: Callable[[Any], T]
+) -> Iterator[T]:
+    """Each of Arrow's batches, converted. `rows` gives their length from the number of columns."""
     arrow, parquet = (extra_library("parquet", name) for name in ("pyarrow", "pyarrow.parquet"))
     with path.open("rb") as file:  # given a name, pyarrow might take it for a server's
         try:
@@ -19,11 +34,6 @@ def parquet_objects(path: Path) -> Iterator[dict[str, Any]]:
                 raise ValueError("two of its columns have one name")
             if not table.metadata.num_rows:
                 raise ValueError("it has no rows")
-            for batch in table.iter_batches(_ROWS_AT_ONCE, use_threads=False):
-                # Python has no type for a time in nanoseconds.
-                columns = [
-                    x.cast("string") if hasattr(x.type, "unit") else x for x in batch.columns
-                ]
-                yield from arrow.RecordBatch.from_arrays(columns, names).to_pylist()
+            yield from map(convert, table.iter_batches(rows(len(names)), use_threads=False))
         except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
             raise ValueError(f"{path} cannot be read as Parquet: {error}") from None

@@ -13,6 +13,7 @@ from zgrad.backends.storage import Array
 from zgrad.data import tables
 from zgrad.data.chat_layouts import CHAT, COMPLETION, TEXT
 from zgrad.data.conll_rows import conll_rows, is_conll
+from zgrad.data.copybooks.reader import Copybook, record_rows
 from zgrad.data.delimited_rows import delimited_rows
 from zgrad.data.json_rows import row_of
 from zgrad.data.layouts import RowReader, Values
@@ -117,12 +118,18 @@ def _object_rows(objects: Iterable[Mapping[str, Any]], where: str = "") -> Itera
 
 
 def read_records(
-    files: Sequence[Path], encoding: str | None, reader: RowReader, most: int | None = None
+    files: Sequence[Path],
+    encoding: str | None,
+    reader: RowReader,
+    most: int | None = None,
+    copybook: Copybook | None = None,
 ) -> Records:
     """All of them, or the first `most`."""
     documents = Spool()  # one for all, since there may be more files than can be open at once
 
     def read(path: Path) -> Iterable[Record]:
+        if copybook:
+            return _records(record_rows(path, copybook), reader, str(path))
         if path.suffix.lower() == ".parquet":
             return _records(_object_rows(parquet_objects(path), f"{path}, "), reader, str(path))
         read_rows = tables.READERS.get(unpacked(path).suffix.lower())

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+MOST_COLUMNS = 50_000
+
 Wanted = Sequence[set[str]]  # sets of columns' plain names, any one of which will do
 
 

@@ -23,7 +23,7 @@ _END_OF_FILE = b"\x1a"  # Ctrl-Z, which Windows' `copy` and some transfer progra
 _NOT_UNICODE, _NOT_CODE_PAGE = "[\0\ud800-\udfff]", "[\0\x15\x81\x8e\ud800-\udfff]"
 _ADVICE = (
     "name its encoding with --encoding, such as utf-8, utf-16-le, cp1252 (Windows) or IBM-1047"
-    " (EBCDIC); save a workbook as CSV, and unpack a zip archive"
+    " (EBCDIC); give records their --copybook, save a workbook as CSV, and unpack a zip archive"
 )
 
 
@@ -84,7 +84,7 @@ def unpacked(path: Path) -> Path:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+def opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
     """A browser may unpack a file and keep its name, so only the first bytes tell."""
     with path.open("rb") as file:
         try:
@@ -98,8 +98,8 @@ def read_text(path: Path, encoding: str | None, spool: Spool, has_rows: bool = F
 
     NEL, EBCDIC's line end, is one too, unless the file `has_rows` that end in line feeds.
     """
-    start, line, codec = len(spool), 1, _codec(encoding or "utf-8")
-    with _opened(path) as raw:
+    start, line, codec = len(spool), 1, codec_name(encoding or "utf-8")
+    with opened(path) as raw:
         marked = json.detect_encoding(raw.peek(4)[:4])
         if marked in ("utf-8-sig", "utf-16", "utf-32") or marked.startswith(codec):
             codec = marked
@@ -129,7 +129,7 @@ def read_text(path: Path, encoding: str | None, spool: Spool, has_rows: bool = F
     return StoredText(path, spool, start, stop)
 
 
-def _codec(encoding: str) -> str:
+def codec_name(encoding: str) -> str:
     """Python's name for it. A code page goes by many, such as IBM-1047, ibm1047 and 1047."""
     name = re.sub(r"^(?:ibm|cp|ccsid|ebcdic)?[-_ ]?0*(\d+)$", r"cp\1", encoding.strip().lower())
     name = "cp037" if name == "cp37" else name

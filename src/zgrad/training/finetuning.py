@@ -130,6 +130,7 @@ def _started(
         ignored=given.ignore or [],
         window=None if given.max_length else min(DEFAULT_WINDOW, context),
         strict=True,
+        copybook=given.read_copybook(rows),
         **given.chosen(["encoding", "validation_share", *_TASK_OPTIONS]),
     )
     name = given.task or chosen_task(unloaded, choices, rows)
@@ -249,7 +250,11 @@ def _resumed(
         raise ValueError(f"the run in {folder.path} was given its rows in Python; give them again")
 
     files = [] if rows else [str(Path(file).resolve()) for file in files] or choices.files
-    moved = choices.with_(files=files, **given.chosen(["encoding"]))
+    moved = choices.with_(
+        files=files,
+        copybook=given.read_copybook(rows, choices.copybook),
+        **given.chosen(["encoding"]),
+    )
     usage = stored.usage.with_(data=moved, base=stored.base.moved_to(base))
     task = TASKS[name](unloaded, moved.tokenizer(kept.folder), usage)
     data = prepare(task, unloaded, rows, stored.training.seed)

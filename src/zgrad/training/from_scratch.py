@@ -73,6 +73,7 @@ def train(data: Data | None = None, out: PathName | None = None, **options: Any)
     options = configured(TrainOptions, options, data=data, out=out)
     (files, rows), given = files_and_rows(options.pop("data", None)), TrainOptions.given(options)
     given.refuse(["report_text"], "plain text has no rows to show")
+    given.refuse(["copybook", "cobol"], "a byte-level model reads plain text")
     with fitting.as_a_command():
         folder = fitting.run_to_resume(given, has_more=bool(files or rows or given.chosen(_SIZES)))
         stored = folder.read(BYTE_DECODER, TrainDescription.of) if folder else None

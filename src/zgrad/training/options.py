@@ -3,13 +3,15 @@
 One that is None was not given, which matters when a run resumes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, create_model
 
 from zgrad.backends.nnpa.modes import MODES
+from zgrad.data.copybooks.reader import Copybook, copybook_of
+from zgrad.data.reading import Cobol, Reading
 from zgrad.formats.run_folder import Checkpoint
 from zgrad.formats.settings import Fraction, NonNegative, Positive, Probability, Seed, Settings
 from zgrad.models.runs import BaseDtype
@@ -75,8 +77,33 @@ class _Offload(Options):
 
 class _Encoding(Options):
     encoding: str | None = option(
-        "NAME", "of files with no byte-order mark, such as cp1252 or IBM-1047 (default: UTF-8)"
+        "NAME",
+        "of files with no byte-order mark, such as cp1252 or IBM-1047 (default: UTF-8; of records,"
+        " IBM-037)",
     )
+    copybook: Path | None = option("FILE", "the COBOL copybook that describes the data's records")
+    cobol: Cobol | None = option(None, "the compiler that wrote them (default for EBCDIC: ibm)")
+
+    @property
+    def reading(self) -> Reading:
+        chosen = self.chosen(Reading.model_fields)
+        return Reading.of(chosen | ({"copybook": str(self.copybook)} if self.copybook else {}))
+
+    def read_copybook(self, rows: Sized, earlier: Copybook | None = None) -> Copybook | None:
+        if len(rows):
+            self.refuse(["copybook", "cobol"], "the rows are not in a file")
+        return copybook_of(self.reading, earlier)
+
+
+class _Spelling(Options):
+    """For tables with a target."""
+
+    sheet: str | None = option("NAME", "the workbook's sheet, if several have the columns")
+    decimal: Literal[".", ","] | None = option(
+        "MARK", "the decimal mark where it is in doubt: . or ,"
+    )
+    date_order: Literal["dmy", "mdy", "ymd"] | None = option(None, "of dates that are in doubt")
+    missing: Names | None = option("WORD", "cells that stand for no value, such as unknown")
 
 
 class _Template(Options):

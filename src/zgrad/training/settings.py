@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from zgrad.data.copybooks.reader import Copybook
 from zgrad.formats.json_files import read_object
 from zgrad.formats.run_folder import Checkpoint
 from zgrad.formats.settings import Count, Fraction, NonNegative, Positive, Seed, Settings
@@ -49,6 +50,7 @@ class Offload(Settings):
 class DataSettings(Settings):
     files: list[str] = Field(default_factory=list)  # none, for rows given in Python
     encoding: str | None = None
+    copybook: Copybook | None = None
     columns: dict[str, str] = Field(default_factory=dict)  # the name of each role's
     validation_share: Fraction = 0.1  # unless the data names its validation rows
     chat_template: bool = True

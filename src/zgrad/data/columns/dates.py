@@ -6,7 +6,8 @@ import re
 import numpy as np
 
 from zgrad.backends.storage import Array
-from zgrad.data.columns.shapes import UNREADABLE, Signs, by_shape, whole_numbers
+from zgrad.data.batches import whole_numbers
+from zgrad.data.columns.shapes import UNREADABLE, Signs, by_shape
 
 ORDERS = ("dmy", "mdy", "ymd")
 _DAY = 86_400

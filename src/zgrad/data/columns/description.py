@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from zgrad.data.copybooks.reader import Copybook
 from zgrad.data.rows import find_name, loose_name
 from zgrad.formats.settings import Settings
 
@@ -24,6 +25,7 @@ class Description(Settings):
     has_names: bool = True  # or else the columns are known by their positions
     missing: list[str] = Field(default_factory=list)  # the user's own words for no value
     delimiter: str = ""
+    copybook: Copybook | None = None
     # How the table meant each form that can be read in two ways, as {"99/99/9999": "dmy"}.
     spellings: dict[str, str] = Field(default_factory=dict)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zgrad.backends.storage import Array
-from zgrad.data.batches import EXACT_DIGITS, as_cells
-from zgrad.data.columns.shapes import UNREADABLE, Signs, by_shape, whole_numbers
+from zgrad.data.batches import EXACT_DIGITS, as_cells, whole_numbers
+from zgrad.data.columns.shapes import UNREADABLE, Signs, by_shape
 
 POINTS = (".", ",")
 _SYMBOLS = {"usd": "$", "us$": "$", "eur": "€", "gbp": "£", "jpy": "¥", "円": "¥", "inr": "₹"}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zgrad.backends.storage import Array
-from zgrad.data.batches import distinct, texts_of
+from zgrad.data.batches import distinct, no_value, texts_of
 from zgrad.data.cells import as_label
 from zgrad.data.columns.dates import ORDERS, read_dates
 from zgrad.data.columns.numbers import POINTS, read_numbers
@@ -50,9 +50,7 @@ class RawColumn:
         cells, indices = distinct(batch)
         words = {plain_name(as_label(word)) for word in self._missing}
         is_word = np.array([plain_name(as_label(x)) in words for x in texts_of(cells)])
-        batch = batch.copy()
-        batch[is_word[indices]] = {"f": np.nan, "M": "NaT"}.get(batch.dtype.kind, b"")
-        return batch
+        return np.where(is_word[indices], no_value(batch), batch)
 
     def text(self, row: int) -> str:
         batches = iter(self)

@@ -13,8 +13,8 @@ from zgrad.data.columns.parsing import Parsed, RawColumn
 _FEWEST_IDS = 20  # rows, below which values may all differ by chance
 _FEW = 30  # different numbers, which with a word such as "more" are the levels of a category
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|key|no|nr|nbr|num|number|index|row|rownames?|seq)\.?$|^(id[\W_]|unnamed: ))"
-    r"|[a-z](Id|ID|No|Number|Key)$"
+    r"(?i:(^|[\W_])(id|key|no|nr|nbr|num|number|index|row|rownames?|seq)\.?$)"
+    r"|(?i:^(id[\W_]|unnamed: |__index))|[a-z](Id|ID|No|Number|Key)$"
 )
 
 

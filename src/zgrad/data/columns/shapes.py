@@ -55,12 +55,3 @@ def by_shape(cells: Array) -> Iterator[tuple[str, Array, Array]]:
                 order[start:end],
                 digits[start:end].T[places],
             )
-
-
-def whole_numbers(digits: Array) -> Array:
-    """From (digits, rows), as floats."""
-    values = np.zeros(digits.shape[1])
-    for digit in digits:
-        values *= 10
-        values += digit
-    return values

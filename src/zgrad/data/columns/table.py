@@ -174,6 +174,7 @@ def read_table(
         has_names=cells.has_names,
         missing=missing,
         delimiter=cells.delimiter,
+        copybook=cells.copybook,
         spellings=table._conventions.spellings,
     )
     return table
@@ -188,7 +189,7 @@ def read_table_like(
 ) -> Table:
     """Read the columns that `description` uses, as the kinds that it gives them."""
     used = {column.name: column for column in description.used}
-    cells = read_cells(data, reading, [*used, *needed])
+    cells = read_cells(data, reading, [*used, *needed], description.copybook)
     if not cells.has_names or not (description.has_names or used.keys() <= {*cells.names}):
         cells.rename([column.name for column in description.columns])
     for name in [*needed, *used]:

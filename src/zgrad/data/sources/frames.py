@@ -1,12 +1,14 @@
 """Arrays, data frames and Parquet files by column. Frames are known by what they can do."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from zgrad.backends.storage import Array
 from zgrad.data.batches import Batch, batch_rows, cells_of
+from zgrad.data.parquet import parquet_batches
 
 
 def is_frame(data: Any) -> bool:
@@ -20,7 +22,7 @@ def has_names(data: Any) -> bool:
     return is_frame(data) or getattr(getattr(data, "dtype", None), "names", None) is not None
 
 
-def frame_batches(data: Any, place: str = "row", first: int = 1) -> Iterator[Batch]:
+def frame_batches(data: Any) -> Iterator[Batch]:
     names, columns = _columns(data)
     if len(lengths := set(map(len, columns))) > 1:
         raise ValueError(f"the columns have from {min(lengths)} to {max(lengths)} values")
@@ -33,8 +35,16 @@ def frame_batches(data: Any, place: str = "row", first: int = 1) -> Iterator[Bat
     for start in range(0, count, step):
         parts = (getattr(column, "iloc", column)[start : start + step] for column in columns)
         cells = [cells_of(_values(part)) for part in parts]
-        numbers = np.arange(start, min(start + step, count)) + first
-        yield Batch(names, cells, numbers, numbers, place, categorical=declared)
+        numbers = np.arange(start, min(start + step, count)) + 1
+        yield Batch(names, cells, numbers, numbers, "row", categorical=declared)
+
+
+def parquet_table_batches(path: Path) -> Iterator[Batch]:
+    before = 0
+    for batches in parquet_batches(path, batch_rows, lambda x: [*frame_batches(x)]):
+        for batch in batches:
+            numbers = np.arange(before, before := before + len(batch.numbers)) + 1
+            yield batch._replace(numbers=numbers, lines=numbers, place=f"{path}, row")
 
 
 def _columns(data: Any) -> tuple[list[str], list[Any]]:

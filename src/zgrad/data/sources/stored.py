@@ -8,10 +8,10 @@ import numpy as np
 
 from zgrad.backends.storage import Array
 from zgrad.data.batches import Batch
-from zgrad.data.rows import find_name, plain_name
+from zgrad.data.copybooks.reader import Copybook
+from zgrad.data.rows import MOST_COLUMNS, find_name, plain_name
 from zgrad.data.spool import Spool
 
-MOST_COLUMNS = 50_000
 UNNAMED = "Unnamed: "  # and its position, as pandas calls a column with no name
 
 _Stored = tuple[np.dtype[np.generic], int, int]  # with its start and stop in the spool
@@ -21,6 +21,7 @@ class StoredCells:
     def __init__(self, source: str, has_names: bool = True) -> None:
         self.source, self.has_names = source, has_names
         self.delimiter = ""
+        self.copybook: Copybook | None = None
         self.categorical: set[str] = set()
         self._spool = Spool()
         self._names: dict[str, str] = {}  # by their plain form

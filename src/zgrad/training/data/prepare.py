@@ -39,7 +39,9 @@ def _read(task: Task, rows: Rows) -> tuple[Records, Records, list[str]]:
     data = task.usage.data
     reader = RowReader(task.layouts, data.columns, data.ignored, data.strict)
     files = folders.split_files(data.files, data.strict)
-    records, validation = (read_records(paths, data.encoding, reader) for paths in files)
+    records, validation = (
+        read_records(paths, data.encoding, reader, copybook=data.copybook) for paths in files
+    )
     records += given_records(rows, reader)
     splits = [folders.VALIDATION, folders.TEST]
     found = (folders.SPLITS.get(record.values.get("split", "")) for record in records)

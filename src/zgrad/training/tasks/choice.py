@@ -76,7 +76,7 @@ def _columns(tasks: list[str], data: DataSettings, rows: Sequence[Mapping[str, A
             warnings.simplefilter("ignore")
             reader = _ColumnNames(layouts, data.columns, data.ignored)
             files = list(filter(Path.is_file, folders.split_files(data.files)[0][:1]))
-            sample = read_records(files, data.encoding, reader, _SAMPLED_ROWS)
+            sample = read_records(files, data.encoding, reader, _SAMPLED_ROWS, data.copybook)
             sample += given_records(rows[:_SAMPLED_ROWS], reader)
     except ValueError:
         return set()

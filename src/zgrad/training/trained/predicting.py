@@ -56,6 +56,7 @@ def _check_meant(stored: StoredModel, task: Task, data: Data, given: RowOptions)
         columns=given.columns,
         ignored=given.ignore or [],
         encoding=given.encoding,
+        copybook=given.read_copybook(rows),
     )
     if TASKS[chosen_task(stored._model, reading, rows, asks=False)] is not type(task):
         raise ValueError(
@@ -105,7 +106,12 @@ def _read(
     ignored = [*(given.ignore or ()), *(set(usual.ignored) - set(columns.values()))]
     reader = RowReader(layouts, columns, ignored, kept=kept)
     paths = [path for file in files for path in files_to_test(Path(file))]
-    return given_records(rows, reader) if rows else read_records(paths, given.encoding, reader)
+    copybook = given.read_copybook(rows)
+    return (
+        given_records(rows, reader)
+        if rows
+        else read_records(paths, given.encoding, reader, copybook=copybook)
+    )
 
 
 def _tokenized(task: Task, records: Records) -> Examples:

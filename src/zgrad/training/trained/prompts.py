@@ -46,10 +46,11 @@ def read_prompts(prompts: Prompts, given: GenerateOptions, usual: DataSettings |
     )
     files, rows = files_and_rows(items)
     paths = [path for file in files for path in files_to_test(Path(file))]
+    copybook = given.read_copybook(rows)
     return (
         given_records(rows, reader)
         if rows
-        else by_line(read_records(paths, given.encoding, reader))
+        else by_line(read_records(paths, given.encoding, reader, copybook=copybook))
     )
 
 

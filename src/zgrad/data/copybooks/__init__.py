@@ -1,0 +1,1 @@
+"""From records that a COBOL copybook describes to a table's cells."""
