@@ -1,5 +1,6 @@
 """The jobs of tasks.py that learn from pairs: `embed` and `dpo`."""
 
+import random
 import tempfile
 from typing import Any
 
@@ -12,15 +13,16 @@ def halves() -> list[Row]:
     cut = ((words[: len(words) // 2], words[len(words) // 2 :]) for words in texts)
     pairs = {" ".join(first): " ".join(second) for first, second in cut if len(first) >= 6}
     anchors = {positive: anchor for anchor, positive in pairs.items()}  # so no text comes twice
-    return [{"anchor": anchor, "positive": positive} for positive, anchor in anchors.items()]
+    rows = [{"anchor": anchor, "positive": positive} for positive, anchor in anchors.items()]
+    return random.Random(0).sample(rows, 720)
 
 
 def preferences() -> list[Row]:
-    """Synthetic: a message's own routing is preferred to that of another message."""
+    """Synthetic: a terse routing of a message is preferred to a chatty one."""
     roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
     return [
         {name: [{"role": role, "content": row[name]}] for name, role in roles.items()}
-        for row in chats(file="preferences.jsonl")
+        for row in chats(file="preferences.jsonl")[:48]
     ]
 
 
@@ -95,5 +97,5 @@ class Trl(Peer):
 
 JOBS = {
     "embed": Job(halves, SentenceTransformers, ENCODER, 32, 64, 1e-4, 1, "mrr"),
-    "dpo": Job(preferences, Trl, DECODER, 8, 512, 3e-4, 1, "accuracy"),
+    "dpo": Job(preferences, Trl, DECODER, 8, 512, 2e-4, 1, "accuracy"),
 }
