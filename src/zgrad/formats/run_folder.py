@@ -18,8 +18,9 @@ from zgrad.formats.json_files import parse_json, write_object
 FORMAT_VERSION = 3  # docs/reference/stored-formats.md says what each version added
 KEPT_CHECKPOINTS = 2
 LOCK_PATIENCE = 3.0  # seconds: a killed run holds its lock until the system has freed its memory
-BYTE_DECODER, FINETUNE = "byte-decoder", "finetune"
-_COMMANDS = {BYTE_DECODER: "train", FINETUNE: "finetune"}  # that make each kind of run
+BYTE_DECODER, FINETUNE, TABLE = "byte-decoder", "finetune", "table"
+# That make each kind of run.
+_COMMANDS = {BYTE_DECODER: "train", FINETUNE: "finetune", TABLE: "train --target"}
 _CHECKPOINT_NAME = r"step-(\d+)\.safetensors"
 
 Checkpoint = Literal["best", "last"]
@@ -74,6 +75,10 @@ class RunFolder:
     def is_used(self) -> bool:
         own = self.description_file, self.metrics_file, self.plot_file, self.checkpoint_folder
         return any(map(Path.exists, (*own, self.report_file)))
+
+    def kind(self) -> str | None:
+        """None if it is not a run's folder."""
+        return self.description()["kind"] if self.description_file.exists() else None
 
     def check_unused(self) -> None:
         if self.is_used():

@@ -30,7 +30,7 @@ class Batches(Protocol):
         """The first epoch's batch with the most tokens."""
 
 
-def _epoch_generator(seed: int, epoch: int) -> Generator:
+def epoch_generator(seed: int, epoch: int) -> Generator:
     return Generator().manual_seed(seed + ((epoch + 1) << 32))
 
 
@@ -77,7 +77,7 @@ class GroupedByLength:
             yield [self._varied(self._examples[n], (self._seed, number, n)) for n in batch.tolist()]
 
     def _numbers(self, epoch: int) -> list[Array]:
-        generator, lengths = _epoch_generator(self._seed, epoch), self._examples.lengths()
+        generator, lengths = epoch_generator(self._seed, epoch), self._examples.lengths()
         shuffled = randperm(len(lengths), generator=generator).numpy()
         if not self._sorts:
             return _cut(shuffled, self._batch_size)
@@ -126,7 +126,7 @@ class ShuffledWindows:
         return next(self.epoch(0, 0))
 
     def epoch(self, number: int, first_batch: int) -> Iterator[Batch]:
-        generator = _epoch_generator(self._seed, number)
+        generator = epoch_generator(self._seed, number)
         spare = len(self._tokens) - self._count * self._length
         offset = randint(spare, (), generator=generator).item()
         starts = offset + self._length * randperm(self._count, generator=generator).numpy()

@@ -75,7 +75,7 @@ def held_out(
     leaders = shuffled[np.sort(firsts)]  # a group counts towards the class of its first row
     is_held = np.zeros(len(sizes), bool)
     for rows in _grouped(leaders, classes[leaders]):
-        is_held[group_of[rows[_share_of(sizes[group_of[rows]], share)]]] = True
+        is_held[group_of[rows[share_of(sizes[group_of[rows]], share)]]] = True
 
     # Both are in the files' order, and the copies of a file that is named twice lie side by side.
     _, from_end, copy_of = np.unique(places[::-1], return_index=True, return_inverse=True)
@@ -92,7 +92,7 @@ def held_out(
     return chosen(~is_held[group_of], beginnings), chosen(is_held[group_of], ends)
 
 
-def _share_of(sizes: Array, share: float) -> Array:
+def share_of(sizes: Array, share: float) -> Array:
     """Which of some groups to hold out: the first that fit, or else the smallest, but never all."""
     wanted = max(1, round(share * sizes.sum()))
     fitting: Array = np.flatnonzero(sizes <= max(wanted, sizes.min()))

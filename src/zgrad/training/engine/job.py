@@ -25,7 +25,7 @@ class Job(NamedTuple):
     memory: int  # one rank's estimated bytes
     is_pretrained: bool = False
     create: Callable[[RunFolder], None] | None = None  # fills a new run's folder
-    facts: Mapping[str, Any] = {}  # of the model and the data, for the report; no row's text
+    facts: Mapping[str, Any] = {}  # of the model and the data, for the report; None hides a setting
     records: tuple[Records, Records] | None = None  # to train and to validate on, by `Example.row`
     lengths: Array | None = None  # of the training examples, in tokens
 
@@ -33,5 +33,5 @@ class Job(NamedTuple):
     def parameters(self) -> dict[str, str]:
         """What a report and a tracker say of how the run was made."""
         nnpa = {"nnpa": self.offload.mode, "nnpa_backward": self.offload.backward or None}
-        found = {**self.facts, **self.settings.model_dump(), **nnpa}
+        found = {**self.facts, **self.settings.model_dump(), **nnpa, **self.facts}
         return {name: str(value) for name, value in found.items() if value is not None}

@@ -105,7 +105,7 @@ def _print_result(trainer: Trainer, outcome: str, scores: Scores) -> None:
 
 def _train(trainer: Trainer, received: list[int], log: Callable[[Metrics], None]) -> int:
     """Returns the signal that some rank received, if that stopped it, or else 0."""
-    shown: dict[str, str] = {}
+    shown, speed = dict[str, str](), f"{trainer.objective.counted}/s"
     interval = 0.1 if sys.stderr.isatty() else 5  # a log file needs few updates
     with tqdm(
         total=trainer.settings.steps, initial=trainer.step, unit="step", mininterval=interval
@@ -113,7 +113,7 @@ def _train(trainer: Trainer, received: list[int], log: Callable[[Metrics], None]
         for metrics in trainer.run():
             log(metrics)
             shown["loss"] = f"{metrics['loss']:.3f}"
-            shown["tokens/s"] = f"{metrics['tokens'] / metrics['seconds']:,.0f}"
+            shown[speed] = f"{metrics['tokens'] / metrics['seconds']:,.0f}"
             if "val_loss" in metrics:
                 shown["val_loss"] = f"{metrics['val_loss']:.3f}"
             bar.set_postfix(shown, refresh=False)

@@ -26,6 +26,7 @@ from zgrad.training.tasks.labels import (
     Thresholds,
     are_among,
     distinct,
+    label_fields,
     listed,
     numbers_by_label,
     unknown_label,
@@ -113,10 +114,8 @@ class Classify(Task):
         return F.cross_entropy(logits, _targets(batch), weights, reduction="sum") / divisor
 
     def decide_at(self, threshold: str) -> list[str]:
-        self._threshold, second = threshold, self.head.labels[1]
-        if not Thresholds(threshold, self.head.labels).is_for_second:
-            return []
-        return [f"The threshold is for {second!r}; for the other label, give --threshold LABEL=P"]
+        self._threshold = threshold
+        return Thresholds(threshold, self.head.labels).remarks()
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         logits, targets, rows = self.outputs(model, batches)
@@ -134,10 +133,7 @@ class Classify(Task):
     def predict(self, model: Any, batch: Batch) -> Iterator[Prediction]:
         labels, logits = self.head.labels, self.logits(model, batch)
         chances = metrics.softmax(values_of(logits.float()))
-        chosen = Thresholds(self._threshold, labels).chosen(chances)
-        for number, row in zip(chosen.tolist(), chances.tolist(), strict=True):
-            by_label = {f"p({label})": x for label, x in zip(labels, row, strict=True)}
-            yield {"label": labels[number] if number >= 0 else "", **by_label}
+        return label_fields(labels, Thresholds(self._threshold, labels).chosen(chances), chances)
 
 
 def _joined_labels(labels: Sequence[str]) -> set[str]:

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -56,12 +57,19 @@ def numbers_by_label(
     return found
 
 
+def label_fields(labels: Sequence[str], chosen: Array, chances: Array) -> Iterator[dict[str, Any]]:
+    """What `predict` prints for each row of a classifier's (rows, labels)."""
+    for number, row in zip(chosen.tolist(), chances.tolist(), strict=True):
+        by_label = {f"p({label})": x for label, x in zip(labels, row, strict=True)}
+        yield {"label": labels[number] if number >= 0 else "", **by_label}
+
+
 class Thresholds:
     """`--threshold`: the least probability at which a label is given."""
 
     def __init__(self, choice: str | None, labels: Sequence[str]) -> None:
         expected = "--threshold must be P or LABEL=P,... with each P from 0 to 1"
-        self._count, self._given = len(labels), {}
+        self._labels, self._count, self._given = labels, len(labels), {}
         if choice is not None:
             self._given = numbers_by_label(choice, labels, lambda x: 0 <= x <= 1, expected)
 
@@ -75,6 +83,12 @@ class Thresholds:
     def is_for_second(self) -> bool:
         """Of two labels, a bare number is for the second, which is the positive one."""
         return self._count == 2 and list(self._given) == [-1]
+
+    def remarks(self) -> list[str]:
+        if not self.is_for_second:
+            return []
+        second = self._labels[1]
+        return [f"The threshold is for {second!r}; for the other label, give --threshold LABEL=P"]
 
     def chosen(self, chances: Array) -> Array:
         """One class for each row of (rows, labels), or -1 if none reaches its threshold.

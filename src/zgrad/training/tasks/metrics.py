@@ -28,7 +28,7 @@ def perplexity(loss: float) -> float:
     return math.inf if loss > 700 else math.exp(loss)
 
 
-def _ranks(numbers: Array) -> Array:
+def mean_ranks(numbers: Array) -> Array:
     """From 1. Equal numbers share the mean of their places."""
     _, which, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     ranks: Array = (counts.cumsum() - (counts - 1) / 2)[which]
@@ -47,7 +47,7 @@ def _mean(numbers: Iterable[float]) -> float:
 def auc(is_positive: Array, scores: Array) -> float:
     """The area under the ROC curve: how often a positive row outscores a negative one."""
     positives = int(is_positive.sum())
-    wins = _ranks(scores)[is_positive].sum() - positives * (positives + 1) / 2
+    wins = mean_ranks(scores)[is_positive].sum() - positives * (positives + 1) / 2
     return _ratio(wins, positives * (len(scores) - positives))
 
 
@@ -116,7 +116,7 @@ def regression(truth: Array, guess: Array) -> Scores:
     """Both are (rows)."""
     truth = truth.astype(np.float64)
     error = np.square(truth - guess).mean()
-    a, b = (_ranks(x) - (len(x) + 1) / 2 for x in (truth, guess))
+    a, b = (mean_ranks(x) - (len(x) + 1) / 2 for x in (truth, guess))
     return {
         "rmse": math.sqrt(error),
         "spearman": _ratio((a * b).sum(), math.sqrt((a * a).sum() * (b * b).sum())),

@@ -17,6 +17,7 @@ from zgrad.formats.spreadsheet import csv_line
 from zgrad.models.families.packing import Packing
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.text.tokenizer import Tokenizer
+from zgrad.nn import Module
 from zgrad.training import ranks
 from zgrad.training.batches import Batch, in_parts
 from zgrad.training.examples import Example, Examples
@@ -42,6 +43,7 @@ class Objective:
 
     unit = "nats a row"  # of the loss
     tracked: Sequence[str] = ()  # the scores that metrics.jsonl has beside the loss
+    counted = "tokens"  # what `tokens` counts
     packs = False  # whether rows lie end to end, instead of being padded
     _longest_shared = 0  # of rows whose common prefixes the model can compute once
 
@@ -97,7 +99,7 @@ class Objective:
         raise NotImplementedError
 
     @no_grad()
-    def evaluate(self, model: Pretrained, batches: Iterable[Batch]) -> Scores:
+    def evaluate(self, model: Module, batches: Iterable[Batch]) -> Scores:
         was_training = model.training
         scores = self.scores(model.eval(), in_parts(batches, self.size))
         model.train(was_training)
