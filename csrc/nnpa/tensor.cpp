@@ -1,7 +1,7 @@
 #include "nnpa/tensor.h"
 
 #include <algorithm>
-#include <cmath>
+#include <cstring>
 
 #include "nnpa/calls.h"
 #include "nnpa/traffic.h"
@@ -52,6 +52,15 @@ Tensor::Tensor(Dims dims, Layout layout)
 
 int64_t Tensor::elements() const {
   return sticks_.dims[0] * sticks_.dims[1] * sticks_.dims[2] * sticks_.dims[3];
+}
+
+uint16_t Tensor::size_at(Position p) const {
+  const int64_t rows = padded(sticks_.dims[2], kPageSticks);
+  const int64_t across = padded(sticks_.dims[3], kStickCells) / kStickCells;
+  const int64_t stick = (p.matrix * across + p.column / kStickCells) * rows + p.row;
+  const auto* bytes = reinterpret_cast<const uint8_t*>(sticks_.cells + stick * kStickCells +
+                                                       p.column % kStickCells);
+  return (bytes[0] << 8 | bytes[1]) & kNinf;
 }
 
 void Tensor::note(Survey survey) {
@@ -114,8 +123,7 @@ Survey Tensor::survey() const {
 const std::vector<uint16_t>& Tensor::row_peaks() const {
   const std::lock_guard lock(mutex_);
   if (row_peaks_.empty()) {
-    // With room for a vector that is loaded at the last of them.
-    row_peaks_.resize(elements() / sticks_.dims[3] + kStickCells);
+    row_peaks_.resize(elements() / sticks_.dims[3]);
     stick_kernels().row_peaks(sticks_, row_peaks_.data());
   }
   return row_peaks_;
@@ -131,7 +139,10 @@ const std::vector<uint16_t>& Tensor::column_peaks() const {
 }
 
 float magnitude(uint16_t size) {
-  return size == 0 ? 0 : std::ldexp(1 + (size & 511) / 512.0f, (size >> 9) - 31);
+  const uint32_t bits = size == 0 ? 0 : (size + ((127u - 31) << 9)) << 14;
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
 }
 
 }  // namespace zgrad::nnpa

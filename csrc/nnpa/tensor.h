@@ -68,6 +68,7 @@ class Tensor {
 
   const Sticks& sticks() const { return sticks_; }
   int64_t elements() const;
+  uint16_t size_at(Position position) const;  // of a stack of matrices
 
   // These are worked out once, so ask only after it has been filled for the last time.
   Survey survey() const;

@@ -1,6 +1,7 @@
 #include "nnpa/underflow.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "nnpa/calls.h"
 
@@ -31,16 +32,33 @@ bool has_zero(const Tensor& x) {
   return stick_kernels().has_wrong_zero(x.sticks(), Zeros::kNever, x.sticks(), x.sticks());
 }
 
-// A factor's peaks along the dimension that a product sums over.
-struct Peaks {
-  const Sizes& sizes;
-  int64_t stride;  // from one matrix of the result to the next
+// One of a product's, as lines along the dimension that it sums over.
+struct Factor {
+  const Tensor& tensor;
+  bool by_rows;
+
+  int64_t depth() const { return tensor.sticks().dims[by_rows ? 3 : 2]; }
+  const Sizes& peak_sizes() const { return by_rows ? tensor.row_peaks() : tensor.column_peaks(); }
+
+  Peaks peaks() const {
+    const int64_t stack = tensor.sticks().dims[0];
+    return {peak_sizes().data(),
+            stack == 1 ? 0 : static_cast<int64_t>(peak_sizes().size()) / stack};
+  }
+
+  double at(int64_t matrix, int64_t line, int64_t i) const {
+    if (tensor.sticks().dims[0] == 1) matrix = 0;
+    return magnitude(by_rows ? tensor.size_at({matrix, line, i})
+                             : tensor.size_at({matrix, i, line}));
+  }
 };
 
-Peaks peaks_of(const Tensor& x, bool of_rows) {
-  const auto [stack, height, rows, columns] = x.sticks().dims;
-  const Sizes& sizes = of_rows ? x.row_peaks() : x.column_peaks();
-  return {sizes, stack == 1 ? 0 : of_rows ? rows : static_cast<int64_t>(sizes.size()) / stack};
+// The greatest size whose magnitude is at most `bound`.
+uint16_t size_up_to(double bound) {
+  uint16_t size = 0;
+  for (uint16_t bit = 0x4000; bit; bit >>= 1)
+    if (magnitude(size | bit) <= bound) size |= bit;
+  return size;
 }
 
 // The greatest of the sizes that `group` gives each number below `groups`.
@@ -64,14 +82,25 @@ void check_product(const Tensor& result, const Tensor& a, const Tensor& b, bool 
                    bool b_is_transposed) {
   const bool is_lossy = a.is_lossy() || b.is_lossy();
   if (!is_lossy && least(a) * least(b) >= kSmallest) return;
-  const Peaks rows = peaks_of(a, !a_is_transposed), columns = peaks_of(b, b_is_transposed);
-  decline_if(least(rows.sizes) * least(columns.sizes) < kSafe);
-  if (is_lossy) {
-    const double factor = std::max(a.is_lossy() * greatest(b), b.is_lossy() * greatest(a));
-    return decline_if(least(result) <= kSafe * factor || has_zero(result));
-  }
-  decline_if(stick_kernels().has_zero_product(result.sticks(), rows.sizes.data(), rows.stride,
-                                              columns.sizes.data(), columns.stride));
+  const Factor left{a, !a_is_transposed}, right{b, b_is_transposed};
+  decline_if(least(left.peak_sizes()) * least(right.peak_sizes()) < kSafe);
+
+  // What was lost can matter only to a result this small. A lost element may have met any other.
+  const double doubtful = kSafe * std::max(a.is_lossy() * greatest(b), b.is_lossy() * greatest(a));
+  // Most such results are large terms that cancel. Looking costs at most a term for each result.
+  const int64_t room = 16 + result.elements() / left.depth();
+  const std::unique_ptr<Position[]> found(new Position[room]);
+  const int64_t count = stick_kernels().find_small(result.sticks(), size_up_to(doubtful),
+                                                   is_lossy ? Peaks{} : left.peaks(), right.peaks(),
+                                                   found.get(), room);
+  decline_if(count > room);
+  const double enough = std::max(doubtful, kSafe);
+  std::for_each_n(found.get(), count, [&](const Position& p) {
+    double terms = 0;
+    for (int64_t i = 0; i < left.depth() && terms <= enough; ++i)
+      terms += left.at(p.matrix, p.row, i) * right.at(p.matrix, p.column, i);
+    decline_if(terms <= enough && (terms > 0 || is_lossy));
+  });
 }
 
 void check_convolution(const Tensor& result, const Tensor& x, const Tensor& filters, bool relu) {

@@ -15,6 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/alone.h"
+
 namespace zgrad {
 namespace {
 
@@ -44,16 +46,16 @@ bool poll(Condition holds) {
 
 class Pool {
  public:
-  // Returns false, having run nothing, if another caller has the pool.
-  bool try_run(int64_t count, Task task, const void* context, int threads) {
+  // Runs the tasks from `begin` on. Returns false, having run none, if another caller has the pool.
+  bool try_run(int64_t begin, int64_t count, Task task, const void* context, int threads) {
     const std::unique_lock turn(turn_, std::try_to_lock);
     if (!turn) return false;
     if (threads != threads_) restart(threads);
 
     task_ = task;
     context_ = context;
-    unfinished_.store(count, std::memory_order_relaxed);
-    deal(count);
+    unfinished_.store(count - begin, std::memory_order_relaxed);
+    deal(begin, count - begin);
     ++jobs_;
     if (sleepers_.load() > 0) wake_all();
 
@@ -76,16 +78,18 @@ class Pool {
   static uint64_t first(uint64_t range) { return range >> 32; }
   static uint64_t last(uint64_t range) { return range & UINT32_MAX; }
 
-  void deal(uint64_t tasks) {
+  void deal(uint64_t begin, uint64_t tasks) {
     const uint64_t takers = std::min<uint64_t>(tasks, threads_);
     for (uint64_t i = 0; i < takers; ++i) {
-      const uint64_t range = (tasks * i / takers) << 32 | (tasks * (i + 1) / takers);
+      const uint64_t range =
+          (begin + tasks * i / takers) << 32 | (begin + tasks * (i + 1) / takers);
       shares_[i].unclaimed.store(range, std::memory_order_release);
     }
   }
 
   // A thread's own share, and then the ends of those that slower threads have not reached.
   void run_shares(int own) {
+    const WorkingAlone in_a_task;  // whose own jobs cannot have the pool
     for (int i = 0; i < threads_; ++i) {
       int64_t done = 0;
       while (run_one(shares_[(own + i) % threads_], i == 0 ? End::kFront : End::kBack)) ++done;
@@ -175,6 +179,7 @@ class Pool {
 
 std::atomic<int> wanted_threads{1};
 thread_local int64_t largest_job = 0;
+thread_local int alone = 0;
 
 // Never destroyed, since another thread may still be in a kernel at exit. A forked child has none
 // of the workers and maybe a held lock, so it abandons its copy and starts afresh.
@@ -186,10 +191,16 @@ Pool* pool = new Pool;
 void run_tasks(int64_t count, Task task, const void* context) {
   if (count > largest_job) largest_job = count;
   const int threads = thread_count();
-  const bool shareable = count > 1 && count <= kMaxTasks && threads > 1;
-  if (shareable && pool->try_run(count, task, context, threads)) return;
-  for (int64_t i = 0; i < count; ++i) task(context, i);
+  const bool shareable = count <= kMaxTasks && threads > 1 && !alone;
+  for (int64_t i = 0; i < count; ++i) {
+    // The pool may come free partway, as it does when forward and backward take turns with it.
+    if (shareable && count - i > 1 && pool->try_run(i, count, task, context, threads)) return;
+    task(context, i);
+  }
 }
+
+WorkingAlone::WorkingAlone() { ++alone; }
+WorkingAlone::~WorkingAlone() { --alone; }
 
 int64_t take_largest_job() { return std::exchange(largest_job, 0); }
 

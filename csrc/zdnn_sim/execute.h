@@ -11,6 +11,7 @@
 #include "zdnn_sim/dlfloat16.h"
 #include "zdnn_sim/machine.h"
 #include "zdnn_sim/sticks.h"
+#include "zdnn_sim/timing.h"
 
 namespace zdnn {
 namespace {
@@ -51,6 +52,7 @@ template <class Compute>
 Status execute(Operands inputs, ZTensor* output, Compute compute, const ZTensor* filters = nullptr,
                bool quantized = false) {
   check_operand(output, kFeature);
+  const Hold hold(inputs, *output);
   std::deque<Values> decoded;
   std::vector<float*> in;
   bool ninf = false;

@@ -6,6 +6,8 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "zdnn_sim/timing.h"
+
 namespace zdnn {
 namespace {
 
@@ -61,6 +63,7 @@ void check_fatal(bool holds, const char* fault) {
 void require_function(Function function, int format) {
   check_fatal(current.generation >= 16, "an NNPA instruction on a machine without the facility");
   check(current.has_function(function) && current.has_format(format), kUnavailableFunction);
+  current_function = function;
 }
 
 void count_call() {

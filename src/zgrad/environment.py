@@ -1,6 +1,7 @@
 """The environment variables, read once at import."""
 
 import os
+import re
 import sys
 
 from zgrad.backends.nnpa.modes import set_process_default
@@ -19,6 +20,9 @@ def apply_environment() -> None:
         default = min(usable_cpus(), settings.MAX_THREADS)
         count = os.environ.get("ZGRAD_NUM_THREADS", "").strip() or str(default)
         settings.choose_threads("ZGRAD_NUM_THREADS", int(count) if count.isdecimal() else count)
+        # The simulators read this one themselves.
+        if not re.fullmatch(r"(\d{1,4}(\.\d*)?)?", hold := os.environ.get("ZGRAD_SIM_HOLD", "")):
+            raise ValueError(f"ZGRAD_SIM_HOLD must be a number from 0 to 9999, got {hold!r}")
         mode, library = os.environ.get("ZGRAD_NNPA"), os.environ.get("ZGRAD_ZDNN_LIBRARY")
         set_process_default("ZGRAD_NNPA", mode or "auto", library or None)
     except (ValueError, Unavailable) as error:

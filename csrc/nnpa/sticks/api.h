@@ -54,6 +54,16 @@ struct Survey {
 // Where a result may rightly be zero: nowhere, where an operand is, or where two are of one size.
 enum class Zeros { kNever, kWithAFactor, kByCancelling };
 
+// A factor's greatest sizes along the dimension that a product sums over.
+struct Peaks {
+  const uint16_t* sizes;
+  int64_t stride;  // from one matrix of the product to the next
+};
+
+struct Position {
+  int64_t matrix, row, column;
+};
+
 struct StickKernels {
   const char* isa;
   // A value that became zero counts as size 1.
@@ -69,10 +79,10 @@ struct StickKernels {
   void (*row_peaks)(const Sticks&, uint16_t* peaks);
   void (*column_peaks)(const Sticks&, uint16_t* peaks);
   bool (*has_wrong_zero)(const Sticks& result, Zeros, const Sticks& a, const Sticks& b);
-  // Whether a zero lies where neither the row's peak nor the column's is zero. If either factor is
-  // shared by the stack, its stride is zero.
-  bool (*has_zero_product)(const Sticks& result, const uint16_t* rows, int64_t rows_stride,
-                           const uint16_t* columns, int64_t columns_stride);
+  // Counts the cells of at most `size`, and lists as many as there is room for. It passes over rows
+  // and columns whose peak is zero, if it is given peaks.
+  int64_t (*find_small)(const Sticks& result, uint16_t size, Peaks rows, Peaks columns,
+                        Position* found, int64_t room);
 };
 
 // The build for the selected ISA.

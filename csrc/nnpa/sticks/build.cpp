@@ -5,7 +5,7 @@
 namespace zgrad::nnpa {
 
 extern constexpr StickKernels ZGRAD_ISA_TABLE = {
-    ZGRAD_ISA_NAME, stick,     unstick,      gather,         scatter,         largest_magnitude,
-    survey,         row_peaks, column_peaks, has_wrong_zero, has_zero_product};
+    ZGRAD_ISA_NAME, stick,     unstick,      gather,         scatter,   largest_magnitude,
+    survey,         row_peaks, column_peaks, has_wrong_zero, find_small};
 
 }  // namespace zgrad::nnpa

@@ -88,13 +88,28 @@ bool has_wrong_zero(const Sticks& result, Zeros zeros, const Sticks& a, const St
   });
 }
 
-bool has_zero_product(const Sticks& result, const uint16_t* rows, int64_t rows_stride,
-                      const uint16_t* columns, int64_t columns_stride) {
-  return has_zero_where(result, [=](const Band& band, int r, int64_t column, int64_t) {
-    Cells peaks;
-    __builtin_memcpy(&peaks, columns + band.matrix * columns_stride + column, sizeof peaks);
-    return lesser(peaks, Cells{} + rows[band.matrix * rows_stride + band.row + r]);
+int64_t find_small(const Sticks& result, uint16_t size, Peaks rows, Peaks columns, Position* found,
+                   int64_t room) {
+  int64_t count = 0;
+  for_each_band(result, [&](const Band& band) {
+    for_each_cells(band, [&, x = result](int r, int64_t column, int64_t cell, Cells inside) {
+      Cells small = (Cells)(sizes_at(x, cell) <= size) & inside;
+      if (!any_lane(bit_cast<Ints>(small))) return;
+      if (rows.sizes) {
+        Cells peaks;
+        __builtin_memcpy(&peaks, columns.sizes + band.matrix * columns.stride + column,
+                         sizeof peaks);
+        small &= lesser(peaks, Cells{} + rows.sizes[band.matrix * rows.stride + band.row + r]);
+      }
+      if (!any_lane(bit_cast<Ints>(small)) || __atomic_load_n(&count, __ATOMIC_RELAXED) > room)
+        return;
+      for (int lane = 0; lane < kShortLanes; ++lane) {
+        const int64_t place = small[lane] ? __atomic_fetch_add(&count, 1, __ATOMIC_RELAXED) : room;
+        if (place < room) found[place] = {band.matrix, band.row + r, column + lane};
+      }
+    });
   });
+  return count;
 }
 
 }  // namespace

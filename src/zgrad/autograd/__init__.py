@@ -5,6 +5,7 @@ from zgrad.autograd.engine import backward, grad
 from zgrad.autograd.function import Function, FunctionCtx
 from zgrad.autograd.gradient_check import GradcheckError, gradcheck, gradgradcheck
 from zgrad.autograd.methods import install_methods
+from zgrad.autograd.overlap import overlap_backward
 from zgrad.core.anomaly import detect_anomaly, set_detect_anomaly
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "gradcheck",
     "gradgradcheck",
     "graph",
+    "overlap_backward",
     "set_detect_anomaly",
 ]
 

@@ -1,6 +1,8 @@
 """Where the time went: each kernel's calls, by phase and backend."""
 
 from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
 
 from zgrad.backends import _native
 from zgrad.backends.context import context
@@ -20,6 +22,33 @@ class ProfileRow:
     flops: int = 0
 
 
+@dataclass(frozen=True)
+class OffloadProfile:
+    """What the whole process has asked of the NNPA. An element counts as its 2 bytes there."""
+
+    bytes_in: int  # converted for the device
+    bytes_out: int  # converted for the host
+    bytes_repeated: int  # of `bytes_in`, whose values were on the device in another shape
+    bytes_rearranged: int  # transposed within the device's format, which a z16 cannot do itself
+    calls: int
+    seconds: float
+    device_waited: float  # the seconds in which no call ran
+    cores_waited: float  # those in which every thread that had work was held up by a call
+
+    def __str__(self) -> str:
+        return (
+            f"NNPA: {self.calls:,} device calls; converted {self.bytes_in / 1e6:,.1f} MB in"
+            f" ({self.bytes_repeated / 1e6:,.1f} MB repeated) and {self.bytes_out / 1e6:,.1f} MB"
+            f" out; rearranged {self.bytes_rearranged / 1e6:,.1f} MB\n"
+            f"Of {self.seconds:.3f} s, the device waited {self.device_waited:.3f} s and the cores"
+            f" waited {self.cores_waited:.3f} s"
+        )
+
+
+def _reading() -> list[Any]:
+    return [*_native.device_traffic(), perf_counter()]
+
+
 class profile:
     """Times the kernels that this thread runs inside a `with` block.
 
@@ -37,6 +66,8 @@ class profile:
     def __init__(self) -> None:
         self._rows: dict[tuple[str, str, str, str], ProfileRow] = {}
         self._simulated = False
+        self._totals = [0] * len(_reading())  # of the blocks that have ended
+        self._start: list[Any] | None = None
 
     @property
     def rows(self) -> list[ProfileRow]:
@@ -56,14 +87,42 @@ class profile:
         """
         return sorted(self._rows.values(), key=lambda row: -row.seconds)
 
+    @property
+    def offload(self) -> OffloadProfile:
+        """The NNPA's traffic during the block, from every thread.
+
+        It has the device's `calls`, and the `bytes_in` and `bytes_out` that were converted, at 2
+        bytes an element. `bytes_repeated` went in although the device had them in another shape,
+        and `bytes_rearranged` were transposed for a z16. Of the block's `seconds`, `device_waited`
+        had no call running, and `cores_waited` had nothing else running.
+
+        Example:
+            >>> a, b = zgrad.ones(2, 4), zgrad.ones(4, 8)
+            >>> with zgrad.backends.nnpa.offload("sim-z16"), zgrad.profile() as p:
+            ...     total = (a @ b).sum()
+            >>> p.offload.calls, p.offload.bytes_in, p.offload.bytes_out
+            (1, 80, 32)
+        """
+        into, out, repeated, rearranged, calls, busy, waiting, seconds = self._so_far()
+        waits = max(0.0, seconds - busy / 1e9), waiting / 1e9
+        return OffloadProfile(into, out, repeated, rearranged, calls, seconds, *waits)
+
+    def _so_far(self) -> list[Any]:
+        if self._start is None:
+            return self._totals
+        readings = zip(self._totals, self._start, _reading(), strict=True)
+        return [total + now - start for total, start, now in readings]
+
     def __enter__(self) -> "profile":
         give_up("starts a profile, which only its caller may do")
         if not context.observers:
             _native.take_conversions()  # which are older than the block
+        self._start = _reading()
         context.observers += (self._observe,)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._totals, self._start = self._so_far(), None
         context.observers = tuple(other for other in context.observers if other != self._observe)
 
     def _observe(self, op: str, backend: str, reason: str, seconds: float, flops: int) -> None:
@@ -93,6 +152,8 @@ class profile:
             )
         shares = ", ".join(f"{name} {time / total:.1%}" for name, time in by_backend.items())
         lines.append(f"Kernel time {total:.3f} s: {shares}")
+        if "nnpa" in by_backend:
+            lines.append(str(self.offload))
         if self._simulated:
-            lines.append("The NNPA was simulated: its times say nothing of the hardware.")
+            lines.append("The NNPA was simulated: its times are at best a model's, not hardware's.")
         return "\n".join(lines)

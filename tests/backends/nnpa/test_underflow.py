@@ -97,3 +97,11 @@ def test_true_zeros_and_harmless_tiny_values_stay_on_the_device(mode):
     with nnpa.offload(mode), zgrad.profile() as profile:
         layer(x), layer(stray), stray.exp(), x * x.sign(), x - x, x * 0, F.silu(x).relu()
     assert {row.op for row in profile.rows if row.backend != "nnpa"} == {"sign"}
+
+
+@pytest.mark.parametrize("stray", [1e-6, 1e-20], ids=["a tiny term", "a lost element"])
+def test_large_terms_that_cancel_stay_on_the_device(mode, stray):
+    x, weight = zgrad.tensor([[1, 1, stray, 0]]), zgrad.tensor([[1, -1, 0, 1e-6], [1, 1, 1, 1]])
+    with nnpa.offload(mode) as counts:
+        assert F.linear(x, weight).tolist() == [[0, 2]]
+    assert counts.ops == 1

@@ -18,8 +18,7 @@ from zgrad.backends.nnpa.tiling import Role, device_bytes, round_up
 from zgrad.backends.storage import Shape
 
 _LETTERS = {"uint32_t": "u", "float": "f", "_Bool": "b", "int8_t": "c"}  # else a pointer
-# Enough rows that a call's fixed cost is slight, and few enough that a batch has several bands.
-_BAND_ROWS = 512
+_LEAST_BAND, _MOST_BANDS = 256, 4  # each call has a fixed cost, and reads the whole weight
 
 
 class Device:
@@ -76,7 +75,8 @@ class Device:
         return min(shapes[0][0], library.limits.stack, library.limits.bytes // max(sizes))
 
     def _band(self, stack: int, rows: int) -> int:
-        return _BAND_ROWS if self._has_bands and stack == 1 and rows >= 2 * _BAND_ROWS else rows
+        count = min(rows // _LEAST_BAND, _MOST_BANDS) if self._has_bands and stack == 1 else 1
+        return round_up(-(-rows // count), abi.STICK_CELLS) if count > 1 else rows
 
     def _address(self, symbol: str) -> int:
         return int(self.library.ffi.cast("uintptr_t", getattr(self.library.c, symbol)))

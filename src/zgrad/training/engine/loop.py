@@ -9,8 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zgrad import nn
+from zgrad.autograd import backward, overlap_backward
 from zgrad.autograd.graph import save_on_disk
+from zgrad.backends.context import context
 from zgrad.backends.dtypes import bfloat16, int8
+from zgrad.backends.nnpa import release_host_memory
 from zgrad.core.autocast import autocast
 from zgrad.core.generator import get_rng_state, set_rng_state
 from zgrad.core.tensor import Tensor
@@ -36,6 +39,11 @@ class MemoryOptions(NamedTuple):
     checkpoint_activations: bool = False
     offload_activations: Path | None = None  # a folder
     shard_optimizer: bool = False
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether two micro-batches' activations may be alive at once, to keep an NNPA busy."""
+        return not (self.checkpoint_activations or self.offload_activations)
 
 
 class Diverged(Exception):
@@ -82,6 +90,7 @@ class Trainer:
         if memory.checkpoint_activations:
             model.gradient_checkpointing_enable()
         self.parameters = list(trained_parameters(model).values())
+        self._frozen = [p for p in model.parameters() if not p.requires_grad]
         ranks.broadcast(self.parameters)
         self._reducer = GradientReducer(self.parameters) if ranks.size() > 1 else None
         sharded = memory.shard_optimizer and ranks.size() > 1
@@ -255,16 +264,26 @@ class Trainer:
         for optimizer in self.optimizers.values():
             optimizer.zero_grad()
         with self._forward_modes():
-            parts, loss = self.objective.losses(self.model, batches, weight), 0.0
-        for part in parts:
-            share = self._forward(part)
-            if self._reducer and part is parts[-1]:
+            parts, shares = self.objective.losses(self.model, batches, weight), []
+        with overlap_backward() if self.memory.overlaps else nullcontext(backward) as go_back:
+            for part in parts:
+                shares.append((share := self._forward(part)).detach())
+                if part is not parts[-1]:
+                    go_back(share)
+        if parts:
+            if self._reducer:
                 self._reducer.arm()
             share.backward()
-            loss += share.item()
         if self._reducer:
             self._reducer.finish()
-        return float(ranks.total(loss))
+        self._release_frozen_weights()
+        return float(ranks.total(sum(share.item() for share in shares)))
+
+    def _release_frozen_weights(self) -> None:
+        """Once, after a step has shown which of them the NNPA can keep."""
+        if self._frozen and context.accelerator is not None and context.accelerator.backward:
+            release_host_memory(self._frozen)
+        self._frozen.clear()
 
     def _forward(self, part: Callable[[], Tensor]) -> Tensor:
         with self._forward_modes():
