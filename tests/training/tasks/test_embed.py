@@ -177,3 +177,10 @@ def test_a_run_that_has_no_negatives_is_refused(command):
     write_rows("pairs.jsonl", ROWS)
     said = command("finetune --model bert --data pairs.jsonl --batch-size 1", status=2).err
     assert "no negatives" in said
+
+
+def test_only_some_rows_need_a_negative(command):
+    write_rows("pairs.jsonl", [*ROWS, OTHER | {"negative": "in"}])
+    command("finetune --model bert --data pairs.jsonl --steps 1 --out run")
+    command("finetune --resume --out run --scale 20")
+    assert zgrad.training.load_run("run").evaluate(ROWS)["candidates"] == len(ROWS)

@@ -84,7 +84,8 @@ def prepare(
     if training:
         task.survey(model, records)
     # So that a run on pairs of texts, say, is not later given single ones.
-    optional = (role for layout in task.layouts for role in layout.optional)
+    inputs = [task.input_layout] if task.input_layout else task.layouts
+    optional = (role for layout in inputs for role in layout.optional)
     used = {role: role for role in optional if any(x.values.get(role) for x in records)}
     task.usage = task.usage.with_(data=task.usage.data.with_(columns=used | data.columns))
     examples = task.tokenized(training), task.tokenized(validation)

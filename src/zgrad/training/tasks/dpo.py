@@ -59,7 +59,8 @@ class Dpo(Generate):
 
     def survey(self, model: Pretrained, records: Records) -> None:
         has_prompts = any("text" not in record.values for record in records)
-        self.usage = self.usage.with_(is_chat=self._has_template and has_prompts)
+        data = self.usage.data.with_(beta=self._beta)
+        self.usage = self.usage.with_(data=data, is_chat=self._has_template and has_prompts)
 
     def inputs(self, record: Record) -> Iterator[Sequence[str]]:
         chosen, rejected = _sides(record.values)

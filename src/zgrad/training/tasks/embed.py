@@ -21,7 +21,7 @@ from zgrad.core.interop import from_numpy, values_of
 from zgrad.core.tensor import Tensor
 from zgrad.data.cells import as_list, as_text
 from zgrad.data.layouts import WEIGHT_COLUMNS, Cells, Layout, Values
-from zgrad.data.records import Record
+from zgrad.data.records import Record, Records
 from zgrad.models.heads.embedding import Embedder
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.text.tokenizer import Tokenizer
@@ -35,7 +35,8 @@ from zgrad.training.tasks.task import Prediction, Scores, Task
 
 PART_TOKENS = 4096  # whose activations are kept at once
 CHUNK_SIMILARITIES = 1 << 22
-_NUMBERED_NEGATIVE = re.compile(r"negative_?[0-9]+")  # as sentence-transformers mines them
+_NUMBERED_NEGATIVE = re.compile(r"negative[_ ]?[0-9]+")  # as sentence-transformers mines them
+_OTHER_NEGATIVES = "negatives", "neg", "hard_negative", "hard_negatives"
 _LISTED_TEXTS = re.compile(r'\s*\[\s*(".*"\s*)?\]\s*', re.DOTALL)
 _MOST_PLACES_SHOWN = 20
 
@@ -118,7 +119,7 @@ class Embed(Task):
             {"anchor": as_text, "positive": as_text},
             optional={"negative": _as_texts},
             other_names=[["query", name] for name in ("positive", "passage", "document")],
-            meaningful=("label", "labels", "score", "negatives", "hard_negative", *WEIGHT_COLUMNS),
+            meaningful=("label", "labels", "score", *_OTHER_NEGATIVES, *WEIGHT_COLUMNS),
         ),
     )
     input_layout = Layout({"text": as_text}, meaningful=())
@@ -138,6 +139,9 @@ class Embed(Task):
         stated = model._recipe.max_length or tokenizer.settings.get("model_max_length")
         length = stated if type(stated) is int else model._context_length
         return {"batch_size": 32, "max_length": min(length, model._context_length)}
+
+    def survey(self, model: Pretrained, records: Records) -> None:
+        self.usage = self.usage.with_(data=self.usage.data.with_(scale=self._similarity[1]))
 
     def check_settings(self, settings: TrainingSettings, examples: Examples) -> None:
         has_own = len(examples.targets) > 4 * len(examples)
@@ -214,13 +218,19 @@ class Embed(Task):
     @functools.cached_property
     def _prompt_ids(self) -> Callable[[str], list[int]]:
         """With any special tokens before it, but not one after it."""
+        opening = self.text.tokenizer.opening_ids
+        is_closed = len(self.text.tokenizer.framed([[]])[0]) > len(opening)
 
         def ids_of(prompt: str) -> list[int]:
-            ids = self._ids(prompt) if prompt else self.text.tokenizer.opening_ids
-            closing = self.text.tokenizer.framed([[]])[0][len(self.text.tokenizer.opening_ids) :]
-            return ids[:-1] if prompt and closing else ids
+            if not prompt:
+                return opening
+            return self._ids(prompt)[: -1 if is_closed else None]
 
         return functools.cache(ids_of)
+
+    def _prompt_length(self, prompt: str) -> int:
+        """The tokens that pooling leaves out, if it leaves prompts out."""
+        return len(self._prompt_ids(prompt)) if prompt else 0
 
     def shown(self, example: Example) -> Iterator[tuple[str, str]]:
         for index, (tokens, _) in enumerate(_texts(example)):
@@ -232,19 +242,16 @@ class Embed(Task):
     def _parts(self, model: Embedder, contrast: Contrast, least: int = 1) -> list[_Part]:
         """This rank's texts, in at least about so many parts."""
         own = np.arange(ranks.rank(), len(contrast.texts), ranks.size())
-        lengths = np.array([len(contrast.texts[number]) for number in own.tolist()], np.int64)
-        room = min(PART_TOKENS, lengths.sum() // least + 1)
-        cuts = np.flatnonzero(np.diff((lengths.cumsum() - lengths) // room)) + 1
         prompts = self._recipe.query_prompt, self._recipe.document_prompt
-        skipped = [len(self._prompt_ids(prompt)) if prompt else 0 for prompt in prompts]
+        skipped = list(map(self._prompt_length, prompts))
 
         def embed(numbers: list[int]) -> Tensor:
             rows = [contrast.texts[number] for number in numbers]
             found = model._packed(rows, [skipped[x >= contrast.anchor_count] for x in numbers])
             return F.normalize(found, dim=1) if self._similarity[0] else found
 
-        split = np.split(own, cuts) if len(own) else []
-        return [_Part(numbers, functools.partial(embed, numbers.tolist())) for numbers in split]
+        split = _split([len(contrast.texts[number]) for number in own.tolist()], least)
+        return [_Part(own[part], functools.partial(embed, own[part].tolist())) for part in split]
 
     def losses(
         self, model: Any, batches: Sequence[Batch], divisor: float
@@ -297,11 +304,20 @@ class Embed(Task):
         }
 
     def predict(self, model: Any, batch: Batch) -> Iterator[Prediction]:
-        skipped = [len(self._prompt_ids(self._prompt)) if self._prompt else 0] * len(batch)
-        for embedding in values_of(model._packed([row.tokens for row in batch], skipped)):
-            if not np.isfinite(embedding).all():
+        for part in _split([len(example.tokens) for example in batch]):
+            rows = [batch[number].tokens for number in part.tolist()]
+            found = values_of(model._packed(rows, [self._prompt_length(self._prompt)] * len(rows)))
+            if not np.isfinite(found).all():
                 raise ValueError("the model's embeddings are not finite")
-            yield {"embedding": embedding.astype(str).astype(float).tolist()}  # the fewest digits
+            for embedding in found.astype(str).astype(float).tolist():  # with the fewest digits
+                yield {"embedding": embedding}
+
+
+def _split(lengths: list[int], least: int = 1) -> list[Array]:
+    """The texts' numbers, in runs of about PART_TOKENS, or in `least` runs if those are shorter."""
+    room, starts = min(PART_TOKENS, sum(lengths) // least + 1), np.cumsum([0, *lengths])[:-1]
+    cuts = np.flatnonzero(np.diff(starts // room)) + 1
+    return np.split(np.arange(len(lengths)), cuts) if lengths else []
 
 
 def _everyones(

@@ -37,9 +37,7 @@ Replier = Callable[[Values, int], Reply]  # from a row and its number, counted f
 
 def chats(stored: StoredModel, given: GenerateOptions) -> bool:
     if not stored._task_class.generates:
-        raise ValueError(
-            "this model classifies text, and does not generate it; use `zgrad predict`"
-        )
+        raise ValueError("this model does not generate text; use `zgrad predict`")
     is_chat = (
         stored._usage.is_chat if stored._usage else stored._tokenizer.template_source is not None
     )
