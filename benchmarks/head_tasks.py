@@ -159,7 +159,7 @@ class Regress(Transformers):
 
 
 class Tag(Transformers):
-    def learn_from(self, rows: list[Row]) -> None:
+    def learn_from(self, _rows: list[Row]) -> None:
         from transformers import DataCollatorForTokenClassification
 
         self._load("TokenClassification", num_labels=len(TAGS))
@@ -190,7 +190,7 @@ class Tag(Transformers):
 
 
 class Mask(Transformers):
-    def learn_from(self, rows: list[Row]) -> None:
+    def learn_from(self, _rows: list[Row]) -> None:
         import transformers
 
         self._load("MaskedLM")
