@@ -92,7 +92,7 @@ def test_a_chat_rows_loss_is_what_it_scores_alone(command):
 def test_a_classifiers_views():
     second = np.array([0.1, 0.4, 0.35, 0.8, 0.7])
     chances, truth = np.column_stack([1 - second, second]), [0, 0, 1, 1, 0]
-    confusion, classes, thresholds, roc, calibration, worst = views.of_classifier(
+    confusion, classes, _, thresholds, roc, calibration, worst = views.of_classifier(
         ["a", "b"], truth, chances, [4, 3, 2, 1, 0]
     )
     assert lines_of(confusion) == [["a", "2", "1"], ["b", "1", "1"]]

@@ -46,7 +46,7 @@ def costs(job: Job, trainer: Trainer) -> Iterator[str]:
     timed, start = list[tuple[float, int]](), time.perf_counter()
     for batches in itertools.islice(trainer.remaining_steps(), _MOST_TIMED_STEPS):
         timed.append((trainer.take_step(batches)["seconds"], sum(map(size, batches))))
-        if ranks.highest(int(len(timed) > 1 and time.perf_counter() - start > _TIMED_SECONDS)):
+        if ranks.highest(int(len(timed) > 2 and time.perf_counter() - start > _TIMED_SECONDS)):
             break
     seconds, done = np.sum(timed[1:], 0)  # the first step also allocates the memory
     epochs = settings.steps / steps_in_epoch(job.batches, settings.accumulate)

@@ -20,9 +20,13 @@ def section(title: str, body: str, is_wide: bool = False) -> str:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    lines = ["".join(map(_cell, row)) for row in rows]
-    head = "".join(f"<th>{escape(name)}</th>" for name in columns)
-    body = "".join(f"<tr>{line}</tr>" for line in lines[:_MOST_ROWS])
+    lines = list(rows)
+    textual = {n for line in lines[:1] for n, value in enumerate(line) if isinstance(value, str)}
+    head = "".join(
+        f"<th{' class=number' * (n not in textual)}>{escape(name)}</th>"
+        for n, name in enumerate(columns)
+    )
+    body = "".join(f"<tr>{''.join(map(_cell, line))}</tr>" for line in lines[:_MOST_ROWS])
     note = _note_on_first(_MOST_ROWS, len(lines))
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{note}"
 
@@ -83,7 +87,7 @@ def _confusion(view: views.Confusion) -> str:
     places[shown] = range(len(shown))
     counts = np.zeros((len(names), len(names)), np.int64)
     np.add.at(counts, tuple(places[pairs]), 1)
-    head = "".join(f"<th><bdi>{escape(name)}</bdi></th>" for name in names)
+    head = "".join(f"<th class=number><bdi>{escape(name)}</bdi></th>" for name in names)
     lines = (
         _cell(name)
         + "".join(
@@ -118,7 +122,7 @@ def _thresholds(view: views.Thresholds) -> str:
         "recall": recall,
         "F1": 2 * right / np.maximum(chosen + count, 1),
         "chosen": chosen,
-        "wrongly": chosen - right,
+        "false alarms": chosen - right,
         "missed": count - right,
     }
     curve, whole = {"": charts.points(recall, precision)}, (0, 1)

@@ -24,7 +24,8 @@ section p { color: #666; font-size: .9em }
 table { border-collapse: collapse; width: 100% }
 th, td { padding: .2em .5em; text-align: left; vertical-align: top; border-bottom: 1px solid #eee }
 td { white-space: pre-wrap; overflow-wrap: anywhere; min-width: 4em }
-.number { text-align: right; white-space: nowrap; min-width: 0; font-variant-numeric: tabular-nums }
+.number { text-align: right; min-width: 0; font-variant-numeric: tabular-nums }
+td.number { white-space: nowrap }
 .bar { width: 45% } .bar div { height: 1.2em; background: #4878a8 }
 label:not([hidden]) { display: flex; gap: 1em; margin: .5em } input { flex: 1 }
 .thresholds .dots { visibility: hidden }
@@ -81,7 +82,11 @@ class Report(NamedTuple):
         if models := {name: scores for name, scores in models.items() if scores}:
             names = dict.fromkeys(name for scores in models.values() for name in scores)
             lines = ([name, *(scores.get(name) for scores in models.values())] for name in names)
-            yield section("Validation scores", table(["score", *models], lines))
+            note = (
+                "<p>If the run made a new head, the base model had only random weights there.</p>"
+                * bool(self.start)
+            )
+            yield section("Validation scores", table(["score", *models], lines) + note)
         yield section("Loss", losses)
         for view in self.scores.get("views", list)():
             yield rendered(view, self.records, self.with_text)

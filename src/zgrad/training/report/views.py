@@ -93,9 +93,8 @@ def of_classifier(
             if count + said
         ],
     )
-    # A threshold is for two classes, and applies to the second.
     rarest = [n for n in np.argsort(counts, kind="stable") if 0 < counts[n] < len(truth)]
-    shown = [n for n in rarest if n == 1] if len(labels) == 2 else sorted(rarest[:_MOST_CURVES])
+    shown = sorted(rarest[:_MOST_CURVES])
     for n in shown:
         yield Thresholds(f"Precision against recall for {labels[n]}", truth == n, chances[:, n])
     if shown:
