@@ -323,7 +323,6 @@ def _job(
             "task": description.task,
             "base_model": description.base.name,
             "base_revision": description.base.revision,
-            "base_head": "new, so the base model only guesses" if model._has_new_head else None,
             "base_dtype": description.base.dtype,
             "data": ", ".join(description.data.files) or "rows that were given in Python",
             "data_fingerprint": description.sha256,

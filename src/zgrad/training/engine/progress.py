@@ -42,7 +42,9 @@ def follow(job: Job, trainer: Trainer, tracker: Tracker, with_text: bool) -> int
 
     with _deferred_signals() as received, _advised(folder):
         try:
-            with tracker.following(folder.path, job.parameters, trainer.step) as log:
+            with tracker.following(
+                folder.path, job.parameters, trainer.step, lambda: trainer.is_finished
+            ) as log:
                 stopped_by = _train(trainer, received, log)
             if not trainer.is_finished:
                 trainer.save()

@@ -26,7 +26,11 @@ class Tracker:
 
     @contextmanager
     def following(
-        self, folder: Path, parameters: Mapping[str, str], step: int
+        self,
+        folder: Path,
+        parameters: Mapping[str, str],
+        step: int,
+        is_finished: Callable[[], bool],
     ) -> Iterator[Callable[[Metrics], None]]:
         """Gives a function that logs each step after `step`."""
 
@@ -40,7 +44,7 @@ class Tracker:
         except BaseException:
             self._try(self._close, "FAILED")
             raise
-        self._try(self._close, "FINISHED")
+        self._try(self._close, "FINISHED" if is_finished() else "KILLED")
 
     def _try(self, action: Callable[..., None], *args: Any) -> None:
         """Hours of training are worth more than their graphs."""
