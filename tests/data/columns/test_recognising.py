@@ -115,6 +115,7 @@ def test_distinct_cells(texts):
         (["1st", "2nd", "3rd"], {}, ["1st", "2nd", "3rd"]),
         (["0", "1"] * 3 + ["2 or more"], {}, ["0", "1"] * 3 + ["2 or more"]),
         (["Yes", " yes", "Yes", "None", "N/A"], {}, ["Yes", "Yes", "Yes", "None", None]),
+        (["Ko\u0308ln", "Köln.", "Ko\u0308ln", "3."], {}, ["Köln"] * 3 + ["3."]),
         (["EU", "NA", ""], {}, ["EU", "NA", None]),
         (["Oslo", "NA", ""], {}, ["Oslo", None, None]),
     ],
@@ -143,6 +144,13 @@ def test_what_settles_a_column(tmp_path, cells, reading, expected):
 def test_doubt_is_refused(tmp_path, cells, delimiter, message):
     with pytest.raises(ValueError, match=message):
         one_column(tmp_path, cells, delimiter=delimiter)
+
+
+def test_serial_numbers_for_dates_are_refused():
+    data = {"paid on": [45322, 45323], "salary": [45322, 45323]}
+    with pytest.raises(ValueError, match="row 1: '45322' in the column 'paid on' looks like"):
+        read_table(data)
+    assert len(read_table(data, numeric=["paid on"]).description.used) == 2
 
 
 def test_other_columns_settle_a_doubt(tmp_path):

@@ -1,7 +1,8 @@
-"""Categories, which are the same in any case and spacing."""
+"""Categories, which are the same in any case and spacing, and with a period after a word."""
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -30,7 +31,7 @@ def find_categories(batches: Iterable[Array], most: float) -> dict[str, int] | N
     names: dict[str, str] = {}
     totals: Counter[str] = Counter()
     for text in sorted(counts, key=lambda x: (-counts[x], x.strip())):
-        names.setdefault(key := _key(text), as_label(text))
+        names.setdefault(key := _key(text), as_label(unicodedata.normalize("NFC", text)))
         totals[key] += counts[text]
     keys = [key for key in names if key not in NO_VALUE]
     # Among codes such as EU and US, NA is North America or Namibia.
@@ -78,7 +79,8 @@ def _mapped(batches: Iterable[Array], out: Array, function: Callable[[str], int]
 
 
 def _key(text: str) -> str:
-    return as_label(plain_name(text))
+    key = as_label(plain_name(text))
+    return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
 
 
 def _loose(key: str) -> str:

@@ -12,6 +12,8 @@ from zgrad.data.columns.parsing import Parsed, RawColumn
 
 _FEWEST_IDS = 20  # rows, below which values may all differ by chance
 _FEW = 30  # different numbers, which with a word such as "more" are the levels of a category
+_SERIAL_1990, _SERIAL_2050 = 32_874, 54_789
+_DATE_NAME = re.compile(r"(?i:(^|[\W_])(date|datum|dt)($|[\W_])|^day$|[\W_](at|on)$)|[a-z]Date$")
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|key|no|nr|nbr|num|number|index|row|rownames?|seq)\.?$)"
     r"|(?i:^(id[\W_]|unnamed: |__index))|[a-z](Id|ID|No|Number|Key)$"
@@ -28,6 +30,7 @@ def numbers_or_dates(column: RawColumn) -> list[Parsed]:
         if kind == "number" and _are_codes(ways[0]):
             return []
         if not len(ways[0].faults):
+            _refuse_serial_dates(column, ways[0])
             return ways
         nearest.append(ways[0])
     for way in nearest:
@@ -40,6 +43,18 @@ def _are_codes(way: Parsed) -> bool:
     signs = way.signs
     has_words = any(unit and unit != "%" and not is_currency(unit) for unit in signs.units)
     return (signs.has_codes and not signs.has_amounts) or (has_words and len(signs.units) > 1)
+
+
+def _refuse_serial_dates(column: RawColumn, way: Parsed) -> None:
+    """A spreadsheet counts days, from a day that its file does not state."""
+    if way.kind == "number" and _DATE_NAME.search(column.name):
+        first, last = np.nanmin(way.values), np.nanmax(way.values)
+        if _SERIAL_1990 <= first < last < _SERIAL_2050:
+            raise column.fault(
+                int(np.isfinite(way.values).argmax()),
+                "looks like a spreadsheet's number for a date; format the cells as dates, or give"
+                " the column to --numeric",
+            )
 
 
 def _refuse_strays(column: RawColumn, way: Parsed) -> None:
