@@ -1,5 +1,7 @@
 """Each native kernel against the reference, on each ISA that the host can run."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -110,6 +112,21 @@ def test_a_few_rows_get_the_bits_that_they_have_among_many(isa, rows):
     x, weight, bias = (zgrad.randn(shape)._array for shape in [(17, 601), (131, 601), (131,)])
     few, many = (kernels.linear(each, weight, bias) for each in (x[:rows], x))
     np.testing.assert_array_equal(few, many[:rows])
+
+
+@pytest.mark.always
+@pytest.mark.parametrize(("few", "depth", "many"), [(8, 203, 208), (5, 64, 77), (13, 130, 272)])
+def test_a_thin_result_is_right_in_any_layout_and_on_any_threads(isa, few, depth, many):
+    def layouts(*shape):
+        return zgrad.randn(2, *shape)._array, zgrad.randn(shape[::-1])._array.T
+
+    for rows, columns in ((few, many), (many, few)):
+        for a, b in itertools.product(layouts(rows, depth), layouts(depth, columns)):
+            zgrad.set_num_threads(1)
+            alone = kernels.matmul(a, b)
+            np.testing.assert_allclose(alone, a.astype(float) @ b, atol=5e-5)
+            zgrad.set_num_threads(3)
+            np.testing.assert_array_equal(kernels.matmul(a, b), alone)
 
 
 @pytest.mark.always

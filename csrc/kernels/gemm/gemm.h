@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/gemm/few_rows.h"
+#include "kernels/gemm/thin.h"
 
 namespace zgrad {
 namespace {
@@ -124,6 +125,8 @@ inline Multiply skinny_method(const GemmArgs& args) {
   const bool along_depth = args.a.column_stride == 1 && args.b.row_stride == 1;
   const bool is_skinny = min(args.m, args.n) <= kSkinny || streams_compressed(args);
   if (args.k == 0 || (along_depth && is_skinny)) return multiply_by_dots;
+  if (suits_thin_methods(args) && has_thin_dots(args)) return multiply_thin_dots;
+  if (suits_thin_methods(args) && has_thin_tiles(args)) return multiply_thin_tiles;
   return fits_in_lanes(args) ? multiply_by_lanes : mixes_rows(args) ? multiply_by_mixing : nullptr;
 }
 
