@@ -6,6 +6,9 @@
 //
 // Packed rows lie end to end, and each key has the span of queries that see it. A block of queries
 // then ends where a row does, and takes only the runs of keys that it sees.
+//
+// Later keys are seen by later queries, so a block on the diagonal is a staircase. Products and
+// exponentials skip the steps that are wholly hidden, whose weights are simply set to zero.
 #pragma once
 
 #include "kernels/gemm/stage.h"
@@ -15,7 +18,6 @@
 namespace zgrad {
 namespace {
 
-// Small, since a causal block on the diagonal wastes half of its square.
 constexpr int64_t kQueryBlock = kTileColumns > 48 ? kTileColumns : 48;
 constexpr int64_t kKeyBlock = 96;
 constexpr int64_t kScoreFloats = kKeyBlock * kQueryBlock;
@@ -129,6 +131,13 @@ class QueryBlock {
     transpose_matrix(out.data, out.stride, rows.data, rows.stride, count, words);
   }
 
+  // The same for the queries, which take the scale unless they are pairs.
+  void stage_queries(const Rows& out, const Rows& room) const {
+    transpose_into(out, args_.query, args_.width, room);
+    for (int64_t r = 0; !staging_of(args_).pairs() && r < args_.width; ++r)
+      scale_row(out[r], out[r], lanes, args_.scale);
+  }
+
   // Has the products fetch the rows of x that belong to the next block of queries.
   void foresee_queries(const Heads& x, int64_t width) {
     const bool is_last = first + count == args_.queries;
@@ -153,26 +162,51 @@ class QueryBlock {
     add(args_.key, args_.width);
   }
 
-  // out (rows, columns) = a (rows, depth) @ b (depth, columns), or += if `accumulate`.
-  void multiply_into(const Rows& out, const Matrix& a, const Rows& b, int64_t rows, int64_t depth,
-                     int64_t columns, bool accumulate) {
-    const Staging staging = staging_of(args_);
-    multiply_block({staging.words(depth), a, b.data, b.stride, accumulate ? out.data : nullptr,
-                    out.stride, out.data, out.stride, staging.pairs(), &lookahead_},
-                   rows, columns);
-  }
-
   // scores (keys, kQueryBlock) = the scaled and masked scores of `key_rows`, which are the keys
-  // from `first_key` on. `queries` is from transpose_into.
+  // from `first_key` on. `queries` is from stage_queries. What follows is about this run of keys.
   void score(const Rows scores, const Rows& queries, const Rows& key_rows, int64_t first_key,
              int64_t keys) {
-    multiply_into(scores, key_rows.matrix(), queries, keys, args_.width, lanes, false);
-    const float scale = args_.scale;
-    for (int64_t k = 0; k < keys; ++k)
-      for (int64_t q = 0; q < lanes; q += kLanes) store(scores[k] + q, load(scores[k] + q) * scale);
+    find_staircase(first_key, keys);
+    pair_up(scores, key_rows, queries, args_.width);
+    for (int64_t k = 0; staging_of(args_).pairs() && k < keys; ++k)
+      scale_row(scores[k], scores[k], lanes, args_.scale);
     if (args_.mask.data) apply_mask(scores, first_key, keys);
     if (args_.causal) hide_future(scores, first_key, keys);
     if (args_.spans) hide_outside_spans(scores, first_key, keys);
+  }
+
+  // How many of the keys the vector that holds this query has to take.
+  int64_t keys_seen(int64_t query) const { return keys_seen_[query / kLanes]; }
+
+  // Zeroes the rest of x (keys, kQueryBlock).
+  void clear_unseen(const Rows x) const {
+    for (int64_t q = 0; q < lanes; q += kLanes)
+      for (int64_t k = keys_seen(q); k < keys_; ++k) store(x[k] + q, Vec{});
+  }
+
+  // out (keys, kQueryBlock) = a (keys, width) @ b (width, kQueryBlock), wherever keys are seen.
+  void pair_up(const Rows& out, const Rows& a, const Rows& b, int64_t width) {
+    for (int64_t k = 0; k < keys_; k += kTileRows) {
+      const int64_t q = first_lane_[k];
+      multiply({out[k] + q, out.stride}, a.from(k).matrix(), {b.data + q, b.stride},
+               min(kTileRows, keys_ - k), {0, width}, lanes - q, false);
+    }
+  }
+
+  // out (count, width) += weights (count, keys) @ x (keys, width)
+  void sum_keys(const Rows& out, const Matrix& weights, const Rows& x, int64_t width) {
+    for (int64_t q = 0; q < count; q += kTileRows) {
+      const int64_t rows = min(kTileRows, count - q);
+      multiply(out.from(q), corner(weights, q, 0), x, rows, {0, keys_seen(q + rows - 1)}, width,
+               true);
+    }
+  }
+
+  // out (keys, width) += weights (keys, count) @ x (count, width). Words may be pairs of queries.
+  void sum_queries(const Rows& out, const Matrix& weights, const Rows& x, int64_t width) {
+    for (int64_t k = 0; k < keys_; k += kTileRows)
+      multiply(out.from(k), corner(weights, k, 0), x, min(kTileRows, keys_ - k),
+               {first_lane_[k] & ~1, count}, width, true);
   }
 
   bool has_dropout() const { return args_.dropout.probability > 0; }
@@ -180,18 +214,42 @@ class QueryBlock {
   // Calls body(offset, factors) for each vector of a block of scores (keys, kQueryBlock). The hash
   // has a loop of its own, since beside the exponential it would run out of registers.
   template <class Body>
-  ZGRAD_INLINE void for_each_dropout_factor(int64_t first_key, int64_t keys, Body body) const {
+  ZGRAD_INLINE void for_each_dropout_factor(int64_t first_key, Body body) const {
     const DropoutMask mask = dropout_;
     for (int64_t q = 0; q < lanes; q += kLanes) {
       Bits low, high, key = splat_bits(static_cast<uint32_t>(first_key));
       __builtin_memcpy(&low, key_low_ + q, sizeof low);
       __builtin_memcpy(&high, key_high_ + q, sizeof high);
-      for (int64_t k = 0; k < keys; ++k, key += 1)
+      for (int64_t k = 0, keys = keys_seen(q); k < keys; ++k, key += 1)
         body(k * kQueryBlock + q, mask.factor(low, high, key));
     }
   }
 
  private:
+  // out (rows, columns) = a @ b over part of their depth, or += if `accumulate`.
+  ZGRAD_INLINE void multiply(const Rows& out, const Matrix& a, const Rows& b, int64_t rows,
+                             Range depth, int64_t columns, bool accumulate) {
+    const Staging staging = staging_of(args_);
+    const int64_t skipped = staging.words(depth.first);
+    multiply_block({staging.words(depth.size()), corner(a, 0, skipped), b[skipped], b.stride,
+                    accumulate ? out.data : nullptr, out.stride, out.data, out.stride,
+                    staging.pairs(), &lookahead_},
+                   rows, columns);
+  }
+
+  void find_staircase(int64_t first_key, int64_t keys) {
+    keys_ = keys;
+    int64_t vector = lanes / kLanes - 1;
+    keys_seen_[vector] = keys;
+    for (int64_t k = keys - 1; k >= 0; --k) {
+      const int64_t key = first_key + k;
+      const int64_t query = max(args_.causal ? key : 0, args_.spans ? args_.spans[key] : 0);
+      while (vector > 0 && query - first < vector * kLanes) keys_seen_[--vector] = k + 1;
+      first_lane_[k] = vector * kLanes;
+    }
+    while (vector > 0) keys_seen_[--vector] = 0;
+  }
+
   static int64_t end_of_block(const AttentionArgs& args, int64_t first) {
     int32_t end = static_cast<int32_t>(min(args.queries, round_up(first + 1, kQueryBlock)));
     const int32_t soonest = static_cast<int32_t>(first + kLanes);  // or lanes would go unused
@@ -206,7 +264,7 @@ class QueryBlock {
     for (int64_t k = 0; k < keys; ++k) {
       const int from = static_cast<int>(max(0, args_.spans[first_key + k] - first));
       const int to = static_cast<int>(max(0, args_.spans[args_.keys + first_key + k] - first));
-      for (int q = 0; (from > 0 || to < count) && q < lanes; q += kLanes) {
+      for (int q = first_lane_[k]; (from > 0 || to < count) && q < lanes; q += kLanes) {
         const auto is_hidden = lane_numbers() < from - q || lane_numbers() >= to - q;
         store(scores[k] + q, is_hidden ? splat(-kInfinity) : load(scores[k] + q));
       }
@@ -235,7 +293,7 @@ class QueryBlock {
   void hide_future(const Rows& scores, int64_t first_key, int64_t keys) const {
     for (int64_t k = max(0, first + 1 - first_key); k < keys; ++k) {
       const int hidden = static_cast<int>(first_key + k - first);  // queries before this key
-      for (int q = 0; q < hidden; q += kLanes)
+      for (int q = first_lane_[k]; q < hidden; q += kLanes)
         store(scores[k] + q, lane_numbers() < hidden - q ? splat(-kInfinity) : load(scores[k] + q));
     }
   }
@@ -244,6 +302,8 @@ class QueryBlock {
   const int64_t batch_, head_;
   const DropoutMask dropout_;
   uint32_t key_low_[kQueryBlock], key_high_[kQueryBlock];
+  int64_t keys_, keys_seen_[kQueryBlock / kLanes];
+  int first_lane_[kKeyBlock];  // of the first vector that takes each key; they never fall
   Lookahead lookahead_;
 };
 

@@ -1,8 +1,9 @@
 // Flash attention, backward. The weights are rebuilt a block at a time from forward's statistics.
 //
-// A task owns one key-value head, and takes the query heads that share it in a fixed order. If that
-// would leave cores idle, some tasks take a few keys each and others a block of queries. Those
-// rebuild the weights twice, but every sum keeps its order, so not a bit of the result changes.
+// A task owns one key-value head, and takes the query heads that share it in a fixed order. For the
+// heads that would leave cores idle, some tasks take a few keys each and others a block of queries.
+// Those rebuild the weights twice, but every sum keeps its order, so not a bit of the result
+// changes.
 #pragma once
 
 #include "kernels/attention/attention.h"
@@ -62,24 +63,25 @@ struct QueryTerms {
 };
 
 inline void softmax_block_backward(const QueryBlock& block, const QueryTerms& terms, float scale,
-                                   const BackwardBuffers& buffers, int64_t first_key,
-                                   int64_t keys) {
+                                   const BackwardBuffers& buffers, int64_t first_key) {
   float *const weights = buffers.weights.data, *const grad_scores = buffers.grad_scores.data;
   const auto run = [&](auto kept_at) {
     for (int64_t q = 0; q < block.lanes; q += kLanes) {
       const Vec shift = load(terms.shift + q), inverse_sum = load(terms.inverse_sum + q);
       const Vec expected = load(terms.expected + q);
-      for (int64_t at = q; at < keys * kQueryBlock; at += kQueryBlock) {
+      for (int64_t at = q, end = block.keys_seen(q) * kQueryBlock; at < end; at += kQueryBlock) {
         const Vec probability = exp_nonpositive(load(weights + at) - shift) * inverse_sum;
         const Vec kept = kept_at(at);
         store(weights + at, probability * kept);
         store(grad_scores + at, probability * scale * fma(load(grad_scores + at), kept, -expected));
       }
     }
+    block.clear_unseen(buffers.weights);
+    block.clear_unseen(buffers.grad_scores);
   };
   if (!block.has_dropout()) return run([](int64_t) { return splat(1.0f); });
   float* const factors = buffers.room.data;
-  block.for_each_dropout_factor(first_key, keys,
+  block.for_each_dropout_factor(first_key,
                                 [factors](int64_t at, Vec kept) { store(factors + at, kept); });
   run([factors](int64_t at) { return load(factors + at); });
 }
@@ -98,7 +100,7 @@ inline void attend_backward(const AttentionArgs& args, const AttentionGradients&
     staging.copy_across(buffers.query, block.rows_of(args.query).from(), count, width);
     staging.copy_across(buffers.grad_out, grad_out.from(), count, value_width);
   }
-  block.transpose_into(buffers.query_t, args.query, width, room);
+  block.stage_queries(buffers.query_t, room);
   block.transpose_into(buffers.grad_out_t, grads.out, value_width, room);
   fill_row(buffers.grad_query.data, count * buffers.grad_query.stride, 0);
 
@@ -116,13 +118,12 @@ inline void attend_backward(const AttentionArgs& args, const AttentionGradients&
        (run = block.next_keys({run.end, share.keys.end})).size() > 0;) {
     const int64_t first_key = run.first, keys = run.size(), row = first_key - share.keys.first;
     block.score(buffers.weights, buffers.query_t, buffers.key.from(row), first_key, keys);
-    block.multiply_into(buffers.grad_scores, buffers.value.from(row).matrix(), buffers.grad_out_t,
-                        keys, value_width, block.lanes, false);
-    softmax_block_backward(block, terms, args.scale, buffers, first_key, keys);
+    block.pair_up(buffers.grad_scores, buffers.value.from(row), buffers.grad_out_t, value_width);
+    softmax_block_backward(block, terms, args.scale, buffers, first_key);
 
     const auto sum_queries = [&](const Rows& sums, const Rows& by, const Rows& x, int64_t columns) {
       const Matrix factor = staging.along(room, by.stored(), keys, count).matrix();
-      block.multiply_into(sums.from(row), factor, x, keys, count, columns, true);
+      block.sum_queries(sums.from(row), factor, x, columns);
     };
     if (share.for_keys) {
       sum_queries(buffers.grad_value, buffers.weights, buffers.grad_out, value_width);
@@ -130,8 +131,8 @@ inline void attend_backward(const AttentionArgs& args, const AttentionGradients&
     }
     if (!share.for_queries) continue;
     const Rows grad_scores = staging.across(room, buffers.grad_scores.stored(), keys, block.lanes);
-    block.multiply_into(buffers.grad_query, transposed(grad_scores.matrix()),
-                        buffers.key_across.from(staging.words(row)), count, keys, width, true);
+    block.sum_keys(buffers.grad_query, transposed(grad_scores.matrix()),
+                   buffers.key_across.from(staging.words(row)), width);
   }
   if (share.for_queries) block.rows_of(grads.query).write(buffers.grad_query, count, width);
 }
@@ -179,18 +180,19 @@ void attention_backward(const AttentionArgs& args, const AttentionGradients& gra
                  true};
   };
   // Smaller shares do seven products for five, and stage more.
-  const int64_t threads = thread_count();
-  if (work_each < 8 * kTaskElements || 3 * round_up(wholes, threads) <= 5 * wholes) {
-    return parallel_for(wholes, work_each,
-                        [&](int64_t task) { take_share(args, grads, whole(task)); });
-  }
+  const int64_t threads = thread_count(), left_over = wholes % threads;
+  const int64_t split =
+      work_each < 8 * kTaskElements || 3 * threads <= 5 * left_over ? 0 : left_over;
+  parallel_for(wholes - split, work_each,
+               [&](int64_t task) { take_share(args, grads, whole(split + task)); });
+  if (split == 0) return;
 
   constexpr int64_t kFewestKeys = 4 * kTileRows;
   const int64_t span =
-      max(kFewestKeys, round_up(divide_up(args.keys * wholes, 2 * threads), kTileRows));
+      max(kFewestKeys, round_up(divide_up(args.keys * split, 2 * threads), kTileRows));
   const int64_t spans = divide_up(args.keys, span), blocks = divide_up(args.queries, kQueryBlock);
   const int64_t parts = spans + group * blocks;
-  parallel_tasks(wholes * parts, [&](int64_t task) {
+  parallel_tasks(split * parts, [&](int64_t task) {
     Share share = whole(task / parts);
     if (const int64_t part = task % parts; part < spans) {
       share.keys = {part * span, min(args.keys, (part + 1) * span)};

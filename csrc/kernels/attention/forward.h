@@ -21,11 +21,16 @@ struct RunningSoftmax {
   }
 
   // Turns scores (keys, kQueryBlock) into weights that lack only the division by `sum`.
-  void absorb(const QueryBlock& block, const Rows scores, int64_t keys) {
+  void absorb(const QueryBlock& block, const Rows scores) {
     for (int64_t q = 0; q < block.lanes; q += kLanes) {
+      const int64_t keys = block.keys_seen(q);
       const Vec before = load(largest + q);
-      Vec now = before, added{};
-      for (int64_t k = 0; k < keys; ++k) now = at_least(now, load(scores[k] + q));
+      Vec now = before, odd = before, added{};  // two maxima hide the latency
+      for (int64_t k = 0; k < keys; k += 2) {
+        now = at_least(now, load(scores[k] + q));
+        odd = at_least(odd, load(scores[min(k + 1, keys - 1)] + q));
+      }
+      now = at_least(now, odd);
       const Vec shift = finite_shift(now), shrink = exp_nonpositive(before - shift);
       for (int64_t k = 0; k < keys; ++k) {
         const Vec weight = exp_nonpositive(load(scores[k] + q) - shift);
@@ -36,6 +41,7 @@ struct RunningSoftmax {
       store(sum + q, fma(load(sum + q), shrink, added));
       store(decay + q, shrink);
     }
+    block.clear_unseen(scores);
   }
 };
 
@@ -57,7 +63,7 @@ inline int64_t attend(const AttentionArgs& args, int64_t batch, int64_t head, in
   const Rows gathered = space.take(kQueryBlock, value_width);
   const Rows value_room = space.take(kKeyBlock, value_width);
   const Rows room = space.take(kKeyBlock, room_width(args));
-  block.transpose_into(queries, args.query, args.width, room);
+  block.stage_queries(queries, room);
   fill_row(gathered.data, block.count * gathered.stride, 0);
 
   RunningSoftmax softmax;
@@ -66,9 +72,9 @@ inline int64_t attend(const AttentionArgs& args, int64_t batch, int64_t head, in
     const int64_t first_key = run.first, keys = run.size();
     const Rows key_rows = staging.along(room, all_keys.from(first_key), keys, args.width);
     block.score(scores, queries, key_rows, first_key, keys);
-    softmax.absorb(block, scores, keys);
+    softmax.absorb(block, scores);
     if (block.has_dropout()) {
-      block.for_each_dropout_factor(first_key, keys, [scores](int64_t at, Vec factors) {
+      block.for_each_dropout_factor(first_key, [scores](int64_t at, Vec factors) {
         store(scores.data + at, load(scores.data + at) * factors);
       });
     }
@@ -78,8 +84,7 @@ inline int64_t attend(const AttentionArgs& args, int64_t batch, int64_t head, in
 
     const Rows weights = staging.across(room, scores.stored(), keys, block.lanes);
     const Rows values = staging.across(value_room, all_values.from(first_key), keys, value_width);
-    block.multiply_into(gathered, transposed(weights.matrix()), values, block.count, keys,
-                        value_width, true);
+    block.sum_keys(gathered, transposed(weights.matrix()), values, value_width);
   }
 
   const int64_t first_row = (batch * args.heads + head) * args.queries + first_query;
