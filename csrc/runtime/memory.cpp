@@ -25,6 +25,7 @@ constexpr bool kExact = false;
 
 constexpr int64_t kAlignment = 64;
 constexpr int64_t kMappedFrom = 256 << 10;  // malloc might never give such blocks back
+constexpr int64_t kLentFrom = 32 << 10;     // smaller ones add up to little
 constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kLargestBlock = int64_t{1} << 56;
 
@@ -76,18 +77,20 @@ class Cache {
 
   void put(void* block, int64_t size) noexcept {
     use.live_bytes -= size;
-    if (const auto loan = size < kMappedFrom ? loans_.end() : loans_.find(block);
+    if (const auto loan = size < kLentFrom ? loans_.end() : loans_.find(block);
         loan != loans_.end()) {
       spare_bytes_ -= loan->second - size;
       size = loan->second;
       loans_.erase(loan);
     }
-    if (kExact || owed_bytes > 0) {
+    void* const links = size < kHugePage ? block : std::malloc(sizeof(Idle));
+    if (kExact || owed_bytes > 0 || !links) {
+      if (links != block) std::free(links);
       owed_bytes -= std::min(owed_bytes, size);
       return system_release(block, size);
     }
     Shelf& shelf = shelves_.find(size)->second;
-    auto* idle = new (block) Idle{shelf.newest, nullptr, ++clock_};
+    auto* idle = new (links) Idle{shelf.newest, nullptr, ++clock_, block};
     (shelf.newest ? shelf.newest->newer : shelf.oldest) = idle;
     shelf.newest = idle;
     use.cached_bytes += size;
@@ -107,10 +110,11 @@ class Cache {
   }
 
  private:
-  // An idle block holds its own list links, so releasing it never allocates.
+  // An idle block holds its own list links, unless to write them could fault in a huge page.
   struct Idle {
     Idle *older, *newer;
     uint64_t since;
+    void* block;
   };
   struct Shelf {
     Idle *oldest = nullptr, *newest = nullptr;
@@ -120,13 +124,15 @@ class Cache {
     (idle->older ? idle->older->newer : shelf.oldest) = idle->newer;
     (idle->newer ? idle->newer->older : shelf.newest) = idle->older;
     use.cached_bytes -= size;
-    return idle;
+    void* const block = idle->block;
+    if (block != idle) std::free(idle);
+    return block;
   }
 
   // Batches differ in size, and each would otherwise need a whole set of blocks. So a larger block
   // is lent, or else a smaller one gives way. Blocks only grow, so this settles.
   void* take_near(int64_t size) {
-    if (kExact || size < kMappedFrom) return take_from_system(size);
+    if (kExact || size < kLentFrom) return take_from_system(size);
     const auto own = shelves_.find(size);
     for (auto at = std::next(own); at != shelves_.end() && at->first < 2 * size; ++at) {
       auto& [larger, shelf] = *at;
@@ -138,7 +144,7 @@ class Cache {
     }
     for (auto at = std::reverse_iterator(own); at != shelves_.rend(); ++at) {
       auto& [smaller, shelf] = *at;
-      if (smaller < kMappedFrom || 2 * smaller <= size) break;
+      if (smaller < kLentFrom || 2 * smaller <= size) break;
       if (!shelf.oldest) continue;
       system_release(unlink(shelf, shelf.oldest, smaller), smaller);
       break;
