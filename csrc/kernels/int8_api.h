@@ -23,7 +23,8 @@ struct RoundedRows {
 
 struct Int8LinearArgs {
   int64_t rows;
-  Matrix x;  // (rows, weight.depth)
+  Matrix x;            // (rows, weight.depth)
+  const float* gains;  // (weight.depth), by which x's columns are multiplied first; or null
   RoundedRows weight;
   const float* addend;    // a bias with a stride of zero, `out` itself, or null
   int64_t addend_stride;  // between rows

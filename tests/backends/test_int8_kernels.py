@@ -1,5 +1,7 @@
 """The 8-bit products, in every build that the host can run."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from zgrad.backends.compressed import FORMATS
 from zgrad.backends.int8_matrix import Int8Matrix, Rounding
 from zgrad.backends.kernels.int8_products import SPAN
 from zgrad.backends.storage import adopt
+from zgrad.backends.streamed import StreamedMatrix
 from zgrad.testing.kernels.compressed import compressed
 
 pytestmark = pytest.mark.always
@@ -24,13 +27,13 @@ def builds():
         yield build
 
 
-def product(x, weight, bias=None):
+def product(x, weight, bias=None, gains=None):
     """Natively, from rows and from columns, and checked against the reference's bits."""
     expected_weight = kernels.round_rows.reference(weight)
-    expected = kernels.int8_linear.reference(x, *expected_weight, bias)
+    expected = kernels.int8_linear.reference(x, *expected_weight, bias, gains)
     for build, order in ((build, order) for build in builds() for order in "CF"):
         rounded = kernels.round_rows(adopt(weight.copy(order)))
-        result = kernels.int8_linear(adopt(x.copy(order)), *rounded, bias)
+        result = kernels.int8_linear(adopt(x.copy(order)), *rounded, bias, gains)
         for actual, wanted in zip((*rounded, result), (*expected_weight, expected), strict=True):
             np.testing.assert_array_equal(actual, wanted, build)
     return result
@@ -50,6 +53,8 @@ def test_every_build_and_thread_count_gives_the_references_bits(isa, threads, ro
     x, weight = normal(rows, depth), normal(columns, depth)
     assert error(product(x, weight), x, weight) < 0.016
     product(x, weight, normal(columns))
+    gains = normal(depth)
+    assert error(product(x, weight, None, gains), x * gains, weight) < 0.016
 
 
 def test_outliers_and_means_cost_little_precision(isa):
@@ -89,8 +94,37 @@ def test_a_compressed_matrix_is_rounded_in_pieces_as_it_would_be_whole(format):
     matrix = compressed(normal(SPAN + 70, 66), format)
     for factor in (matrix, matrix.T):
         x = normal(3, len(factor))
-        whole = kernels.int8_linear(x, *kernels.round_rows(factor.expanded().T), None)
+        whole = kernels.int8_linear(x, *kernels.round_rows(factor.expanded().T), None, None)
         np.testing.assert_array_equal(Int8Matrix(factor, Rounding(True)).multiplying(x), whole)
+
+
+def streamed(weight, is_transposed):
+    """`weight.T`, stored either way."""
+    stored = adopt(weight if is_transposed else weight.T.copy())
+    matrix = StreamedMatrix(SimpleNamespace(read=stored.__getitem__), stored.shape, is_transposed)
+    return Int8Matrix(matrix, Rounding(True))
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(("depth", "columns"), [(SPAN + 70, 66), (128, SPAN + 5)])
+def test_a_streamed_matrix_is_balanced_against_its_first_input(is_transposed, depth, columns):
+    first, later, weight = normal(20, depth), normal(9, depth), normal(columns, depth)
+    for x in (first, later):
+        x[:, 3::50] *= 100
+    weight[:, 3::50] /= 100
+    first[:, 5] = 0  # which the later input is not
+    matrix = streamed(weight, is_transposed)
+    matrix.multiplying(first)
+    assert error(matrix.multiplying(later), later, weight) < 0.025
+    assert error(product(later, weight), later, weight) > 0.1
+
+
+@pytest.mark.parametrize("value", [0, np.nan, np.inf, 1e30])
+def test_a_first_input_that_has_no_sizes_leaves_a_streamed_matrix_unbalanced(value):
+    x, weight = normal(9, 70), normal(66, 70)
+    matrix = streamed(weight, True)
+    matrix.multiplying(adopt(np.full((2, 70), value, np.float32)))
+    np.testing.assert_array_equal(matrix.multiplying(x), product(x, weight))
 
 
 def test_codes_that_do_not_fit_are_refused():
@@ -103,6 +137,8 @@ def test_codes_that_do_not_fit_are_refused():
         (normal(70), codes, scales, None),
     ]:
         with pytest.raises(ValueError, match="a native kernel needs"):
-            kernels.int8_linear(*args)
+            kernels.int8_linear(*args, None)
+    with pytest.raises(ValueError, match="a gain for each input"):
+        kernels.int8_linear(normal(3, 70), codes, scales, None, normal(69))
     with pytest.raises(ValueError, match="sizes agree"):
         kernels.add_int8_linear_(normal(3, 19), normal(3, 70), codes, scales)

@@ -10,6 +10,7 @@ import pytest
 import zgrad
 import zgrad.nn.functional as F
 from zgrad import nn
+from zgrad.ops.nn.gated_units import lean_swiglu
 from zgrad.ops.nn.losses import linear_cross_entropy as fused
 from zgrad.ops.nn.low_rank import low_rank_linear
 from zgrad.utils.checkpoint import checkpoint
@@ -148,6 +149,30 @@ def test_an_adapter_remakes_a_cheap_input_unless_that_was_changed(cheap):
         return hidden
 
     assert grads(doubled)[1].equal(grads(lambda x: doubled(x.clone()))[1])
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_lean_swiglu_keeps_neither_its_operands_nor_its_result(create_graph):
+    def outcome_of(swiglu):
+        x, down, up = leaves((2, 35, 80), (4, 80), (72, 4))
+        operands = x * 2, x + 1
+        hidden = swiglu(*operands)
+        arrays = [weakref.ref(each._array) for each in (*operands, hidden)]
+        total = int8(adapted)(hidden, down, up).square().sum()
+        del operands, hidden
+        kept = [array() is not None for array in arrays]
+        grads = zgrad.autograd.grad(total, [x, down], create_graph=create_graph)
+        return (
+            kept,
+            total,
+            zgrad.autograd.grad(grads[1].square().sum(), x) if create_graph else grads,
+        )
+
+    (kept, total, grads), (usual, exact_total, exact) = map(outcome_of, (lean_swiglu, F.swiglu))
+    assert (kept, usual) == ([False] * 3, [True, True, False])
+    assert total.equal(exact_total)
+    for ours, theirs in zip(grads, exact, strict=True):
+        assert (ours - theirs).norm() < 0.005 * theirs.norm()
 
 
 def test_second_derivatives_are_those_of_the_exact_product():

@@ -214,7 +214,7 @@ def test_a_streamed_base_gives_a_dense_ones_results_from_its_codes_alone(tmp_pat
     assert not sum(p.nbytes for p in frozen)
 
     int8 = zgrad.autocast("cpu", zgrad.int8)(outputs)
-    assert_near(results(streamed, int8), results(whole, int8), 1e-5)
+    assert_near(results(streamed, int8), results(whole), 0.05)
     assert 0 < sum(p.nbytes for p in frozen) < 2.3 * sum(p.numel() for p in frozen)
     with zgrad.profile() as profile:
         results(streamed, int8)

@@ -30,7 +30,8 @@ PLANS = {
     "int4": {"lora_rank": 4, "base_dtype": "int4", "checkpoint_activations": True},
     "bf16": {"precision": "bf16"},
     "int8": {"precision": "int8"},
-    "int8 lora": {"precision": "int8", "lora_rank": 4, "checkpoint_activations": True},
+    "int8 lora": {"precision": "int8", "lora_rank": 4},
+    "int8 checkpointed": {"precision": "int8", "lora_rank": 4, "checkpoint_activations": True},
     "offloaded": {"offload_activations": True},
     "both": {"lora_rank": 4, "checkpoint_activations": True, "offload_activations": True},
 }

@@ -38,9 +38,10 @@ py::tuple round_rows(const Floats& x) {
   return py::make_tuple(codes, scales);
 }
 
-// out = addend + x @ weight.T
+// out = addend + (x * gains) @ weight.T
 void multiply_rounded(const Floats& out, const Floats& x, const Words& any_codes,
-                      const Floats& any_scales, const float* addend, int64_t addend_stride) {
+                      const Floats& any_scales, const float* gains, const float* addend,
+                      int64_t addend_stride) {
   const Words codes = dense(any_codes);
   const Floats scales = dense(any_scales);
   const Matrix matrix = matrix_of(x);
@@ -49,22 +50,23 @@ void multiply_rounded(const Floats& out, const Floats& x, const Words& any_codes
   require(shape_of(out) == Shape{rows, weight.rows}, "matrices whose sizes agree");
   if (out.size() == 0) return;
   launch(out.size() + x.size() + codes.size(), int8_kernels().linear,
-         Int8LinearArgs{rows, matrix, weight, addend, addend_stride, out.items()});
+         Int8LinearArgs{rows, matrix, gains, weight, addend, addend_stride, out.items()});
 }
 
 Floats int8_linear(const Floats& x, const Words& codes, const Floats& scales,
-                   const MaybeFloats& any_bias) {
+                   const MaybeFloats& any_bias, const MaybeFloats& any_gains) {
   require(x.ndim() == 2, "a matrix");
-  const MaybeFloats bias = dense(any_bias);
+  const MaybeFloats bias = dense(any_bias), gains = dense(any_gains);
+  require(!gains || gains->size() == x.shape()[1], "a gain for each input");
   require(!bias || bias->size() == last_size(scales), "a bias for each column");
   const Floats out = new_floats({x.shape()[0], last_size(scales)});
-  multiply_rounded(out, x, codes, scales, items_or_null(bias), 0);
+  multiply_rounded(out, x, codes, scales, items_or_null(gains), items_or_null(bias), 0);
   return out;
 }
 
 void add_int8_linear(const Floats& out, const Floats& x, const Words& codes, const Floats& scales) {
   require_dense_target(out);
-  multiply_rounded(out, x, codes, scales, out.items(), last_size(out));
+  multiply_rounded(out, x, codes, scales, nullptr, out.items(), last_size(out));
 }
 
 }  // namespace

@@ -36,14 +36,23 @@ struct Strip {
   int64_t out_stride;
 };
 
-inline void round_input(Band& band, const Matrix& x, int64_t rows, int64_t depth, float* rotated) {
+// `own_gains` (depth) may be null.
+inline void round_input(Band& band, const Matrix& x, const float* own_gains, int64_t rows,
+                        int64_t depth, float* rotated) {
   constexpr float kUnit = kRotated / (kLargestCode * kLargestCode);
   float* const parts = band.parts;
-  round_span(x, rows, depth, band.scales, rotated, [=](int64_t i, int64_t at, Bits words) {
-    ZGRAD_UNROLL
-    for (int part = 0; part < kParts; ++part)
-      store_words(parts + i * kBandStride + part * kPartStride + at, left_part(words, part));
-  });
+  alignas(kLineBytes) float gains[kSpan];
+  for (int64_t k = 0; own_gains && k < round_up(depth, kRotated); k += kLanes) {
+    const Tail part{static_cast<int>(min(kLanes, depth - k))};
+    store(gains + k, k < depth ? part.load(own_gains + k) * load(kGains.of + k) : Vec{});
+  }
+  round_span(x, own_gains ? gains : kGains.of, rows, depth, band.scales, rotated,
+             [=](int64_t i, int64_t at, Bits words) {
+               ZGRAD_UNROLL
+               for (int part = 0; part < kParts; ++part)
+                 store_words(parts + i * kBandStride + part * kPartStride + at,
+                             left_part(words, part));
+             });
   const int64_t words = kRightExcess ? round_up(depth, kRotated) / kWordCodes : 0;
   for (int64_t i = 0; i < rows; ++i) {
     Bits totals{};
@@ -152,7 +161,8 @@ inline void multiply_band(const Int8LinearArgs& args, int64_t first, int64_t row
   Band band;
   band.parts = rotated + kRotatedFloats;
   for (int64_t span = 0; span * kSpan < weight.depth; ++span) {
-    round_input(band, part_from(args.x, first, span * kSpan), rows,
+    round_input(band, part_from(args.x, first, span * kSpan),
+                args.gains ? args.gains + span * kSpan : nullptr, rows,
                 min(kSpan, weight.depth - span * kSpan), rotated);
     const float* const addend = span ? args.out : args.addend;
     Strip strip;

@@ -16,12 +16,12 @@ constexpr int kBlockVectors = kRotated / kLanes, kBlockWords = kRotated / kWordC
 constexpr int kSpanWords = kSpan / kWordCodes;
 constexpr float kLargestCode = 127;
 
-// What a block is multiplied by before its sums, which therefore cannot overflow.
+// What a span is multiplied by before its blocks' sums, which therefore cannot overflow.
 struct Gains {
-  float of[kRotated] = {};
+  alignas(kLineBytes) float of[kSpan] = {};
   constexpr Gains() {
-    for (int i = 0; i < kRotated; ++i)
-      of[i] = (__builtin_parity(i & i >> 3) ? -1.f : 1.f) / kRotated;
+    for (int i = 0; i < kSpan; ++i)
+      of[i] = (__builtin_parity(i & i >> 3 & 7) ? -1.f : 1.f) / kRotated;
   }
 };
 constexpr Gains kGains;
@@ -102,7 +102,8 @@ class Rounder {
 };
 
 // Rotates a row of consecutive elements, and returns its peak in every lane.
-ZGRAD_INLINE Ints rotate_along(float* rotated, const float* row, int64_t depth) {
+ZGRAD_INLINE Ints rotate_along(float* rotated, const float* row, const float* gains,
+                               int64_t depth) {
   Ints peaks{};
   for (int64_t k = 0; k < depth; k += kRotated) {
     const float* block = row + k;
@@ -114,7 +115,7 @@ ZGRAD_INLINE Ints rotate_along(float* rotated, const float* row, int64_t depth) 
     Vec x[kBlockVectors];
     ZGRAD_UNROLL
     for (int v = 0; v < kBlockVectors; ++v)
-      x[v] = mix_lanes(load(block + v * kLanes) * load(kGains.of + v * kLanes), kEachLane);
+      x[v] = mix_lanes(load(block + v * kLanes) * load(gains + k + v * kLanes), kEachLane);
     mix_vectors(x);
     store_rotated(rotated + k, kLanes, x, peaks);
   }
@@ -126,8 +127,8 @@ constexpr int64_t kGroupRows = 32, kRotatedFloats = kGroupRows * kSpan;
 
 // Rotates the block from `k` on of up to kLanes rows, as two rounds of 8 x 8, into kRotated
 // vectors.
-ZGRAD_INLINE void rotate_across(float* out, const Matrix& x, int64_t rows, int64_t k, int64_t depth,
-                                Ints& peaks) {
+ZGRAD_INLINE void rotate_across(float* out, const Matrix& x, const float* gains, int64_t rows,
+                                int64_t k, int64_t depth, Ints& peaks) {
   constexpr int kSide = 8;
   const bool is_whole = x.row_stride == 1 && rows >= kLanes && depth - k >= kRotated;
   for (int64_t at = 0; !is_whole && at < kRotated; ++at)
@@ -144,7 +145,7 @@ ZGRAD_INLINE void rotate_across(float* out, const Matrix& x, int64_t rows, int64
     for (int v = 0; v < kSide; ++v) {
       // The hardware does not foresee short runs that lie far apart.
       __builtin_prefetch(in + (first + v + ahead) * stride, 0, 2);
-      side[v] = load(in + (first + v) * stride) * kGains.of[first + v];
+      side[v] = load(in + (first + v) * stride) * gains[k + first + v];
     }
     mix_vectors(side);
     ZGRAD_UNROLL
@@ -163,19 +164,19 @@ inline Matrix part_from(const Matrix& x, int64_t row, int64_t column) {
 }
 
 // Rounds x (rows, depth), which is at most a span deep, with calls of take(row, first word, words).
-// `rotated` has room for kRotatedFloats.
+// `gains` is kGains, or a multiple of it. `rotated` has room for kRotatedFloats.
 template <class Take>
-void round_span(const Matrix& x, int64_t rows, int64_t depth, float* scales, float* rotated,
-                Take take) {
+void round_span(const Matrix& x, const float* gains, int64_t rows, int64_t depth, float* scales,
+                float* rotated, Take take) {
   const int64_t padded = round_up(depth, kRotated);
   if (x.column_stride == 1) {
     // Each row is rotated a turn ahead, which hides the wait for its peak and its gain.
-    Ints peaks = rotate_along(rotated, x.data, depth);
+    Ints peaks = rotate_along(rotated, x.data, gains, depth);
     for (int64_t i = 0; i < rows; ++i) {
       const Rounder rounder(peaks);
       if (i + 1 < rows)
-        peaks =
-            rotate_along(rotated + (i + 1) % 2 * padded, x.data + (i + 1) * x.row_stride, depth);
+        peaks = rotate_along(rotated + (i + 1) % 2 * padded, x.data + (i + 1) * x.row_stride, gains,
+                             depth);
       scales[i] = first_lane(rounder.scales);
       for (int64_t k = 0; k < depth; k += kRotated) {
         ZGRAD_UNROLL
@@ -191,8 +192,8 @@ void round_span(const Matrix& x, int64_t rows, int64_t depth, float* scales, flo
     Ints peaks[kGroupRows / kLanes] = {};
     for (int64_t k = 0; k < depth; k += kRotated)
       for (int64_t i = 0; i < count; i += kLanes)
-        rotate_across(rotated + i * padded + k * kLanes, part_from(x, first + i, 0), count - i, k,
-                      depth, peaks[i / kLanes]);
+        rotate_across(rotated + i * padded + k * kLanes, part_from(x, first + i, 0), gains,
+                      count - i, k, depth, peaks[i / kLanes]);
 
     for (int64_t i = 0; i < count; i += kLanes) {
       const Rounder rounder(peaks[i / kLanes]);
@@ -219,8 +220,8 @@ inline void round_group(const Matrix& x, const RoundedRows& out, int64_t first, 
                         int64_t span, float* staged, float* rotated) {
   const int64_t depth = min(kSpan, out.depth - span * kSpan);
   const int64_t words = min(kSpanWords, out.words - span * kSpanWords);
-  round_span(part_from(x, first, span * kSpan), count, depth, out.scales + span * out.rows + first,
-             rotated, [=](int64_t i, int64_t at, Bits codes) {
+  round_span(part_from(x, first, span * kSpan), kGains.of, count, depth,
+             out.scales + span * out.rows + first, rotated, [=](int64_t i, int64_t at, Bits codes) {
                store_words(staged + i * words + at, codes);
              });
   for (int64_t at = count * words; at < round_up(count, kPanelRows) * words; at += kLanes)

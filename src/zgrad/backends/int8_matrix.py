@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from zgrad.backends.compressed import CompressedMatrix
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import float32, int8
 from zgrad.backends.kernels.int8_products import PANEL, ROTATED, SPAN, WORD_CODES
-from zgrad.backends.storage import Array, adopt, byte_offset, copies_of, empty
-from zgrad.backends.streamed import StreamedMatrix, pieces
+from zgrad.backends.storage import Array, adopt, byte_offset, copies_of, empty, settle
+from zgrad.backends.streamed import Rounded, StreamedMatrix, pieces
 
 FrozenMatrix = CompressedMatrix | StreamedMatrix
 Codes = tuple[Array, Array]  # and scales
 
 _WORD = np.dtype(np.uint32)
+_QUIETEST = 0.25  # of the median: a column that is silent in one batch may not be in the next
 
 
 def is_large(*sizes: int) -> bool:
@@ -66,35 +68,65 @@ class Int8Matrix:
 
     def multiplying(self, x: Array, bias: Array | None = None) -> Array:
         """`x @ self + bias`"""
-        return kernels.int8_linear(x, *self._codes, bias)
+        is_streamed = isinstance(self.values, StreamedMatrix)
+        codes, scales, gains = self._kept(x) if is_streamed else Rounded(*self._codes)
+        return kernels.int8_linear(x, codes, scales, bias, gains)
+
+    def _kept(self, x: Array) -> Rounded:
+        """A streamed matrix is rounded once each way, and for forward to suit its first input."""
+        values = cast(StreamedMatrix, self.values)
+        if (key := (values.transposed, self.is_centered)) not in values.rounded:
+            gains = _balancing_gains(x, values) if context.phase == "forward" else None
+            values.rounded[key] = Rounded(*self._round(gains), gains)
+        return values.rounded[key]
 
     @cached_property
     def _codes(self) -> Codes:
         values = self.values
-        if isinstance(values, CompressedMatrix):  # to keep its codes would undo its saving
-            return self._round()
-        if isinstance(values, StreamedMatrix):
-            if (key := (values.transposed, self.is_centered)) not in values.rounded:
-                values.rounded[key] = self._round()
-            return values.rounded[key]
-        # A replay must round the values that it finds.
-        if not self.rounding.keeps_codes or context.recorder is not None:
+        # To keep a compressed matrix's codes would undo its saving, and a replay must round the
+        # values that it finds.
+        if not (isinstance(values, np.ndarray) and self.rounding.keeps_codes) or context.recorder:
             return self._round()
         copies = copies_of(values)
         view = byte_offset(values), values.shape, values.strides, self.is_centered
         codes: Codes = copies.forms.get(view) or copies.keep(view, self._round())
         return codes
 
-    def _round(self) -> Codes:
+    def _round(self, gains: Array | None = None) -> Codes:
         """The codes of its columns. A frozen matrix's values never exist all at once."""
         values, (depth, columns) = self.values, self.values.shape
         if not isinstance(values, np.ndarray) and values.transposed:
-            parts = _pieces_of(values.T)
+            parts = (x if gains is None else kernels.div(x, gains) for x in _pieces_of(values.T))
             return _joined(map(kernels.round_rows, parts), depth, columns, along_depth=False)
         if isinstance(values, np.ndarray) and not self.is_centered:
             return kernels.round_rows(values.T)
-        parts = _centered(_pieces_of(values)) if self.is_centered else _pieces_of(values)
-        return _joined((kernels.round_rows(x.T) for x in parts), depth, columns, along_depth=True)
+        rows = _centered(_pieces_of(values)) if self.is_centered else _pieces_of(values)
+        if gains is not None:
+            rows = map(kernels.div, rows, (gains[part, None] for part in pieces(depth)))
+        return _joined((kernels.round_rows(x.T) for x in rows), depth, columns, along_depth=True)
+
+
+def _balancing_gains(x: Array, matrix: StreamedMatrix) -> Array | None:
+    """For the columns of `x`, to make each as large as the row of the matrix that it meets.
+
+    Rounding's error grows with the product of both factors' norms, which is least then. It matters
+    since a pretrained model has a few huge activations, which meet small weights.
+    """
+
+    def squares(array: Array, axis: int) -> Array:
+        return settle(kernels.sum(kernels.mul(array, array), (axis,))).ravel().astype(np.float64)
+
+    def sizes(sums: Array) -> Array:
+        return np.asarray(np.sqrt(sums) + _QUIETEST * np.sqrt(np.median(sums)))
+
+    if matrix.transposed:
+        of_matrix = np.sum([squares(part, 0) for part in _pieces_of(matrix.T)], 0)
+    else:
+        of_matrix = np.concatenate([squares(part, 1) for part in _pieces_of(matrix)])
+    with np.errstate(all="ignore"):
+        gains = np.sqrt(sizes(of_matrix) / sizes(squares(x, 0)))
+        gains = (gains / np.median(gains)).astype(np.float32)
+    return adopt(gains) if np.isfinite(gains).all() and gains.all() else None
 
 
 def _pieces_of(matrix: Array | FrozenMatrix) -> Iterator[Array]:
@@ -140,7 +172,7 @@ def weight_gradient(grad: Array, x: Array, total: Array | None = None) -> Array:
             return kernels.matmul(grad.T, x)
         kernels.add_matmul_(total, grad.T, x)
     elif total is None:
-        return kernels.int8_linear(grad.T, *kernels.round_rows(x.T), None)
+        return kernels.int8_linear(grad.T, *kernels.round_rows(x.T), None, None)
     else:
         kernels.add_int8_linear_(total, grad.T, *kernels.round_rows(x.T))
     return total

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 from zgrad.backends import kernels
 from zgrad.backends.kernels.int8_products import SPAN
@@ -19,6 +20,14 @@ class RowSource(Protocol):
     def gather(self, ids: Array) -> Array: ...
 
 
+class Rounded(NamedTuple):
+    """A matrix as `int8_linear` takes it."""
+
+    codes: Array
+    scales: Array
+    gains: Array | None = None  # what its rows were divided by
+
+
 def pieces(rows: int) -> Iterator[slice]:
     """Each has scales of its own in either orientation, so it can be rounded alone."""
     return (slice(first, min(first + SPAN, rows)) for first in range(0, rows, SPAN))
@@ -31,7 +40,7 @@ class StreamedMatrix:
     source: RowSource
     stored_shape: tuple[int, int]
     transposed: bool = False
-    rounded: dict[Hashable, tuple[Array, Array]] = field(default_factory=dict)  # shared with `T`
+    rounded: dict[Hashable, Rounded] = field(default_factory=dict)  # shared with `T`
     format = "int8"
 
     @property
@@ -40,9 +49,14 @@ class StreamedMatrix:
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for arrays in self.rounded.values() for array in arrays)
+        return sum(
+            array.nbytes
+            for arrays in self.rounded.values()
+            for array in arrays
+            if array is not None
+        )
 
-    @property
+    @cached_property
     def T(self) -> StreamedMatrix:
         return replace(self, transposed=not self.transposed)
 

@@ -20,6 +20,7 @@ from zgrad.formats import safetensors
 from zgrad.ops.tensor.creation import empty
 
 _PIECE_BYTES = 16 << 20  # of a file that are resident at once
+_GATHERED_BYTES = 4 << 20
 _SLICE_ELEMENTS = 1 << 18
 _HASHED_BYTES = 2 << 20  # by each thread at once
 _SAMPLE_BYTES = 64 << 10
@@ -66,8 +67,12 @@ class StoredTensor(NamedTuple):
         """Any rows of a matrix, as float32."""
         dtype, (rows, width) = self.entry.dtype, self.shape
         words = np.frombuffer(self.memory, f"<u{dtype.itemsize}", rows * width, self.offset)
-        chosen = words.reshape(rows, width).take(ids, 0).astype(f"=u{dtype.itemsize}", copy=False)
-        self.memory.madvise(mmap.MADV_DONTNEED)
+        chosen = np.empty((*ids.shape, width), f"=u{dtype.itemsize}")
+        # To touch a page maps its neighbours too, so a few rows could bring in the whole matrix.
+        regions = ids * (width * dtype.itemsize) // _GATHERED_BYTES
+        for region in np.unique(regions):
+            chosen[regions == region] = words.reshape(rows, width)[ids[regions == region]]
+            self.memory.madvise(mmap.MADV_DONTNEED)
         result = empty(chosen.shape, dtype=dtypes.float32)._array
         kernels.copy(result, adopt(chosen.view(dtype._numpy)))
         return result

@@ -10,7 +10,7 @@ from zgrad.backends import compressed
 from zgrad.formats.json_files import read_object
 from zgrad.formats.mapped import StoredTensor, fingerprint
 from zgrad.models import hub, sentence_folder
-from zgrad.models.adapters.compression import read_compressed, replace_parameter, vacate_base
+from zgrad.models.adapters.compression import read_compressed, replace_parameters, vacate_base
 from zgrad.models.adapters.stored_adapter import StoredAdapter
 from zgrad.models.config_fields import Fields, model_fields, naming_faults
 from zgrad.models.families import FAMILIES
@@ -213,10 +213,11 @@ def _fill(model: Pretrained, found: Mapping[str, StoredTensor], base_dtype: str)
         raise ValueError(f"{source} lacks the tensor {missing[0]}{others}")
 
     matrices = set() if base_dtype == "fp32" else vacate_base(model)
+    compressed = {}
     for parameter in wanted.values():
         first, *twins = copies[id(parameter)]
         if id(parameter) in matrices:
-            replace_parameter(model, parameter, read_compressed(first, base_dtype))
+            compressed[id(parameter)] = read_compressed(first, base_dtype)
         else:
             first.read_into(parameter)
         for twin in twins:
@@ -226,6 +227,7 @@ def _fill(model: Pretrained, found: Mapping[str, StoredTensor], base_dtype: str)
                     f"{source}: tie_word_embeddings is true, but {twin.entry.name} differs from"
                     f" {first.entry.name}"
                 )
+    replace_parameters(model, compressed)
     for name, parameter in model.named_parameters(remove_duplicate=False):
         for first in copies[id(parameters[name])][:1]:
             model._origin.tensors[name] = first.entry.name, parameter._version

@@ -26,20 +26,22 @@ _SHIFTS = np.arange(0, 32, 8, dtype=np.uint32)[:, None]
 _SIGNS = np.array([(-1) ** (i & i >> 3).bit_count() for i in range(ROTATED)], np.float32)
 
 
-def _rotated(x: Array) -> Array:
+def _rotated(x: Array, gains: Array | None) -> Array:
     """(rows, depth) -> (rows, padded depth), shrunk 8 times so that no sum overflows."""
     padded = np.pad(x.astype(np.float32), ((0, 0), (0, -x.shape[1] % ROTATED)))
-    blocks = padded.reshape(-1, ROTATED) * (_SIGNS / np.float32(ROTATED))
+    factors = np.resize(_SIGNS / np.float32(ROTATED), padded.shape[1])
+    factors[: x.shape[1]] *= np.float32(1) if gains is None else gains.astype(np.float32)
+    blocks = (padded * factors).reshape(-1, ROTATED)
     for distance in (1, 2, 4, 8, 16, 32):
         low, high = blocks.reshape(-1, 2, distance).swapaxes(0, 1)
         blocks = np.stack([low + high, low - high], 1)
     return np.asarray(blocks.reshape(padded.shape))
 
 
-def _rounded(x: Array) -> tuple[Array, Array]:
+def _rounded(x: Array, gains: Array | None = None) -> tuple[Array, Array]:
     """The codes (rows, padded depth) as floats, and their scales."""
     with np.errstate(all="ignore"):
-        codes = _rotated(x)
+        codes = _rotated(x, gains)
         scales = np.empty((-(-x.shape[1] // SPAN), len(x)), np.float32)
         for span, scale in enumerate(scales):
             part = codes[:, span * SPAN : (span + 1) * SPAN]
@@ -66,10 +68,12 @@ def _linear_flops(x: Array, _codes: Array, scales: Array, *_: Any) -> int:
     return 2 * x.size * int(scales.shape[1])
 
 
-@kernel("matmul", 4, _linear_flops)
-def int8_linear(x: Array, codes: Array, scales: Array, bias: Array | None) -> Array:
-    """`x @ weight.T + bias`, where `x` is rounded as the weight was."""
-    left, left_scales = _rounded(x)
+@kernel("matmul", 5, _linear_flops)
+def int8_linear(
+    x: Array, codes: Array, scales: Array, bias: Array | None, gains: Array | None
+) -> Array:
+    """`(x * gains) @ weight.T + bias`, where the first factor is rounded as the weight was."""
+    left, left_scales = _rounded(x, gains)
     words = codes.swapaxes(1, 2).reshape(-1, 1, ROTATED // WORD_CODES)
     right = (words >> _SHIFTS & 255).reshape(len(codes) * PANEL, left.shape[1]) - 128.0
     result = np.zeros((len(x), scales.shape[1]), np.float32)
@@ -91,4 +95,4 @@ def _add_linear_flops(_target: Array, *factors: Array) -> int:
 @kernel("matmul", 4, _add_linear_flops, writes=1)
 def add_int8_linear_(target: Array, x: Array, codes: Array, scales: Array) -> None:
     """`target += x @ weight.T`"""
-    target[...] = int8_linear.reference(x, codes, scales, target)
+    target[...] = int8_linear.reference(x, codes, scales, target, None)

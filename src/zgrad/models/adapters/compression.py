@@ -1,6 +1,7 @@
 """Loading a model's matrices compressed, to serve as the frozen base of an adapter."""
 
 import contextlib
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -59,6 +60,7 @@ def vacate_base(model: Pretrained) -> set[int]:
 def compress_base(model: Pretrained, format: str) -> None:
     """For a model whose weights are all in memory already."""
     freeze_base(model)
+    compressed = {}
     for weight in [p for p in model.parameters() if p.ndim == 2 and not p.requires_grad]:
         if not np.isfinite(values_of(weight)).all():
             raise ValueError(
@@ -66,7 +68,8 @@ def compress_base(model: Pretrained, format: str) -> None:
             )
         matrix = CompressedMatrix.blank(format, *weight.shape)
         matrix.store(0, weight._array)
-        replace_parameter(model, weight, CompressedParameter(matrix))
+        compressed[id(weight)] = CompressedParameter(matrix)
+    replace_parameters(model, compressed)
 
 
 def read_compressed(stored: StoredTensor, format: str) -> CompressedParameter:
@@ -86,9 +89,9 @@ def read_compressed(stored: StoredTensor, format: str) -> CompressedParameter:
     return CompressedParameter(matrix)
 
 
-def replace_parameter(model: nn.Module, old: nn.Parameter, new: nn.Parameter) -> None:
-    """Wherever it is, so that tied weights stay tied."""
+def replace_parameters(model: nn.Module, new: Mapping[int, nn.Parameter]) -> None:
+    """By their ids and wherever they are, so that tied weights stay tied."""
     for module in model.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
-            if parameter is old:
-                setattr(module, name, new)
+            if id(parameter) in new:
+                setattr(module, name, new[id(parameter)])

@@ -14,7 +14,7 @@ from zgrad.formats.json_files import parse_json, read_object, read_object_if_any
 from zgrad.formats.mapped import StoredTensor, map_file
 from zgrad.models import hub, sentence_folder
 from zgrad.models.adapters import lora, peft
-from zgrad.models.adapters.compression import read_compressed, replace_parameter
+from zgrad.models.adapters.compression import read_compressed, replace_parameters
 from zgrad.models.config_fields import Fields, naming_faults
 from zgrad.models.heads import EMBEDDING, HEADS
 from zgrad.models.pretrained import HeadConfig, Pretrained, read_labels
@@ -277,7 +277,7 @@ def _replace(model: nn.Module, replaced: Mapping[str, nn.Parameter], whole: list
         old = before[name]
         twins = [other for other in before if before[other] is old and other != name]
         if name not in whole or all(x in whole and replaced[x].equal(new) for x in twins):
-            replace_parameter(model, old, new)
+            replace_parameters(model, {id(old): new})
         else:
             path, _, kind = name.rpartition(".")
             setattr(model.get_submodule(path), kind, new)

@@ -3,12 +3,15 @@
 import functools
 
 from zgrad import nn
+from zgrad.backends.context import context
+from zgrad.backends.dtypes import int8
 from zgrad.core.tensor import Tensor
 from zgrad.models.families.backbone import Checkpointable
 from zgrad.models.families.causal import CausalBackbone, CausalPass
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.families.layers import ACTIVATIONS, Embedding, Linear, split_heads
 from zgrad.nn import functional as F
+from zgrad.ops.nn.gated_units import lean_swiglu
 
 Angles = tuple[Tensor, Tensor] | None  # cosines and sines
 
@@ -68,8 +71,11 @@ class FeedForward(nn.Module):
         gate, up = (
             self.input_linear(x).chunk(2, -1) if joined else (self.gate_proj(x), self.up_proj(x))
         )
-        gated = F.swiglu(gate, up) if activation == "silu" else ACTIVATIONS[activation](gate) * up
-        result: Tensor = (self.output_linear if joined else self.down_proj)(gated)
+        down = self.output_linear if joined else self.down_proj
+        # Beside a base of codes these two are most of the memory.
+        swiglu = lean_swiglu if context.autocast is int8 and down.weight.is_compressed else F.swiglu
+        gated = swiglu(gate, up) if activation == "silu" else ACTIVATIONS[activation](gate) * up
+        result: Tensor = down(gated)
         return result
 
 

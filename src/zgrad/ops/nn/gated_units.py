@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from zgrad.backends import kernels
 from zgrad.core.grad_mode import grad_mode
-from zgrad.core.tape import Grads, Wanted, record_joint, wrap_all
+from zgrad.core.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
 from zgrad.core.tensor import Tensor
 from zgrad.ops.checks import array_of, check_choice, check_floats
 from zgrad.ops.composition import differentiate
@@ -102,6 +102,19 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
     common_shape("swiglu", gate._array.shape, up._array.shape)
     result = kernels.swiglu(gate._array, up._array)
     return record_joint("swiglu", result, _swiglu_backward, (gate, up), gate, up)
+
+
+def lean_swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    """`swiglu` of float32, which saves its operands as bfloat16, and so in half the memory."""
+    if not recorded_parents((gate, up)):
+        return swiglu(gate, up)
+    result, saved = kernels.swiglu(gate._array, up._array), (gate.bfloat16(), up.bfloat16())
+    return record_joint("swiglu", result, _lean_swiglu_backward, (gate, up), *saved)
+
+
+def _lean_swiglu_backward(grad: Tensor, wanted: Wanted, gate: Tensor, up: Tensor) -> Grads:
+    operands = (gate.float(), up.float()) if grad_mode.enabled else (gate, up)
+    return _swiglu_backward(grad, wanted, *operands)
 
 
 def _swiglu_backward(grad: Tensor, wanted: Wanted, gate: Tensor, up: Tensor) -> Grads:

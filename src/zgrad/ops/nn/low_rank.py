@@ -41,18 +41,26 @@ def low_rank_linear(
     fits = input._array.shape[-1:] == weight.shape[1:]
     if dropout or not fits or recorded_parents((weight, bias)):  # the rare cases
         return _composed(input, down, up, weight, bias, scale, dropout)
-    x = input.reshape(-1, weight.size(1))
-    rounding = Rounding.of(x._array, *weight.shape)
+    x = _rows(input)
+    rounding = Rounding.of(x, *weight.shape)
     matrix = linear_weights.matrix_of(weight, rounding)
-    result = linear_weights.linear_product(x._array, matrix, array_or_none(bias))
-    low = kernels.linear(x._array, down._array, None)
+    result = linear_weights.linear_product(x, matrix, array_or_none(bias))
+    low = kernels.linear(x, down._array, None)
     kernels.mul_(low, scale)
     kernels.add_matmul_(result, low, up._array.T)
     # Beside a base of codes, activations are most of the memory.
-    recipe = remaking.recipe_for(input) if rounding else remaking.itself(x)
+    recipe = remaking.recipe_for(input) if rounding else remaking.itself(input)
     saved = down, up, linear_weights.held(weight), rounding, low, scale, *recipe
-    rows = record_joint(op, result, _backward, (x, down, up), *saved)
-    return rows.view(*input._array.shape[:-1], len(weight))
+    result = result.reshape(*input._array.shape[:-1], result.shape[1])
+    return record_joint(op, result, _backward, (input, down, up), *saved)
+
+
+def _rows(x: Tensor) -> Array:
+    """A view on the tape would cost as much Python as the op itself."""
+    array = x._array
+    if array.size and array.flags.c_contiguous:
+        return array.reshape(-1, array.shape[-1])
+    return as_rows(x.detach())._array
 
 
 def _composed(
@@ -80,20 +88,22 @@ def _backward(
     remake: Callable[..., Tensor],
     *ingredients: Any,
 ) -> Grads:
-    x = as_rows(remake(*ingredients))
+    x = remake(*ingredients)
     if grad_mode.enabled:
         with autocast_like(x):
             options = linear_weights.as_tensor(weight), None, scale
             return differentiate(_composed, grad, wanted, (x, down, up), *options)
-    grad_low = linear_weights.gradient_product(grad._array, up._array)
+    grad_rows = _rows(grad)
+    grad_low = linear_weights.gradient_product(grad_rows, up._array)
     kernels.mul_(grad_low, scale)
     grad_x = None
     if wanted[0]:
         matrix = linear_weights.matrix_of(weight, rounding)
-        grad_x = linear_weights.gradient_product(grad._array, matrix)
+        grad_x = linear_weights.gradient_product(grad_rows, matrix)
         kernels.add_matmul_(grad_x, grad_low, down._array)
+        grad_x = grad_x.reshape(x._array.shape)
     grad_down = (
-        linear_weights.gradient_product(grad_low.T, x._array, down.dtype) if wanted[1] else None
+        linear_weights.gradient_product(grad_low.T, _rows(x), down.dtype) if wanted[1] else None
     )
-    grad_up = linear_weights.gradient_product(grad._array.T, low, up.dtype) if wanted[2] else None
+    grad_up = linear_weights.gradient_product(grad_rows.T, low, up.dtype) if wanted[2] else None
     return wrap_all([grad_x, grad_down, grad_up])

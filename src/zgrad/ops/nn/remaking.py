@@ -16,6 +16,9 @@ Recipe = tuple[Any, ...]
 # For each cheap op's rule, the op as a function of what it saves.
 _REMAKERS: dict[Callable[..., Any], Callable[..., Tensor]] = {
     gated_units._swiglu_backward: gated_units.swiglu,
+    gated_units._lean_swiglu_backward: lambda *halves: gated_units.swiglu(
+        *map(Tensor.float, halves)
+    ),
     rows._rms_norm_backward: lambda x, weight, _, eps: rows.rms_norm(x, x.shape[-1:], weight, eps),
 }
 
@@ -25,7 +28,7 @@ def itself(x: Tensor) -> Recipe:
 
 
 def recipe_for(x: Tensor) -> Recipe:
-    """One that gives the very bits of `x`."""
+    """One that gives the very bits of `x`, unless its op chose to save less."""
     node = x._node
     if not isinstance(node, OpNode) or node.rule not in _REMAKERS or node.saved is None:
         return itself(x)

@@ -26,7 +26,7 @@ def _factors(draw: Draws, m: int, k: int, n: int) -> tuple[Array, ...]:
 
 def _int8_linear(draw: Draws) -> tuple[Any, ...]:
     m, k, n = _sizes(draw)
-    return *_factors(draw, m, k, n), draw.maybe_vector(n)
+    return *_factors(draw, m, k, n), draw.maybe_vector(n), draw.maybe_vector(k)
 
 
 def _add_int8_linear(draw: Draws) -> tuple[Any, ...]:
@@ -91,9 +91,13 @@ def _plain_add_linear(target: Array, x: Array, codes: Array, scales: Array) -> l
     return results
 
 
-def _plain_linear(x: Array, codes: Array, scales: Array, bias: Array | None) -> list[Any]:
+def _plain_linear(
+    x: Array, codes: Array, scales: Array, bias: Array | None, gains: Array | None
+) -> list[Any]:
     start = np.broadcast_to(0 if bias is None else bias, (len(x), scales.shape[1]))
-    return _plain_add_linear(start, x, codes, scales)
+    return _plain_add_linear(
+        start, x if gains is None else x.astype(_F) * gains.astype(_F), codes, scales
+    )
 
 
 SAMPLERS = {

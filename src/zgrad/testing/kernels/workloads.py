@@ -53,7 +53,7 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("linear",): lambda: (x(), x(), x(size)),
         ("linear_activation",): lambda: (x(), x(), x(size), "relu"),
         ("compressed_matmul",): lambda: (x(), *int8(), x(size), size, True),
-        ("int8_linear",): lambda: (x(), *kernels.round_rows(x()), x(size)),
+        ("int8_linear",): lambda: (x(), *kernels.round_rows(x()), x(size), None),
         ("add_int8_linear_",): lambda: (x(), x(), *kernels.round_rows(x())),
         ("expand_rows",): lambda: (*int8(), ids, size),
         ("rms_norm",): lambda: (x(), x(size), 1e-5),

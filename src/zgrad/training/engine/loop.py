@@ -104,6 +104,17 @@ class Trainer:
         self.non_finite_steps = 0  # skipped for a NaN or an infinity
         self._non_finite_streak = 0
         self._save_is_overdue = False
+        if settings.precision == "int8" and any(p.is_compressed for p in model.parameters()):
+            self._round_base()
+
+    def _round_base(self) -> None:
+        """A frozen base is rounded to suit the first batch that it meets.
+
+        So every rank shows it the same one, before any checkpoint is restored.
+        """
+        for batch in itertools.islice(filter(self.objective.weight, self.data.epoch(0, 0)), 1):
+            with autocast("cpu", int8):
+                self.objective.evaluate(self.model, [batch])
 
     @property
     def stopped_early(self) -> bool:

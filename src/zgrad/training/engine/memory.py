@@ -29,6 +29,7 @@ _SUGGESTED_RANK = 8
 _SWITCHES = ("checkpoint_activations", "shard_optimizer", "offload_activations")
 # Projections whose input another has already saved.
 _SHARING_INPUT = ("k_proj", "v_proj", "up_proj", "key", "value", "k_lin", "v_lin")
+_GATED = ("gate_proj", "up_proj", "input_linear")
 
 Changes = dict[str, Any]  # to a plan's fields
 
@@ -147,6 +148,10 @@ def _activation_count(model: Pretrained, plan: MemoryPlan, learning: set[nn.Line
         + (layer.in_features if layer in learning and not path.endswith(_SHARING_INPUT) else 0)
         for path, layer in projections.items()
     )
+    gates = sum(layer.out_features for path, layer in projections.items() if path.endswith(_GATED))
+    if gates and plan.lora_rank and plan.precision == "int8" and not plan.checkpoint_activations:
+        # Inputs are made again, and the gates are saved in half precision.
+        in_a_block = tokens * (sum(x.out_features for x in projections.values()) - gates // 2)
     count = len(blocks) if model._reads_every_token else len(blocks) - 1
     if plan.offload_activations:
         kept = 0
