@@ -78,7 +78,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "s390x")
 endif()
 
 # What drives the NNPA, which knows nothing of Python.
-file(GLOB nnpa_sources CONFIGURE_DEPENDS csrc/nnpa/*.cpp)
+file(GLOB nnpa_sources CONFIGURE_DEPENDS csrc/nnpa/*.cpp csrc/nnpa/routines/*.cpp)
 add_library(zgrad_nnpa OBJECT ${nnpa_sources})
 set_target_properties(zgrad_nnpa PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -1,6 +1,7 @@
 // Writing the NNPA's plans, and running them. backends/nnpa/builder.py checks what goes into one.
 #include "bindings/arrays.h"
 #include "bindings/bindings.h"
+#include "bindings/nnpa_routines.h"
 #include "bindings/residence.h"
 #include "nnpa/run.h"
 #include "nnpa/underflow.h"
@@ -223,6 +224,8 @@ void bind_plans(py::module_& module) {
   Class<Plan> plans(module, "Plan", py::is_final());
   plans.def(py::init<>())
       .def_readwrite("overlaps", &Plan::overlaps)
+      .def_readwrite("follows_first", &Plan::follows_first)
+      .def("reach", reach)
       .def("estimate", set_estimates)
       .def("operand", add_operand)
       .def("constant", [](Plan& plan, Shared<Tensor> x) { return add_slot(plan, {-1, 0, x}); })
@@ -233,6 +236,7 @@ void bind_plans(py::module_& module) {
       .def("call", add_call)
       .def("result", add_result);
   bind_checks(plans);
+  bind_routines(module, plans);
   Class<Plans>(module, "Plans", py::is_final())
       .def(py::init([](std::vector<Shared<Plan>> choices) {
         require(!choices.empty(), "a plan");

@@ -165,6 +165,7 @@ std::optional<Declined> attempt(const std::vector<std::shared_ptr<Plan>>& plans,
     return array.residence->find(operand.tiling->key, array.data + operand.offset) != nullptr;
   };
   const auto chosen = std::find_if(plans.begin(), plans.end() - 1, [&](const auto& plan) {
+    if (plan->follows_first) return is_resident(plan->operands[0]);
     return std::any_of(plan->operands.begin(), plan->operands.end(), is_resident);
   });
   try {

@@ -48,7 +48,8 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Step> checks;  // which run once every step has started its calls
   std::vector<Result> results;
-  bool overlaps = false;  // whether the feeder makes the calls
+  bool follows_first = false;  // whether only its first operand counts towards choosing it
+  bool overlaps = false;       // whether the feeder makes the calls
   // If there are estimates: the most seconds that it may take, and those without any upload.
   std::optional<double> budget;
   double seconds = 0;
@@ -76,6 +77,8 @@ class Run {
   // Memory that lasts as long as the run.
   void* work_area(int64_t bytes);
 
+  Residence& residence_of(int argument) const { return *arguments_[argument].residence; }
+  Counts& counts() const { return *counts_; }
   Calls& calls() { return calls_; }
   bool is_backward() const { return is_backward_; }
 

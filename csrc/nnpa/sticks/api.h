@@ -64,7 +64,10 @@ struct Position {
   int64_t matrix, row, column;
 };
 
+struct RoutineKernels;
+
 struct StickKernels {
+  const RoutineKernels* routines;
   const char* isa;
   // A value that became zero counts as size 1.
   Survey (*stick)(const Transfer&);

@@ -18,15 +18,15 @@ from zgrad.nn import functional as F
 
 pytestmark = pytest.mark.always
 
-# IBM's exports, apart from those for convolution, pooling, recurrent layers and quantisation.
+# Some of IBM's exports.
 IN_EVERY_VERSION = """init refresh_nnpa_query_result is_nnpa_installed get_library_version
     get_max_runnable_version get_nnpa_max_dim_idx_size get_nnpa_max_tensor_size
     get_library_version_str is_version_runnable get_status_message is_nnpa_function_installed
     is_nnpa_parmblk_fmt_installed generate_transformed_desc init_ztensor getsize_ztensor
     reset_ztensor transform_ztensor transform_origtensor add sub mul div min max log exp tanh
-    sigmoid relu softmax matmul_op matmul_bcast_op batchnorm avgpool2d maxpool2d conv2d"""
+    sigmoid relu softmax matmul_op matmul_bcast_op batchnorm avgpool2d maxpool2d conv2d lstm gru"""
 SINCE_1_1 = """get_max_for_dim sqrt gelu invsqrt leaky_relu softmax_mask matmul_transpose_op
-    transform_ztensor_with_saturation"""
+    transform_ztensor_with_saturation norm quantized_matmul_op"""
 
 
 def stepped(optimizer):
@@ -88,6 +88,7 @@ def test_generations_are_told_apart_and_z16_is_never_lost(install, library, gene
     found = nnpa.describe("require")
     assert found["generation"] == f"z{generation}"
     newer = {"matmul_transposed", "matmul_shared_left", "gelu_tanh", "leaky_relu", "sqrt", "rsqrt"}
+    newer |= {"distance", "matmul_int8"}
     assert set(abi.FUNCTIONS) - set(found["functions"]) == (set() if is_full else newer)
 
     def products():

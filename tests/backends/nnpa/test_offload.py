@@ -28,7 +28,8 @@ from zgrad.testing.kernels.samplers import SAMPLERS
 from zgrad.testing.ops import OPS
 
 KERNELS = [kernel.name for kernel in backends.targets_named("sim-z17")[0].kernels()]
-Z17_ONLY = {"sqrt", "rsqrt", "leaky_relu"}
+Z17_ONLY = {"sqrt", "rsqrt", "leaky_relu", "layer_norm", "rms_norm"}
+Z17_ONLY |= {"int8_linear", "add_int8_linear_"}
 
 
 def placed(profile):
@@ -63,8 +64,8 @@ def test_every_library_on_every_machine(install, library, generation, limits):
     verdicts = {kernel.name: backends.check(target, kernel, 25) for kernel in target.kernels()}
     assert [verdict.note for verdict in verdicts.values() if verdict.failed] == []
     never = {name for name, verdict in verdicts.items() if not verdict.passed}
-    if limits:  # filters are never tiled, and few fit in four pages; test_images.py tiles a batch
-        never.discard("convolution")
+    if limits:  # filters and gates are never tiled, and few fit; test_images.py tiles a batch
+        never -= {"convolution", "recurrent_layer"}
     assert never == {"gelu"} | (set() if (library, generation) == ("1.1", 17) else Z17_ONLY)
 
 
@@ -97,10 +98,12 @@ def test_the_profile_says_why_an_op_stayed():
     with nnpa.offload("sim-z16"), zgrad.profile() as profile:
         F.rms_norm(F.gelu(x), (4,)).sqrt().sum().backward()
         x.double().exp(), x.long() - 1, x[:0].tanh(), x.maximum(x * 1e-12), x.sum().log()
+        x.cumsum(0)
         zgrad.optim.AdamW([x]).step()
     expected = {
         "gelu": "exact GELU stays on the CPU",
-        "rms_norm": "no such op on the device",
+        "cumsum": "no such op on the device",
+        "rms_norm": "z16 with libzdnn 1.0.1-simulator has no distance",
         "sqrt": "z16 with libzdnn 1.0.1-simulator has no sqrt",
         "gelu_backward": "backward stays on the CPU",
         "adamw_step": "the optimizer stays on the CPU",

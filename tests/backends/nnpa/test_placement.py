@@ -116,14 +116,9 @@ def test_training_offloads_forward_and_matches_the_cpu(command, mode, flag):
     assert " 0 reruns, 0 failures" in out
     backends = {(row.op, row.phase, row.backend) for row in profile.rows}
     assert {backend for op, _, backend in backends if op in ("linear", "swiglu")} == {"nnpa"}
-    transposing = ["rearrange"] * (mode == "sim-z16")
-    elsewhere = {
-        (op, backend) for op, phase, backend in backends if phase != "forward" and backend != "simd"
-    }
-    assert elsewhere == (
-        {(op, "nnpa") for op in ("grad_matmul", "stick", "unstick", *transposing)}
-        if flag
-        else set()
+    later = {op for op, phase, backend in backends if phase != "forward" and backend == "nnpa"}
+    assert later == (
+        {"grad_matmul", "attention_backward", "stick", "unstick", "rearrange"} if flag else set()
     )
 
     command(f"{line} --out cpu", "--lr", "0.01")

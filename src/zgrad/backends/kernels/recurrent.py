@@ -1,13 +1,16 @@
-"""What a recurrent step does between its matrix products.
+"""What a recurrent step does between its matrix products, and a whole layer of such steps.
 
 A state is (batch, width). `projected` and `recurrent` are the products of the input and of the old
 hidden state with their weights, and hold the gates side by side in PyTorch's order.
 """
 
+from typing import Any
+
 import numpy as np
 
 from zgrad.backends.kernels.activations import sigmoid, sigmoid_backward, tanh_backward
 from zgrad.backends.kernels.declaration import kernel, per_element
+from zgrad.backends.kernels.products import linear
 from zgrad.backends.storage import Array
 
 
@@ -59,3 +62,37 @@ def gru_step_backward(grad: Array, saved: Array, old_hidden: Array) -> tuple[Arr
     ]
     grad_projected = np.hstack([*shared, grad_candidate])
     return grad_projected, np.hstack([*shared, grad_candidate * reset]), grad * update
+
+
+def _layer_flops(x: Array, _hidden: Array, _cell: Any, *weights: Any) -> int:
+    """2 * steps * batch * weights"""
+    return 2 * len(x) * int(x.shape[1] * (weights[0].size + weights[1].size))
+
+
+@kernel("matmul", 7, _layer_flops)
+def recurrent_layer(
+    x: Array,
+    hidden: Array,
+    cell: Array | None,
+    weight_ih: Array,
+    weight_hh: Array,
+    bias_ih: Array | None,
+    bias_hh: Array | None,
+    reverse: bool,
+) -> tuple[Array, Array | None]:
+    """The hidden state after each step of `x` (steps, batch, inputs), and the last cell.
+
+    It is an LSTM if it has a cell, and else a GRU. It keeps nothing for backward.
+    """
+    outputs = np.empty((len(x), *hidden.shape), x.dtype)
+    for t in range(len(x))[:: -1 if reverse else 1]:
+        products = (
+            linear.reference(x[t], weight_ih, bias_ih),
+            linear.reference(hidden, weight_hh, bias_hh),
+        )
+        if cell is None:
+            hidden, _ = gru_step.reference(*products, hidden)
+        else:
+            hidden, cell, _ = lstm_step.reference(*products, cell)
+        outputs[t] = hidden
+    return outputs, cell

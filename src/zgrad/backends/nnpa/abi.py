@@ -13,6 +13,7 @@ OK = 0
 MATMUL_ADDITION = 0
 SOFTMAX_PLAIN, SOFTMAX_LOG = 0, 1
 VALID_PADDING, SAME_PADDING = 0, 1
+FORWARD, BACKWARD = 0, 1  # through the steps of a recurrent layer
 
 
 class Layout(IntEnum):
@@ -61,6 +62,8 @@ FUNCTIONS = {
     "affine": Function("zdnn_batchnorm", 64),
     "max_pool": Function("zdnn_maxpool2d", 80),
     "avg_pool": Function("zdnn_avgpool2d", 81),
+    "lstm": Function("zdnn_lstm", 96),
+    "gru": Function("zdnn_gru", 97),
     "convolution": Function("zdnn_conv2d", 112),
     "matmul": Function("zdnn_matmul_op", 113),
     "matmul_shared_right": Function("zdnn_matmul_bcast_op", 114),
@@ -68,6 +71,8 @@ FUNCTIONS = {
     "rsqrt": Function("zdnn_invsqrt", 35, 1),
     "leaky_relu": Function("zdnn_leaky_relu", 49, 1),
     "gelu_tanh": Function("zdnn_gelu", 53, 1),
+    "distance": Function("zdnn_norm", 67, 1),
+    "matmul_int8": Function("zdnn_quantized_matmul_op", 113, 1),
     "matmul_transposed": Function("zdnn_matmul_transpose_op", 113, 1),
     "matmul_shared_left": Function("zdnn_matmul_bcast_op", 115, 1),
 }
@@ -123,6 +128,11 @@ status zdnn_relu(Z, const void *clip, Z out);
 status zdnn_leaky_relu(Z, const void *clip, float slope, Z out);
 status zdnn_softmax(Z, void *save_area, uint32_t activation, Z out);
 status zdnn_batchnorm(Z, Z scale, Z shift, Z out);
+status zdnn_norm(Z, Z, Z out);
+status zdnn_lstm(Z, Z hidden, Z cell, Z weights, Z biases, Z hidden_weights, Z hidden_biases,
+                 uint32_t direction, void *work_area, Z out, Z last_cell);
+status zdnn_gru(Z, Z hidden, Z weights, Z biases, Z hidden_weights, Z hidden_biases,
+                uint32_t direction, void *work_area, Z out);
 status zdnn_maxpool2d(Z, uint32_t padding, uint32_t height, uint32_t width,
                       uint32_t stride_height, uint32_t stride_width, Z out);
 status zdnn_avgpool2d(Z, uint32_t padding, uint32_t height, uint32_t width,
@@ -132,4 +142,7 @@ status zdnn_conv2d(Z, Z filters, Z bias, uint32_t padding, uint32_t stride_heigh
 status zdnn_matmul_op(Z, Z, Z bias, uint32_t operation, Z out);
 status zdnn_matmul_bcast_op(Z, Z, Z bias, uint32_t operation, Z out);
 status zdnn_matmul_transpose_op(Z, Z, Z bias, bool, bool, uint32_t operation, Z out);
+status zdnn_quantized_matmul_op(Z, Z, Z bias, uint32_t operation, int8_t clip_min, int8_t clip_max,
+                                bool disable_clipping, bool dequantize, bool pre_computed,
+                                void *work_area, Z out);
 """

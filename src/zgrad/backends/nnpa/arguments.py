@@ -43,6 +43,13 @@ class Argument:
             reach *= size
         return True
 
+    @property
+    def is_row_major(self) -> bool:
+        wanted = row_major(self.place, self.dtype, self.shape).strides
+        return all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True)
+        )
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -58,6 +65,11 @@ class Argument:
     def unsqueeze(self, dim: int) -> Argument:
         shape, strides = ((*old[:dim], 1, *old[dim:]) for old in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
+
+    def column(self, index: int) -> Argument:
+        """`self[..., index : index + 1]`"""
+        offset = self.offset + index * self.strides[-1]
+        return replace(self, shape=(*self.shape[:-1], 1), offset=offset)
 
     def channels_last(self) -> Argument:
         return self.transpose(0, *range(2, self.ndim), 1)

@@ -48,6 +48,7 @@ class Work(NamedTuple):
     shape: Shape  # of their result
     depth: int = 0  # of a matrix product
     taps: int = 1  # of a window, each of which costs what the functions do
+    is_extra: bool = False  # whether only the device would do it, and keep its result
 
 
 Tiles = dict[Place, ZTensor]
@@ -101,6 +102,16 @@ class Plan:
         slot = self.native.constant(self.device.constant_rows(value, stack, columns))
         return ZTensor(self, slot, (stack, 1, columns), Role.BIAS)
 
+    def constant_column(self, value: float, rows: int) -> ZTensor:
+        slot = self.native.constant(self.device.constant_column(value, rows))
+        return ZTensor(self, slot, (1, rows, 1))
+
+    def on_host(self, array: Argument) -> int:
+        """The place of a whole array that a routine uses where it lies."""
+        last = sum((n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True))
+        self.native.reach(array.place, last + array.dtype.itemsize)
+        return array.place
+
     def temporary(self, shape: Shape) -> ZTensor:
         self._check_fits(shape)
         slot = self.native.temporary(in_four_dims(shape), layout_of(shape, Role.FEATURES))
@@ -134,9 +145,15 @@ class Plan:
         self.native.overlaps |= len(tiles) > 1
 
     def estimate(
-        self, functions: Sequence[str], shape: Shape, depth: int = 0, taps: int = 1
+        self,
+        functions: Sequence[str],
+        shape: Shape,
+        depth: int = 0,
+        taps: int = 1,
+        *,
+        is_extra: bool = False,
     ) -> None:
-        self.work.append(Work(functions, shape, depth, taps))
+        self.work.append(Work(functions, shape, depth, taps, is_extra))
 
     def returning(self, outcome: Outcome) -> Plan:
         """What the kernel returns: views of the arrays from `empty`."""

@@ -50,7 +50,8 @@ _PUBLISHED_CONVERSIONS = {
 # Functions with no published fit, and the one that each most resembles.
 STAND_INS = {
     "sub": "add", "minimum": "add", "maximum": "add", "affine": "mul", "leaky_relu": "relu",
-    "sqrt": "div", "rsqrt": "div",
+    "sqrt": "div", "rsqrt": "div", "distance": "mul",
+    "matmul_int8": "matmul",  # IBM bills it as faster, but no fit is published
     "convolution": "matmul", "max_pool": "add", "avg_pool": "add",  # once for each tap
 }  # fmt: skip
 # The published fits time bare library calls. This allows for what surrounds each: an assumption.

@@ -29,6 +29,7 @@ class Device:
         routines = map(self._address, ("zdnn_transform_ztensor", "zdnn_transform_origtensor"))
         self.converter = (0, 0) if self.converts_itself else (next(routines), next(routines))
         self.constant_rows = functools.lru_cache(maxsize=64)(_constant_rows)
+        self.constant_column = functools.lru_cache(maxsize=64)(_constant_column)
         self.function = functools.cache(self._function)
         self.remembered: dict[Hashable, Any] = {}  # by accelerators, for those of the same settings
         self._has_bands = False
@@ -49,6 +50,11 @@ class Device:
                 raise Declined(
                     f"{library.generation} with libzdnn {library.version_text} has no {name}"
                 )
+
+    def require_room(self, shape: Shape) -> None:
+        """For a tensor that its plan cannot cut into tiles."""
+        if not self.library.holds(shape, device_bytes(*shape)):
+            raise Declined("an operand is beyond the device's limits")
 
     def tile_for(self, shape: Shape) -> Shape:
         """Of a (stack, rows, columns)."""
@@ -90,6 +96,10 @@ class Device:
 
 def _constant_rows(value: float, stack: int, columns: int) -> _native.DeviceTensor:
     return conversion.stick(np.full((stack, 1, columns), value, np.float32), Role.BIAS)
+
+
+def _constant_column(value: float, rows: int) -> _native.DeviceTensor:
+    return conversion.stick(np.full((1, rows, 1), value, np.float32), Role.FEATURES)
 
 
 def _shrunk(sizes: Sequence[int], most_bytes: int, bytes_of: Callable[..., int]) -> Shape:

@@ -33,7 +33,21 @@ def binary(name: str, a: ZTensor, b: ZTensor) -> ZTensor:
 def affine(x: ZTensor, scale: float, shift: float) -> ZTensor:
     """`x * scale + shift`. Other ops take no numbers, so this is how those get there."""
     rows = (x.plan.constant_rows(number, 1, x.shape[-1]) for number in (scale, shift))
-    return _run("affine", x.shape, x, *rows)
+    return affine_by(x, *rows)
+
+
+def affine_by(x: ZTensor, scales: ZTensor, shifts: ZTensor) -> ZTensor:
+    """With a scale and a shift for each column."""
+    if not scales.shape == shifts.shape == (1, 1, x.shape[-1]):
+        raise BadStatus(f"affine of shapes {[list(t.shape) for t in (x, scales, shifts)]}")
+    return _run("affine", x.shape, x, scales, shifts)
+
+
+def distance(a: ZTensor, b: ZTensor) -> ZTensor:
+    """Between each row of `a` and that of `b`."""
+    if a.shape != b.shape or len(a.shape) != 3:
+        raise BadStatus(f"distance of shapes {list(a.shape)} and {list(b.shape)}")
+    return _run("distance", (*a.shape[:2], 1), a, b)
 
 
 def softmax(x: ZTensor, log: bool) -> ZTensor:

@@ -64,10 +64,11 @@ def _weigh(plan: Plan, costs: Costs) -> tuple[float, float]:
     from fetching every operand.
     """
     threads, cpu, device = _native.thread_count(), 0.0, 0.0
-    for functions, shape, depth, taps in plan.work:
-        cpu += costs.on_cpu(functions, (taps, *shape), depth, threads)
+    for functions, shape, depth, taps, is_extra in plan.work:
         device += costs.on_device(functions, (taps, *shape), depth)
-        device += costs.to_convert("unstick", shape, threads)
+        if not is_extra:
+            cpu += costs.on_cpu(functions, (taps, *shape), depth, threads)
+            device += costs.to_convert("unstick", shape, threads)
     conversions = [
         (costs.to_convert("stick", shape, threads), costs.to_convert("unstick", shape, threads))
         for shape in plan.operand_shapes

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
-from zgrad.backends.nnpa.abi import SMALLEST
+from zgrad.backends.nnpa.abi import LARGEST, SMALLEST
 from zgrad.backends.nnpa.builder import ZTensor
 
 # From here up, losing a term below SMALLEST is no worse than rounding.
 SAFE = SMALLEST * 2**10
+TOO_SMALL = "values are too small for DLFLOAT16"
 
 
 class Zeros(IntEnum):
@@ -38,3 +39,19 @@ def check_convolution(result: ZTensor, x: ZTensor, filters: ZTensor, relu: bool)
 
 def check_average(result: ZTensor, x: ZTensor, taps: int) -> None:
     result.plan.native.check_average(result.slot, x.slot, taps)
+
+
+def check_rows(x: ZTensor, may_be_zero: bool = False) -> None:
+    """That whatever a row has lost is slight beside its largest element."""
+    x.plan.native.check_rows(x.slot, SAFE, may_be_zero, TOO_SMALL)
+
+
+def check_attended(x: ZTensor) -> None:
+    """Of attention's operands, whose products must have room for small weights too."""
+    check_whole([x])
+    check_rows(x, may_be_zero=True)
+    x.plan.native.check_largest(x.slot, 2.0**-8, LARGEST, TOO_SMALL)
+
+
+def check_below(x: ZTensor, most: float, reason: str = TOO_SMALL) -> None:
+    x.plan.native.check_largest(x.slot, 0, most, reason)

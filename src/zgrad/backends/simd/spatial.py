@@ -66,6 +66,22 @@ def _batch_norm_backward(
     return None if grad_x is None else _row_as_batch(grad_x, x), *rest
 
 
+def _recurrent_layer(
+    x: Array, hidden: Array, cell: Array | None, *rest: Any
+) -> tuple[Array, Array | None]:
+    weight_ih, weight_hh, bias_ih, bias_hh, reverse = rest
+    projected = _native.gemm(x, weight_ih.T, bias_ih)
+    outputs = empty((len(x), *hidden.shape), x.dtype)
+    for t in range(len(x))[:: -1 if reverse else 1]:
+        recurrent = _native.gemm(hidden, weight_hh.T, bias_hh)
+        if cell is None:
+            hidden, _ = _native.gru_step(projected[t], recurrent, hidden)
+        else:
+            hidden, cell, _ = _native.lstm_step(projected[t], recurrent, cell)
+        _native.copy(outputs[t], hidden)
+    return outputs, cell
+
+
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "convolution": _native.convolution,
     "convolution_transposed": _native.convolution_transposed,
@@ -91,6 +107,7 @@ IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     ),
     "l2_norm": lambda x, eps: _native.l2_norm(None, x, eps),
     "l2_norm_backward": _native.l2_norm,
+    "recurrent_layer": _recurrent_layer,
     "lstm_step": _native.lstm_step,
     "lstm_step_backward": _native.lstm_step_backward,
     "gru_step": _native.gru_step,

@@ -3,9 +3,11 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.context import context
-from zgrad.backends.storage import Array, Shape
+from zgrad.backends.storage import Array, Shape, adopt
 from zgrad.core.generator import Key, default_generator
 from zgrad.core.grad_mode import grad_mode
 from zgrad.core.tape import Grads, Output, Wanted, record_joint, recorded_parents, wrap_all
@@ -89,6 +91,9 @@ def packed_attention(
 def _fused_attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: Options
 ) -> Tensor:
+    if context.accelerator and options.probability and isinstance(options.seed, int):
+        # A plan serves every call whose other arguments are equal, so the seed goes in an array.
+        options = options._replace(seed=adopt(np.array(options.seed, np.uint64)))
     out, stats = kernels.attention(q._array, k._array, v._array, array_or_none(mask), *options)
     saved = q, k, v, mask, Output(out), stats, options
     return record_joint(_OP, out, _attention_backward, (q, k, v), *saved)

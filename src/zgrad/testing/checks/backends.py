@@ -30,6 +30,11 @@ from zgrad.testing.kernels.workloads import workload
 # tests allow. How the device sums a product is not documented, so that gets onnx-mlir's 5%.
 DLFLOAT16_TOLERANCE, DLFLOAT16_MATMUL_TOLERANCE = 8 * 2.0**-9, 0.05
 _PRODUCTS = ("matmul", "convolution")
+_OF_BACKWARD = ("grad_matmul", "attention_backward")
+
+
+def _multiplies(kernel: AnyKernel) -> bool:
+    return kernel.category in _PRODUCTS or kernel.name.startswith("attention")
 
 
 @dataclass
@@ -68,7 +73,7 @@ class Target:
     def tolerance(self, kernel: AnyKernel) -> float:
         if self.device is None:
             return conformance.FLOAT32_TOLERANCE
-        return DLFLOAT16_MATMUL_TOLERANCE if kernel.category in _PRODUCTS else DLFLOAT16_TOLERANCE
+        return DLFLOAT16_MATMUL_TOLERANCE if _multiplies(kernel) else DLFLOAT16_TOLERANCE
 
     @contextmanager
     def _selected(self) -> Iterator[None]:
@@ -85,7 +90,7 @@ class Target:
     @contextmanager
     def runner(self, kernel: AnyKernel) -> Iterator[Callable[..., Any]]:
         """A function that runs the kernel on this target alone, or raises Declined."""
-        with self._selected(), in_phase("backward" if kernel.name == "grad_matmul" else "forward"):
+        with self._selected(), in_phase("backward" if kernel.name in _OF_BACKWARD else "forward"):
             if self.device:
                 yield self._device_runner(kernel)
             else:
@@ -191,6 +196,6 @@ def measure(target: Target, kernel: AnyKernel, size: int) -> Speed:
 
         results = [result for result in conformance.listed(from_the_host()) if result is not None]
         seconds = best_seconds(from_the_host)
-    if kernel.category in _PRODUCTS or kernel.name.startswith("attention"):
+    if _multiplies(kernel):
         return Speed(seconds, kernel.flops(*args) / seconds / 1e9, "GFLOP/s")
     return Speed(seconds, sum(array.nbytes for array in arrays + results) / seconds / 1e9, "GB/s")

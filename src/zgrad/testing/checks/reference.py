@@ -124,7 +124,7 @@ def check_against_definition(kernel: AnyKernel, args: Sequence[Any]) -> None:
     expected = DEFINITIONS[kernel.name](*args)
     with np.errstate(all="ignore"):
         results = [*listed(kernel.reference(*args)), *args[: kernel.writes]]
-    actual = [element for result in results for element in flat_list(result)]
+    actual = [element for result in results if result is not None for element in flat_list(result)]
     if len(actual) != len(expected):
         raise Mismatch(f"{kernel.name}: gives {len(actual)} elements, not {len(expected)}")
     dtype = np.asarray(results[0]).dtype

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.backends.storage import Array
-from zgrad.testing.kernels import cached, compressed, int8_products
+from zgrad.testing.kernels import cached, compressed, int8_products, recurrent
 
 Definition = Callable[..., list[Any]]
 _WORD = 2**64
@@ -189,6 +189,7 @@ DEFINITIONS: dict[str, Definition] = {
     "searchsorted": _searchsorted,
     "add_matmul_": _add_matmul,
     "cached_attention_": cached.definition,
+    "recurrent_layer": recurrent.definition,
     **compressed.DEFINITIONS,
     **int8_products.DEFINITIONS,
     "cross_entropy_gradient_": _cross_entropy_gradient,

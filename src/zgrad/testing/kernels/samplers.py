@@ -123,7 +123,8 @@ def _embedding_backward(draw: Draws) -> Arguments:
 
 
 def _dropout_options(draw: Draws) -> Arguments:
-    return draw.choice([0.0, 0.1, 0.5, 0.0, 1.0]), draw.integer(0, 2**32) * 0xFFFFFFFF
+    probability, seed = draw.choice([0.0, 0.1, 0.5, 0.0, 1.0]), draw.integer(0, 2**32) * 0xFFFFFFFF
+    return probability, adopt(np.array(seed, np.uint64)) if seed % 7 else seed
 
 
 def _dropout(draw: Draws) -> Arguments:

@@ -10,6 +10,7 @@ import numpy as np
 from zgrad.backends import kernels
 from zgrad.backends.storage import Array, Shape
 from zgrad.backends.windows import Axis, Tables, Window, adaptive_taps, lengths, sliding_taps
+from zgrad.testing.kernels import recurrent
 from zgrad.testing.kernels.draws import Draws
 
 Arguments = tuple[Any, ...]
@@ -171,6 +172,7 @@ SAMPLERS: dict[str, Callable[[Draws], Arguments]] = {
     "group_norm_backward": _group_norm_backward,
     "l2_norm": partial(_l2_norm, arity=1),
     "l2_norm_backward": partial(_l2_norm, arity=2),
+    "recurrent_layer": recurrent.sample,
     "lstm_step": partial(_step, gates=(4, 4, 1)),
     "lstm_step_backward": partial(_step, gates=(1, 1, 5, 1)),
     "gru_step": partial(_step, gates=(3, 3, 1)),

@@ -36,6 +36,9 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
     def norm_backward(*stats: int) -> tuple[Array, ...]:
         return images(), images(), x(32), x(*stats, 2)
 
+    def gates(*inputs: int) -> tuple[Array, Array]:
+        return x(4 * size, *inputs), x(4 * size, *inputs)
+
     def images(side: int = 32) -> Array:
         return x(batch, 32, side, side)
 
@@ -87,6 +90,9 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("group_norm_backward",): lambda: (*norm_backward(batch, 8), 1e-5, *all_wanted),
         ("l2_norm",): lambda: (x(), 1e-12),
         ("l2_norm_backward",): lambda: (x(), x(), 1e-12),
+        ("recurrent_layer",): lambda: (
+            (x(8, batch, size), *(x(batch, size) for _ in "hc"), *gates(size), *gates(), False)
+        ),
         ("lstm_step",): lambda: (x(size, 4 * size), x(size, 4 * size), x()),
         ("lstm_step_backward",): lambda: (x(), x(), x(size, 5 * size), x()),
         ("gru_step",): lambda: (x(size, 3 * size), x(size, 3 * size), x()),

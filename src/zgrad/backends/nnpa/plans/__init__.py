@@ -8,11 +8,29 @@ last.
 from collections.abc import Callable
 
 from zgrad.backends.nnpa.builder import Plan
-from zgrad.backends.nnpa.plans import elementwise, images, products
+from zgrad.backends.nnpa.plans import (
+    attention,
+    elementwise,
+    images,
+    int8,
+    norms,
+    products,
+    recurrent,
+)
 
 PLANNERS: dict[str, Callable[..., Plan | list[Plan]]] = {
     **elementwise.PLANNERS,
     **products.PLANNERS,
     **images.PLANNERS,
+    **attention.PLANNERS,
+    **norms.PLANNERS,
+    **recurrent.PLANNERS,
+    **int8.PLANNERS,
 }
-IN_BACKWARD = {"grad_matmul", "compressed_matmul"}
+IN_BACKWARD = {
+    "grad_matmul",
+    "compressed_matmul",
+    "add_matmul_",
+    "attention_backward",
+    *int8.PLANNERS,
+}

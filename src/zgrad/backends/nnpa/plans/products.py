@@ -101,6 +101,26 @@ def _linear(device: Device, x: Argument, weight: Argument, bias: Argument | None
     return _matmul(device, x, weight.T, bias)
 
 
+def _add_matmul_(device: Device, target: Argument, a: Argument, b: Argument) -> list[Plan]:
+    """The sum is made where the target is, but for a gradient always on the host, in float32."""
+    is_backward, on_host = context.phase == "backward", Plan(device)
+    product = multiply(on_host, a, b, gradient=a if is_backward else None)
+    on_host.store(target, *product, adds=True)
+    if is_backward or not device.has("add"):
+        return [on_host]
+
+    plan = Plan(device)
+    plan.native.follows_first = True
+    olds, sums = plan.operand(target, product.shape, product.tile), Tiles()
+    underflow.check_whole(olds.values())
+    for place, term in multiply(plan, a, b).tiles.items():
+        sums[place] = functions.binary("add", olds[place], term)
+        underflow.check_elements(sums[place], (olds[place], term), underflow.Zeros.BY_CANCELLING)
+    plan.store(target, sums, product.shape, product.tile)
+    plan.estimate(["add"], product.shape, is_extra=True)
+    return [plan, on_host]
+
+
 def _grad_matmul(device: Device, grad: Argument, a: Argument, b: Argument, *wanted: bool) -> Plan:
     plan = Plan(device)
 
@@ -138,9 +158,10 @@ def _compressed_matmul(
     return _matmul(device, x, factor, bias, gradient=gradient, scales=scales)
 
 
-PLANNERS: dict[str, Callable[..., Plan]] = {
+PLANNERS: dict[str, Callable[..., Plan | list[Plan]]] = {
     "matmul": _matmul,
     "linear": _linear,
+    "add_matmul_": _add_matmul_,
     "grad_matmul": _grad_matmul,
     "compressed_matmul": _compressed_matmul,
 }

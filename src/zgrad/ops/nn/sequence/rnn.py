@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from zgrad.backends import dtypes
+from zgrad.backends import dtypes, kernels
 from zgrad.backends.context import context
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Shape
-from zgrad.core.tensor import Tensor
+from zgrad.core.tape import recorded_parents
+from zgrad.core.tensor import Tensor, wrap
 from zgrad.ops.autocasting import in_float32, tensor_dtype
-from zgrad.ops.checks import array_of, check_floats, check_probability
+from zgrad.ops.checks import array_of, array_or_none, check_floats, check_probability
 from zgrad.ops.nn.dropout import dropout as drop
 from zgrad.ops.nn.linear import linear
 from zgrad.ops.nn.sequence.rnn_layer import GATES, Operands, recur
@@ -65,6 +66,9 @@ def _sweep(
 
     The batch shrinks from run to run as sequences end, so going in reverse they join it.
     """
+    is_plain = kind in ("lstm", "gru") and w.weight_hr is None and not runs[1:]
+    if context.accelerator and is_plain and not recorded_parents((x, *initial, *w)):
+        return _whole_sweep(kind, x, *runs[0], initial, w, reverse)
     bias, late_bias = w.bias_ih, w.bias_hh
     if kind != "gru" and late_bias is not None:  # only a GRU keeps its two products apart
         bias, late_bias = late_bias if bias is None else bias + late_bias, None
@@ -94,6 +98,24 @@ def _sweep(
         outputs.append(rows.flatten(0, 1))
     last = zip(states, *reversed(finished), strict=True)
     return _joined(outputs[order], 0), [_joined(parts, 0) for parts in last]
+
+
+def _whole_sweep(
+    kind: str,
+    x: Tensor,
+    steps: int,
+    size: int,
+    initial: Sequence[Tensor],
+    w: Weights,
+    reverse: bool,
+) -> tuple[Tensor, list[Tensor]]:
+    """`_sweep` as one kernel, which an accelerator can run but which has no gradient."""
+    hidden, cell, *_ = *(initial or [x.new_zeros((size, w.weight_hh.size(1)))] * 2), None
+    operands = x.reshape(steps, size, x.size(1)), hidden, cell if kind == "lstm" else None, *w[:4]
+    arrays: list[Any] = [array_or_none(operand) for operand in operands]
+    rows, last_cell = kernels.recurrent_layer(*arrays, reverse)
+    states = [rows[0 if reverse else -1], last_cell]
+    return wrap(rows).flatten(0, 1), [wrap(state) for state in states if state is not None]
 
 
 def _joined(parts: Sequence[Tensor], dim: int) -> Tensor:
