@@ -31,10 +31,10 @@ test: .venv/extra-test
 parity: .venv/extra-test .venv/extra-peers
 	PATH="$$PATH:$(CURDIR)/build/llama.cpp/bin" $(BIN)/pytest -rs tests/parity
 
-test-s390x: build
+test-s390x: .venv/extra-test
 	tests/emulated/run.sh s390x $(EVERY)
 
-test-arm: build
+test-arm: .venv/extra-test
 	tests/emulated/run.sh arm64 $(EVERY)
 
 test-zdnn: build

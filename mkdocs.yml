@@ -51,6 +51,7 @@ nav:
       - how-to/python.md
       - how-to/resume.md
       - how-to/export.md
+      - how-to/onnx.md
       - how-to/save-memory.md
       - how-to/several-processes.md
       - how-to/compile.md
@@ -92,6 +93,7 @@ nav:
           - reference/api/functional.md
           - reference/api/optim.md
           - reference/api/utils.md
+          - reference/api/onnx.md
           - reference/api/math.md
           - reference/api/distributed.md
           - reference/api/backends.md

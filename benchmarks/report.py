@@ -17,6 +17,7 @@ SCRIPTS = (
     "tasks",
     "optimizers",
     "generation",
+    "onnx_scoring",
     "hot_kernels",
     "gemm",
     "overheads",

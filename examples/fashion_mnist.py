@@ -42,6 +42,11 @@ def stage(inputs: int, outputs: int) -> nn.Module:
     )
 
 
+def network() -> nn.Module:
+    head = nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Dropout(0.2), nn.Linear(128, 10)
+    return nn.Sequential(stage(1, 32), stage(32, 64), *head)
+
+
 def accuracy(model: nn.Module, pictures: zgrad.Tensor, labels: zgrad.Tensor) -> float:
     model.eval()
     with zgrad.no_grad():
@@ -52,8 +57,7 @@ def accuracy(model: nn.Module, pictures: zgrad.Tensor, labels: zgrad.Tensor) -> 
 def train(options: argparse.Namespace) -> None:
     pictures, labels = read_split(options.data, "train", options.size)
     test = read_split(options.data, "t10k", options.size)
-    head = nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Dropout(0.2), nn.Linear(128, 10)
-    model = nn.Sequential(stage(1, 32), stage(32, 64), *head)
+    model = network()
     optimizer = zgrad.optim.AdamW(model.parameters())
     steps = options.epochs * -(-len(labels) // BATCH)
     schedule = zgrad.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)

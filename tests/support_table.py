@@ -5,8 +5,11 @@ import contextlib
 import csv
 import io
 import sys
+import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
+
+import onnx_samples
 
 from zgrad import cli
 from zgrad.backends import dispatch, simd
@@ -42,6 +45,21 @@ Emulated columns ran under qemu, and simulated columns ran on zgrad's own model 
 ran on the real hardware. The NNPA leaves empty arrays to the CPU, so its kernels are partial.
 """
 
+ONNX = """\
+## Ops in ONNX
+
+This table shows which ops [export to ONNX](../how-to/onnx.md). Each op's samples are exported
+twice: with fixed sizes, and with a dynamic first axis. `make parity` runs every such file in ONNX
+Runtime, on other values and sizes. A call that cannot be exported is refused by name. Complex and
+sparse tensors cannot be exported.
+"""
+ONNX_LEVELS = {
+    ("full", True): "Every sample",
+    ("full", False): "Every sample with fixed sizes, but not with a dynamic one",
+    ("partial", False): "Some samples",
+    ("none", False): "No sample",
+}
+
 REFRESHING = """\
 ## Refreshing this page
 
@@ -50,7 +68,7 @@ Do not edit this page. `tests/support_table.py` writes it from the runs that are
 
 | Command | What it refreshes |
 |---|---|
-| `make ops` | The reference, this CPU's instruction sets and both simulators |
+| `make ops` | The reference, this CPU's instruction sets, both simulators and ONNX |
 | `make ops-s390x` | `vxe` and `vxe2`, under qemu |
 | `make ops-arm` | `neon`, under qemu |
 | `make ops-table` | Only this page, from the stored runs |
@@ -110,6 +128,15 @@ def _reasons(runs):
     return [(backend, ", ".join(names), note) for (backend, note), names in kernels.items()]
 
 
+def onnx_section(levels):
+    names = defaultdict(list)
+    for name, (fixed, dynamic) in levels.items():
+        is_whole = fixed == "full" and dynamic in ("full", "")
+        names[fixed, is_whole].append(f"`{name.replace('nn.functional.', 'F.')}`")
+    rows = [(text, len(names[key]), ", ".join(names[key])) for key, text in ONNX_LEVELS.items()]
+    return f"{ONNX}\n{_table(('Exports', 'Count', 'Ops'), rows)}"
+
+
 def page(runs):
     headings = [_heading(backend, run) for backend, run in runs.items()]
     kernels = sorted(dispatch.registry.values(), key=lambda kernel: (kernel.category, kernel.name))
@@ -126,6 +153,7 @@ def page(runs):
         _table(("Kernel", "Category", *headings), rows),
         "## Why not full\n",
         _table(("Backend", "Kernels", "Reasons"), _reasons(runs)),
+        onnx_section(onnx_samples.stored()),
         REFRESHING,
     ]
     return "\n".join(sections)
@@ -134,7 +162,11 @@ def page(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--refresh", action="store_true", help="first run this host's backends")
-    for backend in host_backends() if parser.parse_args().refresh else ():
+    refreshes = parser.parse_args().refresh
+    if refreshes:
+        with tempfile.TemporaryDirectory() as scratch:
+            onnx_samples.refresh(Path(scratch, "op.onnx"))
+    for backend in host_backends() if refreshes else ():
         status, output = fresh_run(backend)
         if status:
             sys.exit(f"{backend} fails; `zgrad ops test --backend {backend}` shows where")

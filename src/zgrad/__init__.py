@@ -174,7 +174,7 @@ __all__ = [
     "minimum", "mm", "mode", "models", "moveaxis", "movedim", "mul", "multinomial", "multiply",
     "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nansum", "narrow", "ne", "neg", "negative",
     "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like",
-    "optim", "outer", "pairwise_distance", "permute", "pi", "pinverse", "poisson", "polar",
+    "onnx", "optim", "outer", "pairwise_distance", "permute", "pi", "pinverse", "poisson", "polar",
     "polygamma", "pow", "prelu", "preserve_format", "primitives", "prod", "profile",
     "promote_types", "quantile", "quantization", "rad2deg", "rand", "rand_like", "randint",
     "randint_like", "randn", "randn_like", "randperm", "ravel", "real", "reciprocal", "relu",
@@ -198,7 +198,7 @@ _HOMES = {"compile": "compiler.wrappers", "load": "formats.state", "save": "form
 
 if _typing.TYPE_CHECKING:
     from zgrad import (
-        amp, distributed, fft, linalg, models, nn, optim, primitives, quantization, sparse,
+        amp, distributed, fft, linalg, models, nn, onnx, optim, primitives, quantization, sparse,
         training, utils,
     )
     from zgrad.compiler.wrappers import compile

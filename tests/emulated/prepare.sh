@@ -16,7 +16,7 @@ export PATH=$project/.venv/bin:$PATH
 guest_release=bookworm
 qemu_release=trixie
 debian_packages=(libstdc++6 libpython3-dev python3-{numpy,cffi,tqdm,pygal,pytest,hypothesis,jinja2,yaml})
-wheels=(ebcdic gguf 'tokenizers<1')  # which Debian lacks
+wheels=(ebcdic gguf protobuf 'tokenizers<1')  # which Debian lacks
 whole_wheels=(pydantic)  # with their dependencies
 root_ready=$home/root-ready-$(echo "${debian_packages[*]} ${wheels[*]} ${whole_wheels[*]}" | cksum | cut -d' ' -f1)
 

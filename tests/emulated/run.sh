@@ -67,3 +67,7 @@ for trainer in "$host" guest; do
   done
 done
 echo "Both read both."
+
+echo "== An ONNX file from $architecture gives the run's scores on this host"
+guest -m zgrad export "$runs/run" --format onnx --to "$runs/model.onnx"
+"$host" tests/emulated/score_onnx.py "$runs/run" "$runs/model.onnx"

@@ -1,4 +1,4 @@
-"""Write a trained model for other tools: transformers, PEFT or llama.cpp."""
+"""Write a trained model for other tools: transformers, PEFT, llama.cpp or an ONNX runtime."""
 
 import argparse
 
@@ -10,8 +10,8 @@ from zgrad.training.trained.exporting import FORMATS
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     arguments.add_trained_model(parser)
-    add("--format", choices=FORMATS, required=True, help="a merged folder, an adapter, or GGUF")
-    add("--to", required=True, metavar="PATH", help="a new folder or, for GGUF, file")
+    add("--format", choices=FORMATS, required=True, help="a merged folder, an adapter, or a file")
+    add("--to", required=True, metavar="PATH", help="a new folder or, for GGUF and ONNX, file")
     arguments.add_options(parser, ExportOptions)
 
 

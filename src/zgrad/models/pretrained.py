@@ -70,6 +70,7 @@ class Pretrained(nn.Module):
     _reads_every_token: ClassVar[bool] = True  # or else the last block computes only one
     _stored_apart: ClassVar[tuple[str, ...]] = ()  # prefixes of weights with files of their own
 
+    _output_name: ClassVar[str] = "logits"  # of what `forward` returns, the part to deploy
     _origin: Origin
     _dropped_head: str | None = None  # a trained one of the checkpoint's, which this model lacks
 
@@ -142,6 +143,10 @@ class Pretrained(nn.Module):
         """A layer within the backbone, as BERT's pooler is, counts as pretrained unless new."""
         inside = f"{self._backbone_name}."
         return [x for x in self._head_paths if x in self._new_modules or not x.startswith(inside)]
+
+    def _further_inputs(self, ids: Tensor) -> dict[str, Tensor]:
+        """Examples of what else a deployed model takes, beside the ids and their mask."""
+        return {"token_type_ids": ids * 0} if self._token_types > 1 else {}
 
     def _token_paths(self) -> tuple[str, ...]:
         """Of the embedding and the output layer, if the head has a row for each token."""

@@ -96,9 +96,13 @@ def check_broadcasts_to(op: str, shape: Shape, target: Shape) -> None:
         raise RuntimeError(f"{op}: shape {list(shape)} does not broadcast to {list(target)}")
 
 
-@functools.lru_cache(maxsize=1024)
 def common_shape(op: str, *shapes: Shape) -> Shape:
     """The shape that all of these broadcast to."""
+    return _common_shape(op, shapes)  # a plain function, which an export can redirect
+
+
+@functools.lru_cache(maxsize=1024)
+def _common_shape(op: str, shapes: tuple[Shape, ...]) -> Shape:
     ndim = max(map(len, shapes), default=0)
     columns = zip(*((1,) * (ndim - len(shape)) + shape for shape in shapes), strict=True)
     sizes = [set(column) - {1} or {1} for column in columns]

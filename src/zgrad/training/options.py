@@ -260,3 +260,4 @@ class ExportOptions(Options):
     byte_order: Literal["big", "little"] | None = option(
         None, "of GGUF; IBM Z's is big (default: this host's)"
     )
+    kv_cache: bool = switch("have a decoder's ONNX file take and return its keys and values")

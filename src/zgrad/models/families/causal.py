@@ -1,6 +1,7 @@
 """What decoders share: attention over the tokens so far, and a cache of their keys and values."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from zgrad.core.tensor import Tensor, wrap
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.layers import join_heads
 from zgrad.models.families.packing import Packing, tokens_at
-from zgrad.models.families.rotary import Rope, angle_tables
+from zgrad.models.families.rotary import Rope, angle_tables, computed_angles
 from zgrad.nn import functional as F
+from zgrad.onnx.trace import is_in_onnx_export
 from zgrad.ops.nn.attention import packed_attention
+from zgrad.ops.tensor.joining import cat
 from zgrad.ops.tensor.sequences import arange
 
 
@@ -132,6 +135,50 @@ class PackedPass(CausalPass):
         return join_heads(packed_attention(*qkv, spans, dropout, scale))
 
 
+class ExportedPass(CausalPass):
+    """One for an ONNX graph, in which the lengths vary and the cache is inputs and outputs."""
+
+    def __init__(
+        self,
+        length: int,
+        padding: Tensor | None,
+        past: Sequence[Tensor] = (),
+        places: Tensor | None = None,
+    ) -> None:
+        """`past` has each layer's keys and values. `places` (rows, all tokens) has positions."""
+        self.start = past[0].size(2) if past else 0
+        self.end = self.start + length
+        self._padding, self._past, self._places = padding, past, places
+        self.present: list[Tensor] = []
+
+    def places(self) -> Tensor:
+        own = super().places()
+        return own[None] if self._places is None else self._places[:, own]
+
+    def angles(self, rope: Rope, dtype: DType) -> tuple[Tensor, Tensor]:
+        return computed_angles(rope, self.places(), dtype)
+
+    def attend(
+        self,
+        layer: int,
+        qkv: tuple[Tensor, Tensor, Tensor],
+        scale: float | None,
+        dropout: float,
+        window: int | None = None,
+    ) -> Tensor:
+        q, k, v = qkv
+        if self._past:
+            k, v = cat([self._past[2 * layer], k], 2), cat([self._past[2 * layer + 1], v], 2)
+        self.present += k, v
+        behind = arange(self.start, self.end)[:, None] - arange(self.end)
+        mask = (behind >= 0) & (behind < window) if window else behind >= 0
+        mask = mask if self._padding is None else mask & self._padding
+        attended = F.scaled_dot_product_attention(
+            q, k, v, mask, dropout, scale=scale, enable_gqa=True
+        )
+        return join_heads(attended)
+
+
 class CausalBackbone(Backbone):
     _ties_output: bool  # whether a language model's output layer is its embedding
     _depth: int  # its layers
@@ -148,6 +195,8 @@ class CausalBackbone(Backbone):
         if isinstance(attention_mask, Packing):
             return self._states(input_ids, PackedPass(attention_mask, self._depth))
         padding = self._padding_mask(input_ids, attention_mask)
+        if is_in_onnx_export():
+            return self._states(input_ids, ExportedPass(input_ids.size(1), padding))
         positions = CausalPass(input_ids.size(1), padding, cache, lengths)
         hidden = self._states(input_ids, positions)
         if cache:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zgrad.backends.dtypes import DType
+from zgrad.backends.dtypes import DType, float64
 from zgrad.backends.recording import only_once
 from zgrad.backends.storage import Array, adopt
 from zgrad.core.tensor import Tensor
 from zgrad.models.config_fields import MOST_ROWS, Fields
 from zgrad.ops.tensor.creation import from_values
+from zgrad.ops.tensor.sequences import arange
 
 YARN_TURNS = 1.0, 32.0
 Rope = tuple[int, float, "RopeScaling | None"]  # a head's width, the base, and the scaling
@@ -123,6 +124,18 @@ def angle_tables(
     cos, sin = _tables(rope, ample, (0,), dtype)
     part = slice(positions.start, positions.stop)
     return cos[:, :, part], sin[:, :, part]
+
+
+def computed_angles(rope: Rope, places: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """As `angle_tables`, for `places` (1 or rows, positions), by ops that export to ONNX."""
+    (width, _, scaling), places = rope, places.double()
+    turns = places[:, None, :, None] * from_values(frequencies(*rope) / (2 * math.pi), float64)
+    if scaling and scaling.kind == "dynamic":
+        stretch = 1 + scaling.factor * ((places.max() + 1) / scaling.original_context - 1).relu()
+        turns = turns / stretch ** (2 * arange(width // 2).double() / max(width - 2, 1))
+    # Whole turns go first, since float32 would round a large angle.
+    angles, gain = ((turns - turns.long()) * (2 * math.pi)).float(), scaling.gain if scaling else 1
+    return (gain * angles.cos()).to(dtype), (gain * angles.sin()).to(dtype)
 
 
 def next_angles(rope: Rope, positions: Array) -> Array:

@@ -35,6 +35,7 @@ class Embedder(Pretrained):
 
     _name, _architecture, _peft_task = "embedding", "Model", "FEATURE_EXTRACTION"
     _stored_apart = (f"{_DENSE}.",)
+    _output_name = "embedding"
     _recipe = Recipe()
 
     def __init__(self, backbone: Backbone, head: HeadConfig) -> None:
@@ -105,15 +106,24 @@ class Embedder(Pretrained):
         return super()._current_config() | own
 
     def forward(
-        self, input_ids: Tensor, attention_mask: Tensor | None = None, *, prompt_length: int = 0
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        *,
+        token_type_ids: Tensor | None = None,
+        prompt_length: int | Tensor = 0,
     ) -> EmbedderOutput:
-        """Both are (batch, length). Each row's first `prompt_length` tokens are a prompt's."""
-        states = self._states(input_ids, attention_mask, None)
+        """Each is (batch, length). Each row's first `prompt_length` tokens are a prompt's."""
+        states = self._states(input_ids, attention_mask, token_type_ids)
         present = ones_like(input_ids) if attention_mask is None else (attention_mask != 0).long()
         numbers = present.cumsum(1) * present
         if not self._recipe.include_prompt:
             numbers = numbers * (numbers > prompt_length)
         return EmbedderOutput(self._embedding(states, numbers))
+
+    def _further_inputs(self, ids: Tensor) -> dict[str, Tensor]:
+        prompt = {} if self._recipe.include_prompt else {"prompt_length": ids.new_zeros(())}
+        return super()._further_inputs(ids) | prompt
 
     def _packed(self, rows: Rows, prompt_lengths: list[int]) -> Tensor:
         """As `forward` of the padded rows, but with no work that cannot change it."""

@@ -232,11 +232,12 @@ class MultiheadAttention(Module):
     ) -> Tensor | None:
         """Both masks as one addend to the scores (batch, heads, queries, keys)."""
         (batch, heads, queries, _), keys = q.shape, k.size(2)
-        attn_shapes = {
-            (queries, keys): (queries, keys),
-            (batch * heads, queries, keys): (batch, heads, queries, keys),
-        }
-        padding_shapes = {(batch, keys): (batch, 1, 1, keys), (keys,): (keys,)}
+        # Each shape that a mask may have, and the one in which it broadcasts to the scores.
+        attn_shapes = [
+            ((queries, keys), (queries, keys)),
+            ((batch * heads, queries, keys), (batch, heads, queries, keys)),
+        ]
+        padding_shapes = [((batch, keys), (batch, 1, 1, keys)), ((keys,), (keys,))]
         total = None
         for name, mask, shapes in (
             ("attn_mask", attn_mask, attn_shapes),
@@ -244,13 +245,14 @@ class MultiheadAttention(Module):
         ):
             if mask is None:
                 continue
-            if mask.shape not in shapes:
+            allowed = [given for given, _ in shapes]
+            if not any(len(given) == mask.ndim and given == mask.shape for given in allowed):
                 raise RuntimeError(
-                    f"MultiheadAttention: {name} must have a shape in {list(shapes)},"
+                    f"MultiheadAttention: {name} must have a shape in {allowed},"
                     f" got {describe(mask)}"
                 )
             if not mask.is_floating_point():
                 mask = q.new_zeros(mask.shape).masked_fill(mask, -math.inf)
-            addend = mask.reshape(shapes[mask.shape])
+            addend = mask.reshape(next(new for given, new in shapes if len(given) == mask.ndim))
             total = addend if total is None else total + addend
         return total

@@ -1,5 +1,6 @@
 """A run of `train` on text, whose model reads bytes."""
 
+from pathlib import Path
 from typing import Any
 
 from zgrad.data.records import (
@@ -7,6 +8,7 @@ from zgrad.data.records import (
 )
 from zgrad.formats.run_folder import BYTE_DECODER
 from zgrad.models.config_fields import Fields
+from zgrad.models.export.onnx import write_graph
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.text.generation import byte_reply
 from zgrad.models.text.generation_config import (
@@ -17,6 +19,7 @@ from zgrad.training.data.corpus import read_texts
 from zgrad.training.options import (
     ROLES,
     EvaluateOptions,
+    ExportOptions,
     GenerateOptions,
 )
 from zgrad.training.settings import (
@@ -62,9 +65,15 @@ class ByteRun(Run):
     @property
     def _task_class(self) -> type[Task]:
         raise ValueError(
-            f"{self._name} is a byte-level model: it does not classify, and has no tokenizer for"
-            " other tools"
+            f"{self._name} is a byte-level model: it does not classify, and exports only as ONNX,"
+            " since it has no tokenizer for other tools"
         )
+
+    def _export(self, format: str, to: Path, given: ExportOptions) -> list[str]:
+        if format != "onnx":
+            return super()._export(format, to, given)
+        write_graph(self._model, to, given.kv_cache, {})
+        return ["The model has no tokenizer: its input_ids are the bytes of UTF-8 text"]
 
     def _chats(self, given: GenerateOptions) -> bool:
         given.refuse(["no_chat_template"], "a byte-level model has none")

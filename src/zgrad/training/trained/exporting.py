@@ -13,7 +13,7 @@ from zgrad.formats.files import removed_on_signal
 from zgrad.formats.json_files import JsonObject, read_object_if_any
 from zgrad.models import hub
 from zgrad.models.adapters import lora, peft
-from zgrad.models.export import saving
+from zgrad.models.export import onnx, saving
 from zgrad.models.export.gguf import export_gguf
 from zgrad.models.pretrained import Pretrained
 from zgrad.models.text.generation_config import read_generation_config
@@ -24,7 +24,8 @@ from zgrad.training.settings import Usage
 from zgrad.training.tasks.task import Task
 
 _FOLDER_DTYPES = {"f32": dtypes.float32, "f16": dtypes.float16, "bf16": dtypes.bfloat16}
-FORMATS = {"hf": tuple(_FOLDER_DTYPES), "peft": ("f32",), "gguf": gguf.DTYPES}  # with their dtypes
+# Each with its dtypes.
+FORMATS = {"hf": tuple(_FOLDER_DTYPES), "peft": ("f32",), "gguf": gguf.DTYPES, "onnx": ("f32",)}
 _DATE_CALL = re.compile(r"""\bstrftime_now\(\s*(["'])([^"'\\]*)\1\s*\)""")
 # transformers takes these from config.json only where there is no generation_config.json.
 _GENERATION_FIELDS = """
@@ -43,8 +44,10 @@ def check_options(format: str, to: Path, given: ExportOptions) -> None:
             f"--dtype for --format {format} must be one of {allowed}; got {given.dtype}"
         )
     if format != "gguf":
-        given.refuse(["byte_order"], "safetensors is little-endian on every host")
-    elif to.exists():
+        given.refuse(["byte_order"], f"--format {format} is little-endian on every host")
+    if format != "onnx":
+        given.refuse(["kv_cache"], "it is for --format onnx")
+    if format in ("gguf", "onnx") and to.exists():
         raise ValueError(f"{to} already exists; choose another name")
 
 
@@ -58,6 +61,8 @@ def export(
 ) -> list[str]:
     """Returns remarks on what the format cannot carry, and the other tool must be told."""
     origin = model._origin
+    if not task.generates:
+        given.refuse(["kv_cache"], "the model does not generate text")
     if format == "peft" and not lora.adapters(model):
         raise ValueError(f"{origin.source.name} has no LoRA adapter; export it with --format hf")
     with (
@@ -80,6 +85,9 @@ def export(
                 )
                 order, is_chat = given.byte_order or sys.byteorder, bool(usage and usage.is_chat)
                 return export_gguf(model, tokenizer, to, given.dtype, order, is_chat)
+            if format == "onnx":
+                onnx.export_onnx(model, to, given.kv_cache)
+                return [f"Its tokenizer is in {onnx.tokenizer_folder(to)}"]
             if format == "hf":
                 saving.save(model, to, _FOLDER_DTYPES[given.dtype])
                 return _class_remarks(model)

@@ -157,9 +157,10 @@ class Run(StoredModel):
         """Write the model for other tools, as `zgrad export` does.
 
         Args:
-            format: "hf" for a merged folder, "peft" for the adapter alone, or "gguf" for llama.cpp.
-            to: A new folder or, for GGUF, a new file.
-            **options: The command's flags: `dtype`, and for GGUF `byte_order`.
+            format: "hf" for a merged folder, "peft" for the adapter alone, "gguf" for llama.cpp,
+                or "onnx".
+            to: A new folder or, for GGUF and ONNX, a new file.
+            **options: The command's flags: `dtype`, `byte_order` and `kv_cache`.
 
         Returns:
             The path that it wrote.
@@ -171,15 +172,18 @@ class Run(StoredModel):
         """
         given, target = ExportOptions.given(options), Path(to)
         exporting.check_options(format, target, given)
-        task, usage = self._task_class, self._usage
-        self._check_trained()
         try:
-            tell(exporting.export(self._model, task, usage, format, target, given))
+            tell(self._export(format, target, given))
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EFBIG) or error.filename == str(target):
                 raise
             raise OSError(error.errno, f"{error.strerror} in TMPDIR", str(target)) from None
         return target
+
+    def _export(self, format: str, to: Path, given: ExportOptions) -> list[str]:
+        task, usage = self._task_class, self._usage
+        self._check_trained()
+        return exporting.export(self._model, task, usage, format, to, given)
 
     def _predictions(
         self, data: Data, options: Mapping[str, Any]
