@@ -14,9 +14,9 @@ using Shared = std::shared_ptr<T>;
 template <class T>
 using Class = py::class_<T, Shared<T>>;
 
-using TileFields = std::tuple<Dims, Dims, uint32_t, int>;
+using TileFields = std::tuple<Dims, Dims, uint32_t>;
 
-Tiling new_tiling(std::string key, std::string mirror_key, int element, Dims dims,
+Tiling new_tiling(std::string key, std::array<std::string, 2> rows_keys, int element, Dims dims,
                   const Shape& sizes, const Shape& strides, const std::vector<TileFields>& tiles,
                   bool is_scaled, int64_t dense_bytes, std::pair<uintptr_t, uintptr_t> converter) {
   const int row_dims = static_cast<int>(sizes.size());
@@ -27,11 +27,11 @@ Tiling new_tiling(std::string key, std::string mirror_key, int element, Dims dim
   std::copy(sizes.begin(), sizes.end(), view.row_sizes);
   std::copy(strides.begin(), strides.end() - 1, view.row_strides);
   Tiling tiling{
-      key, mirror_key, view, {}, is_scaled, dense_bytes, {converter.first, converter.second}};
-  for (const auto& [origin, size, layout, mirror] : tiles) {
+      key, rows_keys, view, {}, is_scaled, dense_bytes, {converter.first, converter.second}};
+  for (const auto& [origin, size, layout] : tiles) {
     for (const int d : {0, 3})
       require(origin[d] >= 0 && origin[d] + size[d] <= dims[d], "tiles inside the array");
-    tiling.tiles.push_back({origin, size, Layout(layout), mirror});
+    tiling.tiles.push_back({origin, size, Layout(layout)});
   }
   return tiling;
 }
@@ -210,11 +210,11 @@ void bind_tensors(py::module_& module) {
            [](Tensor& tensor, Shared<Tiling> tiling, const py::array& array, bool saturates) {
              Transfer transfer = transfer_of(tensor, tiling, array);
              transfer.saturates = saturates;
-             tensor.stick(transfer, {});
+             tensor.encode(transfer);
            })
       .def("unstick", [](const Tensor& tensor, Shared<Tiling> tiling, const py::array& array) {
         require(array.writeable(), "a writable target");
-        tensor.unstick(transfer_of(tensor, tiling, array), {});
+        tensor.decode(transfer_of(tensor, tiling, array));
       });
 }
 

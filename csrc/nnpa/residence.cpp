@@ -36,6 +36,32 @@ Transfer Form::transfer(size_t tile) const {
   return result;
 }
 
+std::shared_ptr<Tensor> Form::rearranged(const Tiling& other, size_t tile, bool transposed) const {
+  const auto flipped = [&](Dims x) { return transposed ? Dims{x[0], x[1], x[3], x[2]} : x; };
+  const Tiling::Tile& wanted = other.tiles[tile];
+  const Dims origin = flipped(wanted.origin), dims = flipped(wanted.dims);
+  const int64_t rows = other.view.dims[transposed ? 3 : 2], own_rows = tiling->view.dims[2];
+
+  std::shared_ptr<Tensor> found;
+  for (size_t i = 0; rows == own_rows && i < tiles.size(); ++i)
+    if (tiling->tiles[i].origin == origin && tiling->tiles[i].dims == dims) found = tiles[i];
+  if (!found) {
+    const Dims& cut = tiling->tiles[0].dims;
+    const auto count = [&](int d) { return (tiling->view.dims[d] + cut[d] - 1) / cut[d]; };
+    found = std::make_shared<Tensor>(dims, wanted.layout);
+    found->copy_rows([&](int64_t matrix, int64_t row) {
+      const int64_t number = (origin[0] + matrix) * rows + origin[2] + row;
+      const int64_t s = number / own_rows, r = number % own_rows;
+      const int64_t place = (s / cut[0] * count(2) + r / cut[2]) * count(3) + origin[3] / cut[3];
+      return Tensor::Row{tiles[place].get(), s % cut[0], r % cut[2]};
+    });
+  }
+  if (!transposed) return found;
+  const auto result = std::make_shared<Tensor>(wanted.dims, wanted.layout);
+  result->transpose(*found);
+  return result;
+}
+
 bool Form::download(bool adds) const {
   bool succeeded = true;
   for (size_t i = 0; i < tiles.size(); ++i) {
@@ -45,7 +71,7 @@ bool Form::download(bool adds) const {
     try {
       tiles[i]->unstick(back, tiling->converter);
     } catch (const Declined&) {  // the op's inputs may be gone by now, so it cannot run again
-      tiles[i]->unstick(back, {});
+      tiles[i]->decode(back);
       succeeded = false;
     }
   }
@@ -92,6 +118,14 @@ std::shared_ptr<Form> Residence::find(const std::string& key, const void* data) 
   drop_if_stale();
   for (const auto& form : forms_)
     if (form->data == data && form->tiling->key == key) return form;
+  return nullptr;
+}
+
+std::shared_ptr<Form> Residence::find_rows(const std::string& key, const void* data) {
+  const std::lock_guard lock(mutex_);
+  drop_if_stale();
+  for (const auto& form : forms_)
+    if (form->data == data && form->tiling->rows_keys[0] == key) return form;
   return nullptr;
 }
 

@@ -20,11 +20,12 @@ struct Tiling {
   struct Tile {
     Dims origin, dims;
     Layout layout;
-    int mirror;  // its transpose's number in the tiling that has `mirror_key`
   };
 
-  std::string key, mirror_key;  // equal keys mean equal cells
-  HostView view;                // without its addresses
+  std::string key;  // equal keys mean equal cells
+  // Of its rows and of its transpose's, however they are stacked and cut. Empty for images.
+  std::array<std::string, 2> rows_keys;
+  HostView view;  // without its addresses
   std::vector<Tile> tiles;
   bool is_scaled;       // by a power of two that brings its largest element into the range's middle
   int64_t dense_bytes;  // if it has each of that many bytes' elements once; else zero
@@ -43,6 +44,8 @@ struct Form {
   std::atomic<bool> used_by[2] = {};  // forward and backward
 
   Transfer transfer(size_t tile) const;
+  // A tile of another tiling, which has the same rows or, if `transposed`, their transpose.
+  std::shared_ptr<Tensor> rearranged(const Tiling& other, size_t tile, bool transposed) const;
   // Writes the values to the host, or adds them there. Returns false if libzdnn refused to.
   bool download(bool adds) const;
 };
@@ -63,6 +66,7 @@ class Residence {
   void forget();
 
   std::shared_ptr<Form> find(const std::string& key, const void* data);
+  std::shared_ptr<Form> find_rows(const std::string& key, const void* data);
   bool has_any(const void* data, int64_t elements);
   void keep(std::shared_ptr<Form> form);
 

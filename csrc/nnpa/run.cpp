@@ -42,7 +42,7 @@ Run::Run(const Plan& plan, const std::vector<Argument>& arguments, std::shared_p
 
 void Run::find_operands() {
   for (int i = 0; i < static_cast<int>(sources_.size()); ++i) {
-    const auto find = [&](const std::string& key) {
+    const auto find = [&](const std::string& key) {  // which may be an earlier operand's
       for (int j = 0; j < i; ++j)
         if (address(j) == address(i) && sources_[j].form->tiling->key == key)
           return sources_[j].form;
@@ -51,9 +51,25 @@ void Run::find_operands() {
     const Plan::Operand& operand = plan_.operands[i];
     Source& source = sources_[i];
     if ((source.form = find(operand.tiling->key))) continue;
-    source = {std::shared_ptr<Form>(new Form{operand.tiling, address(i)}),
-              find(operand.tiling->mirror_key), true};
+    source = {std::shared_ptr<Form>(new Form{operand.tiling, address(i)}), true};
     source.form->tiles.resize(operand.tiling->tiles.size());
+  }
+}
+
+// This run's own operands count too, since they are kept only when it ends.
+void Run::find_kin(int operand) {
+  Source& source = sources_[operand];
+  for (const bool transposed : {false, true}) {
+    const std::string& key = source.form->tiling->rows_keys[transposed];
+    if (key.empty()) return;
+    source.kin = residence(operand).find_rows(key, address(operand));
+    for (const Source& other : sources_) {
+      const Form& form = *other.form;
+      if (form.data == address(operand) && form.tiling->rows_keys[0] == key && is_complete(form))
+        source.kin = other.form;
+    }
+    source.is_transposed = transposed;
+    if (source.kin) return;
   }
 }
 
@@ -75,17 +91,18 @@ void Run::weigh() {
 
 void Run::fill(int operand, int tile) {
   const Plan::Operand& wanted = plan_.operands[operand];
-  const Tiling::Tile& place = wanted.tiling->tiles[tile];
-  Form& form = *sources_[operand].form;
-  std::shared_ptr<Form>& mirror = sources_[operand].mirror;
+  const Source& source = sources_[operand];
+  Form& form = *source.form;
   const bool is_first = is_untouched(form);
-  if (is_first && mirror && !is_complete(*mirror)) mirror = nullptr;
-  auto tensor = std::make_shared<Tensor>(place.dims, place.layout);
-  if (mirror) {
+  if (is_first) find_kin(operand);
+  std::shared_ptr<Tensor> tensor;
+  if (source.kin) {
     const Converting converting(kRearrange, is_backward_, is_first);
-    form.factor = mirror->factor;
-    tensor->transpose(*mirror->tiles[place.mirror]);
+    form.factor = source.kin->factor;
+    tensor = source.kin->rearranged(*wanted.tiling, tile, source.is_transposed);
   } else {
+    const Tiling::Tile& place = wanted.tiling->tiles[tile];
+    tensor = std::make_shared<Tensor>(place.dims, place.layout);
     host(wanted.argument);
     if (wanted.scales >= 0) form.scales = reinterpret_cast<const float*>(host(wanted.scales));
     const Converting converting(kStick, is_backward_, is_first);

@@ -84,11 +84,14 @@ class Run {
 
  private:
   struct Source {
-    std::shared_ptr<Form> form, mirror;
+    std::shared_ptr<Form> form;
     bool is_new = false;
+    std::shared_ptr<Form> kin = nullptr;  // from whose cells it is made, if not from the host's
+    bool is_transposed = false;           // from those
   };
 
   void find_operands();
+  void find_kin(int operand);
   void weigh();
   void fill(int operand, int tile);
   void keep_operands();

@@ -6,6 +6,7 @@
 #include "nnpa/calls.h"
 #include "nnpa/traffic.h"
 #include "runtime/memory.h"
+#include "runtime/threads.h"
 
 namespace zgrad::nnpa {
 namespace {
@@ -54,12 +55,15 @@ int64_t Tensor::elements() const {
   return sticks_.dims[0] * sticks_.dims[1] * sticks_.dims[2] * sticks_.dims[3];
 }
 
-uint16_t Tensor::size_at(Position p) const {
+uint16_t* Tensor::cell(Position p) const {
   const int64_t rows = padded(sticks_.dims[2], kPageSticks);
   const int64_t across = padded(sticks_.dims[3], kStickCells) / kStickCells;
   const int64_t stick = (p.matrix * across + p.column / kStickCells) * rows + p.row;
-  const auto* bytes = reinterpret_cast<const uint8_t*>(sticks_.cells + stick * kStickCells +
-                                                       p.column % kStickCells);
+  return sticks_.cells + stick * kStickCells + p.column % kStickCells;
+}
+
+uint16_t Tensor::size_at(Position position) const {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(cell(position));
   return (bytes[0] << 8 | bytes[1]) & kNinf;
 }
 
@@ -72,11 +76,21 @@ void Tensor::note(Survey survey) {
   handle.is_transformed = true;
 }
 
+void Tensor::encode(Transfer transfer) {
+  transfer.sticks = sticks_;
+  note(stick_kernels().stick(transfer));
+}
+
+void Tensor::decode(Transfer transfer) const {
+  transfer.sticks = sticks_;
+  stick_kernels().unstick(transfer);
+}
+
 void Tensor::stick(Transfer transfer, Converter converter) {
   transfer.sticks = sticks_;
   traffic.bytes_in += 2 * elements();
   // Ours runs in any case: it finds what was lost, and what libzdnn would print a complaint about.
-  note(stick_kernels().stick(transfer));
+  encode(transfer);
   if (!converter.stick || has_ninf_) return;
   const Pages dense(elements() * sizeof(float));
   stick_kernels().gather(transfer, static_cast<float*>(dense.data()));
@@ -88,7 +102,7 @@ void Tensor::stick(Transfer transfer, Converter converter) {
 void Tensor::unstick(Transfer transfer, Converter converter) const {
   transfer.sticks = sticks_;
   traffic.bytes_out += 2 * elements();
-  if (!converter.unstick) return stick_kernels().unstick(transfer);
+  if (!converter.unstick) return decode(transfer);
   const Pages dense(elements() * sizeof(float));
   const auto function = reinterpret_cast<uint32_t (*)(const ZTensor*, void*)>(converter.unstick);
   check_status(function(&handle, dense.data()), "zdnn_transform_origtensor");
@@ -110,8 +124,32 @@ void Tensor::transpose(const Tensor& source) {
                        {stack * pitch / kStickCells, kStickCells},
                        {slab, 1}};
   traffic.bytes_rearranged += 2 * elements();
-  note(stick_kernels().stick({sticks_, cells, {}}));
+  encode({{}, cells, {}});
   is_lossy_ = source.is_lossy_;
+}
+
+void Tensor::copy_rows(const std::function<Row(int64_t, int64_t)>& source_of) {
+  const int64_t rows = sticks_.dims[2], bands = padded(rows, kPageSticks) / kPageSticks;
+  std::atomic<bool> is_lossy{false}, has_ninf{false};
+  const auto copy_band = [&](int64_t band) {
+    const int64_t matrix = band / bands, first = band % bands * kPageSticks;
+    for (int64_t row = first; row < std::min(rows, first + kPageSticks); ++row) {
+      const Row from = source_of(matrix, row);
+      if (from.tensor->is_lossy_) is_lossy = true;
+      if (from.tensor->has_ninf_) has_ninf = true;
+      for (int64_t column = 0; column < sticks_.dims[3]; column += kStickCells)
+        std::memcpy(cell({matrix, row, column}), from.tensor->cell({from.matrix, from.row, column}),
+                    2 * kStickCells);
+    }
+  };
+  run_tasks(
+      sticks_.dims[0] * bands,
+      [](const void* body, int64_t band) { (*static_cast<decltype(&copy_band)>(body))(band); },
+      &copy_band);
+  traffic.bytes_rearranged += 2 * elements();
+  is_lossy_ = is_lossy;
+  has_ninf_ = has_ninf;
+  handle.is_transformed = true;
 }
 
 Survey Tensor::survey() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -63,8 +64,19 @@ class Tensor {
   void stick(Transfer transfer, Converter converter);
   void unstick(Transfer transfer, Converter converter) const;
 
+  // The same by our own kernels, for what is no part of a step's traffic.
+  void encode(Transfer transfer);
+  void decode(Transfer transfer) const;
+
   // Fills it from a tensor whose matrices are the transposes of its own.
   void transpose(const Tensor& source);
+
+  // Fills each row of its matrices from a row of the same width.
+  struct Row {
+    const Tensor* tensor;
+    int64_t matrix, row;
+  };
+  void copy_rows(const std::function<Row(int64_t matrix, int64_t row)>& source_of);
 
   const Sticks& sticks() const { return sticks_; }
   int64_t elements() const;
@@ -83,6 +95,7 @@ class Tensor {
 
  private:
   void note(Survey survey);
+  uint16_t* cell(Position position) const;
 
   const Pages pages_;
   const Sticks sticks_;

@@ -12,7 +12,7 @@ double now();  // in seconds
 struct Traffic {
   std::atomic<int64_t> bytes_in{0}, bytes_out{0};
   std::atomic<int64_t> bytes_repeated{0};    // of bytes_in, whose values were on the device already
-  std::atomic<int64_t> bytes_rearranged{0};  // transposed from cells to cells
+  std::atomic<int64_t> bytes_rearranged{0};  // regrouped or transposed, from cells to cells
   std::atomic<int64_t> calls{0};
   std::atomic<int64_t> busy_nanoseconds{0};     // during which a call ran
   std::atomic<int64_t> waiting_nanoseconds{0};  // during which every worker waited for one

@@ -78,7 +78,15 @@ ZGRAD_INLINE void joined(UnsignedShorts high, UnsignedShorts low, Bits& a, Bits&
 
 // To big-endian lanes, or from them.
 ZGRAD_INLINE UnsignedShorts big_endian(UnsignedShorts x) {
+#if defined(__AVX512F__) && !defined(ZGRAD_IS_SCALAR)
+  return (UnsignedShorts)_mm512_shuffle_epi8(
+      (__m512i)x, _mm512_set4_epi32(0x0e0f0c0d, 0x0a0b0809, 0x06070405, 0x02030001));
+#elif defined(__AVX2__) && !defined(ZGRAD_IS_SCALAR)
+  constexpr long long kLow = 0x0607040502030001, kHigh = 0x0e0f0c0d0a0b0809;
+  return (UnsignedShorts)_mm256_shuffle_epi8((__m256i)x, __m256i{kLow, kHigh, kLow, kHigh});
+#else
   return __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? x : x << 8 | x >> 8;
+#endif
 }
 
 template <class Lanes>

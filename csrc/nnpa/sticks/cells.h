@@ -51,8 +51,12 @@ struct Extremes {
   }
 
   void merge_into(Findings& total) const {
-    raise_to(total.negated_least, greatest_lane(~below_least));
-    raise_to(total.greatest, greatest_lane(greatest));
+    const auto raise = [](uint16_t& shared, Cells own) {
+      const uint16_t seen = __atomic_load_n(&shared, __ATOMIC_RELAXED);
+      if (any_lane(bit_cast<Ints>(own > seen))) raise_to(shared, greatest_lane(own));
+    };
+    raise(total.negated_least, ~below_least);
+    raise(total.greatest, greatest);
   }
 };
 

@@ -17,8 +17,16 @@ struct RowStarts {
     const HostView& host = t.host;
     const int64_t s = t.origin[0] + band.matrix / t.sticks.dims[1];
     const int64_t h = t.origin[1] + band.matrix % t.sticks.dims[1];
+    const int64_t first = t.origin[2] + band.row, step = host.row_strides[0];
+    if (host.row_dims == 1 && h >= 0 && h < host.dims[1] && first >= 0 &&
+        first + band.rows <= host.dims[2]) {
+      const int64_t start =
+          ((s * host.dims[1] + h) * host.pitch + first) * step + t.origin[3] * host.column_stride;
+      for (int r = 0; r < kPageSticks; ++r) at[r] = start + r * step;
+      return;
+    }
     for (int r = 0; r < band.rows; ++r) {
-      const int64_t row = t.origin[2] + band.row + r;
+      const int64_t row = first + r;
       int64_t number = (s * host.dims[1] + h) * host.pitch + row;
       at[r] = t.origin[3] * host.column_stride;
       for (int d = host.row_dims - 1; d > 0; number /= host.row_sizes[d--])
@@ -71,11 +79,20 @@ ZGRAD_INLINE void read_band(const Transfer& t, const Band band, Read read, Take 
         take(r, c, first(at + c, band.end - c), first(at + c + kLanes, band.end - c - kLanes));
     } else {
       run = starts.run_from(r, band.rows);
+      for (; run == kLanes && c + kShortLanes <= band.end; c += kShortLanes) {
+        Vec left[kLanes], right[kLanes];
+        ZGRAD_UNROLL
+        for (int j = 0; j < kLanes; ++j) left[j] = read(at + (c + j) * stride, Whole{});
+        transpose(left);
+        ZGRAD_UNROLL
+        for (int j = 0; j < kLanes; ++j) right[j] = read(at + (c + kLanes + j) * stride, Whole{});
+        transpose(right);
+        for (int i = 0; i < kLanes; ++i) take(r + i, c, left[i], right[i]);
+      }
       for (; c < band.end; c += kShortLanes) {
         Vec squares[2][kLanes];
         for (int half = 0; half < 2; ++half) {
           const int64_t column = c + half * kLanes;
-          ZGRAD_UNROLL
           for (int j = 0; j < kLanes; ++j)
             squares[half][j] = first(at + (column + j) * stride, column + j < band.end ? run : 0);
           transpose(squares[half]);

@@ -29,7 +29,7 @@ class OffloadProfile:
     bytes_in: int  # converted for the device
     bytes_out: int  # converted for the host
     bytes_repeated: int  # of `bytes_in`, whose values were on the device in another shape
-    bytes_rearranged: int  # transposed within the device's format, which a z16 cannot do itself
+    bytes_rearranged: int  # stacked in another way or transposed, within the device's format
     calls: int
     seconds: float
     device_waited: float  # the seconds in which no call ran
@@ -93,7 +93,7 @@ class profile:
 
         It has the device's `calls`, and the `bytes_in` and `bytes_out` that were converted, at 2
         bytes an element. `bytes_repeated` went in although the device had them in another shape,
-        and `bytes_rearranged` were transposed for a z16. Of the block's `seconds`, `device_waited`
+        and `bytes_rearranged` were restacked or transposed there. Of the block's `seconds`, `device_waited`
         had no call running, and `cores_waited` had nothing else running.
 
         Example:

@@ -52,7 +52,7 @@ def test_a_steady_step_converts_each_thing_once(mode, backward, compiles):
             with zgrad.profile() as profile:
                 step(zgrad.randn(rows, width))
     narrow, wide, weight = 2 * rows * width, 2 * rows * hidden, 2 * width * hidden
-    # In go the input and the trained weights. Out come the result, and what SwiGLU's gradient needs.
+    # In go the input and the trained weights. Out come the result, and SwiGLU's operands.
     into, out = narrow + 2 * weight, narrow + 2 * wide
     if backward:  # in go three layers' gradients, and out come one input's and two weights'
         into, out = into + narrow + 2 * wide, out + wide + 2 * weight
@@ -62,15 +62,30 @@ def test_a_steady_step_converts_each_thing_once(mode, backward, compiles):
 
 
 @pytest.mark.always
-def test_a_z16_gets_a_transpose_from_the_cells_that_it_has(isa, mode):
+def test_stacks_and_transposes_are_made_from_the_cells_on_the_device(isa, mode):
     x = zgrad.randint(-3, 4, (2, 35, 130)).float()
     with nnpa.offload(mode), zgrad.profile() as profile:
         y = x.relu()
         product = y.mT @ y
     found, size = profile.offload, 2 * x.numel()
     assert (found.bytes_in, found.bytes_out) == (size, 0)
-    assert found.bytes_rearranged == size * (mode == "sim-z16")
+    assert found.bytes_rearranged == size * {"sim-z16": 3, "sim-z17": 1}[mode]
     assert product.tolist() == (y.mT @ y).tolist()
+
+
+@pytest.mark.parametrize("limits", [None, (64, 2**20)], ids=["in bands", "in tiles"])
+def test_rows_are_regrouped_across_tiles(install, limits):
+    install("1.0", 16, limits=limits)
+    x, weight = (zgrad.randint(-1, 2, shape).float() for shape in [(70 * 9, 100), (70, 100, 3)])
+
+    def products():
+        y = x.relu()
+        return y.view(70, 9, 100) @ weight, y.t() @ x
+
+    with nnpa.offload("require", "all"), zgrad.profile() as profile:
+        results = products()
+    assert (profile.offload.bytes_repeated, profile.offload.bytes_out) == (0, 0)
+    assert [y.tolist() for y in results] == [y.tolist() for y in products()]
 
 
 def test_the_profile_counts_a_conversion_that_repeats_another(mode):
@@ -112,9 +127,10 @@ def test_bands_on_the_feeder_give_the_bits_of_a_whole_matrix(mode):
 
 def test_a_failure_on_the_feeder_stops_the_calls_behind_it(install):
     controls, x = install("1.0", 16), zgrad.randn(1100, 20)
-    with nnpa.offload("require", "all") as counts, pytest.warns(nnpa.LibraryWarning):
+    with nnpa.offload("require", "all") as counts:
         controls.zdnn_sim_fail_after(2, 0x000C0012)
-        y = F.silu(x)
+        with pytest.warns(nnpa.LibraryWarning):
+            y = F.silu(x)
     assert (counts.failures, y.tolist()) == (1, F.silu(x).tolist())
 
 

@@ -56,10 +56,6 @@ def places(shape: Shape, tile: Shape) -> Iterator[tuple[Place, Shape]]:
         yield place, tuple(min(t, n - p * t) for p, n, t in zip(place, shape, tile, strict=True))
 
 
-def _swapped(sizes: Shape) -> Shape:
-    return *sizes[:-2], sizes[-1], sizes[-2]
-
-
 def _merged(dims: Axis) -> Axis:
     merged: Axis = []
     for size, stride in dims:
@@ -104,23 +100,21 @@ def tiling_of(
         raise Declined("an operand has too many strides")
     tile = tuple(map(min, tile, shape))
 
-    def key(shape: Shape, tile: Shape, *axes: Axis) -> str:
-        return repr((array.dtype.num, shape, tile, role.value, scaled, corner, stack, height, axes))
+    def rows_key(rows: Axis, columns: Axis, width: int) -> str:
+        is_plain = len(shape) == 3 and role is Role.FEATURES
+        return repr((array.dtype.num, scaled, _merged([*stack, *rows]), columns, width)) * is_plain
 
-    mirrored = _swapped(shape), _swapped(tile)
-    mirrors = {place: number for number, (place, _) in enumerate(places(*mirrored))}
     shift = 0, *(corner or (0, 0)), 0
     tiles = []
     for place, sizes in places(shape, tile):
         start = in_four_dims(tuple(p * t for p, t in zip(place, tile, strict=True)), height=0)
         origin = [first - before for first, before in zip(start, shift, strict=True)]
-        mirror = mirrors[_swapped(place)]
-        tiles.append((origin, in_four_dims(sizes), layout_of(sizes, role), mirror))
+        tiles.append((origin, in_four_dims(sizes), layout_of(sizes, role)))
     # Codes must be read along their blocks, even if a matrix has a single column.
     ((_, column_stride),) = columns or [(1, array.strides[-1] if array.dtype in CODES else 1)]
     return _native.Tiling(
-        key(shape, tile, rows, columns),
-        key(*mirrored, columns, rows) if len(shape) == 3 and role is Role.FEATURES else "",
+        repr((array.dtype.num, scaled, leading, columns, dims, shape, tile, role.value, corner)),
+        (rows_key(rows, columns, tile[-1]), rows_key(columns, rows, tile[-2])),
         (FLOATS | CODES)[array.dtype],
         dims,
         [size for size, _ in leading],
