@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from table_files import contents, lines, saved
@@ -61,10 +61,16 @@ def test_cells_are_those_that_csv_wrote(tmp_path_factory, rows, quoting):
     file = io.StringIO()
     csv.writer(file, quoting=quoting).writerows([("n", "p", "q"), *(("k", *x) for x in rows)])
     path = saved(tmp_path_factory.mktemp("csv"), file.getvalue())
-    if any(0 < 2 * cell.count("\n") == cell.count(",") for row in rows for cell in row):
-        return  # it looks like rows between stray quotes, and is refused
+    # Cells whose lines look like rows are refused.
+    texts = [",".join(("k", *row)) for row in rows if "\n" in "".join(row)]
+    assume(not any({line.count(",") for line in text.split("\n")} == {2} for text in texts))
     table = read_table(path, ignore=["p", "q"])
     assert list(zip(table.cells("p"), table.cells("q"), strict=True)) == rows
+
+
+def test_prose_with_line_breaks_and_commas_is_not_taken_for_rows(tmp_path):
+    path = saved(tmp_path, lines("note,paid", '"Well, yes\nand no",12', "other,3"))
+    assert contents(read_table(path))["paid"] == [12, 3]
 
 
 def test_rows_keep_the_users_numbers_and_totals_are_left_out(tmp_path):

@@ -149,7 +149,7 @@ class _Reader:
         options = {"skipinitialspace": True, "strict": True, "quoting": quoting}
         try:
             for cells in csv.reader(self._lines(), delimiter=mark, **options):  # type: ignore[arg-type]
-                if self._line > line + 1 and any(_has_rows(x, mark, len(cells)) for x in cells):
+                if self._line > line + 1 and _has_rows(cells, mark):
                     cause = "a quote opens a cell whose lines look like rows; mend the quote or,"
                     raise self._fault(line, f"{cause} if it is one cell, save as JSON Lines")
                 yield line, cells
@@ -160,9 +160,16 @@ class _Reader:
             raise self._fault(line, f"its quotes do not pair up ({error})") from None
 
 
-def _has_rows(cell: str, delimiter: str, width: int) -> bool:
-    """Two stray quotes make one cell of all the rows between them."""
-    return 0 < cell.count("\n") * (width - 1) == cell.count(delimiter)
+def _has_rows(cells: list[str], delimiter: str) -> bool:
+    """Two stray quotes make one cell of all the rows between them.
+
+    Its lines are then as wide as the table, and have their numbers in the same columns.
+    """
+    rows = [line.split(delimiter) for line in delimiter.join(cells).split("\n")]
+    if len(cells) < 2 or any(len(row) != len(cells) for row in rows):
+        return False
+    pairs = (map(str.strip, pair) for pair in zip(rows[0], rows[-1], strict=True))
+    return all(a[-1].isdigit() == b[-1].isdigit() for a, b in pairs if a and b)
 
 
 def _cut(block: bytes, data: Array, starts: Array, lengths: Array) -> Array:
