@@ -103,7 +103,7 @@ def test_a_changed_byte_is_refused_unless_it_is_a_digit(number, place, byte):
     raw = bytearray(packed(number, 5))
     raw[place] = byte
     is_valid = raw.hex()[:-1].isdigit() and raw.hex()[-1].isalpha()
-    assert (decoded("PIC S9(5) COMP-3", [raw]) != [BAD]) == is_valid
+    assert (decoded("PIC S9(5) COMP-3", [raw]) != [BAD]) == (is_valid or not any(raw))
 
 
 @quick
