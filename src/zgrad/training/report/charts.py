@@ -57,7 +57,8 @@ def chart(
         **options,
     )
     for name, points in series.items():
-        drawn.add(name, list(points), stroke=lines, show_dots=len(points) <= dots)
+        title = "".join(x if x.isprintable() else "\ufffd" for x in name)  # XML forbids some
+        drawn.add(title, list(points), stroke=lines, show_dots=len(points) <= dots)
     if diagonal and (values := [x for points in series.values() for x in np.ravel(points)]):
         ends = [(float(x), float(x)) for x in (min(values), max(values))]
         drawn.add("y = x", ends, show_dots=False, stroke_style={"dasharray": "4, 4"})
