@@ -24,8 +24,7 @@ constexpr bool kExact = false;
 #endif
 
 constexpr int64_t kAlignment = 64;
-constexpr int64_t kMappedFrom = 256 << 10;  // malloc might never give such blocks back
-constexpr int64_t kLentFrom = 32 << 10;     // smaller ones add up to little
+constexpr int64_t kMappedFrom = 128 << 10;  // malloc might never give such blocks back
 constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kLargestBlock = int64_t{1} << 56;
 
@@ -77,7 +76,7 @@ class Cache {
 
   void put(void* block, int64_t size) noexcept {
     use.live_bytes -= size;
-    if (const auto loan = size < kLentFrom ? loans_.end() : loans_.find(block);
+    if (const auto loan = size < kMappedFrom ? loans_.end() : loans_.find(block);
         loan != loans_.end()) {
       spare_bytes_ -= loan->second - size;
       size = loan->second;
@@ -132,7 +131,7 @@ class Cache {
   // Batches differ in size, and each would otherwise need a whole set of blocks. So a larger block
   // is lent, or else a smaller one gives way. Blocks only grow, so this settles.
   void* take_near(int64_t size) {
-    if (kExact || size < kLentFrom) return take_from_system(size);
+    if (kExact || size < kMappedFrom) return take_from_system(size);
     const auto own = shelves_.find(size);
     for (auto at = std::next(own); at != shelves_.end() && at->first < 2 * size; ++at) {
       auto& [larger, shelf] = *at;
@@ -144,7 +143,7 @@ class Cache {
     }
     for (auto at = std::reverse_iterator(own); at != shelves_.rend(); ++at) {
       auto& [smaller, shelf] = *at;
-      if (smaller < kLentFrom || 2 * smaller <= size) break;
+      if (smaller < kMappedFrom || 2 * smaller <= size) break;
       if (!shelf.oldest) continue;
       system_release(unlink(shelf, shelf.oldest, smaller), smaller);
       break;
