@@ -117,6 +117,7 @@ def _wide_models():
     "line",
     [
         "train --data fox.txt --layers 1 --width 64 --max-length 32 --batch-size 3",
+        "finetune --model wide --data chats.jsonl",
         "finetune --model wide --data chats.jsonl --nnpa sim-z17",
         "finetune --model wide --data chats.jsonl --base-dtype int4",
         "finetune --model wide-bert --data classes.jsonl",

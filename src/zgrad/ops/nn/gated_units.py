@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from zgrad.backends import kernels
 from zgrad.core.grad_mode import grad_mode
-from zgrad.core.tape import Grads, Wanted, record_joint, recorded_parents, wrap_all
+from zgrad.core.tape import Grads, Wanted, record_joint, wrap_all
 from zgrad.core.tensor import Tensor
 from zgrad.ops.checks import array_of, check_choice, check_floats
 from zgrad.ops.composition import differentiate
@@ -105,10 +105,9 @@ def swiglu(gate: Tensor, up: Tensor) -> Tensor:
 
 
 def lean_swiglu(gate: Tensor, up: Tensor) -> Tensor:
-    """`swiglu` of float32, which saves its operands as bfloat16, and so in half the memory."""
-    if not recorded_parents((gate, up)):
-        return swiglu(gate, up)
-    result, saved = kernels.swiglu(gate._array, up._array), (gate.bfloat16(), up.bfloat16())
+    """`swiglu` of float32 operands that it rounds to bfloat16, and so saves in half the memory."""
+    saved = gate.bfloat16(), up.bfloat16()
+    result = kernels.swiglu(saved[0].float()._array, saved[1]._array)  # in the first's dtype
     return record_joint("swiglu", result, _lean_swiglu_backward, (gate, up), *saved)
 
 

@@ -28,7 +28,7 @@ def itself(x: Tensor) -> Recipe:
 
 
 def recipe_for(x: Tensor) -> Recipe:
-    """One that gives the very bits of `x`, unless its op chose to save less."""
+    """One that gives the very bits of `x`."""
     node = x._node
     if not isinstance(node, OpNode) or node.rule not in _REMAKERS or node.saved is None:
         return itself(x)
