@@ -119,10 +119,16 @@ class Transformers(Peer):
 
 
 class Multilabel(Transformers):
+    """Its head starts at each label's odds, as zgrad's does."""
+
     def learn_from(self, rows: list[Row]) -> None:
+        import torch
+
         self._labels = sorted({label for row in rows for label in row["labels"]})
         problem = "multi_label_classification"
         self._load("SequenceClassification", num_labels=len(self._labels), problem_type=problem)
+        shares = torch.tensor([flags for _, flags in self.examples(rows)]).mean(0)
+        self.model.classifier.bias.data = shares.logit()
 
     def examples(self, rows: list[Row]) -> list[Any]:
         ids = self.tokenizer([row["text"] for row in rows])["input_ids"]
@@ -212,8 +218,8 @@ class Mask(Transformers):
 
 
 JOBS = {
-    "multilabel": Job(films, Multilabel, ENCODER, 32, 128, 3e-4, 2, "f1"),
+    "multilabel": Job(films, Multilabel, ENCODER, 32, 128, 2e-4, 3, "f1"),
     "regress": Job(dishes, Regress, ENCODER, 16, 128, 1e-4, 4, "spearman"),
-    "tag": Job(planted_entities, Tag, ENCODER, 16, 256, 2e-4, 1, "f1"),
+    "tag": Job(planted_entities, Tag, ENCODER, 8, 256, 2e-4, 1, "f1"),
     "mask": Job(masked_quotations, Mask, MASKED_ENCODER, 16, 256, 5e-5, 1, "accuracy"),
 }

@@ -205,7 +205,7 @@ def test_sampling_keeps_only_the_likeliest():
         ("finetune --model ./absent --data chats.jsonl", "there is no folder"),
         ("finetune --model broken --data chats.jsonl", "lacks the tensor model.norm.weight"),
         (f"{CHATS} --prompt-column ask", "expected the columns 'ask' and 'completion'"),
-        (f"{CHATS} --label-column prompt", "--label-column does not apply"),
+        (f"{CHATS} --task generate --label-column prompt", "--label-column does not apply"),
         (f"{CHATS} --full --lora-rank 2", "--lora-rank does not apply"),
         (f"{CHATS} --lora-targets query", "no layer 'query'"),
         (f"{CHATS} --max-length 200", "this model's 128"),

@@ -33,6 +33,11 @@ def as_amount(cell: Any) -> Amount | None:
     return point, comma, text
 
 
+def is_total(text: str) -> bool:
+    """Whether a row with this text is a spreadsheet's sum of the others."""
+    return bool(re.fullmatch(r"\s*((grand |sub-?)?totals?|sum)[\s:]*", text, re.IGNORECASE))
+
+
 def decimal_mark(amounts: Iterable[tuple[str, Amount | None]]) -> int:
     """Which of each amount's readings is meant. Each comes with its place."""
     only: dict[int, str] = {}  # a cell that has just that reading

@@ -16,7 +16,7 @@ _HEADINGS = {"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags"}
 
 class _Columns(NamedTuple):
     is_tabbed: bool
-    count: int
+    width: int
     word: int
     tag: int
     has_tags: bool  # that are plainly of the BIO kind
@@ -66,9 +66,9 @@ def conll_rows(text: StoredText, _wanted: Wanted) -> Iterator[Row]:
             headers = [n for n, (_, x) in enumerate(words[:3]) if plain_name(x[-1]) in _HEADINGS]
             words = words[headers[0] + 1 :] if headers else words
         for line, cells in words:
-            if len(cells) != max(columns.count, 2):
+            if len(cells) != max(columns.width, 2):
                 raise ValueError(
-                    f"{text.path}, line {line}: expected {max(columns.count, 2)} columns, with a"
+                    f"{text.path}, line {line}: expected {max(columns.width, 2)} columns, with a"
                     f" word and its tag, but found {len(cells)}"
                 )
         if words:

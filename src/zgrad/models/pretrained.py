@@ -17,7 +17,6 @@ from zgrad.models.families.backbone import Backbone, Checkpointable
 from zgrad.models.families.layers import find
 from zgrad.models.families.packing import Packing
 from zgrad.models.hub import Source
-from zgrad.nn import functional as F
 
 RECIPE = "_zgrad_embedding"  # the field of config.json that marks a model as one that embeds
 
@@ -49,7 +48,7 @@ class HeadConfig(NamedTuple):
     name: str
     labels: tuple[str, ...] = ()
     problem_type: str | None = None
-    # While a run trains it, the factor and the offset that bring its output to the data's size.
+    # While a run trains it, a factor and each label's offset, which fit its output to the data.
     scale: tuple[float, ...] = ()
 
 
@@ -131,13 +130,6 @@ class Pretrained(nn.Module):
             ids, mask, **{} if types is None else {"token_type_ids": types}
         )
         return hidden
-
-    def _by_token(self, logits: Tensor, input_ids: Tensor, labels: Tensor | None) -> Output:
-        """With the mean loss of the tokens that have a label."""
-        if labels is None:
-            return Output(None, logits)
-        self._backbone._check_like_ids("labels", labels, input_ids)
-        return Output(F.cross_entropy(logits.flatten(0, 1), labels.flatten()), logits)
 
     def _trained_beside_adapters(self) -> list[str]:
         """A layer within the backbone, as BERT's pooler is, counts as pretrained unless new."""

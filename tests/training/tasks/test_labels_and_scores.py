@@ -56,6 +56,9 @@ def test_a_threshold_changes_the_labels_and_their_scores(tmp_path):
     run = finetune(write_model(tmp_path / "bert", "bert"), rows, tmp_path / "run", steps=1)
     assert run.predict(["x"], threshold=0)[0]["labels"] == "law;tax;work"
     assert run.predict(["x"], threshold="1,tax=0")[0]["labels"] == "tax"
+    rare = [row | {"labels": ["law"] * (n < 2)} for n, row in enumerate(rows)]
+    start = finetune(tmp_path / "bert", rare, tmp_path / "rare", steps=1, lr=1e-9)
+    assert start.predict(["x"])[0]["p(law)"] == pytest.approx(2 / 24, rel=0.3)
     scores = run.evaluate(rows, threshold=0)
     assert (scores["precision"], scores["recall"]) == (0.5, 1)
     with pytest.raises(ValueError, match="a flag for each label"):
@@ -86,8 +89,10 @@ def test_a_column_of_numbers_is_read_in_its_own_convention():
 def test_amounts_of_any_size_are_learned_and_come_out_in_their_own_units(tmp_path, family, unit):
     rows = [{"text": f"{n} " + "ab"[n % 2] * 9, "score": (2, 9)[n % 2] * unit} for n in range(30)]
     model = write_model(tmp_path / "base", family, num_hidden_layers=1)
+    rows.append({"text": "Total:", "score": 165 * unit})
     run = finetune(model, rows, tmp_path / "run", steps=40, lr=0.01, full=True)
     assert run.metrics[-1]["val_rmse"] < unit / 2
     found = load_run(run.export("hf", tmp_path / "whole")).predict(rows[:2])
     assert [row["score"] for row in found] == pytest.approx([2 * unit, 9 * unit], abs=unit / 2)
+    assert run.evaluate(rows)["rows"] == 30
     assert "zgrad_scale" not in (tmp_path / "whole/config.json").read_text()

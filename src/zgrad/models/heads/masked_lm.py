@@ -7,8 +7,8 @@ from zgrad.core.tensor import Tensor
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.encoder import Encoder
 from zgrad.models.families.layers import ACTIVATIONS, Linear, find, place
-from zgrad.models.families.packing import Packing
-from zgrad.models.pretrained import HeadConfig, Output, Pretrained
+from zgrad.models.heads.token_classification import TokenHead
+from zgrad.models.pretrained import HeadConfig
 from zgrad.nn import functional as F
 from zgrad.ops.tensor.creation import empty
 
@@ -24,7 +24,7 @@ class Vocabulary(nn.Module):
         return F.linear(input, self.weight, self.bias)
 
 
-class MaskedLm(Pretrained):
+class MaskedLm(TokenHead):
     """An encoder with a score for each token of its vocabulary."""
 
     _name, _architecture, _peft_task = "masked_lm", "ForMaskedLM", None
@@ -53,19 +53,10 @@ class MaskedLm(Pretrained):
     def _fits(cls, backbone: Backbone) -> bool:
         return isinstance(backbone, Encoder) and backbone._config.tied
 
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | Packing | None = None,
-        labels: Tensor | None = None,
-        *,
-        token_type_ids: Tensor | None = None,
-    ) -> Output:
-        """Each is (batch, length), and the logits (batch, length, vocabulary). -100 is no label."""
-        dense, norm = (find(self, path) for path in self._head_paths[:2])
-        hidden = dense(self._states(input_ids, attention_mask, token_type_ids))
-        logits = find(self, self._output)(norm(ACTIVATIONS[self._activation](hidden)))
-        return self._by_token(logits, input_ids, labels)
+    def _scores(self, hidden: Tensor) -> Tensor:
+        dense, norm, output = (find(self, x) for x in (*self._head_paths[:2], self._output))
+        logits: Tensor = output(norm(ACTIVATIONS[self._activation](dense(hidden))))
+        return logits
 
     def _start(self, path: str, spread: float) -> None:
         if path == self._head_paths[0]:

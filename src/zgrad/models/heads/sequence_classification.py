@@ -12,6 +12,7 @@ from zgrad.models.families.layers import Linear, find, place
 from zgrad.models.families.packing import Packing, tokens_at
 from zgrad.models.pretrained import HeadConfig, Output, Pretrained, read_labels
 from zgrad.nn import functional as F
+from zgrad.ops.tensor.creation import tensor
 from zgrad.ops.tensor.sequences import arange
 
 SINGLE_LABEL, MULTI_LABEL = "single_label_classification", "multi_label_classification"
@@ -57,10 +58,10 @@ class SequenceClassifier(Pretrained):
     def _finish(self) -> None:
         """The scale goes into the last layer, where every other tool finds it."""
         if self._head.scale:
-            scorer, (factor, offset) = find(self, self._head_paths[-1]), self._head.scale
+            scorer, (factor, *offsets) = find(self, self._head_paths[-1]), self._head.scale
             scorer.weight.mul_(factor)
             if scorer.bias is not None:
-                scorer.bias.mul_(factor).add_(offset)
+                scorer.bias.mul_(factor).add_(tensor(offsets))
             self._head = self._head._replace(scale=())
 
     def forward(
@@ -75,8 +76,8 @@ class SequenceClassifier(Pretrained):
         pool = self._last_states if self._backbone._is_causal else self._pooled
         logits = find(self, self._head_paths[-1])(pool(input_ids, attention_mask, token_type_ids))
         if self._head.scale:
-            factor, offset = self._head.scale
-            logits = logits.float() * factor + offset
+            factor, *offsets = self._head.scale
+            logits = logits.float() * factor + tensor(offsets)
         return Output(None if labels is None else self._loss(logits, labels), logits)
 
     def _pooled(self, ids: Tensor, mask: Tensor | Packing | None, types: Tensor | None) -> Tensor:

@@ -61,4 +61,5 @@ def first_tokens(spans: Array, token_ends: Array) -> Array:
     A word that the tokenizer drops, or joins to the next, has the same one as that.
     """
     after_last_word = np.append(0, spans[:-1, 1] + 1)[: len(spans)]
-    return np.searchsorted(token_ends, np.maximum(spans[:, 0], after_last_word))
+    firsts: Array = np.searchsorted(token_ends, np.maximum(spans[:, 0], after_last_word))
+    return firsts

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -68,12 +69,13 @@ class Multilabel(Task):
         has_marks = any(isinstance(x, str) and _SEPARATOR.search(x) for x in map(_cell, records))
         own = self.own_labels(model)
         known = set(map(plain_name, own))
-        labels = distinct(
+        counts = Counter(
             label
             for record in records
             if not self.text.is_blank(record)
             for label in _labels(record, lambda name: has_marks or name in known)
         )
+        labels = distinct(counts.elements())
         if not labels:
             raise ValueError(f"no row with text has a label (first row: {records[0].place})")
         if len(labels) > max(100, len(records)):
@@ -81,9 +83,15 @@ class Multilabel(Task):
                 f"{len(records):,} rows have {len(labels):,} different labels, which is too many"
                 " to learn; name the right column with --labels-column"
             )
-        self.head = Multilabel.head._replace(
-            labels=tuple(own if are_among(labels, own) else labels)
-        )
+        if are_among(labels, own):
+            self.head = Multilabel.head._replace(labels=tuple(own))
+            return
+        # A head that starts at even odds would spend its first steps on learning the labels'
+        # rarity. A decoder's head has no bias in which to keep other odds.
+        rows = Counter(map(plain_name, counts.elements()))
+        shares = np.array([min(rows[plain_name(x)] / len(records), 0.5) for x in labels])
+        odds = () if model._backbone._is_causal else (1.0, *np.log(shares / (1 - shares)).tolist())
+        self.head = Multilabel.head._replace(labels=tuple(labels), scale=odds)
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zgrad.core.tensor import Tensor
-from zgrad.data.amounts import Amount, as_amount, decimal_mark
+from zgrad.data.amounts import Amount, as_amount, decimal_mark, is_total
 from zgrad.data.records import Record, Records
 from zgrad.models.heads import SEQUENCE_CLASSIFICATION
 from zgrad.models.heads.sequence_classification import REGRESSION
@@ -50,14 +50,15 @@ class Regress(Task):
         return super().tokenized(records)
 
     def _score(self, record: Record) -> float | None:
-        amount = _amount(record)
-        return None if amount is None else amount[1] if self._mark else amount[0]
+        if (amount := _amount(record)) is None or is_total(record.values["text"]):
+            return None
+        return amount[1] if self._mark else amount[0]
 
     def examples(self, record: Record) -> Iterator[Example]:
         if not record.values.keys() & {"score", "label"}:
             yield self.text.unlabelled_example(record)
         elif (score := self._score(record)) is None or self.text.is_blank(record):
-            self.text.notes.add("Skipped {} with no text or no score")
+            self.text.notes.add("Skipped {} with no text, no score or a total")
         else:
             yield self.text.encoder_example(texts_of(record), [score])
 
