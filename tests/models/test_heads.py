@@ -40,14 +40,14 @@ def test_another_head_is_loaded_adapted_and_saved(tmp_path, family, head, write)
     assert_close(again(*padded_batch()).logits, model(*padded_batch()).logits, 1e-5)
 
 
-def test_load_gives_a_classifier_for_a_pretrained_encoder_or_for_other_labels(tmp_path):
+def test_load_gives_a_classifier_for_a_pretrained_encoder_or_for_num_labels(tmp_path):
     base = locate(write_model(tmp_path / "base", "bert"))
     save(load_from(base, MASKS), tmp_path / "masks")
     save(load_from(base, TAGS), tmp_path / "tags")
     assert load(tmp_path / "masks")(*padded_batch()).logits.shape == (3, 2)
     assert load(tmp_path / "tags")(*padded_batch()).logits.shape == (3, 9, 3)
     with pytest.warns(match="a new head replaces"):
-        assert load(tmp_path / "tags", 4)(*padded_batch()).logits.shape == (3, 4)
+        assert load(tmp_path / "tags", 3)(*padded_batch()).logits.shape == (3, 3)
 
 
 def test_a_head_keeps_its_weights_for_the_same_labels_whatever_its_problem(tmp_path):

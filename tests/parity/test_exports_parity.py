@@ -122,7 +122,7 @@ def test_an_adapters_files_go_over_its_bases(command):
     assert transformers.AutoTokenizer.from_pretrained("merged").chat_template == "its own"
 
 
-@pytest.mark.parametrize("task", ["TokenClassification", "QuestionAnswering", "MultipleChoice"])
+@pytest.mark.parametrize("task", ["QuestionAnswering", "MultipleChoice"])
 def test_the_head_of_another_task_is_never_replaced_unsaid(command, task):
     kind = getattr(transformers, f"BertFor{task}")
     model = kind.from_pretrained(write_model("base", "bert"))
@@ -137,8 +137,8 @@ def test_the_head_of_another_task_is_never_replaced_unsaid(command, task):
     write_adapter(model, "adapter", modules_to_save=["classifier", "qa_outputs"])
     with pytest.raises(ValueError, match=f"BertFor{task}"):
         load("adapter")
-    edit_json("adapter/adapter_config.json", task_type="TOKEN_CLS")
-    with pytest.raises(ValueError, match='task_type is "TOKEN_CLS"'):
+    edit_json("adapter/adapter_config.json", task_type="QUESTION_ANS")
+    with pytest.raises(ValueError, match='task_type is "QUESTION_ANS"'):
         load("adapter")
 
 

@@ -26,7 +26,6 @@ from zgrad.models.pretrained import (
     Origin,
     Pretrained,
     numbered_labels,
-    read_labels,
 )
 
 BASE_DTYPES = ("fp32", *compressed.FORMATS)
@@ -123,8 +122,7 @@ def _with_head(
     if not kinds:
         raise ValueError(f"model_type is {fields.get('model_type')}, which has no {lacking}")
     named = fields.get("architectures")
-    is_resized = isinstance(wanted, int) and wanted != len(read_labels(fields))
-    stated = "" if is_resized else str(named)
+    stated = "" if isinstance(wanted, int) else str(named)  # a number of labels asks for classes
     # A class such as BertModel has no head, and does not say how to embed.
     is_stated = {k: k._architecture in stated and k._name != EMBEDDING for k in kinds}
     kind = max(kinds, key=lambda k: (k._name == preferred, is_stated[k]))
