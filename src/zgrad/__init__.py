@@ -185,12 +185,12 @@ __all__ = [
     "set_rng_state", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh",
     "slice_scatter", "slogdet", "softmax", "sort", "sparse", "sparse_coo", "sparse_coo_tensor",
     "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "strided", "sub", "subtract",
-    "sum", "svd", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
-    "tensor_split", "tensordot", "tile", "topk", "trace", "training", "transpose", "trapezoid",
-    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "uint16",
-    "uint32", "uint64", "unbind", "unflatten", "unique", "unique_consecutive", "unravel_index",
-    "unsqueeze", "utils", "var", "var_mean", "vdot", "view_as_complex", "view_as_real", "vsplit",
-    "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "sum", "svd", "swapaxes", "swapdims", "t", "tabular", "take", "take_along_dim", "tan", "tanh",
+    "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "training", "transpose",
+    "trapezoid", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8",
+    "uint16", "uint32", "uint64", "unbind", "unflatten", "unique", "unique_consecutive",
+    "unravel_index", "unsqueeze", "utils", "var", "var_mean", "vdot", "view_as_complex",
+    "view_as_real", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
 ]
 
 # What is not yet imported of `__all__` is when it is first used: these functions, and submodules.
@@ -199,7 +199,7 @@ _HOMES = {"compile": "compiler.wrappers", "load": "formats.state", "save": "form
 if _typing.TYPE_CHECKING:
     from zgrad import (
         amp, distributed, fft, linalg, models, nn, onnx, optim, primitives, quantization, sparse,
-        training, utils,
+        tabular, training, utils,
     )
     from zgrad.compiler.wrappers import compile
     from zgrad.formats.state import load, save

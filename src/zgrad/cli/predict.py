@@ -15,5 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     options = arguments.options_of(args, PredictOptions)
-    task, predictions = arguments.trained_model(args)._predictions(args.data, options)
-    print_pieces((f"{line}\n" for line in task.printed(predictions)), flush=False)
+    printed, predictions = arguments.trained_model(args)._predictions(args.data, options)
+    print_pieces((f"{line}\n" for line in printed(predictions)), flush=False)

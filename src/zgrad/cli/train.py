@@ -1,4 +1,4 @@
-"""Train a small byte-level language model from scratch."""
+"""Train a model from scratch: on a table with --target, or else on the bytes of text."""
 
 import argparse
 
@@ -8,7 +8,7 @@ from zgrad.training.options import TrainOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_data(parser, "text (default: Python's manual)")
+    arguments.add_data(parser, "a table, or text (default: Python's manual)")
     arguments.add_options(parser, TrainOptions)
 
 

@@ -1,4 +1,4 @@
-"""Training a small decoder from scratch, to predict the next byte of UTF-8 text."""
+"""Training from scratch: a table's model, or a small decoder that predicts the bytes of text."""
 
 import itertools
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 
 from zgrad.core.generator import manual_seed
 from zgrad.data.records import Data, PathName, files_and_rows
-from zgrad.formats.run_folder import BYTE_DECODER, RunFolder
+from zgrad.formats.run_folder import BYTE_DECODER, TABLE, RunFolder
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.loading import build_decoder, random_decoder
 from zgrad.training import ranks
@@ -14,11 +14,13 @@ from zgrad.training.batches import ShuffledWindows, consecutive_windows
 from zgrad.training.config import configured
 from zgrad.training.data.corpus import Corpus, read_texts
 from zgrad.training.engine import fitting
-from zgrad.training.options import TrainOptions
+from zgrad.training.options import TableOptions, TrainOptions
 from zgrad.training.printing import print_pieces
 from zgrad.training.settings import CorpusSettings, TrainDescription, TrainingSettings
+from zgrad.training.tables.job import train_table
 from zgrad.training.trained.byte_run import ByteRun, NextByte
 from zgrad.training.trained.run import Run
+from zgrad.training.trained.table_run import TableRun
 
 SAMPLE_TOKENS = 300  # that a finished run prints
 _MUON_LR = 0.01
@@ -51,11 +53,14 @@ def train(data: Data | None = None, out: PathName | None = None, **options: Any)
 
 
 def train(data: Data | None = None, out: PathName | None = None, **options: Any) -> Run | None:
-    """Train a small byte-level language model from scratch, as `zgrad train` does.
+    """Train a model from scratch, as `zgrad train` does.
+
+    With `target=COLUMN` it predicts that column of a table. Otherwise it is a small byte-level
+    language model.
 
     Args:
         data: A text file, several of them, or a sequence of dicts that each have a `text`. By
-            default it is Python's own manual.
+            default it is Python's own manual. A table is files, a list of dicts or a data frame.
         out: The run folder. By default it is a new one in `runs/`.
         **options: Any other flag of the command as a keyword, such as `steps=100`, `width=256` or
             `resume=True`.
@@ -71,9 +76,19 @@ def train(data: Data | None = None, out: PathName | None = None, **options: Any)
         [1, 2, 3]
     """
     options = configured(TrainOptions, options, data=data, out=out)
-    (files, rows), given = files_and_rows(options.pop("data", None)), TrainOptions.given(options)
+    data, given = options.pop("data", None), TrainOptions.given(options)
+    if given.target or (given.resume and given.out and RunFolder(given.out).kind() == TABLE):
+        with fitting.as_a_command():
+            path = train_table(data, given)
+        return TableRun(path) if path else None
+    return _train_on_text(data, given)
+
+
+def _train_on_text(data: Data | None, given: TrainOptions) -> Run | None:
+    given.refuse(TableOptions.model_fields, "it is for a table, which needs --target")
+    files, rows = files_and_rows(data)
     given.refuse(["report_text"], "plain text has no rows to show")
-    given.refuse(["copybook", "cobol"], "a byte-level model reads plain text")
+    given.refuse(["copybook", "cobol"], "records are a table, which needs --target")
     with fitting.as_a_command():
         folder = fitting.run_to_resume(given, has_more=bool(files or rows or given.chosen(_SIZES)))
         stored = folder.read(BYTE_DECODER, TrainDescription.of) if folder else None

@@ -125,7 +125,7 @@ else:
 
 
 class RunOptions(_Offload, _Encoding):
-    """Where `train` and `finetune` have different defaults, the help gives `train`'s first."""
+    """Where defaults differ, the help gives `train`'s for text first. A table's follow its size."""
 
     out: Path | None = option("DIR", "the run folder (default: a new one in runs/)")
     config: Path | None = option("FILE", "TOML with any of these flags; those given here win")
@@ -178,9 +178,23 @@ class RunOptions(_Offload, _Encoding):
     shard_optimizer: bool = switch("save memory by dividing the optimizer's state among the ranks")
 
 
-class TrainOptions(RunOptions):
-    layers: Size | None = option("N", "blocks of the model (default: 4)")
-    width: Size | None = option("N", "of each token's state (default: 128)")
+class TableOptions(_Ignore, _Spelling):
+    """Those of `train` that are only for a table."""
+
+    target: str | None = option("COLUMN", "the table's column to predict from its other columns")
+    task: Literal["classify", "regress"] | None = option(None, "default: what the target calls for")
+    categorical: Names | None = option("COLUMN", "columns to read as categories")
+    numeric: Names | None = option("COLUMN", "columns to read as numbers")
+    group_column: str | None = option("COLUMN", "validate on other values of it, such as customers")
+    time_column: str | None = option("COLUMN", "validate on the latest rows by it")
+    validation_share: Fraction | None = option("X", "of a table's rows to hold out (default: 0.1)")
+    members: Size | None = option("N", "of a table's ensemble (default: 16)")
+    dropout: Probability | None = option("P", "in a table's model (default: 0.05)")
+
+
+class TrainOptions(TableOptions, RunOptions):
+    layers: Size | None = option("N", "blocks of the model (default: 4; for a table, 2)")
+    width: Size | None = option("N", "of each token's state, or a table's layers (default: 128)")
     heads: Size | None = option("N", "attention heads (default: 4)")
     kv_heads: Size | None = option("N", "key-value heads (default: as many as --heads)")
     hidden: Size | None = option("N", "feed-forward width (default: about 8/3 of --width)")
@@ -208,19 +222,22 @@ class _Keep(Options):
     keep: Names | None = option("COLUMN", "columns to copy into each row's result, such as an id")
 
 
-class RowOptions(_Columns, _Offload, _Encoding):
+class RowOptions(_Columns, _Spelling, _Offload, _Encoding):
     """What `predict` and `eval` share."""
 
     max_length: Size | None = option("N", "tokens in a row (default: the run's, or the context)")
-    batch_size: Size = option("N", "rows in a batch (default: 8)", 8)
+    batch_size: Size = option("N", "rows in a batch (default: 8; of a table, 256)", 8)
     threshold: Annotated[str, BeforeValidator(str)] | None = option(
         "P", "the least probability at which a label is given, or a list such as fraud=0.2"
     )
     prompt_name: str | None = option("NAME", "of an embedding model's prompt, such as query")
 
+    def refuse_those_for_tables(self) -> None:
+        self.refuse([*_Spelling.model_fields, "explain"], "the model reads text, and not a table")
+
 
 class PredictOptions(_Keep, RowOptions):
-    pass
+    explain: bool = switch("name the table's columns that moved each score most")
 
 
 class EvaluateOptions(_Template, RowOptions):

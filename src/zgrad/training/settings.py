@@ -6,11 +6,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from zgrad.data.columns import Description
 from zgrad.data.copybooks.reader import Copybook
+from zgrad.data.reading import Reading
 from zgrad.formats.json_files import read_object
 from zgrad.formats.run_folder import Checkpoint
-from zgrad.formats.settings import Count, Fraction, NonNegative, Positive, Seed, Settings
+from zgrad.formats.settings import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Probability,
+    Seed,
+    Settings,
+)
 from zgrad.models.runs import Base, Lora
+from zgrad.models.tables.config import TableConfig
 from zgrad.models.text.tokenizer import Tokenizer
 
 Precision = Literal["fp32", "bf16", "int8"]
@@ -38,6 +49,7 @@ class TrainingSettings(Settings):
     schedule: Schedule = "cosine"
     checkpoint: Checkpoint = "last"  # which is the run's result
     patience: Count | None = None  # validations without a new best, after which the run ends
+    averaging: Probability = 0.0  # the decay of a moving average of the weights, if there is one
 
 
 class Offload(Settings):
@@ -123,3 +135,29 @@ class TrainDescription(Settings):
     training: TrainingSettings
     data: CorpusSettings
     offload: Offload = Offload()
+
+
+class TableSettings(Settings):
+    """How a table was read and split. Each is a flag of the same name, or holds some."""
+
+    files: list[str] = Field(default_factory=list)  # none, for rows given in Python
+    reading: Reading
+    target: str | None = None  # or else an estimator was given the answers apart
+    task: Literal["classify", "regress"] | None = None
+    ignore: list[str] = Field(default_factory=list)
+    categorical: list[str] = Field(default_factory=list)
+    numeric: list[str] = Field(default_factory=list)
+    group_column: str | None = None
+    time_column: str | None = None
+    validation_share: Fraction | None = None
+
+
+class TableDescription(Settings):
+    """The run.json of `train --target`."""
+
+    data: TableSettings
+    sha256: str
+    training: TrainingSettings
+    offload: Offload
+    columns: Description
+    model: TableConfig

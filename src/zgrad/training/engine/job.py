@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from zgrad.backends.storage import Array
 from zgrad.data.records import Records
 from zgrad.formats.run_folder import RunFolder
-from zgrad.models.pretrained import Pretrained
 from zgrad.training.batches import Batch, Batches
+from zgrad.training.engine.optimizers import Trainable
 from zgrad.training.settings import Offload, TrainingSettings
 from zgrad.training.tasks.task import Objective
 
@@ -15,7 +15,7 @@ from zgrad.training.tasks.task import Objective
 class Job(NamedTuple):
     """A run that is ready for its next step."""
 
-    model: Pretrained
+    model: Trainable
     objective: Objective
     batches: Batches
     validation: Callable[[], Iterable[Batch]]

@@ -20,11 +20,11 @@ from zgrad.core.tensor import Tensor
 from zgrad.distributed.gradient_buckets import GradientReducer
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.formats.run_folder import Metrics, RunFolder, must_belong
-from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import restore_best, restore_parameters, trained_parameters
 from zgrad.training import ranks
 from zgrad.training.batches import Batch, Batches
-from zgrad.training.engine.optimizers import learning_rate, optimizers_of
+from zgrad.training.engine.averaging import Average
+from zgrad.training.engine.optimizers import Trainable, learning_rate, optimizers_of
 from zgrad.training.report.page import plain_scores
 from zgrad.training.settings import TrainingSettings
 from zgrad.training.tasks.task import Objective, Scores
@@ -77,7 +77,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: Pretrained,
+        model: Trainable,
         objective: Objective,
         data: Batches,
         validation: Callable[[], Iterable[Batch]],
@@ -95,6 +95,7 @@ class Trainer:
         self._reducer = GradientReducer(self.parameters) if ranks.size() > 1 else None
         sharded = memory.shard_optimizer and ranks.size() > 1
         self.optimizers = optimizers_of(model, self.parameters, settings, sharded)
+        self._average = Average(self.parameters, settings.averaging)
         self.step = 0
         self.start: Metrics = {}  # the validation scores before the first step, if they were taken
         self.best: Best | None = None  # if the settings have a use for it
@@ -149,13 +150,15 @@ class Trainer:
         """Of the weights as they are now. There are none if no data is held out."""
         if self._scores is None:
             has_rows, own = any(True for _ in self.validation()), ranks.own_rows(self.validation())
-            self._scores = self.objective.evaluate(self.model, own) if has_rows else {}
+            with self._average.in_place():
+                self._scores = self.objective.evaluate(self.model, own) if has_rows else {}
         if not self.step:
             self.start = plain_scores(self._scores)
         return self._scores
 
     def conclude(self) -> tuple[int, Scores]:
         """Gives the model the weights that the run ends on, and returns their step and scores."""
+        self._average.adopt()
         step = self._best_kept or self.step
         if step != self.step:
             if not ranks.highest(
@@ -196,7 +199,8 @@ class Trainer:
         if ranks.leads():
             # Should this checkpoint be damaged, the one before it needs its own best.
             spared = self._best_kept, self._best_saved
-            self.folder.save_checkpoint(self.step, self._state(), spared)
+            with self._average.in_place():
+                self.folder.save_checkpoint(self.step, self._state(), spared)
         self._best_saved = self._best_kept
 
     def resume(self) -> None:
@@ -210,6 +214,7 @@ class Trainer:
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:
         restore_parameters(self.model, checkpoint)
+        self._average.restore(checkpoint)
         for name, optimizer in self.optimizers.items():
             stored = checkpoint[name]
             stored["state"] = _ReadOnce(stored["state"])
@@ -227,6 +232,7 @@ class Trainer:
         return {
             "model": {name: p.detach() for name, p in trained_parameters(self.model).items()},
             **{name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
+            **self._average.state(),
             "rng": get_rng_state(),
             "step": self.step,
             "empty_batches": self.empty_batches,
@@ -263,6 +269,7 @@ class Trainer:
                 for group in optimizer.param_groups:
                     group["lr"] = lr
                 optimizer.step()
+            self._average.update(self.step)
         else:
             self._non_finite_streak += 1
             self.non_finite_steps += 1

@@ -8,7 +8,10 @@ from zgrad import optim
 from zgrad.core.tensor import Tensor
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.models.pretrained import Pretrained
+from zgrad.models.tables.model import TableModel
 from zgrad.training.settings import TrainingSettings
+
+Trainable = Pretrained | TableModel
 
 # From the share of the steps after the warm-up that are done, to a height between 1 and 0.
 _SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -36,7 +39,7 @@ def learning_rate(settings: TrainingSettings, step: int) -> float:
 
 
 def optimizers_of(
-    model: Pretrained, parameters: Sequence[Tensor], settings: TrainingSettings, sharded: bool
+    model: Trainable, parameters: Sequence[Tensor], settings: TrainingSettings, sharded: bool
 ) -> dict[str, optim.Optimizer]:
     """By their names in a checkpoint. Muon takes the blocks' matrices, and AdamW the rest."""
 

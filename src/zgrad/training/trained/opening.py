@@ -5,9 +5,12 @@ from pathlib import Path
 from zgrad.data.records import (
     PathName,
 )
-from zgrad.formats.run_folder import BYTE_DECODER, Checkpoint, RunFolder
+from zgrad.formats.run_folder import BYTE_DECODER, TABLE, Checkpoint, RunFolder
 from zgrad.training.trained.byte_run import ByteRun
 from zgrad.training.trained.run import Run
+from zgrad.training.trained.table_run import TableRun
+
+_KINDS: dict[str | None, type[Run]] = {BYTE_DECODER: ByteRun, TABLE: TableRun}
 
 
 def load_run(
@@ -25,6 +28,4 @@ def load_run(
         >>> sorted(run.evaluate([{"prompt": "Hello", "completion": "Good morning"}]))
         ['loss', 'perplexity', 'tokens']
     """
-    folder = RunFolder(Path(path))
-    is_bytes = folder.description_file.exists() and folder.description()["kind"] == BYTE_DECODER
-    return (ByteRun if is_bytes else Run)(path, model, checkpoint)
+    return _KINDS.get(RunFolder(Path(path)).kind(), Run)(path, model, checkpoint)

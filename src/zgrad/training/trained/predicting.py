@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +33,14 @@ from zgrad.training.tasks.task import Prediction, Scores, Task
 from zgrad.training.trained.kept import keeper
 from zgrad.training.trained.stored import StoredModel, offloading
 
+Printer = Callable[[Iterable[Prediction]], Iterator[str]]  # gives the lines to print
+
 _ROWS_AT_ONCE = 1 << 14  # whose predictions wait in memory to be put in order
 
 
 def scores(stored: StoredModel, data: Data, options: Mapping[str, Any]) -> Scores:
     given = EvaluateOptions.given(options)
+    given.refuse_those_for_tables()
     given.refuse(["prompt_name"], "anchors get the query's prompt, and other texts the document's")
     task = stored._task(given)
     if task.needs_naming and not stored._usage:
@@ -66,8 +69,9 @@ def _check_meant(stored: StoredModel, task: Task, data: Data, given: RowOptions)
 
 def predictions(
     stored: StoredModel, data: Data, options: Mapping[str, Any]
-) -> tuple[Task, Iterator[Prediction]]:
+) -> tuple[Printer, Iterator[Prediction]]:
     given = PredictOptions.given(options)
+    given.refuse_those_for_tables()
     if (layout := stored._task_class.input_layout) is None:
         raise ValueError(f"{stored._name} does not classify or score texts, so it cannot predict")
     task = stored._task(given)
@@ -86,7 +90,7 @@ def predictions(
     ]
     has_files = records[0].file != records[-1].file
     found = zip(records, _predicted(task, stored._model, examples, given), strict=True)
-    return task, (
+    return task.printed, (
         with_kept(
             record,
             {"row": record.number, **prediction}

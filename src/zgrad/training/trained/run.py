@@ -17,7 +17,7 @@ from zgrad.training.options import (
     GenerateOptions,
 )
 from zgrad.training.printing import tell
-from zgrad.training.tasks.task import Prediction, Scores, Task
+from zgrad.training.tasks.task import Prediction, Scores
 from zgrad.training.trained import exporting, predicting, replying
 from zgrad.training.trained.prompts import (
     Prompts,
@@ -187,7 +187,7 @@ class Run(StoredModel):
 
     def _predictions(
         self, data: Data, options: Mapping[str, Any]
-    ) -> tuple[Task, Iterator[Prediction]]:
+    ) -> tuple[predicting.Printer, Iterator[Prediction]]:
         return predicting.predictions(self, data, options)
 
     def _completions(self, prompts: Prompts, options: Mapping[str, Any]) -> Iterator[Prediction]:
