@@ -47,6 +47,7 @@ nav:
       - how-to/mask.md
       - how-to/embed.md
       - how-to/preferences.md
+      - how-to/tables.md
       - how-to/copybooks.md
       - how-to/python.md
       - how-to/resume.md
@@ -85,6 +86,7 @@ nav:
       - Python API:
           - reference/api/index.md
           - reference/api/training.md
+          - reference/api/tabular.md
           - reference/api/models.md
           - reference/api/zgrad.md
           - reference/api/tensor.md

@@ -23,6 +23,8 @@ SCRIPTS = (
     "overheads",
     "simulator",
     "table_loading",
+    "tables",
+    "table_training",
 )
 SECTIONS = ("steps", "steps_bf16", *SCRIPTS)
 

@@ -17,6 +17,7 @@ import shlex
 from pathlib import Path
 
 import pytest
+from table_data import SMALL
 
 from doc_inputs import write_inputs
 from helpers import TINY, run_python
@@ -43,7 +44,7 @@ def shrunk(words):
     line = line.replace("--nnpa require", "--nnpa sim-z16")
     kernel = "" if "--op" in words else "--op add"
     smaller = {
-        "train": f"--steps 2 {TINY}",
+        "train": f"--steps 2 {SMALL if '--target' in words else TINY}",
         "finetune": "--steps 2",
         "generate": "--max-tokens 4",
         "ops test": f"--samples 2 {kernel}",

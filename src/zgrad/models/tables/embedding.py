@@ -58,6 +58,11 @@ def _padded(rows: Sequence[Sequence[float] | Array], fill: float = 0) -> Tensor:
 class NumberEmbedding(nn.Module):
     """A learned piecewise-linear curve for each number (Gorishniy et al., arXiv 2203.05556)."""
 
+    starts: Tensor  # (numbers, 1, bins), as are the next two
+    slopes: Tensor
+    centres: Tensor
+    shapes: Tensor  # (numbers, bins, 2)
+
     def __init__(self, scales: Sequence[Scale], width: int) -> None:
         super().__init__()
         self.register_buffer("starts", _padded([x.edges[:-1] for x in scales])[:, None])
@@ -83,6 +88,8 @@ class NumberEmbedding(nn.Module):
 class ExactValues(nn.Module):
     """Finds numbers in lists of known values."""
 
+    values: Tensor  # (numbers, values)
+
     def __init__(self, lookups: Sequence[Lookup]) -> None:
         super().__init__()
         self.register_buffer("values", _padded([[*x.values, _LARGEST] for x in lookups], _LARGEST))
@@ -97,6 +104,9 @@ class ExactValues(nn.Module):
 
 
 class CategoryEmbedding(nn.Module):
+    sizes: Tensor  # (categories, 1), of each one's rows in the table
+    offsets: Tensor
+
     def __init__(self, lookups: Sequence[Lookup], width: int) -> None:
         super().__init__()
         sizes = [len(x.counts) for x in lookups]
@@ -122,6 +132,10 @@ class CategoryEmbedding(nn.Module):
 class ColumnEmbeddings(nn.Module):
     """All of a table model's preprocessing. It is made of ordinary ops, so an export holds it."""
 
+    dates: Tensor  # each has places among the numbers
+    scaled: Tensor
+    matched: Tensor
+
     def __init__(self, config: TableConfig) -> None:
         super().__init__()
         width, lookups = config.embedding, [*config.exact, *config.lookups]
@@ -136,17 +150,18 @@ class ColumnEmbeddings(nn.Module):
         self.categories = CategoryEmbedding(lookups, width) if lookups else None
         self.bias = uniform(len(config.owners), width, inputs=width)
 
-    def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
+    def forward(self, numbers: Tensor | None, categories: Tensor | None) -> Tensor:
         """From (batch, numbers) and (batch, categories) to (batch, embeddings, width)."""
-        numbers, codes, parts = numbers.t(), categories.t(), []
-        if len(self.dates):
-            numbers = cat([numbers, calendar(numbers.index_select(0, self.dates))])
-        if self.numbers is not None:
+        parts, codes = [], [] if categories is None else [categories.t()]
+        if self.numbers is not None and numbers is not None:
+            numbers = numbers.t()
+            if len(self.dates):
+                numbers = cat([numbers, calendar(numbers.index_select(0, self.dates))])
             parts.append(self.numbers(numbers.index_select(0, self.scaled)))
-        if self.exact is not None:
-            codes = cat([self.exact(numbers.index_select(0, self.matched)), codes])
+            if self.exact is not None:
+                codes.insert(0, self.exact(numbers.index_select(0, self.matched)))
         if self.categories is not None:
-            parts.append(self.categories(codes))
+            parts.append(self.categories(cat(codes)))
         return cat([part.transpose(0, 1) for part in parts], 1) + self.bias
 
     def mean(self) -> Tensor:

@@ -51,8 +51,10 @@ class TableModel(nn.Module):
         self.config = config
         self.embeddings, self.members = ColumnEmbeddings(config), Ensemble(config)
 
-    def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
+    def forward(self, numbers: Tensor | None = None, categories: Tensor | None = None) -> Tensor:
         """The probabilities (batch, labels), or else the scores (batch).
+
+        An argument that has no columns may be left out.
 
         Args:
             numbers: Float32 of (batch, `config.numbers`), with NaN for a missing one. A date is

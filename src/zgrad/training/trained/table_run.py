@@ -15,10 +15,12 @@ from zgrad.data.reading import Reading
 from zgrad.formats.run_folder import TABLE
 from zgrad.formats.spreadsheet import csv_line
 from zgrad.models.runs import restore_result
+from zgrad.models.tables.export import export_onnx
 from zgrad.models.tables.model import TableModel
 from zgrad.training.options import (
     ROLES,
     EvaluateOptions,
+    ExportOptions,
     GenerateOptions,
     PredictOptions,
     RowOptions,
@@ -32,7 +34,7 @@ from zgrad.training.tables.preparing import with_answers
 from zgrad.training.tables.rows import Rows
 from zgrad.training.tables.task import TableTask
 from zgrad.training.tasks.labels import Thresholds, label_fields
-from zgrad.training.tasks.task import Prediction, Scores, Task
+from zgrad.training.tasks.task import Prediction, Scores
 from zgrad.training.trained.kept import with_cells
 from zgrad.training.trained.predicting import Printer
 from zgrad.training.trained.replying import Replier
@@ -121,9 +123,14 @@ class TableRun(Run):
         size = given.batch_size if "batch_size" in given.model_fields_set else ROWS_AT_ONCE
         return given.reading, size
 
-    @property
-    def _task_class(self) -> type[Task]:
-        raise ValueError(f"{self._name} is a table's model, which exports only as --format onnx")
+    def _export(self, format: str, to: Path, given: ExportOptions) -> list[str]:
+        if format != "onnx":
+            raise ValueError(f"{self._name} reads a table, so it exports only as --format onnx")
+        given.refuse(["kv_cache"], "the model reads a table")
+        export_onnx(self._table_model, self._description.columns, to)
+        return [
+            "Its metadata lists the columns of its inputs, and the values that the codes number"
+        ]
 
     def _replier(self, _given: GenerateOptions, _prompt_name: str, /) -> Replier:
         raise ValueError(
