@@ -35,7 +35,7 @@ struct Int8LinearArgs {
 struct Int8Kernels {
   const char* name;
   bool is_fast;  // whether it multiplies integers faster than its ISA does floats
-  void (*round_rows)(const Matrix&, const RoundedRows&);
+  void (*round_rows)(const Matrix&, const float* gains, const RoundedRows&);  // as in `linear`
   void (*linear)(const Int8LinearArgs&);
 };
 

@@ -34,7 +34,8 @@ py::tuple round_rows(const Floats& x) {
   const Words codes = new_array(py::dtype::of<uint32_t>(), codes_shape(rows, depth));
   const Floats scales = new_floats(scales_shape(rows, depth));
   if (x.size())
-    launch(x.size(), int8_kernels().round_rows, matrix, rounded_rows(codes, scales, depth));
+    launch(x.size(), int8_kernels().round_rows, matrix, nullptr,
+           rounded_rows(codes, scales, depth));
   return py::make_tuple(codes, scales);
 }
 

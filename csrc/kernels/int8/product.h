@@ -41,12 +41,8 @@ inline void round_input(Band& band, const Matrix& x, const float* own_gains, int
                         int64_t depth, float* rotated) {
   constexpr float kUnit = kRotated / (kLargestCode * kLargestCode);
   float* const parts = band.parts;
-  alignas(kLineBytes) float gains[kSpan];
-  for (int64_t k = 0; own_gains && k < round_up(depth, kRotated); k += kLanes) {
-    const Tail part{static_cast<int>(min(kLanes, depth - k))};
-    store(gains + k, k < depth ? part.load(own_gains + k) * load(kGains.of + k) : Vec{});
-  }
-  round_span(x, own_gains ? gains : kGains.of, rows, depth, band.scales, rotated,
+  alignas(kLineBytes) float room[kSpan];
+  round_span(x, all_gains(own_gains, depth, room), rows, depth, band.scales, rotated,
              [=](int64_t i, int64_t at, Bits words) {
                ZGRAD_UNROLL
                for (int part = 0; part < kParts; ++part)

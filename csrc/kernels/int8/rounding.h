@@ -164,6 +164,15 @@ inline Matrix part_from(const Matrix& x, int64_t row, int64_t column) {
 }
 
 // Rounds x (rows, depth), which is at most a span deep, with calls of take(row, first word, words).
+// kGains times `own` (depth), unless that is null. `room` holds a span.
+ZGRAD_INLINE const float* all_gains(const float* own, int64_t depth, float* room) {
+  for (int64_t k = 0; own && k < round_up(depth, kRotated); k += kLanes) {
+    const Tail part{static_cast<int>(min(kLanes, depth - k))};
+    store(room + k, k < depth ? part.load(own + k) * load(kGains.of + k) : Vec{});
+  }
+  return own ? room : kGains.of;
+}
+
 // `gains` is kGains, or a multiple of it. `rotated` has room for kRotatedFloats.
 template <class Take>
 void round_span(const Matrix& x, const float* gains, int64_t rows, int64_t depth, float* scales,
@@ -216,11 +225,13 @@ void round_span(const Matrix& x, const float* gains, int64_t rows, int64_t depth
 }
 
 // Rows `first` to `first + count` of one span. `staged` has room for their words, row by row.
-inline void round_group(const Matrix& x, const RoundedRows& out, int64_t first, int64_t count,
-                        int64_t span, float* staged, float* rotated) {
+inline void round_group(const Matrix& x, const float* gains, const RoundedRows& out, int64_t first,
+                        int64_t count, int64_t span, float* staged, float* rotated) {
   const int64_t depth = min(kSpan, out.depth - span * kSpan);
   const int64_t words = min(kSpanWords, out.words - span * kSpanWords);
-  round_span(part_from(x, first, span * kSpan), kGains.of, count, depth,
+  alignas(kLineBytes) float room[kSpan];
+  round_span(part_from(x, first, span * kSpan),
+             all_gains(gains ? gains + span * kSpan : nullptr, depth, room), count, depth,
              out.scales + span * out.rows + first, rotated, [=](int64_t i, int64_t at, Bits codes) {
                store_words(staged + i * words + at, codes);
              });
@@ -243,12 +254,12 @@ inline void round_group(const Matrix& x, const RoundedRows& out, int64_t first, 
   }
 }
 
-void round_rows(const Matrix& x, const RoundedRows& out) {
+void round_rows(const Matrix& x, const float* gains, const RoundedRows& out) {
   const int64_t groups = divide_up(out.rows, kGroupRows), spans = divide_up(out.depth, kSpan);
   parallel_for(groups * spans, kGroupRows * min(out.depth, kSpan), [&](int64_t task) {
     float* const rotated = thread_scratch(kRotatedFloats + kGroupRows * kSpanWords);
     const int64_t first = task % groups * kGroupRows;
-    round_group(x, out, first, min(kGroupRows, out.rows - first), task / groups,
+    round_group(x, gains, out, first, min(kGroupRows, out.rows - first), task / groups,
                 rotated + kRotatedFloats, rotated);
   });
 }

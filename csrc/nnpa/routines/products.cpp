@@ -60,7 +60,7 @@ Step int8_linear(Int8Problem p) {
     const int64_t code_bytes = (p.rows + kPanelRows) * words * sizeof(uint32_t);
     const RoundedRows x{p.rows, p.depth, words, static_cast<uint32_t*>(run.work_area(code_bytes)),
                         static_cast<float*>(run.work_area(spans * p.rows * sizeof(float)))};
-    int8_kernels().round_rows({floats(p.x), p.x_strides[0], p.x_strides[1]}, x);
+    int8_kernels().round_rows({floats(p.x), p.x_strides[0], p.x_strides[1]}, floats(p.gains), x);
     const auto left = packed(run, x, false);
 
     Tensor zeros({1, 1, 1, p.columns}, Layout::kRow);

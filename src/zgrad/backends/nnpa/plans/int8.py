@@ -32,8 +32,6 @@ def _multiply(
     wanted = (-(-columns // PANEL), blocks * ROTATED // WORD_CODES, PANEL), np.uint32, spans
     if (codes.shape, codes.dtype, len(scales)) != wanted or out.shape != (rows, columns):
         raise Declined("the codes and their scales do not fit")
-    if gains is not None:
-        raise Declined("the input has gains")
     span = min(SPAN, blocks * ROTATED)
     for shape in ((1, rows, span), (1, span, columns), (1, rows, columns)):
         device.require_room(shape)
