@@ -50,6 +50,7 @@ nav:
       - how-to/tables.md
       - how-to/copybooks.md
       - how-to/python.md
+      - how-to/follow-a-run.md
       - how-to/resume.md
       - how-to/export.md
       - how-to/onnx.md
