@@ -9,6 +9,13 @@ namespace {
 
 constexpr int64_t kOutside = INT64_MIN;
 
+// Two vectors' first column. Their stick's address is worked out once for all its lanes.
+struct Column {
+  int64_t base;
+  int lane = 0;
+  ZGRAD_INLINE int64_t index() const { return base + lane; }
+};
+
 // Where each of a band's rows has its column 0 in the host's array.
 struct RowStarts {
   int64_t at[kPageSticks];
@@ -36,10 +43,10 @@ struct RowStarts {
     }
   }
 
-  // How many rows from `r` on lie side by side, up to a vector's worth.
+  // How many rows from `r` on lie side by side.
   int run_from(int r, int rows) const {
     int count = 1;
-    while (count < kLanes && r + count < rows && at[r + count] == at[r] + count) ++count;
+    while (r + count < rows && at[r + count] == at[r] + count) ++count;
     return count;
   }
 };
@@ -67,37 +74,43 @@ ZGRAD_INLINE void read_band(const Transfer& t, const Band band, Read read, Take 
     int64_t c = band.begin;
     run = 1;
     if (at == kOutside) {
-      for (; c < band.end; c += kShortLanes) take(r, c, Vec{}, Vec{});
+      for (; c < band.end; c += kShortLanes) take(r, Column{c}, Vec{}, Vec{});
     } else if (stride == 1) {
       for (; c + kStickCells <= band.end; c += kStickCells) {
-        const int64_t stick = c & -kStickCells;  // which it is, but the compiler cannot tell
         ZGRAD_UNROLL
         for (int j = 0; j < kStickCells; j += kShortLanes)
-          take(r, stick + j, read(at + c + j, Whole{}), read(at + c + j + kLanes, Whole{}));
+          take(r, Column{c, j}, read(at + c + j, Whole{}), read(at + c + j + kLanes, Whole{}));
       }
       for (; c < band.end; c += kShortLanes)
-        take(r, c, first(at + c, band.end - c), first(at + c + kLanes, band.end - c - kLanes));
+        take(r, Column{c}, first(at + c, band.end - c),
+             first(at + c + kLanes, band.end - c - kLanes));
     } else {
+      // Each few columns go down the whole run, while their cache lines are at hand.
       run = starts.run_from(r, band.rows);
-      for (; run == kLanes && c + kShortLanes <= band.end; c += kShortLanes) {
-        Vec left[kLanes], right[kLanes];
-        ZGRAD_UNROLL
-        for (int j = 0; j < kLanes; ++j) left[j] = read(at + (c + j) * stride, Whole{});
-        transpose(left);
-        ZGRAD_UNROLL
-        for (int j = 0; j < kLanes; ++j) right[j] = read(at + (c + kLanes + j) * stride, Whole{});
-        transpose(right);
-        for (int i = 0; i < kLanes; ++i) take(r + i, c, left[i], right[i]);
-      }
       for (; c < band.end; c += kShortLanes) {
-        Vec squares[2][kLanes];
-        for (int half = 0; half < 2; ++half) {
-          const int64_t column = c + half * kLanes;
-          for (int j = 0; j < kLanes; ++j)
-            squares[half][j] = first(at + (column + j) * stride, column + j < band.end ? run : 0);
-          transpose(squares[half]);
+        for (int top = 0; top < run; top += kLanes) {
+          const int rows = min(kLanes, run - top);
+          Vec squares[2][kLanes];
+          for (int half = 0; half < 2; ++half) {
+            const int64_t column = c + half * kLanes, corner = at + top + column * stride;
+            Vec x[kLanes];
+            if (rows == kLanes && column + kLanes <= band.end) {
+              ZGRAD_UNROLL
+              for (int j = 0; j < kLanes; ++j) x[j] = read(corner + j * stride, Whole{});
+            } else {
+              Vec some[kLanes] = {};
+              for (int j = 0; j < min(kLanes, band.end - column); ++j)
+                some[j] = first(corner + j * stride, rows);
+              ZGRAD_UNROLL
+              for (int j = 0; j < kLanes; ++j) x[j] = some[j];
+            }
+            transpose(x);
+            ZGRAD_UNROLL
+            for (int j = 0; j < kLanes; ++j) squares[half][j] = x[j];
+          }
+#pragma GCC unroll 2
+          for (int i = 0; i < rows; ++i) take(r + top + i, Column{c}, squares[0][i], squares[1][i]);
         }
-        for (int i = 0; i < run; ++i) take(r + i, c, squares[0][i], squares[1][i]);
       }
     }
   }
@@ -119,25 +132,24 @@ ZGRAD_INLINE void write_band(const Transfer& t, const Band band, Give give, Writ
     if (stride == 1) {
       Vec a, b;
       for (; c + kStickCells <= band.end; c += kStickCells) {
-        const int64_t stick = c & -kStickCells;
         ZGRAD_UNROLL
         for (int j = 0; j < kStickCells; j += kShortLanes) {
-          give(r, stick + j, a, b);
+          give(r, Column{c, j}, a, b);
           write(at + c + j, Whole{}, a);
           write(at + c + j + kLanes, Whole{}, b);
         }
       }
       for (; c < band.end; c += kShortLanes) {
-        give(r, c, a, b);
+        give(r, Column{c}, a, b);
         first(at + c, band.end - c, a);
         first(at + c + kLanes, band.end - c - kLanes, b);
       }
       continue;
     }
-    run = starts.run_from(r, band.rows);
+    run = starts.run_from(r, min(band.rows, r + kLanes));
     for (; c < band.end; c += kShortLanes) {
       Vec squares[2][kLanes] = {};
-      for (int i = 0; i < run; ++i) give(r + i, c, squares[0][i], squares[1][i]);
+      for (int i = 0; i < run; ++i) give(r + i, Column{c}, squares[0][i], squares[1][i]);
       for (int half = 0; half < 2; ++half) {
         const int64_t column = c + half * kLanes;
         transpose(squares[half]);
@@ -221,8 +233,8 @@ __attribute__((flatten, noinline)) void stick_band(const Transfer& t, const Band
                                                    Findings& total) {
   Extremes extremes;
   uint16_t* const cells = t.sticks.cells;
-  read_band(t, band, read, [&](int r, int64_t column, Vec a, Vec b) {
-    store_cells(cells + band.cell(r, column), encode(a, b, extremes));
+  read_band(t, band, read, [&](int r, Column column, Vec a, Vec b) {
+    store_cells(cells + band.cell(r, column.base) + column.lane, encode(a, b, extremes));
   });
   extremes.merge_into(total);
 }
@@ -231,8 +243,8 @@ template <class Write>
 __attribute__((flatten, noinline)) void unstick_band(const Transfer& t, const Band band,
                                                      Write write) {
   const uint16_t* const cells = t.sticks.cells;
-  const auto give = [&](int r, int64_t column, Vec& a, Vec& b) {
-    decode(load_cells(cells + band.cell(r, column)), a, b);
+  const auto give = [&](int r, Column column, Vec& a, Vec& b) {
+    decode(load_cells(cells + band.cell(r, column.base) + column.lane), a, b);
   };
   write_band(t, band, give, write);
 }
@@ -263,10 +275,11 @@ void gather(const Transfer& t, float* dense) {
     return x;
   };
   for_each_band(t.sticks, [&](const Band& band) {
-    read_band(t, band, read, [&](int r, int64_t column, Vec a, Vec b) {
-      float* const out = dense + dense_offset(t.sticks, band, r, column);
-      with_part(band.end - column, [&](auto part) { part.store(out, a); });
-      with_part(band.end - column - kLanes, [&](auto part) { part.store(out + kLanes, b); });
+    read_band(t, band, read, [&](int r, Column column, Vec a, Vec b) {
+      float* const out = dense + dense_offset(t.sticks, band, r, column.index());
+      with_part(band.end - column.index(), [&](auto part) { part.store(out, a); });
+      with_part(band.end - column.index() - kLanes,
+                [&](auto part) { part.store(out + kLanes, b); });
     });
   });
 }
@@ -276,11 +289,11 @@ void scatter(const Transfer& t, const float* dense) {
     with_targets(t, [&](auto typed) { typed(at, part, x); });
   };
   for_each_band(t.sticks, [&](const Band& band) {
-    const auto give = [&](int r, int64_t column, Vec& a, Vec& b) {
-      const float* const in = dense + dense_offset(t.sticks, band, r, column);
+    const auto give = [&](int r, Column column, Vec& a, Vec& b) {
+      const float* const in = dense + dense_offset(t.sticks, band, r, column.index());
       a = b = Vec{};
-      with_part(band.end - column, [&](auto part) { a = part.load(in); });
-      with_part(band.end - column - kLanes, [&](auto part) { b = part.load(in + kLanes); });
+      with_part(band.end - column.index(), [&](auto part) { a = part.load(in); });
+      with_part(band.end - column.index() - kLanes, [&](auto part) { b = part.load(in + kLanes); });
     };
     write_band(t, band, give, write);
   });
@@ -293,7 +306,7 @@ float largest_magnitude(const HostView& host) {
   with_elements(t, [&](auto read) {
     for_each_band(t.sticks, [&](const Band& band) {
       Bits most{};
-      read_band(t, band, read, [&](int, int64_t, Vec a, Vec b) {
+      read_band(t, band, read, [&](int, Column, Vec a, Vec b) {
         most = greater(most, greater(bit_cast<Bits>(abs(a)), bit_cast<Bits>(abs(b))));
       });
       const auto own = bit_cast<uint32_t>(fold_lanes(bit_cast<Vec>(most), [](float a, float b) {
