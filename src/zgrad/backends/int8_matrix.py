@@ -15,12 +15,11 @@ from zgrad.backends.context import context
 from zgrad.backends.dtypes import float32, int8
 from zgrad.backends.kernels.int8_products import PANEL, ROTATED, SPAN, WORD_CODES
 from zgrad.backends.storage import Array, adopt, byte_offset, copies_of, empty, settle
-from zgrad.backends.streamed import Rounded, StreamedMatrix, pieces
+from zgrad.backends.streamed import Rounded, StreamedMatrix, blank_codes, pieces
 
 FrozenMatrix = CompressedMatrix | StreamedMatrix
 Codes = tuple[Array, Array]  # and scales
 
-_WORD = np.dtype(np.uint32)
 _QUIETEST = 0.25  # of the median: a column that is silent in one batch may not be in the next
 
 
@@ -77,7 +76,8 @@ class Int8Matrix:
         values = cast(StreamedMatrix, self.values)
         if (key := (values.transposed, self.is_centered)) not in values.rounded:
             gains = _balancing_gains(x, values) if context.phase == "forward" else None
-            values.rounded[key] = Rounded(*self._round(gains), gains)
+            room = values.rooms.pop(values.transposed, None)
+            values.rounded[key] = Rounded(*self._round(gains, room), gains)
         return values.rounded[key]
 
     @cached_property
@@ -92,18 +92,20 @@ class Int8Matrix:
         codes: Codes = copies.forms.get(view) or copies.keep(view, self._round())
         return codes
 
-    def _round(self, gains: Array | None = None) -> Codes:
+    def _round(self, gains: Array | None = None, room: Array | None = None) -> Codes:
         """The codes of its columns. A frozen matrix's values never exist all at once."""
         values, (depth, columns) = self.values, self.values.shape
         if not isinstance(values, np.ndarray) and values.transposed:
             parts = (x if gains is None else kernels.div(x, gains) for x in _pieces_of(values.T))
-            return _joined(map(kernels.round_rows, parts), depth, columns, along_depth=False)
+            return _joined(map(kernels.round_rows, parts), depth, columns, room, along_depth=False)
         if isinstance(values, np.ndarray) and not self.is_centered:
             return kernels.round_rows(values.T)
         rows = _centered(_pieces_of(values)) if self.is_centered else _pieces_of(values)
         if gains is not None:
             rows = map(kernels.div, rows, (gains[part, None] for part in pieces(depth)))
-        return _joined((kernels.round_rows(x.T) for x in rows), depth, columns, along_depth=True)
+        return _joined(
+            (kernels.round_rows(x.T) for x in rows), depth, columns, room, along_depth=True
+        )
 
 
 def _balancing_gains(x: Array, matrix: StreamedMatrix) -> Array | None:
@@ -145,11 +147,13 @@ def _centered(parts: Iterator[Array]) -> Iterator[Array]:
         yield kernels.sub(part, mean)
 
 
-def _joined(parts: Iterator[Codes], depth: int, rows: int, along_depth: bool) -> Codes:
+def _joined(
+    parts: Iterator[Codes], depth: int, rows: int, room: Array | None, along_depth: bool
+) -> Codes:
     """The codes of a (rows, depth) matrix, from those of its pieces."""
-    if (depth if along_depth else rows) <= SPAN:
+    if room is None and (depth if along_depth else rows) <= SPAN:
         return next(parts)
-    codes = empty((-(-rows // PANEL), -(-depth // ROTATED) * ROTATED // WORD_CODES, PANEL), _WORD)
+    codes = blank_codes(depth, rows) if room is None else room
     scales = empty((-(-depth // SPAN), rows), float32._numpy)
 
     def nth(size: int, n: int) -> slice:

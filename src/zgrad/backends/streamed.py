@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from zgrad.backends import kernels
-from zgrad.backends.kernels.int8_products import SPAN
+from zgrad.backends.kernels.int8_products import PANEL, ROTATED, SPAN, WORD_CODES
 from zgrad.backends.storage import Array, empty
 
 
@@ -28,6 +30,11 @@ class Rounded(NamedTuple):
     gains: Array | None = None  # what its rows were divided by
 
 
+def blank_codes(depth: int, rows: int) -> Array:
+    words = -(-depth // ROTATED) * ROTATED // WORD_CODES
+    return empty((-(-rows // PANEL), words, PANEL), np.dtype(np.uint32))
+
+
 def pieces(rows: int) -> Iterator[slice]:
     """Each has scales of its own in either orientation, so it can be rounded alone."""
     return (slice(first, min(first + SPAN, rows)) for first in range(0, rows, SPAN))
@@ -41,7 +48,15 @@ class StreamedMatrix:
     stored_shape: tuple[int, int]
     transposed: bool = False
     rounded: dict[Hashable, Rounded] = field(default_factory=dict)  # shared with `T`
+    rooms: dict[bool, Array] = field(
+        default_factory=dict
+    )  # for codes, by `transposed`; also shared
     format = "int8"
+
+    def reserve(self) -> StreamedMatrix:
+        """Later, the allocator would lend its codes the larger blocks of activations, for good."""
+        self.rooms.update({side.transposed: blank_codes(*side.shape) for side in (self, self.T)})
+        return self
 
     @property
     def shape(self) -> tuple[int, int]:

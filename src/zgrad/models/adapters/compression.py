@@ -76,7 +76,7 @@ def read_compressed(stored: StoredTensor, format: str) -> CompressedParameter:
     """Only a slice of the values is ever in memory."""
     if format == STREAMED:
         rows, width = stored.shape
-        return CompressedParameter(StreamedMatrix(_StoredRows(stored), (rows, width)))
+        return CompressedParameter(StreamedMatrix(_StoredRows(stored), (rows, width)).reserve())
     matrix = CompressedMatrix.blank(format, *stored.shape)
     for first, part in stored.slices():
         values = values_of(part)
