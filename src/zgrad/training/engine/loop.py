@@ -295,7 +295,7 @@ class Trainer:
         if self._reducer:
             self._reducer.finish()
         self._release_frozen_weights()
-        return float(ranks.total(sum(share.item() for share in shares)))
+        return float(ranks.total(sum((share.item() for share in shares), 0.0)))
 
     def _release_frozen_weights(self) -> None:
         """Once, after a step has shown which of them the NNPA can keep."""
