@@ -167,7 +167,8 @@ def _pooled(mode: str, states: Tensor, numbers: Tensor) -> Tensor:
     counted = numbers > 0
     if mode == "max":
         if states.ndim == 3:
-            return states.masked_fill(~counted[..., None], -np.inf).max(1).values
+            highest: Tensor = states.masked_fill(~counted[..., None], -np.inf).max(1).values
+            return highest
         places = (np.flatnonzero(row) for row in counted.numpy())
         return stack([tokens_at(states, own).max(0).values for own in places])
     if mode == "cls":
