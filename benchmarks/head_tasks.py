@@ -220,6 +220,6 @@ class Mask(Transformers):
 JOBS = {
     "multilabel": Job(films, Multilabel, ENCODER, 32, 128, 2e-4, 3, "f1"),
     "regress": Job(dishes, Regress, ENCODER, 16, 128, 1e-4, 4, "spearman"),
-    "tag": Job(planted_entities, Tag, ENCODER, 8, 256, 2e-4, 1, "f1"),
+    "tag": Job(planted_entities, Tag, ENCODER, 8, 256, 2e-4, 2, "f1"),
     "mask": Job(masked_quotations, Mask, MASKED_ENCODER, 16, 256, 5e-5, 1, "accuracy"),
 }

@@ -6,6 +6,7 @@ import numpy as np
 import peft
 import pytest
 import scipy.stats
+import sentence_transformers
 import seqeval.metrics
 import sklearn.metrics
 import torch
@@ -146,6 +147,13 @@ def test_exports_load_with_the_same_outputs(tmp_path, capsys, task, family):
             ids = zgrad.tensor([run._tokenizer.framed([run._tokenizer.encode(text)])[0]])
             ours = run._model(ids).logits[0].detach().numpy()
             np.testing.assert_allclose(logits[: len(ours)], ours, atol=1e-4)
+
+
+def test_sentence_transformers_scores_pairs_with_an_export(tmp_path):
+    run = finetune(write_model(tmp_path / "base", "bert"), PAIRS, tmp_path / "run", steps=2)
+    theirs = sentence_transformers.CrossEncoder(str(run.export("hf", tmp_path / "hf")))
+    expected = theirs.predict([(row["text"], row["text_pair"]) for row in PAIRS])
+    assert [row["score"] for row in run.predict(PAIRS)] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
