@@ -3,6 +3,8 @@
 import ctypes
 import re
 
+import cffi
+import numpy as np
 import pytest
 from ibm_library import GENERATION, MODE
 
@@ -33,6 +35,41 @@ def test_a_refusal_comes_with_the_librarys_words():
     pair = library.ffi.new("zdnn_tensor_desc[2]", [(99, 0, 255, 1, 1, 1, 1)])
     with pytest.raises(BadStatus, match="ZDNN_INVALID_LAYOUT"):
         library.call("zdnn_generate_transformed_desc", pair, pair + 1)
+
+
+@pytest.mark.skipif(GENERATION == "z16", reason="z16 has no 8-bit matmul")
+def test_the_emulated_device_reads_integers_as_the_library_lays_them_out():
+    """zgrad lays out its own codes, so only this ties that layout to IBM's."""
+    ffi = cffi.FFI()
+    ffi.cdef(
+        abi.DECLARATIONS
+        + """
+        status zdnn_generate_quantized_transformed_desc(zdnn_tensor_desc *, int, zdnn_tensor_desc *);
+        status zdnn_init_quantized_ztensor_with_malloc(
+            zdnn_tensor_desc *, zdnn_tensor_desc *, float scale, float offset, Z);
+        status zdnn_transform_quantized_ztensor(Z, bool, int8_t, int8_t, const void *);
+        """
+    )
+    c, random = ffi.dlopen(abi.SONAME), np.random.default_rng(0)
+    a, b = (random.integers(-2, 3, shape, np.int8) for shape in [(33, 131), (131, 65)])
+    out = np.zeros((33, 65), np.float32)
+    descriptors, z = ffi.new("zdnn_tensor_desc[8]"), ffi.new("zdnn_ztensor[4]")
+    int8, float32, floats, features, weights = 251, 255, 0, 1, 2
+    kinds = [
+        (a, int8, features),
+        (b, int8, weights),
+        (out[:1], float32, floats),
+        (out, float32, floats),
+    ]
+    for i, (values, host_type, kind) in enumerate(kinds):
+        before, after = descriptors + 2 * i, descriptors + 2 * i + 1
+        before[0] = (abi.Layout.MATRIX, 0, host_type, 1, 1, *values.shape)
+        assert not c.zdnn_generate_quantized_transformed_desc(before, kind, after)
+        assert not c.zdnn_init_quantized_ztensor_with_malloc(before, after, 1, 0, z + i)
+        assert not c.zdnn_transform_quantized_ztensor(z + i, 0, -127, 127, ffi.from_buffer(values))
+    assert not c.zdnn_quantized_matmul_op(z, z + 1, z + 2, 0, -127, 127, 1, 0, 1, ffi.NULL, z + 3)
+    assert not c.zdnn_transform_origtensor(z + 3, ffi.from_buffer(out))
+    assert out.tolist() == (a.astype(int) @ b).tolist()
 
 
 def outcome(target, kernel, args):
