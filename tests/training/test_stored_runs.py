@@ -27,6 +27,7 @@ STORED = Path(__file__).parents[1] / "stored"
         ("bf16", "text.txt", 5.19029, "train", 5.0304),  # version 2, as is the next
         ("int4", "chats.jsonl", 5.74953, "finetune", 5.7207),
         ("tokens", "chats.jsonl", 5.73454, "finetune", 5.6989),  # version 3
+        ("table", "table.csv", 0.57909, "train", 0.5593),
         ("token-adapter", "chats.jsonl", 5.73454, None, None),
     ],
 )

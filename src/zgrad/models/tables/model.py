@@ -62,7 +62,7 @@ class TableModel(nn.Module):
             categories: Int64 of (batch, `config.categories`). Each is a place in its column's list
                 of values, or -1 if it is missing. Any other code stands for an unknown value.
         """
-        outputs = self.members(self.embeddings(numbers, categories))
+        outputs: Tensor = self.members(self.embeddings(numbers, categories))
         if self.config.labels:
             return outputs.softmax(2).mean(0)
         with offload("off"):

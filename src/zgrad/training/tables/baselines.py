@@ -38,9 +38,8 @@ def linear(config: TableConfig, training: Rows, rows: Rows) -> Array:
     inputs, answers = features(sample), targets_of(config, sample)
     bias = (tensor(config.priors).log() if config.labels else zeros(1)).requires_grad_()
     weight = zeros(len(bias), inputs.shape[1], requires_grad=True)
-    optimizer = optim.Adam(
-        [{"params": [weight], "weight_decay": 1 / len(sample)}, {"params": [bias]}]
-    )
+    optimizer = optim.Adam([weight], weight_decay=1 / len(sample))
+    optimizer.add_param_group({"params": [bias], "weight_decay": 0.0})
     order = ShuffledRows(len(sample), _BATCH, 0)
     batches = (batch for epoch in range(_STEPS) for batch in order.epoch(epoch, 0))
     for step, batch in zip(range(_STEPS), batches, strict=False):

@@ -51,7 +51,7 @@ def measured_config(
     ]
     if not (embeddings := len(scales) + len(exact) + len(lookups)):
         raise ValueError("no column varies among the training rows, so there is nothing to learn")
-    usual = {"members": 16, "layers": 2, "width": 128, "dropout": 0.05}
+    usual: dict[str, Any] = {"members": 16, "layers": 2, "width": 128, "dropout": 0.05}
     counts = np.bincount(targets, minlength=len(labels)) + 0.5 if labels else np.zeros(0)
     return TableConfig(
         numbers=[column.name for column in numbers],
@@ -121,7 +121,7 @@ def _groups(rows: Rows, bins: int) -> Iterator[Array]:
 
 def _unexplained(rows: Rows, targets: Array) -> Array:
     """What is left once each column's own effect, in coarse bins, is taken away."""
-    left = targets - targets.mean()
+    left: Array = targets - targets.mean()
     columns = [groups.astype(np.int16) for groups in _groups(rows, _FEWEST_EXACT - 1)]
     for groups in columns * _PASSES:
         left -= (np.bincount(groups, left) / (np.bincount(groups) + 1))[groups]

@@ -131,7 +131,7 @@ def _masks(
     table: Table, source: TableSettings, classes: Array | None, is_known: Array, seed: int
 ) -> tuple[Array, Array]:
     """Which of the rows that have an answer are to train on, and which to validate on."""
-    count = np.count_nonzero(is_known)
+    count = int(is_known.sum())
     share = source.validation_share or splits.usual_share(count)
 
     def inputs() -> Iterator[Array]:

@@ -52,7 +52,8 @@ class TableTask(Objective):
     def loss(self, model: TableModel, batch: Batch, divisor: float) -> Tensor:
         rows = self._training.of(batch)
         targets = targets_of(self._config, rows)
-        return self._loss(model.embeddings, model.members, rows.inputs(), targets) / divisor
+        total: Tensor = self._loss(model.embeddings, model.members, rows.inputs(), targets)
+        return total / divisor
 
     def scores(self, model: TableModel, batches: Iterable[Batch]) -> Scores:
         found = [np.empty((0, 1 + max(len(self._config.labels), 1)))]
