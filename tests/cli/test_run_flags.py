@@ -144,4 +144,5 @@ def test_int8_says_where_it_will_not_be_faster(command):
     simd.set_isa("scalar")
     line = f"train --data fox.txt {TINY} --steps 1"
     assert "int8 will not be faster" in command(f"{line} --precision int8").err
+    assert "be faster" not in command(f"{line} --precision int8 --nnpa sim-z17").err
     assert "faster" not in command(line).err

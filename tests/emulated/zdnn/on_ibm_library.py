@@ -44,7 +44,8 @@ def test_the_emulated_device_reads_integers_as_the_library_lays_them_out():
     ffi.cdef(
         abi.DECLARATIONS
         + """
-        status zdnn_generate_quantized_transformed_desc(zdnn_tensor_desc *, int, zdnn_tensor_desc *);
+        status zdnn_generate_quantized_transformed_desc(
+            zdnn_tensor_desc *, int, zdnn_tensor_desc *);
         status zdnn_init_quantized_ztensor_with_malloc(
             zdnn_tensor_desc *, zdnn_tensor_desc *, float scale, float offset, Z);
         status zdnn_transform_quantized_ztensor(Z, bool, int8_t, int8_t, const void *);

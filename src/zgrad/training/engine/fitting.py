@@ -179,7 +179,8 @@ def fit(job: Job, given: RunOptions, command: str) -> Path | None:
             trainer.resume()
         if given.shard_optimizer and ranks.size() == 1:  # one script may serve any number of ranks
             print("--shard-optimizer saves nothing, since there is only one rank.", file=sys.stderr)
-        if job.settings.precision == "int8" and not int8_is_fast():
+        offloads_int8 = "matmul_int8" in modes.describe(job.offload.mode).get("functions", ())
+        if job.settings.precision == "int8" and not (int8_is_fast() or offloads_int8):
             print(
                 f"--precision int8 will not be faster, since the {get_isa()} kernels have no fast"
                 " integer product on this CPU.",
