@@ -10,7 +10,6 @@ from helpers import assert_close
 from tiny_models import edit_weights, padded_batch, trained_adapters, write_model
 from zgrad.backends import nnpa, simd
 from zgrad.backends.compressed import FORMATS
-from zgrad.backends.nnpa import accelerator
 from zgrad.backends.storage import storage_of
 from zgrad.core.compressed_tensor import dense
 from zgrad.formats import mapped
@@ -137,8 +136,7 @@ def test_generation_dropout_checkpointing_and_second_derivatives(tmp_path):
 
 @every_format
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_offload_keeps_no_copy_of_a_compressed_weight(tmp_path, monkeypatch, family, format):
-    monkeypatch.setattr(accelerator, "_MOST_EXPANDED", 1500)
+def test_offload_keeps_no_copy_of_a_compressed_weight(tmp_path, family, format):
     model, twin = with_its_twin(write_model(tmp_path, family), format)
     with nnpa.offload("sim-z16", backward=True), zgrad.profile() as profile:
         assert_near(results(model), results(twin), 0.03)
