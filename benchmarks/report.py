@@ -22,6 +22,8 @@ SCRIPTS = (
     "gemm",
     "overheads",
     "simulator",
+    "conversions",
+    "overlap",
     "table_loading",
     "tables",
     "table_training",

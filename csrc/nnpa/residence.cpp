@@ -129,11 +129,11 @@ std::shared_ptr<Form> Residence::find_rows(const std::string& key, const void* d
   return nullptr;
 }
 
-bool Residence::has_any(const void* data, int64_t elements) {
+bool Residence::has_uploaded(const void* data, int64_t elements) {
   const std::lock_guard lock(mutex_);
   drop_if_stale();
   return std::any_of(forms_.begin(), forms_.end(), [&](const auto& form) {
-    return form->data == data && form->tiling->elements() == elements;
+    return form->is_uploaded && form->data == data && form->tiling->elements() == elements;
   });
 }
 

@@ -41,6 +41,7 @@ struct Form {
   const float* scales = nullptr;
   float factor = 1;  // the cells are the values times this
   std::vector<std::shared_ptr<Tensor>> tiles = {};
+  bool is_uploaded = false;           // as opposed to computed there, or rearranged
   std::atomic<bool> used_by[2] = {};  // forward and backward
 
   Transfer transfer(size_t tile) const;
@@ -67,7 +68,7 @@ class Residence {
 
   std::shared_ptr<Form> find(const std::string& key, const void* data);
   std::shared_ptr<Form> find_rows(const std::string& key, const void* data);
-  bool has_any(const void* data, int64_t elements);
+  bool has_uploaded(const void* data, int64_t elements);
   void keep(std::shared_ptr<Form> form);
 
   // Gives the form's part of the Storage new values. If possible they stay on the device alone.

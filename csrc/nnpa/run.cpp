@@ -109,7 +109,8 @@ void Run::fill(int operand, int tile) {
     if (is_first && wanted.tiling->is_scaled) form.factor = scale_for(form.transfer(0).host);
     tensor->stick(form.transfer(tile), wanted.tiling->converter);
     counts_->uploads += is_first;
-    if (residence(operand).has_any(form.data, wanted.tiling->elements()))
+    form.is_uploaded = true;
+    if (residence(operand).has_uploaded(form.data, wanted.tiling->elements()))
       traffic.bytes_repeated += 2 * tensor->elements();
   }
   form.tiles[tile] = std::move(tensor);

@@ -11,7 +11,7 @@ double now();  // in seconds
 // Bytes are those of the device's cells, without padding.
 struct Traffic {
   std::atomic<int64_t> bytes_in{0}, bytes_out{0};
-  std::atomic<int64_t> bytes_repeated{0};    // of bytes_in, whose values were on the device already
+  std::atomic<int64_t> bytes_repeated{0};    // of bytes_in, whose values had gone in already
   std::atomic<int64_t> bytes_rearranged{0};  // regrouped or transposed, from cells to cells
   std::atomic<int64_t> calls{0};
   std::atomic<int64_t> busy_nanoseconds{0};     // during which a call ran

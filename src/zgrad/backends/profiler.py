@@ -28,7 +28,7 @@ class OffloadProfile:
 
     bytes_in: int  # converted for the device
     bytes_out: int  # converted for the host
-    bytes_repeated: int  # of `bytes_in`, whose values were on the device in another shape
+    bytes_repeated: int  # of `bytes_in`, whose values had gone in already, in another shape
     bytes_rearranged: int  # stacked in another way or transposed, within the device's format
     calls: int
     seconds: float
@@ -92,9 +92,9 @@ class profile:
         """The NNPA's traffic during the block, from every thread.
 
         It has the device's `calls`, and the `bytes_in` and `bytes_out` that were converted, at 2
-        bytes an element. `bytes_repeated` went in although the device had them in another shape,
-        and `bytes_rearranged` were restacked or transposed there. Of the block's `seconds`, `device_waited`
-        had no call running, and `cores_waited` had nothing else running.
+        bytes an element. `bytes_repeated` went in for a second time, in another shape, and
+        `bytes_rearranged` were restacked or transposed in the device's format. Of the block's
+        `seconds`, `device_waited` had no call running, and `cores_waited` had nothing else running.
 
         Example:
             >>> a, b = zgrad.ones(2, 4), zgrad.ones(4, 8)

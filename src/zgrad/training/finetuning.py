@@ -162,7 +162,7 @@ def _started(
         settings, None if given.steps else given.epochs or _EPOCHS, batches
     )
     unloaded = loading.build(source, task.head)
-    memory = fitting.check_fits(given, unloaded, task, batches, settings, lora, base_dtype)
+    memory = fitting.check_fits(given, unloaded, task, batches, settings, offload, lora, base_dtype)
 
     manual_seed(settings.seed)
     model = runs.starting_model(source, task.head, lora, _held_as(base_dtype, lora, settings))
@@ -263,7 +263,9 @@ def _resumed(
     batches = _batches(task, data, stored.training)
     settings = fitting.resumed_settings(folder, given, stored.training, batches)
     description = stored.with_(training=settings, offload=fitting.offload_of(given, stored.offload))
-    memory = fitting.check_fits(given, unloaded, task, batches, settings, lora, stored.base.dtype)
+    memory = fitting.check_fits(
+        given, unloaded, task, batches, settings, description.offload, lora, stored.base.dtype
+    )
     manual_seed(settings.seed)
     model = runs.model_for_checkpoint(folder, base, _held_as(stored.base.dtype, lora, settings))
     return _job(description, model, task, data, memory)

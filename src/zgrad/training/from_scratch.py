@@ -160,7 +160,9 @@ def _job(
 
     settings, config = description.training, DecoderConfig(**description.model)
     windows = _windows(corpus, settings)
-    memory = fitting.check_fits(given, build_decoder(config), NextByte(), windows, settings)
+    memory = fitting.check_fits(
+        given, build_decoder(config), NextByte(), windows, settings, description.offload
+    )
     manual_seed(settings.seed)
     model = random_decoder(config)
     size = sum(p.numel() for p in model.parameters())

@@ -130,6 +130,7 @@ def check_fits(
     objective: Objective,
     data: Batches,
     settings: TrainingSettings,
+    offload: Offload,
     lora: Lora | None = None,
     base_dtype: str | None = None,
 ) -> int:
@@ -142,6 +143,8 @@ def check_fits(
             raise ValueError(f"cannot write in {scratch}: {error.strerror}") from None
     batch = max(in_parts([data.largest()], objective.size), key=objective.size)
     rows, length = len(batch), max(len(example.tokens) for example in batch)
+    device = modes.describe(offload.mode)
+    transposes = offload.backward and "matmul_transposed" not in device["functions"]
     plan = MemoryPlan(
         rows=-(-rows // ranks.size()),
         length=length,
@@ -157,6 +160,8 @@ def check_fits(
         ranks=ranks.size(),
         ranks_on_host=ranks_on_host(),
         pretrained=base_dtype is not None,
+        device_copies=device["enabled"] + transposes,
+        overlaps=device["enabled"] and settings.accumulate > 1,
     )
     return check_memory(unloaded, plan)
 

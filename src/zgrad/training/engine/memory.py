@@ -25,6 +25,7 @@ _BYTES = {"fp32": 4, "bf16": 2, "int8": 1.125, "int4": 0.625}  # for a number, w
 # Advice leaves room for the allocator's cache, and for each rank's libraries and scratch memory.
 _WITH_CACHE, _SLACK = 1.25, 100 * 10**6
 _SUGGESTED_RANK = 8
+_OVERLAPPED = 1.5  # backward has freed some of one micro-batch by the time that the next is whole
 # These leave the results alone, so they are tried first.
 _SWITCHES = ("checkpoint_activations", "shard_optimizer", "offload_activations")
 # Projections whose input another has already saved.
@@ -56,6 +57,8 @@ class MemoryPlan:
     ranks_on_host: int = 1
     pretrained: bool = True
     fill: float = 1.0  # the share of those rows and that length which packing leaves to compute
+    device_copies: int = 0  # that the NNPA keeps of each projection's weight
+    overlaps: bool = False  # whether a step's micro-batches can run two at a time
 
 
 class Estimate(NamedTuple):
@@ -123,10 +126,14 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
     if _has_codes(plan):
         matrices = (m.weight for m in model.modules() if isinstance(m, nn.Linear))
         weights += _CODES * sum(w.numel() for w in matrices if is_large(*w.shape))
+    projections = (m.weight.numel() for m in model.modules() if isinstance(m, nn.Linear))
+    weights += _BYTES["bf16"] * plan.device_copies * sum(projections)
     averages = 2 if plan.optimizer == "adamw" else 1  # that it keeps for each number, at least
     optimizer = averages * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
     each = _BYTES["bf16"] if plan.precision == "bf16" else _FLOAT
     activations = each * _activation_count(model, plan, set(learning))
+    if plan.overlaps and not (plan.checkpoint_activations or plan.offload_activations):
+        activations *= _OVERLAPPED
     return Estimate(weights, optimizer, _FLOAT * trained, int(activations))
 
 
