@@ -137,12 +137,13 @@ def _attention_backward(
     problem = _problem(plan, query, key, value, mask, *rest)
     products = plan.work[0]
     plan.estimate(["matmul"], products.shape, products.depth + query.shape[3])
-    operands = _operand(plan, key), _operand(plan, value.swapaxes(2, 3)), _operand(plan, grad, True)
+    keys, values = _operand(plan, key), _operand(plan, value.swapaxes(2, 3))
+    grads = _operand(plan, grad, is_gradient=True)
     arrays, slots = zip(
         *(_result(plan, x, x.shape[3], transposed=x is not query) for x in (query, key, value)),
         strict=True,
     )
-    plan.native.attention_backward(problem, *(x.slot for x in operands), slots)
+    plan.native.attention_backward(problem, keys.slot, values.slot, grads.slot, slots)
     return plan.returning(arrays)
 
 

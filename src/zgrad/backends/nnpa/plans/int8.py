@@ -29,7 +29,11 @@ def _multiply(
     if not all(array.is_row_major for array in (codes, *floats)):
         raise Declined("the codes or what goes with them are not row-major")
     blocks, spans = -(-depth // ROTATED), -(-depth // SPAN)
-    wanted = (-(-columns // PANEL), blocks * ROTATED // WORD_CODES, PANEL), np.uint32, spans
+    wanted = (
+        (-(-columns // PANEL), blocks * ROTATED // WORD_CODES, PANEL),
+        np.dtype(np.uint32),
+        spans,
+    )
     if (codes.shape, codes.dtype, len(scales)) != wanted or out.shape != (rows, columns):
         raise Declined("the codes and their scales do not fit")
     span = min(SPAN, blocks * ROTATED)

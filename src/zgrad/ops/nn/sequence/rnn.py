@@ -112,8 +112,8 @@ def _whole_sweep(
     """`_sweep` as one kernel, which an accelerator can run but which has no gradient."""
     hidden, cell, *_ = *(initial or [x.new_zeros((size, w.weight_hh.size(1)))] * 2), None
     operands = x.reshape(steps, size, x.size(1)), hidden, cell if kind == "lstm" else None, *w[:4]
-    arrays: list[Any] = [array_or_none(operand) for operand in operands]
-    rows, last_cell = kernels.recurrent_layer(*arrays, reverse)
+    arguments: list[Any] = [*map(array_or_none, operands), reverse]
+    rows, last_cell = kernels.recurrent_layer(*arguments)
     states = [rows[0 if reverse else -1], last_cell]
     return wrap(rows).flatten(0, 1), [wrap(state) for state in states if state is not None]
 
