@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from zgrad import nn
 from zgrad.autograd import backward, overlap_backward
@@ -20,6 +20,7 @@ from zgrad.core.tensor import Tensor
 from zgrad.distributed.gradient_buckets import GradientReducer
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.formats.run_folder import Metrics, RunFolder, must_belong
+from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import restore_best, restore_parameters, trained_parameters
 from zgrad.training import ranks
 from zgrad.training.batches import Batch, Batches
@@ -88,7 +89,7 @@ class Trainer:
         self.model, self.objective, self.data, self.validation = model, objective, data, validation
         self.settings, self.folder, self.memory = settings, folder, memory
         if memory.checkpoint_activations:
-            model.gradient_checkpointing_enable()
+            cast(Pretrained, model).gradient_checkpointing_enable()  # a table refuses the option
         self.parameters = list(trained_parameters(model).values())
         self._frozen = [p for p in model.parameters() if not p.requires_grad]
         ranks.broadcast(self.parameters)
