@@ -40,6 +40,8 @@ def train(model, optimizer, schedule, steps):
         lambda groups: optim.RMSprop(groups, 0.01, 0.5, momentum=0.5, centered=True),
         lambda groups: optim.Muon(groups[:1], 0.05),
         *(optim.Adadelta, optim.Adafactor, optim.Adagrad, optim.Adamax, optim.NAdam, optim.RAdam),
+        *(optim.ASGD, optim.Rprop),
+        lambda groups: optim.LBFGS(groups[:1], 0.1, max_iter=2),
     ],
 )
 @pytest.mark.parametrize("pause", [1, 4])
@@ -172,7 +174,6 @@ def one_cycle(parameter):
         (lambda p: optim.SGD([p * 2]), "leaves"),
         (lambda p: optim.SGD([{"params": [p]}, {"params": [p]}]), "more than one group"),
         (lambda p: optim.AdamW([{"params": [p], "betas": (0.9, 1)}]), "betas"),
-        (lambda p: optim.Adam([p], amsgrad=True, fused=True), "no fused kernel"),
         (lambda p: lr_scheduler.LinearLR(optim.SGD([p]), 0), "start_factor"),
         (lambda p: optim.RMSprop([p], alpha=-1), "RMSprop: alpha"),
         (lambda p: optim.Adagrad([p], initial_accumulator_value=-1), "Adagrad: initial"),

@@ -28,6 +28,10 @@ OPTIMIZERS = [
     ("RAdam", {}),
     ("RAdam", {"lr": 0.05, "betas": (0.5, 0.8), "eps": 0.1, "weight_decay": 0.1, "maximize": True}),
     ("RAdam", {"betas": (0.9, 0.5), "weight_decay": 0.5, "decoupled_weight_decay": True}),
+    ("ASGD", {}),
+    ("ASGD", {"lambd": 0.1, "alpha": 0.5, "t0": 10, "weight_decay": 0.1, "maximize": True}),
+    ("Rprop", {}),
+    ("Rprop", {"etas": (0.3, 1.5), "step_sizes": (1e-3, 0.05), "maximize": True}),
     ("Adafactor", {}),
     ("Adafactor", {"lr": 0.2, "beta2_decay": -0.3, "d": 1.1, "weight_decay": 0.1}),
     ("Adafactor", {"eps": (0.9, 2.0), "maximize": True}),
@@ -264,3 +268,24 @@ def test_plateaus(options):
     walk = 9 + np.random.default_rng(0).standard_normal(100).cumsum() / 3
     metrics = [(value,) for value in (*walk, np.nan, *(walk - 9))]
     assert_same_settings(lambda s, opt: s.ReduceLROnPlateau(opt, **options), metrics)
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+@pytest.mark.parametrize("lr", [0.05, 1.0])
+def test_lbfgs_tries_the_same_points_on_rosenbrocks_function(search, lr):
+    def losses(fw):
+        x, seen = fw.tensor([-1.2, 1.0, 0.3], dtype=fw.float64, requires_grad=True), []
+        optimizer = fw.optim.LBFGS([x], lr, max_iter=6, history_size=4, line_search_fn=search)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = (100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum()
+            loss.backward()
+            seen.append(loss.item())
+            return loss
+
+        for _ in range(4):
+            optimizer.step(closure)
+        return seen
+
+    assert losses(zgrad) == pytest.approx(losses(torch), rel=1e-6)

@@ -39,6 +39,7 @@ class Adam(Optimizer):
         eps: A small number that is added to the root.
         weight_decay: An L2 penalty, which adds `weight_decay * parameter` to the gradient.
         amsgrad: Whether to divide by the root of the largest average so far.
+        foreach: Only chooses how PyTorch computes a step. Here it changes nothing.
         maximize: Whether to climb the gradient, and not descend it.
         fused: With False, a step is made of ordinary ops. Otherwise it takes one kernel for each
             parameter, unless `amsgrad` is on.
@@ -62,6 +63,7 @@ class Adam(Optimizer):
         weight_decay: float = 0,
         amsgrad: bool = False,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
@@ -69,11 +71,8 @@ class Adam(Optimizer):
         super().__init__(params, arguments_in(locals(), but="params"))
 
     def _check_options(self, group: Options) -> None:
-        name = type(self).__name__
         self._check_not_negative(group, "lr", "eps", "weight_decay")
         self._check_betas(group)
-        if group["fused"] and group["amsgrad"]:
-            raise ValueError(f"{name}: amsgrad has no fused kernel; leave fused unset")
 
     def _steps_by_kernels(self) -> bool:
         return all(map(_is_fused, self.param_groups))
@@ -159,6 +158,7 @@ class AdamW(Adam):
         eps: A small number that is added to the root.
         weight_decay: Each step first multiplies the parameters by `1 - lr * weight_decay`.
         amsgrad: Whether to divide by the root of the largest average so far.
+        foreach: Only chooses how PyTorch computes a step. Here it changes nothing.
         maximize: Whether to climb the gradient, and not descend it.
         fused: With False, a step is made of ordinary ops. Otherwise it takes one kernel for each
             parameter, unless `amsgrad` is on.
@@ -181,10 +181,16 @@ class AdamW(Adam):
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
         fused: bool | None = None,
     ) -> None:
         options = lr, betas, eps, weight_decay, amsgrad
         super().__init__(
-            params, *options, maximize=maximize, fused=fused, decoupled_weight_decay=True
+            params,
+            *options,
+            foreach=foreach,
+            maximize=maximize,
+            fused=fused,
+            decoupled_weight_decay=True,
         )

@@ -38,6 +38,7 @@ class Adamax(_TwoAverages):
         eps: float = 1e-8,
         weight_decay: float = 0,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
     ) -> None:
         super().__init__(params, arguments_in(locals(), but="params"))
@@ -66,6 +67,7 @@ class NAdam(_TwoAverages):
         momentum_decay: float = 4e-3,
         decoupled_weight_decay: bool = False,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
     ) -> None:
         super().__init__(params, arguments_in(locals(), but="params"))
@@ -100,6 +102,7 @@ class RAdam(_TwoAverages):
         weight_decay: float = 0,
         decoupled_weight_decay: bool = False,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
     ) -> None:
         super().__init__(params, arguments_in(locals(), but="params"))

@@ -21,7 +21,9 @@ class Adagrad(ElementwiseOptimizer):
         initial_accumulator_value: float = 0,
         eps: float = 1e-10,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
+        fused: bool | None = None,
     ) -> None:
         super().__init__(params, arguments_in(locals(), but="params"))
 
@@ -58,6 +60,7 @@ class RMSprop(ElementwiseOptimizer):
         momentum: float = 0,
         centered: bool = False,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
     ) -> None:
         super().__init__(params, arguments_in(locals(), but="params"))
@@ -91,6 +94,7 @@ class Adadelta(ElementwiseOptimizer):
         eps: float = 1e-6,
         weight_decay: float = 0,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
     ) -> None:
         super().__init__(params, arguments_in(locals(), but="params"))

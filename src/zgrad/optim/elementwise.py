@@ -19,7 +19,7 @@ class ElementwiseOptimizer(Optimizer):
         """Bring the buffers up to date, and return what to subtract at a rate of 1."""
         raise NotImplementedError
 
-    def _divisor_eps(self, group: Options) -> float:
+    def _divisor_eps(self, group: Options) -> float | None:
         return float(group["eps"])
 
     def _fill(self, state: Options, parameter: Tensor, dtype: DType, group: Options) -> None:

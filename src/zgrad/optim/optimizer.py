@@ -25,7 +25,7 @@ Pairs = list[tuple[Tensor, Tensor]]  # parameters with their gradients
 
 _TAKES_CLOSURE = "passes a closure to an optimizer that defines its own step"
 _MOVES_STATE = "saves or restores an optimizer's state"
-_COUNTERS = ("step", "mu_product")  # float32, whatever the parameter is
+_COUNTERS = ("step", "mu_product", "eta", "mu")  # float32, whatever the parameter is
 _MASTER = "master_weight"  # a half-precision parameter in float32
 _OWN_DTYPES = (*_COUNTERS, _MASTER)
 # Past these, float32 cannot hold a gradient's squares and their products, or loses some that count.

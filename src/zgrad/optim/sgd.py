@@ -20,7 +20,9 @@ class SGD(Optimizer):
         weight_decay: An L2 penalty, which adds `weight_decay * parameter` to the gradient.
         nesterov: Whether to step by `gradient + momentum * velocity`. It needs momentum, and no
             dampening.
+        foreach: Only chooses how PyTorch computes a step. Here it changes nothing.
         maximize: Whether to climb the gradient, and not descend it.
+        fused: Like `foreach`, it changes nothing.
 
     Example:
         >>> weight = nn.Parameter(zgrad.tensor(8.0))
@@ -42,7 +44,9 @@ class SGD(Optimizer):
         weight_decay: float = 0,
         nesterov: bool = False,
         *,
+        foreach: bool | None = None,
         maximize: bool = False,
+        fused: bool | None = None,
     ) -> None:
         super().__init__(params, arguments_in(locals(), but="params"))
 
