@@ -9,9 +9,11 @@ from hypothesis import given, strategies
 from data_files import chat_row, classifying, generating, text_row
 from helpers import metrics
 from tiny_models import write_model, write_rows
-from zgrad.data.records import Records
+from zgrad.data.records import Record, Records
 from zgrad.training.data.corpus import Corpus, read_texts
 from zgrad.training.data.validation_split import apart_from, copy_groups, held_out
+from zgrad.training.tasks.dpo import Dpo
+from zgrad.training.tasks.embed import Embed
 
 SPELLINGS = (
     str,
@@ -79,3 +81,31 @@ def test_a_byte_model_does_not_validate_on_a_copy_of_a_file(command):
     alone, both = (Corpus(read_texts(["fox.txt", *x], None)) for x in ([], ["copy.txt"]))
     assert both.training.tobytes() == 2 * alone.training.tobytes()
     assert both.validation.tobytes().strip() == alone.validation.tobytes().strip()
+
+
+@given(strategies.lists(strategies.tuples(*[strategies.sampled_from("abcdefgh")] * 2), min_size=1))
+def test_anchors_are_kept_together_only_by_reversed_pairs(pairs):
+    task = object.__new__(Embed)
+    rows = [Record("here", {"anchor": a, "positive": f" {b.upper()}"}) for a, b in pairs]
+    groups = copy_groups(task, Records.spooled(rows))
+    kin = {a: {a} for a, _ in pairs}
+    for a, b in (pair for pair in pairs if pair[::-1] in pairs):
+        kin |= dict.fromkeys(both := kin[a] | kin[b], both)
+    for (a, _), group in zip(pairs, groups, strict=True):
+        assert [x == group for x in groups] == [b in kin[a] for b, _ in pairs]
+
+
+def test_a_reversed_pair_of_texts_is_left_out_of_training():
+    training = [text_row("b", text_pair="A"), text_row("a", text_pair="c")]
+    sides = map(Records.spooled, (training, [text_row("a", text_pair="b")]))
+    assert list(apart_from(classifying(None), *sides)) == training[1:]
+
+
+def test_preferences_share_a_prompt_however_their_answers_begin():
+    def row(prompt, *answers):
+        chosen, rejected = ({"text": f"Human: {prompt}\n\nAssistant: {x}"} for x in answers)
+        return Record("here", chosen | {"rejected": rejected, "system": "", "template_options": {}})
+
+    rows = [row("Why?", "So", "No"), row("Why?", "Well: a", "Well: b"), row("Who?", "So", "No")]
+    first, second, third = copy_groups(object.__new__(Dpo), Records.spooled(rows))
+    assert first == second != third

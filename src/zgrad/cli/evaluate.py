@@ -6,7 +6,7 @@ import math
 
 from zgrad.cli import arguments
 from zgrad.training.options import EvaluateOptions
-from zgrad.training.printing import printable
+from zgrad.training.printing import figure, printable
 from zgrad.training.tasks.task import Scores
 
 
@@ -32,9 +32,8 @@ def _print(scores: Scores) -> None:
     if "macro_f1" in scores:  # which says more than its other name
         del scores["f1"]
     for name, value in scores.items():
-        print(
-            f"{name.replace('_f1', ' F1'):10} {value:{'.4f' if isinstance(value, float) else 'd'}}"
-        )
+        shown = figure(value) if isinstance(value, float) else value
+        print(f"{name.replace('_f1', ' F1'):10} {shown}")
     if classes:
         print(f"\n{'precision':>9} {'recall':>7} {'F1':>7} {'rows':>7}  label")
     for label, row in classes.items():

@@ -2,11 +2,10 @@
 
 import argparse
 import itertools
-import json
 
 from zgrad.cli import arguments
 from zgrad.training.options import GenerateOptions
-from zgrad.training.printing import print_pieces
+from zgrad.training.printing import json_line, print_pieces
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     trained, options = arguments.trained_model(args), arguments.options_of(args, GenerateOptions)
     if args.data:
         rows = trained._completions(args.data, options)
-        print_pieces(f"{json.dumps(row, ensure_ascii=False)}\n" for row in rows)
+        print_pieces(f"{json_line(row)}\n" for row in rows)
         return
     pieces = trained.stream(prompt := args.prompt or "", **options)
     opening = (

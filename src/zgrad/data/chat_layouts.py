@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zgrad.data.cells import as_json, as_label, as_list, as_text, is_empty
-from zgrad.data.layouts import Cells, Layout, Values
+from zgrad.data.layouts import Cells, Layout, Values, is_among
 from zgrad.data.messages import Message, as_messages, as_tools
 from zgrad.data.rows import plain_name
 
@@ -41,7 +41,8 @@ class _Chat(Layout):
         return super().read(cells, names, strict)
 
     def doubts(self, unused: Values, values: Values, is_named: bool) -> list[str]:
-        parts = [x for x in unused if x in _PARTS_OF_A_CHAT and not _repeats(x, unused[x], values)]
+        parts = [x for x in unused if is_among(x, _PARTS_OF_A_CHAT)]
+        parts = [x for x in parts if not _repeats(x, unused[x], values)]
         label = plain_name(as_label(str(unused.get("label"))))
         is_bad_answer = label == "false" or (label == "0" and not is_named)
         return [*parts, *super().doubts(unused, values, is_named), *["label"] * is_bad_answer]

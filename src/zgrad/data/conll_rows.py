@@ -10,7 +10,9 @@ from zgrad.data.rows import Row, Wanted, plain_name
 from zgrad.data.text import StoredText
 
 _SAMPLED_LINES = 500
+_WIDEST_USUAL = 4  # columns, as in CoNLL-2003
 _TAG = re.compile(r"O|[BIESLU][-_]\S+", re.IGNORECASE)
+_PLAIN_TAG = re.compile(r"O|[BI][-_][^\W\d]\S*")  # unlike e-mail, U-turn or I-95
 _HEADINGS = {"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags"}
 
 
@@ -48,7 +50,12 @@ def _columns(text: StoredText) -> _Columns:
         if sum(bool(_TAG.fullmatch(cells[column])) for cells in rows) >= 0.75 * len(found)
     ]
     tag = tagged[0 if word else -1] if tagged else count - 1
-    return _Columns(is_tabbed, count, word, tag, bool(tagged))
+    # Lines of prose may all have such a word in one place, but seldom an O beside a B-.
+    tags = {cells[tag].replace("o", "O") for cells in rows} if tagged else set()
+    has_gaps = any(b.strip() and not a.strip() for a, b in itertools.pairwise(lines))
+    is_varied = len(tags) > 1 or (has_gaps and count <= _WIDEST_USUAL)
+    has_tags = is_varied and any(map(_PLAIN_TAG.fullmatch, tags))
+    return _Columns(is_tabbed, count, word, tag, has_tags)
 
 
 def is_conll(text: StoredText, wanted: Wanted) -> bool:

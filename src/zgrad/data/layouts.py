@@ -1,10 +1,13 @@
 """Which columns a task reads, and reading a row's values from them."""
 
+import functools
+import re
+import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from zgrad.data.cells import as_label, is_empty
+from zgrad.data.cells import as_label, as_text, is_empty
 from zgrad.data.rows import Row, plain_name, unknown_columns
 
 T = TypeVar("T")
@@ -15,6 +18,13 @@ WEIGHT_COLUMNS = ("weight", "sample_weight", "loss_weight")
 
 def column_flag(role: str) -> str:
     return f"--{role.replace('_', '-')}-column"
+
+
+@functools.lru_cache(1024)
+def is_among(name: str, names: tuple[str, ...]) -> bool:
+    """Whatever parts its words: a spreadsheet's "Text Pair" means `text_pair`."""
+    own, *others = (re.sub(r"[ _.-]", "", x) for x in (name, *names))
+    return own in others
 
 
 class Cells:
@@ -40,7 +50,7 @@ class Layout:
     optional: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     other_names: Sequence[Sequence[str]] = ()  # for `columns`, in other tools' files
     # Columns that would change what a row means. Each must be used, or else ignored on purpose.
-    meaningful: Collection[str] = WEIGHT_COLUMNS
+    meaningful: tuple[str, ...] = WEIGHT_COLUMNS
 
     @property
     def roles(self) -> list[str]:
@@ -53,15 +63,20 @@ class Layout:
 
     def doubts(self, unused: Values, values: Values, is_named: bool) -> list[str]:
         """The unused columns that matter. `is_named` says whether the user chose the used ones."""
-        plain = {name for name in WEIGHT_COLUMNS if as_label(str(unused.get(name))) == "1"}
-        return [name for name in unused if name in self.meaningful and name not in plain]
+        return [
+            name
+            for name, cell in unused.items()
+            if is_among(name, self.meaningful)
+            and not (is_among(name, WEIGHT_COLUMNS) and as_label(str(cell)) == "1")
+        ]
 
 
 class RowReader:
     """Gives each row the first of `layouts` that it fills. `columns` renames some of the roles.
 
     Unless `strict`, it uses no column beside a layout's own, and refuses none. The cells of the
-    `kept` columns go as they are into the value "kept".
+    `kept` columns go as they are into the value "kept". `usual` renames roles as a run did, which
+    a file of plain text need not follow.
     """
 
     def __init__(
@@ -71,7 +86,9 @@ class RowReader:
         ignored: Collection[str] = (),
         strict: bool = True,
         kept: Collection[str] = (),
+        usual: Mapping[str, str] = {},
     ) -> None:
+        is_renamed, columns = bool(columns), {**usual, **columns}
         self.strict, self._ignored = strict, set(map(plain_name, ignored))
         self._kept = {name: plain_name(name) for name in kept}
         self._named = {role: plain_name(name) for role, name in columns.items()}
@@ -88,7 +105,9 @@ class RowReader:
             kinds = ", or ".join(" and ".join(layout.columns) for layout in layouts)
             raise ValueError(f"{flags} does not apply; the data for this model must have {kinds}")
         self.wanted = [set(names.values()) for _, names in self._forms]
-        self.takes_plain_text = {"text"} in self.wanted and not columns
+        self.takes_plain_text = not is_renamed and any(
+            list(names) == ["text"] for _, names in self._forms
+        )
 
     def values(self, row: Row, is_first: bool) -> Values:
         cells = Cells(row, self._ignored)
@@ -104,12 +123,15 @@ class RowReader:
         if not self.strict:
             return values
         for name in layout.doubts(cells.unused, values, bool(self._named)):
-            roles = [] if name in WEIGHT_COLUMNS else layout.optional
-            uses = "".join(f"{column_flag(role)} {name} to use it, or " for role in roles)
+            roles = [] if is_among(name, WEIGHT_COLUMNS) else layout.optional
+            typed = shlex.quote(name)
+            uses = "".join(f"{column_flag(role)} {typed} to use it, or " for role in roles)
             raise ValueError(
                 f"{name!r} may change what the row means, but would not be used; give {uses}"
-                f"--ignore {name} to leave it out"
+                f"--ignore {typed} to leave it out"
             )
         if kept := {name: row.cells[x] for name, x in self._kept.items() if x in row.cells}:
+            for name in self._kept.values():  # so that a bad one is refused before any is printed
+                Cells(row, ()).take(name, functools.partial(as_text, allow_json=True))
             values["kept"] = kept
         return values | {"split": plain_name(str(cells.unused.get("split", "")))}

@@ -145,7 +145,10 @@ def read_records(
             return _records(tables.read_rows(text, read_rows, reader.wanted), reader, str(path))
         if not reader.takes_plain_text:
             endings = ", ".join([*tables.READERS, ".parquet"])
-            raise ValueError(f"{path} has no columns; a table's name ends in {endings}")
+            raise ValueError(
+                f"{path} has no columns; a table's name ends in {endings}, and this one needs"
+                f" {' and '.join(map(repr, sorted(reader.wanted[0])))}"
+            )
         return [Record(str(path), {}, document=text)]
 
     return Records.spooled(itertools.islice((x for path in files for x in read(path)), most))

@@ -15,6 +15,7 @@ else:
     import tomli as tomllib
 
 _LENGTHS = ("steps", "epochs")  # of which one that is given replaces either in the file
+_PLACES = ("copybook", "track_to", "offload_activations")  # the options that may be paths
 
 
 def configured(kind: type[Options], options: Mapping[str, Any], **paths: Any) -> dict[str, Any]:
@@ -44,6 +45,8 @@ def _checked(table: Mapping[str, Any], kind: type[Options], paths: list[str]) ->
             raise ValueError(f"{key!r} is set twice")
         if name in paths:
             value = _paths(key, value, may_be_many=name == "data")
+        elif name in _PLACES and not isinstance(value, bool):
+            value = _paths(key, value, may_be_many=False)
         elif isinstance(value, bool):
             annotation = kind.model_fields[name].annotation
             if bool not in (annotation, *get_args(annotation)):

@@ -17,11 +17,15 @@ _SPACING = re.compile("[ \xad\u200b\u2060\ufeff]")  # with the kinds that have n
 _DOCUMENT = -1  # in place of a class
 
 
+def _bare(text: str) -> str:
+    return _SPACING.sub("", plain_name(text))
+
+
 def _input_hashes(task: Task, record: Record) -> list[int]:
     """Of all that comes before each of its targets, up to case and spacing."""
     digest, hashes = 0, []
     for texts in [record.document.pieces()] if record.document else task.inputs(record):
-        for bare in filter(None, (_SPACING.sub("", plain_name(text)) for text in texts)):
+        for bare in filter(None, map(_bare, texts)):
             digest = hash((digest, bare))
         hashes.append(digest)
     return hashes or [0]
@@ -31,19 +35,42 @@ def copy_groups(task: Task, records: Records) -> Array:
     """A number for each record, which the copies of its input share.
 
     A chat's input is all that precedes its last answer. One that goes on from another row's input
-    is a copy of that, but chats that only open alike are not.
+    is a copy of that, but chats that only open alike are not. A pair is a copy of its reverse.
     """
-    groups, counts = np.empty((2, len(records)), np.int64)
+    groups, counts, pairs = np.zeros((3, len(records)), np.int64)
     for number, record in enumerate(records):
         *earlier, groups[number] = _input_hashes(task, record)
         counts[number] = len(earlier)
+        if pair := task.pair(record):
+            pairs[number] = hash(frozenset(map(_bare, pair)))
     whole_inputs = np.unique(groups)
     for number in np.flatnonzero(counts).tolist():
         inputs = np.array(_input_hashes(task, records[number]))
         places = np.searchsorted(whole_inputs, inputs) % len(whole_inputs)
         groups[number] = inputs[whole_inputs[places] == inputs][0]
-    result: Array = groups
-    return result
+    return _joined(groups, pairs)
+
+
+def _joined(groups: Array, pairs: Array) -> Array:
+    """The groups, of which those that share a pair become one. 0 is no pair."""
+    order = np.flatnonzero(pairs)
+    order = order[np.argsort(pairs[order])]
+    links = (np.diff(pairs[order]) == 0) & (np.diff(groups[order]) != 0)
+    parents: dict[int, int] = {}
+
+    def root(group: int) -> int:
+        while (parent := parents.get(group, group)) != group:
+            parents[group] = parents.get(parent, parent)  # which keeps the paths short
+            group = parents[group]
+        return group
+
+    for first, second in np.stack(
+        [groups[order[:-1][links]], groups[order[1:][links]]], 1
+    ).tolist():
+        parents[root(first)] = root(second)
+    moved = np.isin(groups, list(parents))
+    groups[moved] = list(map(root, groups[moved].tolist()))
+    return groups
 
 
 def apart_from(task: Task, training: Records, validation: Records) -> Records:

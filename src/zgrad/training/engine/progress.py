@@ -15,6 +15,7 @@ from zgrad.formats.signals import handling, unhandled_signals
 from zgrad.training import ranks
 from zgrad.training.engine.job import Job
 from zgrad.training.engine.loop import Diverged, Trainer
+from zgrad.training.printing import figure
 from zgrad.training.report.page import Report
 from zgrad.training.report.tracking import Tracker
 from zgrad.training.tasks.task import Scores
@@ -32,7 +33,7 @@ def follow(job: Job, trainer: Trainer, tracker: Tracker, with_text: bool) -> int
     """Train behind a progress bar and report. Returns the signal that stopped it early, or 0."""
     folder, unit = trainer.folder, trainer.objective.unit
     if job.is_pretrained and not trainer.step and (start := trainer.validate()):
-        print(f"Validation loss at the start: {start['loss']:.4f} {unit}", flush=True)
+        print(f"Validation loss at the start: {figure(start['loss'])} {unit}", flush=True)
 
     def report(outcome: str, scores: Scores) -> None:
         if ranks.leads():
@@ -98,10 +99,10 @@ def _print_result(trainer: Trainer, outcome: str, scores: Scores) -> None:
     if not trainer.is_finished:
         return
     if scores:
-        print(f"Validation loss: {scores['loss']:.4f} {trainer.objective.unit}")
+        print(f"Validation loss: {figure(scores['loss'])} {trainer.objective.unit}")
     for name in trainer.objective.tracked:
         if (score := scores.get(name)) is not None and math.isfinite(score):
-            print(f"Validation {name}: {score:{'.2%' if name == 'accuracy' else '.4f'}}")
+            print(f"Validation {name}: {f'{score:.2%}' if name == 'accuracy' else figure(score)}")
     print(f"Run folder: {trainer.folder.path}")
 
 

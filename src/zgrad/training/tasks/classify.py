@@ -143,7 +143,7 @@ def _joined_labels(labels: Sequence[str]) -> set[str]:
     return {
         label
         for label, own in parts.items()
-        if re.search(r"[;|]|^\[['\"].*\]$", label)
+        if re.search(r"[;|]|^[\[{](['\"]|[^\W\d].*,).*[\]}]$", label)
         or (len(own) > 1 and (orders[own] > 1 or any(orders[frozenset([x])] for x in own)))
     }
 

@@ -68,7 +68,8 @@ class Dpo(Generate):
             said = chosen["messages"][: _common(chosen["messages"], rejected.get("messages", []))]
             yield [chosen["system"], *(message["content"] for message in said)]
         elif "text" in chosen:
-            yield [chosen["text"][: _common(chosen["text"], rejected.get("text", ""))]]
+            shared = chosen["text"][: _common(chosen["text"], rejected.get("text", ""))]
+            yield [_prompt_of(shared)]
         else:
             yield [chosen["system"], chosen["prompt"]]
 
@@ -206,6 +207,14 @@ def _common(first: Sequence[Any], second: Sequence[Any]) -> int:
     """How many items they begin with alike."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((n for n, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def _prompt_of(shared: str) -> str:
+    """Two answers may begin alike, so it ends at the last mark that can end a prompt."""
+    for marks in (["Assistant:"], ":?\n", ".!"):
+        if (end := max(map(shared.rfind, marks))) > 0:
+            return shared[:end]
+    return shared
 
 
 def _check_same_prompt(*chats: list[Values]) -> None:

@@ -19,8 +19,9 @@ from zgrad.core.generator import DrawLog
 from zgrad.core.grad_mode import no_grad
 from zgrad.core.interop import from_numpy, values_of
 from zgrad.core.tensor import Tensor
-from zgrad.data.cells import as_list, as_text
+from zgrad.data.cells import as_text
 from zgrad.data.layouts import WEIGHT_COLUMNS, Cells, Layout, Values
+from zgrad.data.lists import as_list_or_text
 from zgrad.data.records import Record, Records
 from zgrad.models.heads.embedding import Embedder
 from zgrad.models.pretrained import HeadConfig, Pretrained
@@ -35,15 +36,16 @@ from zgrad.training.tasks.task import Prediction, Scores, Task
 
 PART_TOKENS = 4096  # whose activations are kept at once
 CHUNK_SIMILARITIES = 1 << 22
-_NUMBERED_NEGATIVE = re.compile(r"negative[_ ]?[0-9]+")  # as sentence-transformers mines them
-_OTHER_NEGATIVES = "negatives", "neg", "hard_negative", "hard_negatives"
-_LISTED_TEXTS = re.compile(r'\s*\[\s*(".*"\s*)?\]\s*', re.DOTALL)
+_NUMBERED_NEGATIVE = re.compile(r"negative[-_. ]?[0-9]+")  # as sentence-transformers mines them
+_OTHER_NEGATIVES = "negatives", "neg", "hard_negative", "hard_negatives", "negative_passages"
+_LISTED_TEXTS = re.compile(r"""\s*\[\s*(["'].*["']\s*)?\]\s*""", re.DOTALL)
 _MOST_PLACES_SHOWN = 20
 
 
 def _as_texts(cell: Any) -> list[str]:
     is_list = isinstance(cell, list) or (isinstance(cell, str) and _LISTED_TEXTS.fullmatch(cell))
-    return [text for text in map(as_text, as_list(cell) if is_list else [cell]) if text.strip()]
+    texts = as_list_or_text(cell) if is_list else as_text(cell)
+    return list(filter(str.strip, [texts] if isinstance(texts, str) else texts))
 
 
 class _Pairs(Layout):
@@ -188,6 +190,9 @@ class Embed(Task):
 
     def inputs(self, record: Record) -> Iterable[Sequence[str]]:
         return [[record.values["anchor"]]]
+
+    def pair(self, record: Record) -> Sequence[str]:
+        return record.values["anchor"], record.values["positive"]
 
     def examples(self, record: Record) -> Iterator[Example]:
         values, is_blank, recipe = record.values, self.text.tokenizer.is_blank, self._recipe

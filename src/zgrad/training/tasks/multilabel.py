@@ -29,16 +29,23 @@ from zgrad.training.tasks.task import Prediction, Scores, Task
 from zgrad.training.tasks.texts import TEXTS, texts_of, texts_with
 
 _SEPARATOR = re.compile("[;|\n]")  # or, in data that has none of these, the comma
+# As a list is typed, or as a set, a tuple or a database's array is printed.
+_BRACKETED = re.compile(r"""\[[^\[\]]*\]|\{[^{}:]*\}|\{[^{}"']*\}|\((\s*['"].*|[^()]*,[^()]*)?\)""")
+_ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*"|[^,;|\n]+)""")
+_FLAG = re.compile(r"[01](\.0*)?|true|false")
 _MOST_CURVES = 6
 
 
 def _as_labels(cell: Any) -> list[str] | str:
-    if isinstance(items := as_list_or_text(cell), str):
-        return items.strip()
-    labels = list(filter(None, map(as_label, items)))
-    if len(set(labels)) < len(labels) and set(labels) <= {"0", "1", "true", "false"}:
+    items = as_list_or_text([] if cell == "set()" else cell)
+    if isinstance(items, str) and (bracketed := _BRACKETED.fullmatch(items.strip())):
+        items = [item.strip("'\"") for item in map(str.strip, _ITEM.findall(bracketed[0][1:-1]))]
+    elif isinstance(items, str) and items.lstrip().startswith('{"'):
+        raise ValueError(f"must be a list of labels, not {items!r:.40}")
+    flags = re.findall(r"[^\s,;|]+", (items if isinstance(items, str) else ",".join(items)).lower())
+    if len(set(flags)) < len(flags) and all(map(_FLAG.fullmatch, flags)):
         raise ValueError("has a flag for each label; list the names of the row's labels instead")
-    return labels
+    return items.strip() if isinstance(items, str) else list(filter(None, map(as_label, items)))
 
 
 def _cell(record: Record) -> list[str] | str | None:
@@ -111,7 +118,11 @@ class Multilabel(Task):
 
     def begin(self, examples: Examples) -> list[str]:
         counts = np.bincount(examples.targets, minlength=len(self.head.labels)).tolist()
-        return [listed("Labels, with their rows", self.head.labels, counts)]
+        bare = sum(not len(examples[n].targets) for n in range(len(examples)))
+        return [
+            listed("Labels, with their rows", self.head.labels, counts),
+            *[f"Rows that are learned as having no label: {bare:,}"] * bool(bare),
+        ]
 
     def shown(self, example: Example) -> Iterator[tuple[str, str]]:
         yield from super().shown(example)

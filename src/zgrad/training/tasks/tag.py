@@ -30,6 +30,7 @@ from zgrad.training.tasks.per_token import PerToken, learned
 from zgrad.training.tasks.task import Prediction, Scores
 
 _TOKENS_AT_ONCE = 4096  # of windows, in `predict`
+_WORDS = "tokens", "words"  # names of their column
 
 
 def _as_tags(cell: Any) -> list[str]:
@@ -43,8 +44,8 @@ class _Untagged(Layout):
     """A text, or the words of a row that could be trained on."""
 
     def read(self, cells: Cells, names: Mapping[str, str], strict: bool) -> Values:
-        if names["text"] == "tokens":
-            return {"text": " ".join(cells.take("tokens", as_words))}
+        if (name := names["text"]) in _WORDS or isinstance(cells.all[name], list):
+            return {"text": " ".join(cells.take(name, as_words))}
         return super().read(cells, names, strict)
 
 
@@ -58,7 +59,7 @@ class Tag(PerToken):
             other_names=[("tokens", "ner_tags"), ("tokens", "labels"), ("words", "tags")],
         ),
     )
-    input_layout = _Untagged({"text": as_text}, other_names=[("tokens",)], meaningful=())
+    input_layout = _Untagged({"text": as_text}, other_names=[[x] for x in _WORDS], meaningful=())
     options = ("threshold",)
     prints_json = True
     unit = "nats a word"
@@ -74,6 +75,12 @@ class Tag(PerToken):
         labels, own = _completed(tags), self.own_labels(model)
         if len(labels) < 2:
             raise ValueError(f"no word has a tag other than O (first row: {records[0].place})")
+        continues = any(re.match("[IEL][-_]", tag, re.IGNORECASE) for tag in tags)
+        if continues and all(len(record.values["tokens"]) < 2 for record in records):
+            raise ValueError(
+                f"{records[0].place}: each row has one word, but must have a whole sentence; or"
+                " give a CoNLL file, which has a blank line after each sentence"
+            )
         self.head = HeadConfig(self.head.name, tuple(own if are_among(tags, own) else labels))
 
     def inputs(self, record: Record) -> list[Sequence[str]]:

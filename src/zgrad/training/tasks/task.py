@@ -1,7 +1,6 @@
 """What the training loop, the commands and the exporters ask of a task."""
 
 import functools
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -13,7 +12,6 @@ from zgrad.core.interop import from_numpy, values_of
 from zgrad.core.tensor import Tensor
 from zgrad.data.layouts import Layout
 from zgrad.data.records import Record, Records
-from zgrad.formats.spreadsheet import csv_line
 from zgrad.models.families.packing import Packing
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.text.tokenizer import Tokenizer
@@ -21,6 +19,7 @@ from zgrad.nn import Module
 from zgrad.training import ranks
 from zgrad.training.batches import Batch, in_parts
 from zgrad.training.examples import Example, Examples
+from zgrad.training.printing import csv_lines, json_line
 from zgrad.training.settings import TrainingSettings, Usage
 from zgrad.training.tasks.metrics import Scores
 from zgrad.training.tasks.tokenizing import RowTokenizer
@@ -162,6 +161,11 @@ class Task(Objective):
         roles = self.input_layout.roles if self.input_layout else self.layouts[0].roles
         return [[str(record.values.get(role, "")) for role in roles]]
 
+    def pair(self, record: Record) -> Sequence[str]:
+        """The row's two texts, if it compares two. A row that has them reversed is a copy."""
+        second = record.values.get("text_pair")
+        return (record.values["text"], second) if second else ()
+
     def examples(self, record: Record) -> Iterable[Example]:
         """For `predict`, whose rows have no targets, exactly one."""
         raise NotImplementedError
@@ -187,13 +191,7 @@ class Task(Objective):
 
     def printed(self, predictions: Iterable[Prediction]) -> Iterator[str]:
         """The lines that `zgrad predict` prints."""
-        for number, prediction in enumerate(predictions):
-            if self.prints_json:
-                yield json.dumps(prediction, ensure_ascii=False)
-                continue
-            if not number:
-                yield csv_line(prediction)
-            yield csv_line(prediction.values())
+        return map(json_line, predictions) if self.prints_json else csv_lines(predictions)
 
     def tokenized(self, records: Iterable[Record]) -> Examples:
         examples = self.text.noting(records, self.examples, self.usage.data.strict)

@@ -1,8 +1,10 @@
 """The columns that --keep copies from each row of the data into its result."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-from zgrad.data.cells import as_text, is_empty
+from zgrad.data.cells import as_text
 from zgrad.data.records import Record, Records
 from zgrad.training.tasks.task import Prediction
 
@@ -15,15 +17,20 @@ def keeper(
             raise ValueError(f"--keep: the data has no column {name!r}")
 
     def with_kept(record: Record, result: Prediction) -> Prediction:
-        cells = []
-        for name in dict.fromkeys(names or ()):
-            cell = record.values.get("kept", {}).get(name)
-            if not isinstance(cell, str | int):  # a CSV line would round a float
-                cell = (None if is_empty(cell) else cell) if for_json else as_text(cell, True)
-            cells.append((name, cell))
-        return with_cells(result, cells)
+        kept, copied = record.values.get("kept", {}), _for_json if for_json else _for_csv
+        return with_cells(result, ((x, copied(kept.get(x))) for x in dict.fromkeys(names or ())))
 
     return with_kept
+
+
+def _for_json(cell: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    return json.loads(json.dumps(cell), parse_constant=lambda _: None)
+
+
+def _for_csv(cell: Any) -> str | int:
+    """A float stays as it was written, where a CSV line would round it."""
+    return cell if type(cell) is int else as_text(cell, True)
 
 
 def with_cells(result: Prediction, cells: Iterable[tuple[str, object]]) -> Prediction:

@@ -106,9 +106,9 @@ def _read(
 ) -> Records:
     usual, (files, rows) = task.usage.data, files_and_rows(data)
     kin = {role for x in layouts if given.columns.keys() <= set(x.roles) for role in x.roles}
-    columns = {role: name for role, name in usual.columns.items() if role in kin} | given.columns
-    ignored = [*(given.ignore or ()), *(set(usual.ignored) - set(columns.values()))]
-    reader = RowReader(layouts, columns, ignored, kept=kept)
+    known = {role: name for role, name in usual.columns.items() if role in kin}
+    ignored = [*(given.ignore or ()), *(set(usual.ignored) - {*(known | given.columns).values()})]
+    reader = RowReader(layouts, given.columns, ignored, kept=kept, usual=known)
     paths = [path for file in files for path in files_to_test(Path(file))]
     copybook = given.read_copybook(rows)
     return (

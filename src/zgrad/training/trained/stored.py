@@ -40,8 +40,9 @@ if TYPE_CHECKING:
 
 
 def refuse_other_tasks_options(task: type[Task], given: Options) -> None:
-    for name, other in TASKS.items():
-        given.refuse(set(other.options) - set(task.options), f"it is for the task {name!r}")
+    for option in sorted({x for other in TASKS.values() for x in other.options} - {*task.options}):
+        takers = [repr(name) for name, other in TASKS.items() if option in other.options]
+        given.refuse([option], f"it is for the task {' or '.join(takers)}")
 
 
 def offloading(mode: str | None) -> AbstractContextManager[object]:

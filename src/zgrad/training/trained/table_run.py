@@ -1,7 +1,7 @@
 """A run of `train` on a table, whose model reads raw records."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from zgrad.data.columns import read_table_like
 from zgrad.data.folders import files_to_test
 from zgrad.data.reading import Reading
 from zgrad.formats.run_folder import TABLE
-from zgrad.formats.spreadsheet import csv_line
 from zgrad.models.runs import restore_result
 from zgrad.models.tables.export import export_onnx
 from zgrad.models.tables.model import TableModel
@@ -25,7 +24,7 @@ from zgrad.training.options import (
     PredictOptions,
     RowOptions,
 )
-from zgrad.training.printing import tell
+from zgrad.training.printing import csv_lines, tell
 from zgrad.training.settings import TableDescription
 from zgrad.training.tables.explaining import effects
 from zgrad.training.tables.job import files_of
@@ -77,7 +76,7 @@ class TableRun(Run):
     def _predictions(
         self, data: Any, options: Mapping[str, Any]
     ) -> tuple[Printer, Iterator[Prediction]]:
-        return _printed, self._results(data, PredictOptions.given(options))
+        return csv_lines, self._results(data, PredictOptions.given(options))
 
     def _results(self, data: Any, given: PredictOptions) -> Iterator[Prediction]:
         stored, (reading, size) = self._description, self._reading(given)
@@ -147,16 +146,3 @@ def _reasons(columns: Sequence[str], moved: Array) -> Prediction:
     for rank, place in enumerate(np.argsort(-abs(moved), kind="stable")[:_REASONS], 1):
         found |= {f"column_{rank}": columns[place], f"effect_{rank}": float(moved[place])}
     return found
-
-
-def _printed(predictions: Iterable[Prediction]) -> Iterator[str]:
-    for number, prediction in enumerate(predictions):
-        if not number:
-            yield csv_line(prediction)
-        yield csv_line(map(_with_digits, prediction.values()))
-
-
-def _with_digits(value: Any) -> Any:
-    """A rare class's probability, or a tiny score, would lose its digits to a fixed point."""
-    is_small = isinstance(value, float) and 1e-30 < abs(value) < 0.1
-    return np.format_float_positional(value, 6, fractional=False) if is_small else value
