@@ -6,9 +6,10 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
+from task_data import SAMPLES
 
 import zgrad
-from tiny_models import ENCODERS, write_model
+from tiny_models import ENCODERS, write_model, write_rows
 from zgrad.autograd.graph import save_on_disk
 from zgrad.backends import simd
 from zgrad.models import add_lora, hub, loading
@@ -137,3 +138,16 @@ def test_the_limit_is_the_tightest_cgroups_or_the_machines(tmp_path, membership,
         (tmp_path / path).write_text(f"{text}\n")
     limit = memory.memory_limit(tmp_path)
     assert limit == (expected, "its cgroup") if expected else limit.setter == "this machine"
+
+
+@pytest.mark.parametrize(("flags", "copies"), [("--full", 2), ("--lora-rank 2", 1)])
+def test_dpo_of_every_weight_holds_its_base_too(command, monkeypatch, flags, copies):
+    def weights(model, plan):
+        with_base, alone = (estimate(model, x) for x in (plan, replace(plan, needs_base=False)))
+        raise ValueError(f"{with_base.weights / alone.weights} copies")
+
+    monkeypatch.setattr("zgrad.training.engine.fitting.check_memory", weights)
+    write_model("llama", "llama")
+    write_rows("a.jsonl", SAMPLES["dpo"].rows)
+    said = command(f"finetune --model llama --data a.jsonl {flags}", status=2).err
+    assert f"{copies}.0 copies" in said

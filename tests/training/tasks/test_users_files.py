@@ -1,6 +1,7 @@
 """The tasks, on files as people and their tools write them."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from zgrad.training import finetune
 from zgrad.training.config import configured
 from zgrad.training.options import FinetuneOptions
 from zgrad.training.tasks import TASKS
+from zgrad.training.tasks.tag import _completed
 
 
 def values(folder, task, text):
@@ -86,6 +88,19 @@ def test_tags_that_parquet_stores_by_number(tmp_path):
     assert record.values["tags"] == ["B-PER", "O"]
 
 
+@pytest.mark.parametrize(
+    ("tags", "labels"),
+    [
+        ("I-PER O", "O B-PER I-PER"),
+        ("S-A b-B e-b", "O B-A E-A I-A S-A B-B E-B I-B S-B"),
+        ("B O", "O B I"),
+        ("PER LOC", "O LOC PER"),
+    ],
+)
+def test_a_tagger_has_every_tag_of_its_scheme(tags, labels):
+    assert _completed(Counter(tags.split())) == labels.split()
+
+
 def test_a_row_for_each_word_is_refused(tmp_path):
     rows = [{"tokens": f"w{n}", "tags": ("B-PER", "I-PER", "O")[n % 3]} for n in range(9)]
     with pytest.raises(ValueError, match="each row has one word"):
@@ -118,6 +133,14 @@ def test_each_row_is_one_line_of_valid_json(command):
     Path("a.jsonl").write_text('{"text": "a", "id": 1}\n{"text": "b", "id": "\\ud800"}\n')
     refused = command("predict run --data a.jsonl --keep id", status=2)
     assert (refused.out, "line 2: 'id' has half" in refused.err) == ("", True)
+
+
+@pytest.mark.parametrize(("steps", "is_told"), [(2, True), (3, False)])
+def test_a_patience_that_cannot_run_out_is_told_of(command, steps, is_told):
+    write_model("bert", "bert")
+    write_rows("a.jsonl", SAMPLES["classify"].rows)
+    line = f"finetune --model bert --data a.jsonl --steps {steps} --eval-every 1 --patience 1"
+    assert ("cannot shorten" in command(line).err) == is_told
 
 
 @pytest.mark.parametrize("name", ["copybook", "track_to", "offload_activations"])

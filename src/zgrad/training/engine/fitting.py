@@ -160,6 +160,7 @@ def check_fits(
         ranks=ranks.size(),
         ranks_on_host=ranks_on_host(),
         pretrained=base_dtype is not None,
+        needs_base=objective.needs_base,
         device_copies=device["enabled"] + transposes,
         overlaps=device["enabled"] and settings.accumulate > 1,
     )
@@ -170,6 +171,13 @@ def fit(job: Job, given: RunOptions, command: str) -> Path | None:
     """Takes the job's remaining steps, and returns its folder. A dry run has none."""
     if job.settings.patience and not any(True for _ in job.validation()):
         raise ValueError("--patience does not apply: there are no rows to validate on")
+    validations = -(-job.settings.steps // job.settings.eval_every)
+    if given.patience and validations < given.patience + 2:
+        print(
+            f"--patience {given.patience} cannot shorten this run, which has too few validations;"
+            " give a smaller --eval-every or more --steps.",
+            file=sys.stderr,
+        )
     if given.dry_run:
         _rehearse(job, given)
         return None

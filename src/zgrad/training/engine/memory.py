@@ -57,6 +57,7 @@ class MemoryPlan:
     ranks_on_host: int = 1
     pretrained: bool = True
     fill: float = 1.0  # the share of those rows and that length which packing leaves to compute
+    needs_base: bool = False  # beside the model, which is the same weights only with adapters
     device_copies: int = 0  # that the NNPA keeps of each projection's weight
     overlaps: bool = False  # whether a step's micro-batches can run two at a time
 
@@ -110,7 +111,7 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
     if plan.lora_rank is None:
         learning = [module for module in model.modules() if isinstance(module, nn.Linear)]
         trained = sum(p.numel() for p in everything)
-        weights = _FLOAT * trained
+        weights = _FLOAT * trained * (1 + plan.needs_base)
     else:
         learning = list(lora.targeted(model, plan.lora_targets).values())
         heads = [

@@ -30,7 +30,9 @@ from zgrad.training.tasks.texts import TEXTS, texts_of, texts_with
 
 _SEPARATOR = re.compile("[;|\n]")  # or, in data that has none of these, the comma
 # As a list is typed, or as a set, a tuple or a database's array is printed.
-_BRACKETED = re.compile(r"""\[[^\[\]]*\]|\{[^{}:]*\}|\{[^{}"']*\}|\((\s*['"].*|[^()]*,[^()]*)?\)""")
+_BRACKETED = re.compile(
+    r"""\[[^\[\]]*\]|\{[^{}:]*\}|\{[^{}"']*\}|\((\s*['"].*|[^(),]*,[^()]*)?\)"""
+)
 _ITEM = re.compile(r"""\s*(?:'[^']*'|"[^"]*"|[^,;|\n]+)""")
 _FLAG = re.compile(r"[01](\.0*)?|true|false")
 _MOST_CURVES = 6

@@ -255,12 +255,13 @@ class Tag(PerToken):
 
 
 def _completed(tags: Counter[str]) -> list[str]:
-    """O, and then each kind's tags. Other rows may need an I- that these do not have."""
+    """O, and then each kind's tags. Other rows may need any that the data's scheme allows."""
     kinds = {tag: kind for tag in tags if (kind := metrics.split_tag(tag)[1])}
     spelled = {plain_name(x): x for x in distinct(filter(None, map(kinds.get, tags.elements())))}
-    names = set()
+    parts = set()  # of each tag: its mark, such as B-, and its kind
     for tag, kind in kinds.items():
-        usual, (prefix, found, _) = spelled[plain_name(kind)], tag.rpartition(kind)
-        name = prefix.upper() + usual if found else tag.upper()
-        names |= {(usual, name), (usual, re.sub("^B(?=[-_]|$)", "I", name))}
+        mark, found, _ = tag.rpartition(kind)
+        parts.add((mark.upper(), spelled[plain_name(kind)]) if found else (tag.upper(), ""))
+    marks = {x + mark[1:] for mark, _ in parts if mark for x in ("B", "I", mark[0])} | {""}
+    names = {(kind, x + kind) for mark, kind in parts for x in marks if len(x) == len(mark)}
     return ["O", *(name for _, name in sorted(names))]

@@ -44,6 +44,7 @@ class Objective:
     tracked: Sequence[str] = ()  # the scores that metrics.jsonl has beside the loss
     counted = "tokens"  # what `tokens` counts
     packs = False  # whether rows lie end to end, instead of being padded
+    needs_base = False  # to be scored, and so its exports name that
     _longest_shared = 0  # of rows whose common prefixes the model can compute once
 
     def weight(self, batch: Batch) -> float:
@@ -118,7 +119,6 @@ class Task(Objective):
     needs_naming: ClassVar[bool] = False  # by --task, if the data has columns that it does not read
     prints_json: ClassVar[bool] = False  # whether `predict` prints JSON Lines, and not CSV
     groups_by_length: ClassVar[bool] = True  # or else a batch's rows are drawn at random
-    needs_base: ClassVar[bool] = False  # to be scored, and so its exports name that
 
     def __init__(self, model: Pretrained, tokenizer: Tokenizer, usage: Usage) -> None:
         """The model's weights may still be unset."""
