@@ -128,7 +128,7 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
         matrices = (m.weight for m in model.modules() if isinstance(m, nn.Linear))
         weights += _CODES * sum(w.numel() for w in matrices if is_large(*w.shape))
     projections = (m.weight.numel() for m in model.modules() if isinstance(m, nn.Linear))
-    weights += _BYTES["bf16"] * plan.device_copies * sum(projections)
+    weights += int(_BYTES["bf16"]) * plan.device_copies * sum(projections)
     averages = 2 if plan.optimizer == "adamw" else 1  # that it keeps for each number, at least
     optimizer = averages * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
     each = _BYTES["bf16"] if plan.precision == "bf16" else _FLOAT
