@@ -138,11 +138,11 @@ concat, concatenate, moveaxis, swapaxes, swapdims = cat, cat, movedim, transpose
 
 __all__ = [
     "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "Generator", "HalfTensor",
-    "IntTensor", "LongTensor", "Size", "Tensor", "__version__", "abs", "absolute", "acos", "acosh",
-    "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "adjoint", "all", "allclose",
-    "amax", "amin", "aminmax", "amp", "angle", "any", "arange", "arccos", "arccosh", "arcsin",
-    "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere",
-    "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d",
+    "IntTensor", "LongTensor", "Size", "Tensor", "__version__", "abs", "absolute", "accelerator",
+    "acos", "acosh", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "adjoint",
+    "all", "allclose", "amax", "amin", "aminmax", "amp", "angle", "any", "arange", "arccos",
+    "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort",
+    "argwhere", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d",
     "atleast_3d", "autocast", "autograd", "backends", "baddbmm", "bartlett_window", "bernoulli",
     "bfloat16", "bilinear", "bincount", "bitwise_and", "bitwise_left_shift", "bitwise_not",
     "bitwise_or", "bitwise_right_shift", "bitwise_xor", "blackman_window", "block_diag", "bmm",
@@ -153,56 +153,65 @@ __all__ = [
     "concat", "concatenate", "conj", "conj_physical", "contiguous_format", "copysign", "corrcoef",
     "cos", "cosh", "cosine_similarity", "count_nonzero", "cov", "cross", "cuda", "cummax", "cummin",
     "cumprod", "cumsum", "default_generator", "deg2rad", "det", "detach", "device", "diag",
-    "diag_embed", "diagflat", "diagonal", "diff", "digamma", "dist", "distributed", "div", "divide",
-    "dot", "double", "dstack", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad", "eq",
-    "equal", "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "eye", "fft", "finfo", "fix",
-    "flatten", "flip", "fliplr", "flipud", "float", "float16", "float32", "float64", "floor",
-    "floor_divide", "fmax", "fmin", "fmod", "frac", "from_dlpack", "from_numpy", "full",
+    "diag_embed", "diagflat", "diagonal", "diff", "digamma", "dist", "distributed", "distributions",
+    "div", "divide", "dot", "double", "dstack", "dtype", "e", "einsum", "empty", "empty_like",
+    "enable_grad", "eq", "equal", "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "eye", "fft",
+    "finfo", "fix", "flatten", "flip", "fliplr", "flipud", "float", "float16", "float32", "float64",
+    "floor", "floor_divide", "fmax", "fmin", "fmod", "frac", "from_dlpack", "from_numpy", "full",
     "full_like", "gather", "gcd", "ge", "get_autocast_dtype", "get_default_dtype",
     "get_num_threads", "get_rng_state", "greater", "greater_equal", "gru", "gru_cell", "gt", "half",
     "hamming_window", "hann_window", "heaviside", "histc", "hsplit", "hstack", "hypot", "iinfo",
     "imag", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inf",
-    "inference_mode", "initial_seed", "inner", "int", "int8", "int16", "int32", "int64", "inverse",
-    "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "is_autocast_enabled", "is_complex",
-    "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf",
-    "isnan", "isneginf", "isposinf", "isreal", "kron", "kthvalue", "layout", "lcm", "le", "lerp",
-    "less", "less_equal", "lgamma", "linalg", "linspace", "load", "log", "log1p", "log2", "log10",
-    "log_softmax", "logaddexp", "logcumsumexp", "logdet", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "logit", "logspace", "logsumexp", "long", "lstm", "lstm_cell",
-    "lt", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "matrix_exp",
-    "matrix_power", "max", "maximum", "mean", "median", "memory_format", "meshgrid", "min",
-    "minimum", "mm", "mode", "models", "moveaxis", "movedim", "mul", "multinomial", "multiply",
-    "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nansum", "narrow", "ne", "neg", "negative",
-    "nn", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like",
-    "onnx", "optim", "outer", "pairwise_distance", "permute", "pi", "pinverse", "poisson", "polar",
-    "polygamma", "pow", "prelu", "preserve_format", "primitives", "prod", "profile",
-    "promote_types", "quantile", "quantization", "rad2deg", "rand", "rand_like", "randint",
-    "randint_like", "randn", "randn_like", "randperm", "ravel", "real", "reciprocal", "relu",
-    "remainder", "renorm", "repeat_interleave", "reshape", "resolve_conj", "result_type",
+    "inference_mode", "initial_seed", "inner", "install_as_torch", "int", "int8", "int16", "int32",
+    "int64", "inverse", "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "is_autocast_enabled",
+    "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
+    "isin", "isinf", "isnan", "isneginf", "isposinf", "isreal", "jit", "kron", "kthvalue", "layout",
+    "lcm", "le", "lerp", "less", "less_equal", "lgamma", "linalg", "linspace", "load", "log",
+    "log1p", "log2", "log10", "log_softmax", "logaddexp", "logcumsumexp", "logdet", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp", "long", "lstm",
+    "lstm_cell", "lt", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul",
+    "matrix_exp", "matrix_power", "max", "maximum", "mean", "median", "memory_format", "meshgrid",
+    "min", "minimum", "mm", "mode", "models", "moveaxis", "movedim", "mul", "multinomial",
+    "multiply", "multiprocessing", "mv", "nan", "nan_to_num", "nanmean", "nanmedian", "nansum",
+    "narrow", "ne", "neg", "negative", "nn", "no_grad", "nonzero", "norm", "normal", "not_equal",
+    "numel", "ones", "ones_like", "onnx", "optim", "outer", "pairwise_distance", "permute", "pi",
+    "pinverse", "poisson", "polar", "polygamma", "pow", "prelu", "preserve_format", "primitives",
+    "prod", "profile", "promote_types", "quantile", "quantization", "rad2deg", "rand", "rand_like",
+    "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "real", "reciprocal",
+    "relu", "remainder", "renorm", "repeat_interleave", "reshape", "resolve_conj", "result_type",
     "rnn_relu", "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell", "roll", "rot90", "round", "rsqrt",
     "save", "scatter", "scatter_add", "scatter_reduce", "searchsorted", "seed", "select",
-    "select_scatter", "selu", "set_default_dtype", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh",
-    "slice_scatter", "slogdet", "softmax", "sort", "sparse", "sparse_coo", "sparse_coo_tensor",
-    "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "strided", "sub", "subtract",
-    "sum", "svd", "swapaxes", "swapdims", "t", "tabular", "take", "take_along_dim", "tan", "tanh",
-    "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "training", "transpose",
-    "trapezoid", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8",
-    "uint16", "uint32", "uint64", "unbind", "unflatten", "unique", "unique_consecutive",
-    "unravel_index", "unsqueeze", "utils", "var", "var_mean", "vdot", "view_as_complex",
-    "view_as_real", "vsplit", "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "select_scatter", "selu", "serialization", "set_default_dtype", "set_float32_matmul_precision",
+    "set_grad_enabled", "set_num_threads", "set_rng_state", "sgn", "short", "sigmoid", "sign",
+    "signbit", "sin", "sinc", "sinh", "slice_scatter", "slogdet", "softmax", "sort", "sparse",
+    "sparse_coo", "sparse_coo_tensor", "split", "spmm", "sqrt", "square", "squeeze", "stack", "std",
+    "std_mean", "strided", "sub", "subtract", "sum", "svd", "swapaxes", "swapdims", "t", "tabular",
+    "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk",
+    "trace", "training", "transpose", "trapezoid", "tril", "tril_indices", "triu", "triu_indices",
+    "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64", "unbind", "unflatten", "unique",
+    "unique_consecutive", "unravel_index", "unsqueeze", "use_deterministic_algorithms", "utils",
+    "var", "var_mean", "vdot", "view_as_complex", "view_as_real", "vsplit", "vstack", "where",
+    "xlogy", "zeros", "zeros_like",
 ]
 
 # What is not yet imported of `__all__` is when it is first used: these functions, and submodules.
-_HOMES = {"compile": "compiler.wrappers", "load": "formats.state", "save": "formats.state"}
+_HOMES = {
+    "compile": "compiler.wrappers", "install_as_torch": "compat.alias", "load": "formats.state",
+    "save": "formats.state", "set_float32_matmul_precision": "compat.switches",
+    "spmm": "sparse", "use_deterministic_algorithms": "compat.switches",
+}
 
 if _typing.TYPE_CHECKING:
     from zgrad import (
         amp, distributed, fft, linalg, models, nn, onnx, optim, primitives, quantization, sparse,
         tabular, training, utils,
     )
+    from zgrad import accelerator, distributions, jit, multiprocessing, serialization
+    from zgrad.compat.alias import install_as_torch
+    from zgrad.compat.switches import set_float32_matmul_precision, use_deterministic_algorithms
     from zgrad.compiler.wrappers import compile
     from zgrad.formats.state import load, save
+    from zgrad.sparse import spmm
 else:
     def __getattr__(name: str) -> object:
         if name not in __all__:

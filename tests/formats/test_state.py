@@ -165,8 +165,8 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 
     path = tmp_path / "state"
     zgrad.save("old", path)
-    with pytest.raises(TypeError, match=r"ReLU at \['model'\]; save its state_dict"):
-        zgrad.save({"model": zgrad.nn.ReLU()}, path)
+    with pytest.raises(TypeError, match=r"cannot store this dict.*lambda"):
+        zgrad.save({"schedule": lambda step: 1}, path)
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match=r"No space.*state"):
         zgrad.save("new", path)

@@ -110,7 +110,7 @@ def test_flags_have_the_same_limits(command):
 )
 def test_a_shard_must_be_in_the_models_folder(stored, shard):
     write_index("sharded", shard.format(Path("decoder").resolve()))
-    with pytest.raises(ValueError, match="not a safetensors file in the model's folder"):
+    with pytest.raises(ValueError, match="not a file of weights in the model's folder"):
         load("sharded")
 
 

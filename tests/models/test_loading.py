@@ -177,11 +177,14 @@ def test_wrong_files_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"model\.safetensors: it is truncated"):
         load(tmp_path)
     path.rename(tmp_path / "pytorch_model.bin")
-    with pytest.raises(ValueError, match=r"only pytorch_model\.bin; zgrad never loads pickled"):
+    with pytest.raises(ValueError, match=r"pytorch_model\.bin: it is truncated"):
+        load(tmp_path)
+    (tmp_path / "pytorch_model.bin").rename(tmp_path / "model.ckpt")
+    with pytest.raises(ValueError, match=r"only model\.ckpt; read that with zgrad\.load"):
         load(tmp_path)
     index = {"weight_map": {NORM: "../elsewhere.safetensors"}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    with pytest.raises(ValueError, match="not a safetensors file in the model's folder"):
+    with pytest.raises(ValueError, match="not a file of weights in the model's folder"):
         load(tmp_path)
 
 

@@ -200,7 +200,3 @@ def test_files_pass_to_and_from_the_safetensors_library(tmp_path):
     assert {k: (x.dtype, x.tolist()) for k, x in result.items()} == {
         k: (x.dtype, x.tolist()) for k, x in state.items()
     }
-
-    torch.save(torch.ones(1), tmp_path / "pickled")
-    with pytest.raises(ValueError, match="pickle"):
-        zgrad.load(tmp_path / "pickled")

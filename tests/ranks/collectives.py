@@ -264,3 +264,40 @@ def check_bad_arguments(rank, size):
     for message, mistake in mistakes.items():
         with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
             mistake()
+
+
+def check_gather_scatter_and_all_to_all(rank, size):
+    everyone = zgrad.arange(size * size * 2.0).view(size, size, 2)  # by sender, then receiver
+    root = size - 1
+    for dtype, async_op in itertools.product((zgrad.float32, zgrad.int8), (False, True)):
+        table = everyone.to(dtype)
+        gathered, scattered, swapped = (zgrad.zeros_like(x) for x in (table, table[0], table[0]))
+        parts = [list(x) if rank == root else None for x in (gathered, table)]
+        works = [
+            dist.gather(table[rank], parts[0], root, async_op=async_op),
+            dist.scatter(scattered, parts[1], root, async_op=async_op),
+            dist.all_to_all(list(swapped), list(table[rank]), async_op=async_op),
+        ]
+        for work in filter(None, works):
+            work.wait()
+        assert gathered.equal(table * (rank == root))
+        assert scattered.equal(table[rank])
+        assert swapped.equal(table[:, rank])
+
+    in_place = everyone[rank].clone()
+    dist.all_to_all_single(in_place, in_place)
+    assert in_place.equal(everyone[:, rank])
+
+    uneven = zgrad.empty(2, size * rank).T  # rank j gets j rows from each
+    mine = zgrad.full((sum(range(size)), 2), float(rank))
+    dist.all_to_all_single(uneven, mine, [rank] * size, list(range(size)))
+    assert uneven.tolist() == [[i, i] for i in range(size) for _ in range(rank)]
+
+    with pytest.raises(ValueError, match="must give a list"):
+        dist.gather(mine, None if rank == 0 else [mine] * size)
+    if size > 1:
+        outputs = [zgrad.empty(2 if i == rank else (2, 1)) for i in range(size)]
+        with pytest.raises(
+            RuntimeError, match=r"expected float32 \[2, 1\] from rank ., got .*\[2\]"
+        ):
+            dist.all_to_all(outputs, list(everyone[rank]))

@@ -17,6 +17,7 @@ from zgrad.cli import (
     nnpa_report,
     ops,
     predict,
+    script,
     train,
 )
 from zgrad.cli.arguments import Parser
@@ -35,12 +36,13 @@ _COMMANDS = {
     "generate": generate,
     "predict": predict,
     "export": export,
+    "run": script,
     "ops": ops,
     "nnpa-report": nnpa_report,
     "info": info,
 }
 _SHARED_BY_RANKS = ("train", "finetune")
-_ABOUT_THE_HOST = ("ops", "info")  # which each rank may run for itself
+_FOR_EACH_RANK = ("ops", "info", "run")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,11 +61,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         with ranks.joined() if is_shared else nullcontext(), _plain_warnings():
             check_environment()
             args = parser.parse_args(words)
-            if not is_shared and args.command not in _ABOUT_THE_HOST:
+            if not is_shared and args.command not in _FOR_EACH_RANK:
                 launch.check_alone(args.command)
             status: int = args.run(args) or 0
         sys.stdout.flush()
-        return status
+        if args.command != "run":
+            return status
     except Stopped as stop:
         return 128 + stop.signal
     except BrokenPipeError:  # the reader has seen enough, as `head` does
@@ -73,6 +76,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         status, cause = 130, None
     except (OSError, MemoryError, ValueError, Unavailable, ModuleNotFoundError) as error:
         status, cause = 2, _cause(error)
+    else:
+        return script.start(args)
 
     def explain(where: str = "") -> None:
         if cause:

@@ -7,6 +7,8 @@ from typing import Any
 from zgrad.compiler.compiled import CompiledFunction
 from zgrad.nn.module import Module
 
+_MODES = None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"
+
 
 class CompiledModule(Module):
     """Holds the original as `_orig_mod`, as PyTorch's does, and has its attributes too."""
@@ -29,7 +31,14 @@ class CompiledModule(Module):
 
 
 def compile(
-    model: Callable[..., Any] | None = None, *, fullgraph: bool = False, disable: bool = False
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,  # noqa: ARG001
+    backend: str = "inductor",
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,  # noqa: ARG001
+    disable: bool = False,
 ) -> Any:
     """Record a function, such as a whole training step, or a module, and replay it natively.
 
@@ -43,6 +52,10 @@ def compile(
     Args:
         model: The function or the module. Without it, the result is a decorator.
         fullgraph: Whether a function that cannot be replayed is an error.
+        dynamic: Like the next three, it chooses how PyTorch compiles, and has no effect.
+        backend: The name of one of PyTorch's compilers.
+        mode: "default", "reduce-overhead", "max-autotune" or "max-autotune-no-cudagraphs".
+        options: Settings for PyTorch's compiler.
         disable: Whether to return `model` unchanged.
 
     Returns:
@@ -61,6 +74,10 @@ def compile(
         >>> [step(zgrad.tensor(0.0)).item() for _ in range(4)]
         [64.0, 16.0, 4.0, 1.0]
     """
+    if mode not in _MODES:
+        raise RuntimeError(f"compile: expected a mode among {_MODES[1:]}, got {mode!r}")
+    if not isinstance(backend, str):
+        raise TypeError("compile: zgrad has no graph to give to a backend of your own")
     if model is None:
         return functools.partial(compile, fullgraph=fullgraph, disable=disable)
     if not callable(model):

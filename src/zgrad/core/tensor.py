@@ -122,7 +122,8 @@ class Tensor(Methods):
     _internals: tuple[str, ...] = ("_leaf",)  # the attributes in its `__dict__` that no user set
 
     device = device()
-    is_cuda = False
+    is_cpu = True
+    is_cuda = is_meta = is_mps = is_xpu = False
     is_sparse = False
     is_compressed = False
     layout = layout.strided

@@ -25,21 +25,21 @@ _MAX_BROADCASTS = 64  # at a time, since each poll of MPI visits them all
 @for_members
 def barrier(group: Group = None, async_op: bool = False) -> Work | None:
     """Wait until every rank has got here."""
-    transfer = _begin("barrier", group)
+    transfer = begin("barrier", group)
     transfer.agree("", not async_op)
-    return _end(transfer, async_op)
+    return end(transfer, async_op)
 
 
 @for_members
 def broadcast(tensor: Tensor, src: int, group: Group = None, async_op: bool = False) -> Work | None:
     """Copy `src`'s tensor into every other rank's."""
-    transfer = _begin("broadcast", group)
+    transfer = begin("broadcast", group)
     root = transfer.channel.place_of(transfer.op, "src", src)
     if root != transfer.channel.rank:
         writable_array(transfer.op, tensor)
     transfer.agree(f"{signature(transfer.op, tensor)}, src={src}", not async_op)
     _post_broadcast(transfer, tensor, root)
-    return _end(transfer, async_op)
+    return end(transfer, async_op)
 
 
 @for_members
@@ -47,11 +47,11 @@ def all_reduce(
     tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None, async_op: bool = False
 ) -> Work | None:
     """Replace each rank's tensor by the reduction of them all."""
-    transfer = _begin("all_reduce", group, tensor)
+    transfer = begin("all_reduce", group, tensor)
     reduction = Reduction(transfer, op, tensor)
     transfer.agree(f"{describe(tensor)}, {op.name}", not async_op)
     reduction.to_all(tensor)
-    return _end(transfer, async_op)
+    return end(transfer, async_op)
 
 
 @for_members
@@ -63,12 +63,12 @@ def reduce(
     async_op: bool = False,
 ) -> Work | None:
     """Replace `dst`'s tensor by the reduction of every rank's. The others' stay as they are."""
-    transfer = _begin("reduce", group, tensor)
+    transfer = begin("reduce", group, tensor)
     root = transfer.channel.place_of(transfer.op, "dst", dst)
     reduction = Reduction(transfer, op, tensor)
     transfer.agree(f"{describe(tensor)}, dst={dst}, {op.name}", not async_op)
     reduction.to_one(tensor, tensor, root)
-    return _end(transfer, async_op)
+    return end(transfer, async_op)
 
 
 @for_members
@@ -76,10 +76,10 @@ def all_gather(
     tensor_list: Sequence[Tensor], tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
     """Copy rank i's `tensor` into every rank's `tensor_list[i]`. Their shapes may differ."""
-    transfer = _begin("all_gather", group, *tensor_list)
-    transfer.agree(_one_for_each(transfer, tensor_list, tensor), not async_op)
+    transfer = begin("all_gather", group, *tensor_list)
+    transfer.agree(one_for_each(transfer, tensor_list, tensor), not async_op)
     _post_gather(transfer, tensor_list, tensor)
-    return _end(transfer, async_op)
+    return end(transfer, async_op)
 
 
 @for_members
@@ -87,7 +87,7 @@ def all_gather_into_tensor(
     output_tensor: Tensor, input_tensor: Tensor, group: Group = None, async_op: bool = False
 ) -> Work | None:
     """Join the ranks' inputs: (n, ...) -> (ranks * n, ...), or stacked as (ranks, n, ...)."""
-    transfer = _begin("all_gather_into_tensor", group, output_tensor)
+    transfer = begin("all_gather_into_tensor", group, output_tensor)
     parts = _parts(transfer, output_tensor, input_tensor)
     transfer.agree(describe(input_tensor), not async_op)
     if output_tensor._array.nbytes > transfers.MAX_BYTES:
@@ -98,7 +98,7 @@ def all_gather_into_tensor(
             mine = transfer.hold(mine.copy())
         request = transfer.channel.comm.Iallgather(as_bytes(mine), as_bytes(whole))
         transfer.add_collective(request, mine.nbytes)
-    return _end(transfer, async_op)
+    return end(transfer, async_op)
 
 
 @for_members
@@ -110,11 +110,11 @@ def reduce_scatter(
     async_op: bool = False,
 ) -> Work | None:
     """Rank i's `output` gets the reduction of every rank's `input_list[i]`."""
-    transfer = _begin("reduce_scatter", group, output)
+    transfer = begin("reduce_scatter", group, output)
     reduction = Reduction(transfer, op, output)
-    transfer.agree(f"{op.name}, {_one_for_each(transfer, input_list, output)}", not async_op)
+    transfer.agree(f"{op.name}, {one_for_each(transfer, input_list, output)}", not async_op)
     _post_scatter(reduction, output, input_list)
-    return _end(transfer, async_op)
+    return end(transfer, async_op)
 
 
 @for_members
@@ -126,14 +126,14 @@ def reduce_scatter_tensor(
     async_op: bool = False,
 ) -> Work | None:
     """Give rank i part i of the reduction: (ranks * n, ...) or (ranks, n, ...) -> (n, ...)."""
-    transfer = _begin("reduce_scatter_tensor", group, output)
+    transfer = begin("reduce_scatter_tensor", group, output)
     reduction, parts = Reduction(transfer, op, output), _parts(transfer, input, output)
     transfer.agree(f"{describe(output)}, {op.name}", not async_op)
     if input.numel() * reduction.dtype.itemsize > transfers.MAX_BYTES:
         _post_scatter(reduction, output, parts)
     else:
         reduction.scattered(output, input)
-    return _end(transfer, async_op)
+    return end(transfer, async_op)
 
 
 def broadcast_each(op: str, channel: Channel, tensors: Iterable[tuple[Tensor, int]]) -> None:
@@ -146,14 +146,14 @@ def broadcast_each(op: str, channel: Channel, tensors: Iterable[tuple[Tensor, in
         transfer.wait()
 
 
-def _begin(op: str, group: Group, *written: Tensor) -> Transfer:
+def begin(op: str, group: Group, *written: Tensor) -> Transfer:
     transfer = Transfer(op, channel_of(op, group))
     for tensor in written:
         writable_array(op, tensor)
     return transfer
 
 
-def _end(transfer: Transfer, async_op: bool) -> Work | None:
+def end(transfer: Transfer, async_op: bool) -> Work | None:
     if async_op:
         return transfer
     transfer.wait()
@@ -182,7 +182,7 @@ def _post_scatter(reduction: Reduction, output: Tensor, parts: Sequence[Tensor])
         reduction.to_one(output, part, root)
 
 
-def _one_for_each(transfer: Transfer, tensors: Sequence[Tensor], mine: Tensor) -> str:
+def one_for_each(transfer: Transfer, tensors: Sequence[Tensor], mine: Tensor) -> str:
     """Check and describe a list of a tensor for each rank, where this rank's is like `mine`."""
     op, channel = transfer.op, transfer.channel
     if len(tensors) != channel.size:

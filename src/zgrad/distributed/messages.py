@@ -129,11 +129,15 @@ def _receiving(
     return Receiving(op, channel, tensor, peer, tag)
 
 
-def _post(start: Any, heading: Array, vector: Array, peer: int, tag: int) -> Any:
+def layout_of(heading: Array, vector: Array) -> Any:
     """One message holds a tensor's label and its values, each read or written where it lies."""
     blocks = [heading, *transfers.pieces(transfers.as_bytes(vector))]
     sizes, addresses = [len(block) for block in blocks], [block.ctypes.data for block in blocks]
-    layout = mpi().BYTE.Create_hindexed(sizes, addresses).Commit()
+    return mpi().BYTE.Create_hindexed(sizes, addresses).Commit()
+
+
+def _post(start: Any, heading: Array, vector: Array, peer: int, tag: int) -> Any:
+    layout = layout_of(heading, vector)
     try:
         return start([mpi().BOTTOM, 1, layout], peer, tag)
     finally:

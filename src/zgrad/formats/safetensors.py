@@ -19,6 +19,7 @@ from zgrad.formats.json_files import parse_json
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 MAX_DIMS = 32  # NumPy 1's limit
 METADATA = "__metadata__"
+_READ_BYTES = 16 << 20  # at once, since a member of an archive is read through a copy
 
 _CODES = {
     dtypes.bool_: "BOOL",
@@ -111,9 +112,7 @@ def _read_header(file: BinaryIO, available: int) -> tuple[dict[str, Any], int]:
     length = int.from_bytes(prefix, "little")
     if length > min(MAX_HEADER_BYTES, available - 8):
         if prefix.startswith((b"PK\x03\x04", b"\x80")):
-            raise FormatError(
-                "it looks like a pickle, which zgrad never loads; convert it to safetensors"
-            )
+            raise FormatError("it looks like a pickle or a zip archive, and not like safetensors")
         if prefix == b"version ":
             raise FormatError("it is a Git LFS pointer; fetch the weights with `git lfs pull`")
         if length <= available - 8:
@@ -153,15 +152,20 @@ def _entry(name: str, fields: Any) -> Entry:
 
 def read_tensor(file: Any, entry: Entry) -> Tensor:
     """The tensor at whose first byte `file` stands."""
-    array = empty(entry.shape, entry.dtype._numpy)
-    words = _words(array)
+    tensor = wrap(empty(entry.shape, entry.dtype._numpy))
+    read_into(file, tensor, entry.name)
+    return tensor
+
+
+def read_into(file: Any, tensor: Tensor, name: str, byteorder: str = "little") -> None:
+    """Fill a new, dense tensor from where `file` stands."""
+    words = _words(tensor._array)
     unread = words.view(np.uint8).data
     while unread:
-        if not (count := file.readinto(unread)):
-            raise FormatError(f"it ends inside tensor {entry.name!r}")
+        if not (count := file.readinto(unread[:_READ_BYTES])):
+            raise FormatError(f"it ends inside tensor {name!r}")
         unread = unread[count:]
-    if sys.byteorder == "big":
+    if sys.byteorder != byteorder:
         words.byteswap(inplace=True)
-    if entry.dtype is dtypes.bool_:
+    if tensor.dtype is dtypes.bool_:
         np.minimum(words, 1, out=words)
-    return wrap(array)

@@ -9,60 +9,85 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from zgrad.backends import dtypes
+from zgrad.core.interop import from_numpy
 from zgrad.core.tensor import Tensor
-from zgrad.formats import safetensors
+from zgrad.formats import objects, pytorch, safetensors
 from zgrad.formats.files import replacing
 from zgrad.formats.json_files import parse_json
 from zgrad.formats.safetensors import FormatError
+from zgrad.formats.unpickling import Refused, reporting_damage
 from zgrad.ops.casts import check_device
-from zgrad.ops.checks import Device
 from zgrad.ops.sparse.coo_ops import sparse_coo_tensor
 from zgrad.ops.tensor.elementwise.complex_numbers import view_as_complex, view_as_real
 
 # A file gets the oldest version that can describe it. 2 adds complex128, complex numbers and
-# sparse tensors, and 3 checksums.
-FORMAT_VERSION = 3
+# sparse tensors, 3 checksums, and 4 pickled objects.
+FORMAT_VERSION = 4
 MAX_DEPTH = 100
 _VERSION_KEY, _TREE_KEY, _CHECKSUMS_KEY = "zgrad.format_version", "zgrad.tree", "zgrad.crc32"
 
 File = str | os.PathLike[str] | BinaryIO
 
 
-def save(obj: Any, f: File) -> None:
-    """Write tensors and plain values, such as a state dict, to a safetensors file.
+class _NotPlain(TypeError):
+    """Only a pickle can hold this value."""
 
-    Nothing is pickled, so save a module's `state_dict()` and not the module. The file opens on a
-    host of either byte order.
+
+@dataclass
+class _Pickled:
+    data: bytes
+    tensors: list[Tensor]
+
+
+def save(obj: Any, f: File, *, _use_new_zipfile_serialization: bool = True) -> None:
+    """Write a state dict, a whole module or any other value to a safetensors file.
+
+    Tensors and plain values are not pickled, so prefer a module's `state_dict()` to the module,
+    whose file needs its classes and your trust. The file opens on a host of either byte order.
 
     Args:
-        obj: Tensors, numbers, strings, dtypes and None, nested in dicts, lists and tuples.
+        obj: Tensors, numbers, strings, dtypes and None, nested in dicts, lists and tuples. With
+            anything else in it, all but its tensors is pickled.
         f: A path, which is replaced whole or not at all, or a binary file.
+        _use_new_zipfile_serialization: Chooses between PyTorch's formats, so it has no effect.
 
     Example:
         >>> zgrad.save({"step": 3, "weights": zgrad.ones(2)}, "state.safetensors")
         >>> zgrad.load("state.safetensors")
         {'step': 3, 'weights': tensor([1., 1.])}
     """
-    write(obj, f, checksummed=False)
+    try:
+        write(obj, f, checksummed=False)
+    except _NotPlain:
+        write(_Pickled(*objects.pickled(obj)), f, checksummed=False)
 
 
-def load(f: File, map_location: Device = None, *, weights_only: bool = True) -> Any:
-    """Read what `save` wrote, or any other safetensors file as a dict of tensors.
+def load(
+    f: File,
+    map_location: Any = None,
+    *,
+    weights_only: bool | None = True,
+    mmap: bool | None = None,  # noqa: ARG001
+) -> Any:
+    """Read what `save` or `torch.save` wrote, or any other safetensors file as a dict of tensors.
 
-    No code from the file is ever run, so PyTorch's pickled files are refused.
+    By default no code from the file is run, and a file is refused if it holds more than tensors,
+    plain containers and the classes that `zgrad.serialization.safe_globals` allows.
 
     Args:
         f: A path or a binary file.
-        map_location: Only "cpu" or None is accepted.
-        weights_only: It must be True, because zgrad never unpickles objects.
+        map_location: Tensors always load to the CPU, so it must not name another device.
+        weights_only: False lets the file build any object, and so run any code.
+        mmap: Chooses how PyTorch reads the file, so it has no effect.
 
     Returns:
         The saved value, with its nesting.
@@ -72,10 +97,19 @@ def load(f: File, map_location: Device = None, *, weights_only: bool = True) -> 
         >>> nn.Linear(2, 3).load_state_dict(zgrad.load("layer.safetensors"))
         IncompatibleKeys(missing_keys=[], unexpected_keys=[])
     """
-    check_device(map_location)
-    if not weights_only:
-        raise ValueError("load: zgrad never unpickles objects, so weights_only cannot be False")
-    return read(f)
+    if callable(map_location):  # as in `lambda storage, location: storage`
+        map_location = getattr(map_location(Tensor(), "cpu"), "device", None)
+    for target in map_location.values() if isinstance(map_location, dict) else [map_location]:
+        check_device(target)
+    restricted = weights_only is None or bool(weights_only)
+    with _opened(f) as file:
+        if pytorch.is_pytorch_file(file):
+            return pytorch.read(file, restricted)
+        state = _Decoder(file).state(None)
+        if not isinstance(state, _Pickled):
+            return state
+        with reporting_damage():
+            return objects.ObjectReader(state.data, state.tensors, restricted).load()
 
 
 def write(obj: Any, f: File, checksummed: bool) -> None:
@@ -91,12 +125,19 @@ def write(obj: Any, f: File, checksummed: bool) -> None:
 
 def read(f: File, keys: Collection[str] | None = None) -> Any:
     """Given `keys`, the state is a dict, and no other entries' tensors are read."""
+    with _opened(f) as file:
+        return _Decoder(file).state(keys)
+
+
+@contextmanager
+def _opened(f: File) -> Iterator[BinaryIO]:
     try:
         with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
-            return _Decoder(file).state(keys)
+            yield file
     except FormatError as error:
         name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file")
-        raise ValueError(f"cannot load {name}: {error}") from None
+        kind = Refused if isinstance(error, Refused) else ValueError
+        raise kind(f"cannot load {name}: {error}") from None
 
 
 def _checksum(tensor: Tensor) -> int:
@@ -133,6 +174,11 @@ class _Encoder:
             return {"complex_tensor": [pairs, value.requires_grad]}
         if isinstance(value, Tensor):
             return {"tensor": [self._store(value, path), value.requires_grad]}
+        if isinstance(value, _Pickled):
+            data = self.encode(from_numpy(np.frombuffer(value.data, np.uint8).copy()), ("pickle",))
+            tensors = self.encode(value.tensors, path)
+            self.version = 4
+            return {"pickled": [data, zlib.crc32(value.data), tensors]}
         if isinstance(value, dtypes.DType):
             return {"dtype": value._name}
         if isinstance(value, Mapping):
@@ -142,8 +188,7 @@ class _Encoder:
         if isinstance(value, list | tuple):
             items = [self.encode(item, (*path, i)) for i, item in enumerate(value)]
             return items if isinstance(value, list) else {"tuple": items}
-        hint = "; save its state_dict()" if hasattr(value, "state_dict") else ""
-        raise TypeError(f"save: cannot store the {type(value).__name__} at {list(path)}{hint}")
+        raise _NotPlain(f"save: cannot store the {type(value).__name__} at {list(path)}")
 
     def _store(self, tensor: Tensor, path: tuple[Any, ...]) -> str:
         memory = tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
@@ -164,18 +209,19 @@ class _Decoder:
         self._entries = {entry.name: entry for entry in entries}
         self._tensors: dict[str, Tensor] = {}
         self._checksums: dict[str, int] | None = None
+        self._root: Any = None
 
     def state(self, keys: Collection[str] | None) -> Any:
         if self._metadata.keys().isdisjoint((_VERSION_KEY, _CHECKSUMS_KEY)):
             return {name: self._tensor(name) for name in self._entries}
         try:
-            tree = self._tree()
+            tree = self._root = self._tree()
             if keys is not None:
                 tree = {"dict": [item for item in tree["dict"] if item[0] in keys]}
             return self._decode(tree)
         except FormatError:
             raise
-        except (ValueError, KeyError, TypeError, IndexError, RuntimeError) as error:
+        except (ValueError, KeyError, TypeError, IndexError, RuntimeError, AttributeError) as error:
             raise FormatError(f"its description of the state is damaged ({error!r})") from None
 
     def _tree(self) -> Any:
@@ -220,6 +266,11 @@ class _Decoder:
                 return sparse_coo_tensor(
                     *parts, is_coalesced=coalesced, requires_grad=requires_grad
                 )
+            case {"pickled": [stored, int(checksum), list(tensors)]} if node is self._root:
+                data = bytes(safetensors.stored_bytes(decode(stored)))
+                if zlib.crc32(data) != checksum:
+                    raise FormatError("its pickle is damaged: its checksum is wrong")
+                return _Pickled(data, decode(tensors))
             case {"complex": [real, imag]}:
                 return complex(decode(real), decode(imag))
             case {"dtype": str(name)}:

@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from zgrad.formats import pytorch
 from zgrad.formats.extras import hf_library
 from zgrad.formats.json_files import read_object
 from zgrad.formats.mapped import StoredTensor, map_file
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+PYTORCH_WEIGHTS, PYTORCH_INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 GENERATION_CONFIG, MODULES = "generation_config.json", "modules.json"
@@ -75,17 +77,31 @@ class Source(NamedTuple):
         return next((f"the trained head in {name}" for name in found), None)
 
     def weights(self) -> dict[str, StoredTensor]:
-        if (self.folder / WEIGHTS).exists() or not (self.folder / INDEX).exists():
-            return map_file(self.weights_file(WEIGHTS))[0]
-        shards = _shard_names(self.folder / INDEX)
+        name = self._weights_name()
+        shards = _shard_names(self.folder / name) if name.endswith(".json") else [name]
         self.fetch(*shards)
         tensors: dict[str, StoredTensor] = {}
         for shard in shards:
-            found = map_file(self.weights_file(shard))[0]
+            path = self.weights_file(shard)
+            found = pytorch.map_weights(path) if path.suffix == ".bin" else map_file(path)[0]
             for name in found.keys() & tensors.keys():
                 raise ValueError(f"{self.name}: tensor {name} is in two shards")
             tensors |= found
         return tensors
+
+    def _weights_name(self) -> str:
+        """Of their file or their index. PyTorch's are fetched only if there are no others."""
+        for name in (WEIGHTS, INDEX):
+            if (self.folder / name).exists():
+                return name
+        if not (self.folder / PYTORCH_WEIGHTS).exists():
+            self.fetch(WEIGHTS)
+        for name in (WEIGHTS, PYTORCH_WEIGHTS, PYTORCH_INDEX):
+            if name != WEIGHTS:
+                self.fetch(name)
+            if (self.folder / name).exists():
+                return name
+        return WEIGHTS
 
     def weights_file(self, name: str) -> Path:
         self.fetch(name)
@@ -99,8 +115,8 @@ class Source(NamedTuple):
         if not (pickles := sorted(x for x in files if x.endswith(_PICKLES) and "model" in x)):
             raise ValueError(f"{self.name} has no {name}")
         raise ValueError(
-            f"{self.name} has no {name}, only {pickles[0]}; zgrad never loads pickled weights,"
-            " which can run code, so convert them to safetensors"
+            f"{self.name} has no {name}, only {pickles[0]}; read that with zgrad.load, and write"
+            f" its tensors to {name} with zgrad.save"
         )
 
 
@@ -171,6 +187,6 @@ def _shard_names(index: Path) -> list[str]:
         raise ValueError(f"{index} has no weight_map from tensors to files")
     shards = sorted(set(places.values()))
     for shard in shards:
-        if not re.fullmatch(r"\w[\w.-]*\.safetensors", shard):
-            raise ValueError(f"{index}: {shard!r} is not a safetensors file in the model's folder")
+        if not re.fullmatch(r"\w[\w.-]*\.(safetensors|bin)", shard):
+            raise ValueError(f"{index}: {shard!r} is not a file of weights in the model's folder")
     return shards

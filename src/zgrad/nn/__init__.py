@@ -9,6 +9,7 @@ import typing as _typing
 
 from zgrad.nn import functional, init, utils
 from zgrad.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from zgrad.nn.data_parallel import DataParallel
 from zgrad.nn.layers.activations import (
     CELU, ELU, GELU, GLU, SELU, Hardsigmoid, Hardswish, Hardtanh, LeakyReLU, LogSigmoid, LogSoftmax,
     Mish, PReLU, QuickGELU, ReLU, ReLU6, Sigmoid, SiLU, Softmax, Softplus, Softsign, SwiGLU, Tanh,
@@ -57,9 +58,9 @@ __all__ = [
     "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "Bilinear", "CircularPad1d", "CircularPad2d",
     "CircularPad3d", "ConstantPad1d", "ConstantPad2d", "ConstantPad3d", "Conv1d", "Conv2d",
     "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "CosineEmbeddingLoss",
-    "CosineSimilarity", "CrossEntropyLoss", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d",
-    "Embedding", "Flatten", "Fold", "GRUCell", "GroupNorm", "Hardsigmoid", "Hardswish", "Hardtanh",
-    "HingeEmbeddingLoss", "HuberLoss", "Identity", "InstanceNorm1d", "InstanceNorm2d",
+    "CosineSimilarity", "CrossEntropyLoss", "DataParallel", "Dropout", "Dropout1d", "Dropout2d",
+    "Dropout3d", "Embedding", "Flatten", "Fold", "GRUCell", "GroupNorm", "Hardsigmoid", "Hardswish",
+    "Hardtanh", "HingeEmbeddingLoss", "HuberLoss", "Identity", "InstanceNorm1d", "InstanceNorm2d",
     "InstanceNorm3d", "KLDivLoss", "L1Loss", "LSTMCell", "LayerNorm", "LeakyReLU", "Linear",
     "LogSigmoid", "LogSoftmax", "MSELoss", "MarginRankingLoss", "MaxPool1d", "MaxPool2d",
     "MaxPool3d", "MaxUnpool1d", "MaxUnpool2d", "MaxUnpool3d", "Mish", "Module", "ModuleDict",
@@ -72,14 +73,14 @@ __all__ = [
     "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
     "TransformerEncoderLayer", "TripletMarginLoss", "UNetDownBlock", "UNetUpBlock", "Unflatten",
     "Unfold", "Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d",
-    "ZeroPad3d", "functional", "init", "parallel", "utils",
+    "ZeroPad3d", "functional", "init", "modules", "parallel", "utils",
 ]
 
 if _typing.TYPE_CHECKING:
-    from zgrad.nn import parallel
+    from zgrad.nn import modules, parallel
 else:
     def __getattr__(name: str) -> object:
-        """`parallel` is imported when it is first used, as `zgrad.distributed` is."""
-        if name != "parallel":
+        """These are imported when they are first used, as `zgrad.distributed` is."""
+        if name not in ("modules", "parallel"):
             raise AttributeError(f"module 'zgrad.nn' has no attribute {name!r}")
-        return _importlib.import_module("zgrad.nn.parallel")
+        return _importlib.import_module(f"zgrad.nn.{name}")

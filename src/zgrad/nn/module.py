@@ -14,6 +14,7 @@ from zgrad.core.hooks import RemovableHandle
 from zgrad.core.pickling import attributes_of
 from zgrad.core.tensor import Tensor, clear_gradients
 from zgrad.nn.hooks import CallHooks
+from zgrad.nn.members import Members
 from zgrad.nn.parameter import Parameter
 from zgrad.ops.casts import requested_dtype
 from zgrad.ops.checks import Device
@@ -138,6 +139,24 @@ class Module:
         for name, role in list(self._roles.items()):
             if role in roles and (member := vars(self)[name]) is not None:
                 yield name, member
+
+    @property
+    def _parameters(self) -> Members:
+        return Members(self, "parameter")
+
+    @property
+    def _buffers(self) -> Members:
+        return Members(self, "buffer", "unsaved buffer")
+
+    @property
+    def _modules(self) -> Members:
+        return Members(self, "module")
+
+    @_modules.setter
+    def _modules(self, children: Mapping[str, Module | None]) -> None:
+        members, children = self._modules, dict(children)
+        members.clear()
+        members.update(children)
 
     # Walking the tree
 

@@ -1,5 +1,6 @@
 """Data parallelism, under the name that PyTorch gives it."""
 
 from zgrad.distributed.data_parallel import DistributedDataParallel
+from zgrad.nn.data_parallel import DataParallel
 
-__all__ = ["DistributedDataParallel"]
+__all__ = ["DataParallel", "DistributedDataParallel"]

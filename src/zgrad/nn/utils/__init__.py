@@ -1,7 +1,7 @@
 """Gradient clipping, flattened parameters, normalised weights and packed sequences."""
 
 from zgrad.nn.utils import rnn
-from zgrad.nn.utils.clipping import (
+from zgrad.nn.utils.clip_grad import (
     clip_grad_norm_,
     clip_grad_value_,
     clip_grads_with_norm_,

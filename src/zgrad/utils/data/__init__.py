@@ -2,7 +2,8 @@
 
 from zgrad.utils.data import distributed
 from zgrad.utils.data.collate import default_collate, default_convert
-from zgrad.utils.data.datasets import (
+from zgrad.utils.data.dataloader import DataLoader
+from zgrad.utils.data.dataset import (
     ChainDataset,
     ConcatDataset,
     Dataset,
@@ -13,8 +14,7 @@ from zgrad.utils.data.datasets import (
     random_split,
 )
 from zgrad.utils.data.distributed import DistributedSampler
-from zgrad.utils.data.loader import DataLoader
-from zgrad.utils.data.samplers import (
+from zgrad.utils.data.sampler import (
     BatchSampler,
     RandomSampler,
     Sampler,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sized
 
 from zgrad.core.generator import Generator
 from zgrad.ops.tensor.random import randperm
-from zgrad.utils.data.samplers import Sampler
+from zgrad.utils.data.sampler import Sampler
 
 __all__ = ["DistributedSampler"]
 

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from zgrad.core.generator import Generator, default_generator
 from zgrad.utils.data.collate import default_collate, default_convert
-from zgrad.utils.data.datasets import IterableDataset, TensorDataset
-from zgrad.utils.data.samplers import BatchSampler, RandomSampler, SequentialSampler
+from zgrad.utils.data.dataset import IterableDataset, TensorDataset
+from zgrad.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -32,6 +32,8 @@ class DataLoader(Generic[T_co]):
         pin_memory: True only gives a warning, since there is no device to pin memory for.
         drop_last: Whether to leave out a last batch that is not full.
         generator: The source of random numbers. The default is the one that `manual_seed` seeds.
+        prefetch_factor: Tunes PyTorch's worker processes, so it has no effect.
+        persistent_workers: The same.
 
     Example:
         >>> from zgrad.utils.data import DataLoader, TensorDataset
@@ -56,6 +58,8 @@ class DataLoader(Generic[T_co]):
         drop_last: bool = False,
         *,
         generator: Generator | None = None,
+        prefetch_factor: int | None = None,  # noqa: ARG002
+        persistent_workers: bool = False,  # noqa: ARG002
     ) -> None:
         self._streams = isinstance(dataset, IterableDataset)
         ordered = bool(shuffle) or sampler is not None

@@ -1,0 +1,23 @@
+"""Lets code that is marked for TorchScript run as the Python that it is."""
+
+from typing import TypeVar
+
+__all__ = ["export", "is_scripting", "is_tracing", "script", "unused"]
+
+T = TypeVar("T")
+
+
+def script(obj: T) -> T:
+    """The function or the module itself. `zgrad.compile` is the way to make it faster."""
+    return obj
+
+
+export = unused = script
+
+
+def is_scripting() -> bool:
+    """Always false."""
+    return False
+
+
+is_tracing = is_scripting
