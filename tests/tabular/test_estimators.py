@@ -42,7 +42,7 @@ def test_a_rare_class_gets_its_true_probability():
     truth = 1 / (1 + np.exp(5.5 - 1.5 * X[:, 0]))  # about 1%
     y = draws.random(len(X)) < truth
     found = Classifier(epochs=6, members=8, width=32).fit(X, y).predict_proba(X)[:, 1]
-    assert found.mean() == pytest.approx(truth.mean(), rel=0.15)
+    assert found.mean() == pytest.approx(y.mean(), rel=0.04)
     for rows in (found > 0.05, (found > 0.005) & (found < 0.05)):
         assert found[rows].mean() == pytest.approx(truth[rows].mean(), rel=0.25)
 

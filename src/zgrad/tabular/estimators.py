@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import re
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -283,12 +284,6 @@ class Classifier(_Estimator):
 class Regressor(_Estimator):
     """Predicts a number from a table's columns. It takes the same arguments as `Classifier`.
 
-    Args:
-        members, layers, width, dropout: The model's size.
-        epochs, batch_size, lr, weight_decay, patience, precision, random_state: How it trains.
-        validation_share, group_column, time_column: Which rows are held out.
-        categorical, numeric, ignore, missing, decimal, date_order: How the columns are read.
-
     Example:
         >>> X = [[a, b] for a in range(20) for b in range(20)]
         >>> y = [a * b for a, b in X]
@@ -338,3 +333,12 @@ class Regressor(_Estimator):
             True
         """
         return float(metrics.regression(_vector(y), self.predict(X))["r2"])
+
+
+def _share_arguments(source: type, target: type) -> None:
+    """So that `help` describes them for both."""
+    arguments = re.findall(r"(?s)Args:.*?(?=Example:)", source.__doc__ or "")
+    target.__doc__ = (target.__doc__ or "").replace("Example:", "".join([*arguments, "Example:"]))
+
+
+_share_arguments(Classifier, Regressor)

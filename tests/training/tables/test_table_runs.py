@@ -140,6 +140,8 @@ def test_the_target_chooses_the_task(command, values, flags, labels):
 @pytest.mark.parametrize("flags", ["", "--precision bf16 --accumulate 2", "--optimizer muon"])
 def test_resuming_is_exact(command, monkeypatch, flags):
     line = f"{FRAUD} --steps 12 --eval-every 4 --group-column customer {flags}"
+    if not flags:  # a rare class is calibrated at each validation
+        write_csv("pay.csv", [x | {"fraud": x["id"] % 30 == 0} for x in payments()])
     command(f"{line} --out whole")
 
     def step_and_stop(self, batches, step=Trainer.take_step):

@@ -24,7 +24,7 @@ from zgrad.training.tables.measuring import giveaways, measured_config
 from zgrad.training.tables.outputs import ROWS_AT_ONCE
 from zgrad.training.tables.preparing import Split
 from zgrad.training.tables.rows import ShuffledRows
-from zgrad.training.tables.task import TableTask
+from zgrad.training.tables.task import CalibratingTask
 from zgrad.training.tasks.labels import listed
 
 _SIZES = ("members", "layers", "width", "dropout")
@@ -187,7 +187,7 @@ def job_of(
     model = TableModel(config)
     return fitting.Job(
         model,
-        TableTask(config, training, validation),
+        CalibratingTask(config, training, validation),
         ShuffledRows(len(training), settings.batch_size, settings.seed),
         lambda: validation.batches(ROWS_AT_ONCE),
         settings,

@@ -15,6 +15,7 @@ from zgrad.training.batches import Batch
 from zgrad.training.examples import Example
 from zgrad.training.report import views
 from zgrad.training.tables import baselines
+from zgrad.training.tables.calibration import calibrate, calibration_rows
 from zgrad.training.tables.explaining import effects
 from zgrad.training.tables.outputs import ROWS_AT_ONCE, predicted, summed_loss, targets_of
 from zgrad.training.tables.rows import Rows
@@ -105,3 +106,16 @@ class TableTask(Objective):
             f"Importance: the mean effect on the {'log-odds' if config.labels else 'score'}",
             {config.columns[n]: float(sizes[n]) for n in np.argsort(-sizes, kind="stable")},
         )
+
+
+class CalibratingTask(TableTask):
+    """For training: a validation first calibrates the weights that it scores, and a run stores."""
+
+    def __init__(self, config: TableConfig, training: Rows, scored: Rows) -> None:
+        super().__init__(config, training, scored)
+        self._sample = calibration_rows(config, training)
+
+    def scores(self, model: TableModel, batches: Iterable[Batch]) -> Scores:
+        if self._sample is not None:
+            calibrate(model, self._sample)
+        return super().scores(model, batches)
