@@ -4,6 +4,7 @@ import copy
 import ctypes
 import threading
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -15,8 +16,11 @@ from zgrad.autograd import overlap_backward
 from zgrad.backends import nnpa
 from zgrad.backends.nnpa import cost
 from zgrad.backends.storage import storage_of
+from zgrad.models.families.decoder_config import DecoderConfig
+from zgrad.models.loading import random_decoder
 from zgrad.nn import functional as F
 from zgrad.training.engine.loop import MemoryOptions
+from zgrad.training.engine.memory import MemoryPlan, estimate
 
 in_turn = partial(nullcontext, zgrad.Tensor.backward)
 
@@ -222,3 +226,11 @@ def test_a_held_call_lasts_for_its_modelled_time_and_the_cores_wait():
     assert 0.0382 <= busy <= waited
     refused = run_python("-m", "zgrad", "info", ZGRAD_SIM_HOLD="yes")
     assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+
+
+def test_the_memory_estimate_counts_device_copies_and_a_second_micro_batch():
+    model, plan = random_decoder(DecoderConfig(64, 32, 48, 2, 2, 2, 16)), MemoryPlan(4, 16)
+    plain, offloaded = estimate(model, plan), replace(plan, device_copies=2, overlaps=True)
+    projections = 2 * (4 * 32 * 32 + 3 * 32 * 48) + 64 * 32
+    assert estimate(model, offloaded).weights == plain.weights + 2 * 2 * projections
+    assert plain.activations < estimate(model, offloaded).activations <= 2 * plain.activations

@@ -134,7 +134,7 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
     each = _BYTES["bf16"] if plan.precision == "bf16" else _FLOAT
     activations = each * _activation_count(model, plan, set(learning))
     if plan.overlaps and not (plan.checkpoint_activations or plan.offload_activations):
-        activations *= _OVERLAPPED
+        activations = int(_OVERLAPPED * activations)
     return Estimate(weights, optimizer, _FLOAT * trained, int(activations))
 
 
