@@ -9,11 +9,11 @@ from zgrad.onnx.exporting import tensors_in
 
 # What zgrad's exports of runs may use. onnx-mlir, which IBM's compiler is built on, takes each.
 COMPILABLE = """
-    Abs Add And ArgMax Cast Concat Cos CumSum Div Equal Erf Expand Gather GatherElements Gelu Gemm
-    Greater GreaterOrEqual Identity IsNaN LayerNormalization Less LessOrEqual Log MatMul Max Min Mod
-    Mul Neg Not Or Pow Range Reciprocal ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Relu
-    Reshape ScatterElements Shape Sigmoid Sign Sin Slice Softmax Sqrt Squeeze Sub Tanh Transpose
-    Unsqueeze Where
+    Abs Add And ArgMax Cast Concat Cos CumSum Div Equal Erf Expand Floor Gather GatherElements Gelu
+    Gemm Greater GreaterOrEqual Identity IsNaN LayerNormalization Less LessOrEqual Log MatMul Max
+    Min Mod Mul Neg Not Or Pow Range Reciprocal ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum
+    Relu Reshape ScatterElements Shape Sigmoid Sign Sin Slice Softmax Sqrt Squeeze Sub Tanh
+    Transpose Unsqueeze Where
 """
 
 

@@ -23,9 +23,9 @@ BATCH = {"input_0": {0: "batch"}}
 
 
 class Counting(nn.Module):
-    def __init__(self):
+    def __init__(self, register):
         super().__init__()
-        self.register_buffer("calls", zgrad.zeros(()))
+        register(self, "calls", zgrad.zeros(()))
 
     def forward(self, x):
         self.calls += 1
@@ -72,7 +72,8 @@ REFUSED = [
     (lambda x: x / math.sqrt(x.size(0)), "needs the dynamic size `batch`"),
     (lambda x: x * {2: 5}.get(x.size(0), 1), "needs the dynamic size `batch`"),
     (through_a_reshape, "may share its memory"),
-    (Counting(), "changes calls, but a graph has no state"),
+    (Counting(nn.Module.register_buffer), "changes calls, but a graph has no state"),
+    (Counting(setattr), "changes calls"),
     (lambda x: x[:1, :1].expand(x.size(0) - 1, 1).squeeze(), "the graph would give"),
 ]
 

@@ -178,6 +178,7 @@ PROGRAMS = [
     lambda x: F.pad(x, (0, 0, 0, -x.size(1) % 4)).unflatten(1, (-1, 4)).amax(2),
     lambda x: zgrad.cat([x[:, 1:], x.new_zeros(x.shape[0], 1, 4)], 1)[:, -3:],
     lambda x: {"same": x, "again": x, "size": zgrad.tensor(x.shape), "fixed": TABLE_OF_PLACES},
+    lambda x: (x if x.is_contiguous() else x.contiguous()) + 1,
     lambda x: x + 1 if isinstance(x.size(0), int) else x,
 ]
 

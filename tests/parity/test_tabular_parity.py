@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import tabm
 import torch
+from onnx_runtime import assert_compilable
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -64,6 +65,7 @@ def test_onnx_runtime_scores_raw_values(target, names, tmp_path):
     run = zgrad.training.train(data, tmp_path / "run", target=target, steps=5, **SMALL)
     assert len(run.load().config.exact) == (target == "cost")
     onnx.checker.check_model(path := run.export("onnx", tmp_path / "a.onnx"), full_check=True)
+    assert_compilable(path)
 
     new = frame[:7].assign(shop=["new", None, *frame["shop"][:5]], branch=[0.5, None, *range(5)])
     session = onnxruntime.InferenceSession(path)

@@ -83,8 +83,15 @@ class _Export:
         self._model, self._arguments, self._dynamic_axes = model, arguments, dynamic_axes
         owner = getattr(model, "__self__", model)
         self._root = owner if isinstance(owner, Module) else Module()
-        named = [*self._root.named_parameters(), *self._root.named_buffers()]
-        self._state = {storage_of(x._array): name for name, x in named if not x.is_compressed}
+        named = [
+            (f"{path}.{name}".lstrip("."), x)
+            for path, module in self._root.named_modules()
+            for name, x in vars(module).items()
+            if isinstance(x, Tensor)
+        ]
+        named += [*self._root.named_parameters(), *self._root.named_buffers()]
+        dense = ((name, x) for name, x in named if not (x.is_compressed or x.is_sparse))
+        self._state = {storage_of(x._array): name for name, x in dense}
         self._examples = tensors_in(arguments)
 
     def graph(self, input_names: Sequence[str], output_names: Sequence[str], opset: int) -> Graph:

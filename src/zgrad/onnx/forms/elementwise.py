@@ -40,6 +40,7 @@ form(checks.check_indices, aliasing.check_writable, interop.check_values)(lambda
 form(inplace._safe_to_read)(lambda source, _target: source)
 form(casts.cast)(cast)
 form(casts.clone)(lambda x, _format: value_of(current().lifted(x)).snapshot())
+form(Tensor.is_contiguous)(lambda *_: False)  # a graph has no strides
 form(casts.contiguous)(lambda x, _format: maybe_view(x, x.clone()))
 
 
