@@ -10,7 +10,7 @@ from ibm_library import GENERATION, MODE
 
 from zgrad.backends import dispatch, nnpa
 from zgrad.backends.nnpa import abi, modes
-from zgrad.backends.nnpa.problems import BadStatus, Declined
+from zgrad.backends.nnpa.problems import Declined
 from zgrad.testing.checks import backends
 from zgrad.testing.checks.conformance import check_kernel, difference, listed
 from zgrad.testing.checks.reference import drawn_samples
@@ -33,8 +33,8 @@ def test_the_one_limit_of_early_libraries_is_the_least_of_them():
 def test_a_refusal_comes_with_the_librarys_words():
     library = modes.device_for("require").library
     pair = library.ffi.new("zdnn_tensor_desc[2]", [(99, 0, 255, 1, 1, 1, 1)])
-    with pytest.raises(BadStatus, match="ZDNN_INVALID_LAYOUT"):
-        library.call("zdnn_generate_transformed_desc", pair, pair + 1)
+    status = library.c.zdnn_generate_transformed_desc(pair, pair + 1)
+    assert "ZDNN_INVALID_LAYOUT" in library.describe_failure("a call", status)
 
 
 @pytest.mark.skipif(GENERATION == "z16", reason="z16 has no 8-bit matmul")
