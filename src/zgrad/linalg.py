@@ -40,6 +40,7 @@ from zgrad.ops.linalg.solvers import (
     solve,
     solve_triangular,
 )
+from zgrad.ops.linalg.tensor_systems import householder_product, tensorinv, tensorsolve, vander
 from zgrad.ops.promotion import Operand, excess
 from zgrad.ops.shapes import Dims, common_shape, numpy_keywords, wrap_dim, wrap_dims
 from zgrad.ops.tensor.norms import norm_operand, p_norm
@@ -55,6 +56,7 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "householder_product",
     "inv",
     "lstsq",
     "matmul",
@@ -71,6 +73,9 @@ __all__ = [
     "solve_triangular",
     "svd",
     "svdvals",
+    "tensorinv",
+    "tensorsolve",
+    "vander",
     "vecdot",
     "vector_norm",
 ]

@@ -45,6 +45,9 @@ EAGER = {
             holds(call, "int64") and "num_graphs" not in call.kwargs and call.args[0].shape[0]
         ),
     },
+    "it may read memory that lies outside of its tensor": {
+        "as_strided": lambda call: len(call.args) == 4,
+    },
     "a mask decides how many elements are picked, or a 0-d index where a view starts": {
         "Tensor.__getitem__": lambda call: picks_by_mask(call) or holds(call, "int64", 0),
         "Tensor.__setitem__": lambda call: holds(call, "int64", 0),

@@ -284,3 +284,13 @@ def test_half_precision_does_not_overflow_on_the_way_to_a_result_that_fits(funct
     result = function(zgrad, zgrad.tensor(x, dtype=zgrad.float16))
     assert result.dtype is zgrad.float16
     assert_close(result, function(torch, torch.tensor(x)), 5e-3)
+
+
+@pytest.mark.parametrize("name", ["i0", "i0e", "i1", "i1e", "erfcx", "log_ndtr", "ndtri", "entr"])
+def test_special_functions_far_from_zero(name):
+    points = [0, 1e-300, 1e-20, 9e-4, 0.3, 1, 7, 19.9, 20.1, 300, float("nan")]
+    ours, theirs = (
+        getattr(fw.special, name)(fw.tensor([*points, *(-x for x in points)], dtype=fw.float64))
+        for fw in (zgrad, torch)
+    )
+    assert ours.tolist() == pytest.approx(theirs.tolist(), rel=1e-11, abs=0, nan_ok=True)

@@ -14,7 +14,14 @@ from zgrad.backends import dtypes
 from zgrad.core import dlpack, interop, pickling, printing
 from zgrad.core.tensor import Tensor
 from zgrad.ops import casts
-from zgrad.ops.linalg import matrix_functions, products, solvers, vectors
+from zgrad.ops.linalg import (
+    matrix_functions,
+    products,
+    solvers,
+    spectrograms,
+    tensor_systems,
+    vectors,
+)
 from zgrad.ops.nn import activations
 from zgrad.ops.nn import softmax as softmax_ops
 from zgrad.ops.promotion import Operand, is_operand
@@ -30,8 +37,10 @@ from zgrad.ops.tensor import (
     repeats,
     scans,
     searching,
+    shorthands,
     sorting,
     statistics,
+    strides,
     typed_constructors,
     views,
 )
@@ -43,6 +52,7 @@ from zgrad.ops.tensor.elementwise import (
     complex_numbers,
     extrema,
     inplace,
+    special,
     unary,
 )
 from zgrad.ops.tensor.elementwise.inplace import in_place, reshaping_in_place
@@ -152,6 +162,9 @@ class Methods:
     nelement = Tensor.numel
     size = views.size
     stride = views.stride
+    as_strided = strides.as_strided
+    resize_ = strides.resize_
+    resize_as_ = strides.resize_as_
     view = views.view
     view_as = views.view_as
     reshape = views.reshape
@@ -182,6 +195,7 @@ class Methods:
     tensor_split = joining.tensor_split
     hsplit = joining.hsplit
     vsplit = joining.vsplit
+    dsplit = joining.dsplit
     unfold = views.unfold
     diagonal = diagonals.diagonal
     diag = diagonals.diag
@@ -211,6 +225,9 @@ class Methods:
     masked_scatter, masked_scatter_ = _both(scattering.masked_scatter)
     slice_scatter = scattering.slice_scatter
     select_scatter = scattering.select_scatter
+    diagonal_scatter = diagonals.diagonal_scatter
+    index_reduce, index_reduce_ = _both(scattering.index_reduce)
+    put, put_ = _both(shorthands.put)
 
     add = arithmetic.add
     add_ = inplace.add_
@@ -243,6 +260,10 @@ class Methods:
     gcd, gcd_ = _both(arithmetic.gcd)
     lcm, lcm_ = _both(arithmetic.lcm)
     logaddexp = binary.logaddexp
+    logaddexp2 = special.logaddexp2
+    ldexp = special.ldexp
+    i0 = special.i0
+    mvlgamma = special.mvlgamma
     fmax = extrema.fmax
     fmin = extrema.fmin
     bitwise_left_shift, bitwise_left_shift_ = _both(bitwise.bitwise_left_shift)
@@ -373,6 +394,11 @@ class Methods:
     nanmedian = sorting.nanmedian
     mode = sorting.mode
     quantile = sorting.quantile
+    nanquantile = sorting.nanquantile
+    msort = shorthands.msort
+    stft = spectrograms.stft
+    istft = spectrograms.istft
+    cholesky_inverse = tensor_systems.cholesky_inverse
     unique = searching.unique
     unique_consecutive = searching.unique_consecutive
     bincount = searching.bincount

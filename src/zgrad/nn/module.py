@@ -438,6 +438,9 @@ class Module:
         members = self._saved_members(prefix)
         return OrderedDict((key, x if keep_vars else x.detach()) for key, _, _, x in members)
 
+    def _before_loading(self, _state: Mapping[str, Any], _prefix: str, /) -> None:
+        """A lazy module takes its sizes from the state."""
+
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
@@ -461,6 +464,8 @@ class Module:
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
+        for path, module in self.named_modules():
+            module._before_loading(state_dict, _join(path, ""))
         own = self.state_dict()
         keys = IncompatibleKeys(
             [key for key in own if key not in state_dict],

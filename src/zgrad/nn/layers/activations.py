@@ -8,6 +8,7 @@ from zgrad.nn.layers.linear import Linear
 from zgrad.nn.module import Module
 from zgrad.nn.parameter import blank_parameter
 from zgrad.ops.checks import Device, check_choice
+from zgrad.ops.nn.spatial.windows import image_sizes
 
 
 class _MaybeInPlace(Module):
@@ -304,3 +305,70 @@ class PReLU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.prelu(input, self.weight)
+
+
+class Hardshrink(Module):
+    """Zero for each element that is within `lambd` of zero."""
+
+    _shown = ("lambd",)
+
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardshrink(input, self.lambd)
+
+
+class Tanhshrink(Module):
+    """`input - tanh(input)`"""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
+
+
+class Threshold(_MaybeInPlace):
+    """`value` for each element that is at most `threshold`."""
+
+    _shown = ("threshold", "value", "inplace")
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold, self.value = threshold, value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+
+class RReLU(_MaybeInPlace):
+    """`LeakyReLU` with random slopes between the bounds in training, and else their mean."""
+
+    _shown = ("lower", "upper", "inplace")
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
+class Softmin(Module):
+    """`softmax(-input, dim)`"""
+
+    _shown = ("dim",)
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.dim)
+
+
+class Softmax2d(Module):
+    """The softmax over the channels of ([batch,] channels, height, width)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        image_sizes("Softmax2d", input, 2)
+        return F.softmax(input, -3)

@@ -347,3 +347,17 @@ class InstanceNorm3d(_InstanceNorm):
     """Standardises each item's channels of ([batch], channels, depth, height, width)."""
 
     _ranks = (4, 5)
+
+
+class LocalResponseNorm(Module):
+    """`input / (k + alpha * m) ** beta`, where m is the mean square of `size` nearby channels."""
+
+    _shown = ("size", "alpha", "beta", "k")
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta = size, alpha, beta
+        self.k = k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)

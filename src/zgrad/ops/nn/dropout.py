@@ -5,6 +5,7 @@ from zgrad.core.generator import Key, default_generator
 from zgrad.core.tape import record
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.checks import array_of, check_floats, check_probability
+from zgrad.ops.promotion import widened
 from zgrad.ops.tensor.elementwise.inplace import in_place
 
 
@@ -83,3 +84,35 @@ def dropout3d(
     """`dropout` of whole channels of ([batch,] channels, depth, height, width)."""
     leading = _rank("dropout3d", input, 4, 5) - 3
     return _drop_channels("dropout3d", input, leading, p, training, inplace)
+
+
+_SATURATION = -1.7580993408473766  # the limit of `selu` at minus infinity
+
+
+def _alpha_dropout(
+    op: str, input: Tensor, leading: int, p: float, training: bool, inplace: bool
+) -> Tensor:
+    check_probability(op, p)
+    if not training or p == 0:
+        return input
+    check_floats(op, input)
+    x = widened(input)
+    dropped = _drop_channels(op, x.new_ones(x.shape), leading, p, True, False) == 0
+    scale = ((1 - p) * (1 + p * _SATURATION**2)) ** -0.5 if p < 1 else 0
+    result = (x.masked_fill(dropped, _SATURATION) - p * _SATURATION) * scale
+    return input.copy_(result) if inplace else result.to(input.dtype)
+
+
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """The dropout for `selu`, which keeps a mean of 0 and a variance of 1."""
+    leading = array_of("alpha_dropout", input).ndim
+    return _alpha_dropout("alpha_dropout", input, leading, p, training, inplace)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of (batch, channels, ...)."""
+    return _alpha_dropout("feature_alpha_dropout", input, 2, p, training, inplace)

@@ -1,13 +1,14 @@
 """Comparing pairs of vectors."""
 
 from zgrad.backends import dtypes
-from zgrad.core.tensor import Tensor
+from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.autocasting import autocast_off
 from zgrad.ops.checks import array_of, check_floats
 from zgrad.ops.nn.linear import linear
 from zgrad.ops.promotion import rounded_once, widened
 from zgrad.ops.shapes import common_shape, wrap_dim
 from zgrad.ops.tensor.reductions import shrunk
+from zgrad.ops.tensor.sequences import triu_indices
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
@@ -55,3 +56,12 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     partial = linear(widened(input2), widened(weight).flatten(0, 1)).unflatten(-1, weight.shape[:2])
     result = (partial * input1.unsqueeze(-2)).sum(-1)
     return (result if bias is None else result + bias).to(weight.dtype)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance between each two rows: (n, width) -> (n * (n - 1) / 2,)."""
+    check_floats("pdist", input)
+    if input.ndim != 2 or not p >= 0:
+        raise RuntimeError(f"pdist: expected a matrix and p >= 0, got {describe(input)} and {p}")
+    first, second = triu_indices(len(input), len(input), 1).unbind()
+    return rounded_once(lambda x: (x[first] - x[second]).norm(p, 1), input)

@@ -138,3 +138,14 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """
     below = _diagonal_numbers("triu", input) < diagonal
     return input.masked_fill(below, 0)
+
+
+def diagonal_scatter(
+    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """`input`, with `src` in place of its `diagonal`."""
+    if array_of("diagonal_scatter", src).shape != diagonal(input, offset, dim1, dim2).shape:
+        raise RuntimeError(f"diagonal_scatter: {describe(src)} is no diagonal of {describe(input)}")
+    result = input.clone()
+    diagonal(result, offset, dim1, dim2).copy_(src)
+    return result

@@ -234,3 +234,8 @@ def vsplit(input: Tensor, indices_or_sections: Sizes) -> tuple[Tensor, ...]:
     """`tensor_split` along dim 0 of at least a matrix. Sections must be equal."""
     existing_dim("vsplit", 1, array_of("vsplit", input))
     return _split_evenly("vsplit", input, indices_or_sections, 0)
+
+
+def dsplit(input: Tensor, indices_or_sections: Sizes) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 2. Sections must be equal."""
+    return _split_evenly("dsplit", input, indices_or_sections, 2)

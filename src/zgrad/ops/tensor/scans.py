@@ -184,7 +184,19 @@ def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:
     """The area under `y` along `dim`, whose points are at `x`, or else `dx` apart: 1 by default."""
-    op = "trapezoid"
+    return _trapezoids("trapezoid", Tensor.sum, y, x, dx, dim)
+
+
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
+    """`trapezoid` up to each point but the first."""
+    return _trapezoids("cumulative_trapezoid", cumsum, y, x, dx, dim)
+
+
+def _trapezoids(
+    op: str, total: Callable[..., Tensor], y: Tensor, x: Tensor | None, dx: float | None, dim: int
+) -> Tensor:
     dim = shapes.existing_dim(op, dim, array_of(op, y))
     if x is None:
         widths: Operand = 1 if dx is None else dx
@@ -197,4 +209,6 @@ def trapezoid(
             raise RuntimeError(f"{op}: {describe(x)} are not the points of {describe(y)}")
         widths = diff(x, dim=dim)
     left, right = y[shapes.along(dim, slice(-1))], y[shapes.along(dim, slice(1, None))]
-    return rounded_once(lambda a, b, width: ((a / 2 + b / 2) * width).sum(dim), left, right, widths)
+    return rounded_once(
+        lambda a, b, width: total((a / 2 + b / 2) * width, dim), left, right, widths
+    )

@@ -1,5 +1,6 @@
 """Sorting, and what follows from it. NaN comes after every number, and ties keep their order."""
 
+import functools
 import math
 from typing import Any
 
@@ -152,9 +153,9 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndice
     return _picked(input, dim, order.gather(dim, last.transpose(dim, -1)), keepdim)
 
 
-def _check_shares(shares: Any) -> None:
+def _check_shares(op: str, shares: Any) -> None:
     if not ((shares >= 0) & (shares <= 1)).all():
-        raise RuntimeError(f"quantile: q must be from 0 to 1, got {shares}")
+        raise RuntimeError(f"{op}: q must be from 0 to 1, got {shares}")
 
 
 @numpy_keywords
@@ -168,22 +169,43 @@ def quantile(
     interpolation: str = "linear",
 ) -> Tensor:
     """The quantiles along `dim`, or of all elements. A vector `q` adds a first dimension."""
-    check_floats("quantile", input)
+    return _quantile("quantile", input, q, dim, keepdim, interpolation)
+
+
+def nanquantile(
+    input: Tensor,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """`quantile` of the elements that are not NaN."""
+    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
+
+
+def _quantile(
+    op: str, input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpolation: str
+) -> Tensor:
+    check_floats(op, input)
     roundings = {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}
-    check_choice("quantile", "interpolation", interpolation, ("linear", "midpoint", *roundings))
+    check_choice(op, "interpolation", interpolation, ("linear", "midpoint", *roundings))
     if not input.numel() or (isinstance(q, Tensor) and q.ndim > 1):
-        raise RuntimeError(f"quantile: cannot take {q} of {describe(input)}")
+        raise RuntimeError(f"{op}: cannot take {q} of {describe(input)}")
     shares = as_tensor(q, input.dtype if input.element_size() > 2 else dtypes.float32)
-    check_values(_check_shares, shares)
+    check_values(functools.partial(_check_shares, op), shares)
     if dim is None:
         rows = input.reshape(*[1] * (input.ndim * keepdim), -1)
     else:
-        dim = wrap_dim("quantile", dim, input.ndim)
+        dim = wrap_dim(op, dim, input.ndim)
         rows = input.unsqueeze(-1).transpose(dim, -1)
         rows = rows if keepdim or not input.ndim else rows.squeeze(dim)
     rows, size = sort(rows).values, rows.size(-1)
     shares = shares.double() if size > 2**24 else shares  # float32 could not tell ranks apart
-    ranks = where(rows[..., -1:].isnan(), size - 1, shares.flatten() * (size - 1))
+    if op == "quantile":  # NaNs sort last
+        ranks = where(rows[..., -1:].isnan(), size - 1, shares.flatten() * (size - 1))
+    else:
+        ranks = shares.flatten() * (size - 1 - rows.isnan().sum(-1, keepdim=True)).clamp(min=0)
 
     def at(rounding: Any) -> Tensor:
         return rows.gather(-1, rounding(ranks).long())

@@ -13,6 +13,8 @@ from zgrad.testing.ops import (
     quantization,
     reductions,
     shapes,
+    shorthands,
+    special,
 )
 
 OPS = [
@@ -24,6 +26,8 @@ OPS = [
     *reductions.OPS,
     *products.OPS,
     *linalg.OPS,
+    *shorthands.OPS,
+    *special.OPS,
     *bits.OPS,
     *primitives.OPS,
     *quantization.OPS,

@@ -1,5 +1,7 @@
 """Losses that want a score or a distance to clear a margin. Targets of 1 and -1 give the side."""
 
+from collections.abc import Callable
+
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import array_of, check_floats, checked_positions
@@ -139,18 +141,68 @@ def triplet_margin_loss(
 
     With `swap`, the negative's distance is to the nearer of the other two.
     """
-    op = "triplet_margin_loss"
+    op, distance = "triplet_margin_loss", _distance(p, eps)
+    return _triplet_loss(op, anchor, positive, negative, distance, margin, swap, reduction)
+
+
+def _distance(p: float, eps: float) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda a, b: pairwise_distance(widened(a), widened(b), p, eps)
+
+
+def _triplet_loss(
+    op: str,
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    distance: Callable[[Tensor, Tensor], Tensor],
+    margin: float,
+    swap: bool,
+    reduction: str,
+) -> Tensor:
     check_reduction(op, reduction)
     check_floats(op, anchor, positive, negative)
     _check_alike(op, anchor, positive, negative)
     if not margin > 0:
         raise ValueError(f"{op}: margin must be positive, got {margin}")
-
-    def distance(a: Tensor, b: Tensor) -> Tensor:
-        return pairwise_distance(widened(a), widened(b), p, eps)
-
     apart = distance(anchor, negative)
     if swap:
         apart = apart.minimum(distance(positive, negative))
     losses = (margin + distance(anchor, positive) - apart).clamp(min=0)
     return reduced(losses, reduction).to(anchor.dtype)
+
+
+@autocast_float32
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_loss` by a distance of your own. The default is `pairwise_distance`."""
+    op, distance = "triplet_margin_with_distance_loss", distance_function or _distance(2, 1e-6)
+    return _triplet_loss(op, anchor, positive, negative, distance, margin, swap, reduction)
+
+
+@autocast_float32
+def multilabel_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """The hinge loss of each right class's score against each wrong one's, over the class count.
+
+    Both are ([batch,] classes). A row of `target` lists the right classes, up to its first -1.
+    """
+    op = "multilabel_margin_loss"
+    check_floats(op, input)
+    check_reduction(op, reduction)
+    if input.ndim > 2 or array_of(op, target).size != input.numel() or target.ndim > 2:
+        raise RuntimeError(f"{op}: {describe(target)} is not a target for {describe(input)}")
+    scores = widened(input if input.ndim else input.view(1))
+    classes = scores.size(-1)
+    listed = checked_positions(op, target.reshape(scores.shape) + 1, classes + 1, "the classes") - 1
+    counts, labels = (listed < 0).cumsum(-1) == 0, listed.clamp(min=0)
+    is_wrong = labels.new_zeros(labels.shape).scatter_add(-1, labels, counts.long()) == 0
+    hinges = (1 - scores.gather(-1, labels).unsqueeze(-1) + scores.unsqueeze(-2)).relu()
+    losses = where(counts.unsqueeze(-1) & is_wrong.unsqueeze(-2), hinges, 0).sum((-2, -1))
+    return reduced(losses / classes, reduction).to(input.dtype)

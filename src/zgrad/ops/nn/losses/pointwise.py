@@ -14,6 +14,7 @@ from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import array_of, check_choice, check_floats
 from zgrad.ops.nn.activations import logsigmoid
 from zgrad.ops.nn.losses.reduction import elementwise_loss, reduced
+from zgrad.ops.promotion import widened
 from zgrad.ops.shapes import check_broadcasts_to
 from zgrad.ops.tensor.elementwise.comparison import where
 
@@ -239,3 +240,37 @@ def poisson_nll_loss(
         return losses + where(y > 1, stirling, 0)
 
     return elementwise_loss("poisson_nll_loss", formula, input, target, reduction)
+
+
+def _check_variances(variances: Array) -> None:
+    if (variances < 0).any():
+        raise ValueError("gaussian_nll_loss: a variance is negative")
+
+
+@autocast_float32
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """`(log(var) + (input - target) ** 2 / var) / 2`, where `var` counts as at least `eps`.
+
+    `var` may lack the input's last dimension. `full` adds the constant `log(2 * pi) / 2`.
+    """
+    op = "gaussian_nll_loss"
+    check_floats(op, input)
+    spread = widened(var) if isinstance(var, Tensor) else widened(input).new_full((), var)
+    spread = spread.unsqueeze(-1) if spread.shape == input.shape[:-1] != input.shape else spread
+    check_broadcasts_to(op, spread.shape, input.shape)
+    check_values(_check_variances, spread)
+    # As in PyTorch, the gradient passes the limit.
+    spread = spread + (eps - spread.detach()).clamp(min=0)
+    constant = math.log(2 * math.pi) * full
+
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        return (spread.log() + (x - y).square() / spread + constant) / 2
+
+    return elementwise_loss(op, formula, input, target, reduction)

@@ -263,3 +263,19 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     dim = shapes.existing_dim(op, dim, checks.array_of(op, input))
     shapes.check_index(op, shapes.whole_number(op, "index", index), dim, input.shape)
     return _with_part(op, input, src, dim, index)
+
+
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """Like `index_add`, by "prod", "mean", "amax" or "amin". Ties share the gradient."""
+    op = "index_reduce"
+    checks.check_choice(op, "reduce", reduce, ("prod", "mean", "amax", "amin"))
+    picks, values = _slice_picks(op, input, dim, index, source), with_a_dim(source)
+    return combined(op, with_a_dim(input), picks, values, reduce, include_self).view(input.shape)

@@ -8,13 +8,14 @@ from zgrad.testing.ops.nn import (
     basic,
     losses,
     modules,
+    rarer,
     recurrent,
     routing,
     spatial,
     state_space,
 )
 
-_FAMILIES = basic, activations, losses, attention, state_space, routing
+_FAMILIES = basic, activations, losses, attention, state_space, routing, rarer
 _FUNCTIONS = [op for family in _FAMILIES for op in family.FUNCTIONS]
 
 OPS = [
