@@ -70,6 +70,9 @@ class Records:
     def __iter__(self) -> Iterator[Record]:
         return map(self._fetch, range(self._count))
 
+    def has_several_files(self) -> bool:
+        return any(a.file != b.file for a, b in itertools.pairwise(self))
+
     def chosen(self, numbers: Array) -> "Records":
         return Records(len(numbers), lambda n: self._fetch(numbers.item(n)))
 

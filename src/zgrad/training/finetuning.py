@@ -24,6 +24,7 @@ from zgrad.training.batches import GroupedByLength, in_order_of_length
 from zgrad.training.config import configured
 from zgrad.training.data.prepare import PreparedData, Rows, prepare
 from zgrad.training.engine import fitting
+from zgrad.training.engine.job import names_of
 from zgrad.training.options import ROLES, FinetuneOptions
 from zgrad.training.settings import (
     DEFAULT_WINDOW,
@@ -186,9 +187,18 @@ def _started(
         offload=offload,
     )
     task.usage = task.usage.with_(base=description.base)
+    data.remarks.extend(_head_remarks(model, data))
     return _job(description, model, task, data, memory)._replace(
         create=functools.partial(_create, description, model)
     )
+
+
+def _head_remarks(model: Pretrained, data: PreparedData) -> list[str]:
+    if model._dropped_head:
+        purpose = "the data's labels" if data.labels else "this task"
+        return [f"A new head, for {purpose}, replaces {model._dropped_head}"]
+    remark = "Training a new head" if model._has_new_head else "Keeping the model's own head"
+    return [remark] if model._head_paths else []
 
 
 def _batches(task: Task, data: PreparedData, settings: TrainingSettings) -> GroupedByLength:
@@ -293,13 +303,6 @@ def _job(
     settings, lora, remarks = description.training, description.lora, list(data.remarks)
     if description.task:
         remarks.insert(0, f"Task: {description.task}")
-    if model._dropped_head:
-        purpose = "the data's labels" if data.labels else "this task"
-        remarks.append(f"A new head, for {purpose}, replaces {model._dropped_head}")
-    elif model._head_paths:
-        remarks.append(
-            "Training a new head" if model._has_new_head else "Keeping the model's own head"
-        )
     if lora and lora.tokens:
         names = ", ".join(
             repr(task.text.tokenizer.backend.id_to_token(x)) for x in lora.tokens[:12]
@@ -323,10 +326,10 @@ def _job(
         is_pretrained=True,
         facts={
             "task": description.task,
-            "base_model": description.base.name,
+            "base_model": names_of([description.base.name]),
             "base_revision": description.base.revision,
             "base_dtype": description.base.dtype,
-            "data": ", ".join(description.data.files) or "rows that were given in Python",
+            "data": names_of(description.data.files) or "rows that were given in Python",
             "data_fingerprint": description.sha256,
             "training_examples": len(data.training),
             "validation_examples": len(data.validation),

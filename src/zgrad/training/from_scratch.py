@@ -14,6 +14,7 @@ from zgrad.training.batches import ShuffledWindows, consecutive_windows
 from zgrad.training.config import configured
 from zgrad.training.data.corpus import Corpus, read_texts
 from zgrad.training.engine import fitting
+from zgrad.training.engine.job import names_of
 from zgrad.training.options import TableOptions, TrainOptions
 from zgrad.training.printing import print_pieces
 from zgrad.training.settings import CorpusSettings, TrainDescription, TrainingSettings
@@ -178,7 +179,7 @@ def _job(
         memory,
         create=create if is_new else None,
         facts={
-            "data": ", ".join(description.data.files) or None,
+            "data": names_of(description.data.files) or None,
             "data_fingerprint": corpus.sha256,
             "training_bytes": len(corpus.training),
             "validation_bytes": len(corpus.validation),

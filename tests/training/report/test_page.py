@@ -64,13 +64,14 @@ def test_a_classifiers_report_has_text_only_if_asked_and_keeps_it_text(command):
     sha256 = json.loads(Path("run/run.json").read_text())["sha256"]
     assert ["data_fingerprint", sha256] in page.lines
 
-    command("finetune --resume --out run --report-text")
+    assert "own head" not in command("finetune --resume --out run --report-text").err
     page = Page(Path("run/report.html").read_text("utf-8"))
     page.assert_inert()
+    assert Path.cwd().name not in page.text
     worst = [line for line in page.lines if line and "secret" in line[-1]]
     assert len(worst) == 2
     for number, place, _, label, *_, text in worst:
-        assert place == f"{Path('rows.jsonl').resolve()}, line {number}"
+        assert place == f"rows.jsonl, line {number}"
         assert label == [MARKUP, "ok"][(int(number) - 1) % 2]
         assert text.startswith(f"text: secret {int(number) - 1} {MARKUP}\n")
 

@@ -101,6 +101,16 @@ def test_a_tagger_has_every_tag_of_its_scheme(tags, labels):
     assert _completed(Counter(tags.split())) == labels.split()
 
 
+def test_missing_labels_are_not_learned_as_none_where_the_data_can_say_none(tmp_path):
+    rows = SAMPLES["multilabel"].rows
+    run = finetune(write_model(tmp_path / "bert", "bert"), rows, tmp_path / "run", steps=1)
+    missing = {"text": "x", "labels": None}
+    assert run.evaluate([missing, *rows])["rows"] == len(rows)
+    for file in (files := [tmp_path / "a.jsonl", tmp_path / "b.jsonl"]):
+        write_rows(file, [missing])
+    assert "file" in run.predict([*files, files[0]])[0]
+
+
 def test_a_row_for_each_word_is_refused(tmp_path):
     rows = [{"tokens": f"w{n}", "tags": ("B-PER", "I-PER", "O")[n % 3]} for n in range(9)]
     with pytest.raises(ValueError, match="each row has one word"):

@@ -1,5 +1,6 @@
 """What a command hands over to be trained."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,11 @@ from zgrad.training.batches import Batch, Batches
 from zgrad.training.engine.optimizers import Trainable
 from zgrad.training.settings import Offload, TrainingSettings
 from zgrad.training.tasks.task import Objective
+
+
+def names_of(paths: Iterable[str]) -> str:
+    """For a report, which is passed on to others, and so tells nothing of this host's folders."""
+    return ", ".join(os.path.basename(x) if os.path.isabs(x) else x for x in paths)
 
 
 class Job(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from html import escape
+from os.path import basename
 from typing import Any
 
 import numpy as np
@@ -146,7 +147,7 @@ def _worst_rows(view: views.WorstRows, records: Records | None, with_text: bool)
     return table(
         ["row", "where", *columns, *["text"] * with_text],
         (
-            [record.number or None, record.place, *line, *[_text(record)] * with_text]
+            [record.number or None, basename(record.place), *line, *[_text(record)] * with_text]
             for record, line in zip(found, lines, strict=True)
         ),
     ) + "<p>With --report-text, this also shows each row's text.</p>" * (not with_text)

@@ -15,6 +15,7 @@ from zgrad.models.tables.config import TableConfig
 from zgrad.models.tables.model import TableModel
 from zgrad.training import ranks
 from zgrad.training.engine import fitting
+from zgrad.training.engine.job import names_of
 from zgrad.training.engine.memory import WouldNotFit, gigabytes, memory_limit
 from zgrad.training.options import TrainOptions
 from zgrad.training.printing import tell
@@ -205,7 +206,7 @@ def _facts(description: TableDescription, split: Split, telling: list[str]) -> d
     unused = [x for x in description.columns.columns if x.kind == "unused"]
     return {
         "task": "classify" if config.labels else "regress",
-        "data": ", ".join(source.files) or "rows that were given in Python",
+        "data": names_of(source.files) or "rows that were given in Python",
         "data_fingerprint": description.sha256,
         **source.model_dump(include={"target", "group_column", "time_column"}),
         "columns_left_out": ", ".join(f"{x.name} ({x.reason})" for x in unused) or None,

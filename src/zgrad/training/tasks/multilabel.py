@@ -65,6 +65,7 @@ class Multilabel(Task):
     unit = "nats a label"
     tracked = ("f1",)
     _threshold: str | None = None
+    _spells_none = False  # whether the data has an empty list, so that an empty cell is no answer
 
     def doubt(self, model: Pretrained, records: Records) -> None:
         cells = map(_cell, records)
@@ -76,6 +77,7 @@ class Multilabel(Task):
 
     def survey(self, model: Pretrained, records: Records) -> None:
         has_marks = any(isinstance(x, str) and _SEPARATOR.search(x) for x in map(_cell, records))
+        self._spells_none = any(_cell(record) == [] for record in records)
         own = self.own_labels(model)
         known = set(map(plain_name, own))
         counts = Counter(
@@ -106,11 +108,17 @@ class Multilabel(Task):
     def _numbers(self) -> dict[str, int]:
         return {plain_name(label): number for number, label in enumerate(self.head.labels)}
 
+    def tokenized(self, records: Iterable[Record]) -> Examples:
+        self._spells_none = self._spells_none or any(_cell(record) == [] for record in records)
+        return super().tokenized(records)
+
     def examples(self, record: Record) -> Iterator[Example]:
         if _cell(record) is None:
             yield self.text.unlabelled_example(record)
         elif self.text.is_blank(record):
             self.text.notes.add("Skipped {} with no text")
+        elif self._spells_none and _cell(record) == "":
+            self.text.notes.add("Skipped {} whose labels are missing, and not an empty list")
         else:
             labels = _labels(record, self._numbers.__contains__)
             for label in (x for x in labels if plain_name(x) not in self._numbers):

@@ -88,7 +88,7 @@ def predictions(
     shown = [
         x for x in layout.roles if x in layout.columns or any(r.values.get(x) for r in records)
     ]
-    has_files = records[0].file != records[-1].file
+    has_files = records.has_several_files()
     found = zip(records, _predicted(task, stored._model, examples, given), strict=True)
     return task.printed, (
         with_kept(

@@ -60,7 +60,7 @@ def completions(
     deque(replies(), 0)  # a bad row is refused before any time goes into the others
     model, batch_size = cast(CausalLm, run._model), given.batch_size or DEFAULT_REPLIES
     texts = each_offloaded(generation.write(model, replies(), batch_size), given.nnpa)
-    has_files = bool(records) and records[0].file != records[-1].file
+    has_files = records.has_several_files()
     return (
         with_kept(
             record,
