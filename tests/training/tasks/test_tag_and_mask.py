@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from task_data import SAMPLES
 
-from tiny_models import ROLE, write_model
+from tiny_models import ROLE, edit_json, write_model
 from zgrad.data.layouts import RowReader
 from zgrad.data.records import Record, read_records
 from zgrad.models.text import words
@@ -91,6 +91,22 @@ def test_spans_are_right_in_a_text_of_many_windows(tagger, monkeypatch):
     assert found == [("AC-99", "ACCOUNT", 0.75), ("New\nYork", "LOC", 0.75)] * 700
     (row,) = tagger.predict([text[:30]], threshold="loc=0.8")
     assert [entity["label"] for entity in row["entities"]] == ["ACCOUNT"]
+
+
+def test_a_span_takes_in_nothing_that_the_tokenizer_drops_before_it(tmp_path, monkeypatch):
+    base = write_model(tmp_path / "bert", "bert", num_hidden_layers=1)
+    dropping = {"type": "Replace", "pattern": {"Regex": "[\ufeff\ufffd\u0301]"}, "content": ""}
+    edit_json(Path(base, "tokenizer.json"), normalizer=dropping)
+    run = finetune(base, SAMPLES["tag"].rows, tmp_path / "run", steps=1)
+
+    def all_names(self, model, batch):
+        count = sum(len(learned(example)) for example in batch)
+        return np.eye(len(self.head.labels))[[self.head.labels.index("B-PER")] * count]
+
+    monkeypatch.setattr(Tag, "_chances", all_names)
+    text = "\ufeffAnn \ufffd \ufffdJose\u0301 \ufffd"
+    (row,) = run.predict([text])
+    assert [text[x["start"] : x["end"]] for x in row["entities"]] == ["Ann", "Jose\u0301"]
 
 
 def test_predict_prints_json_lines(tagger, command):

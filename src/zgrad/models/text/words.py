@@ -55,6 +55,16 @@ def word_spans(text: str, known_joints: Collection[str]) -> Array:
     return np.fromiter(edges, np.int64).reshape(-1, 2)
 
 
+def without_unread(spans: Array, text: str, unread: Collection[str]) -> Array:
+    """Each word starts after any of these characters, and one that has no others is left out."""
+    if not unread:
+        return spans
+    places = np.append(np.flatnonzero([x not in unread for x in text]), len(text))
+    moved = np.stack([places[np.searchsorted(places, spans[:, 0])], spans[:, 1]], 1)
+    kept: Array = moved[moved[:, 0] < moved[:, 1]]
+    return kept
+
+
 def first_tokens(spans: Array, token_ends: Array) -> Array:
     """The number of each word's first token, which may be only the space before it.
 

@@ -216,7 +216,8 @@ class Tag(PerToken):
 
     def _untagged(self, text: str) -> Example:
         """All its tokens. In place of targets, each word's first token, start and end."""
-        spans = words.word_spans(text, self.usage.data.joints)
+        unread = set(filter(self.text.tokenizer.drops, set(text)))
+        spans = words.without_unread(words.word_spans(text, self.usage.data.joints), text, unread)
         ids, firsts = self._tokenized(text, spans)
         firsts, earliest = np.unique(firsts[firsts < len(ids)], return_index=True)
         latest = np.append(earliest[1:], len(spans))[: len(earliest)] - 1  # of a token's words
