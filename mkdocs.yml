@@ -53,6 +53,7 @@ nav:
       - how-to/follow-a-run.md
       - how-to/resume.md
       - how-to/export.md
+      - how-to/pytorch-programs.md
       - how-to/onnx.md
       - how-to/save-memory.md
       - how-to/several-processes.md
@@ -97,6 +98,7 @@ nav:
           - reference/api/optim.md
           - reference/api/utils.md
           - reference/api/onnx.md
+          - reference/api/compatibility.md
           - reference/api/math.md
           - reference/api/distributed.md
           - reference/api/backends.md

@@ -25,7 +25,7 @@ from zgrad.core.generator import (
 from zgrad.core.grad_mode import (
     enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled,
 )
-from zgrad.core.interop import from_numpy
+from zgrad.core.interop import from_numpy, frombuffer
 from zgrad.core.memory_formats import MemoryFormat as memory_format
 from zgrad.core.tensor import Size, Tensor, device, is_tensor, layout
 from zgrad.environment import apply_environment as _apply_environment
@@ -168,7 +168,7 @@ __all__ = [
     "e", "einsum", "empty", "empty_like", "enable_grad", "eq", "equal", "erf", "erfc", "erfinv",
     "exp", "exp2", "expm1", "eye", "fft", "finfo", "fix", "flatten", "flip", "fliplr", "flipud",
     "float", "float16", "float32", "float64", "floor", "floor_divide", "fmax", "fmin", "fmod",
-    "frac", "from_dlpack", "from_numpy", "full", "full_like", "gather", "gcd", "ge",
+    "frac", "from_dlpack", "from_numpy", "frombuffer", "full", "full_like", "gather", "gcd", "ge",
     "get_autocast_dtype", "get_default_dtype", "get_num_threads", "get_rng_state", "greater",
     "greater_equal", "gru", "gru_cell", "gt", "half", "hamming_window", "hann_window", "heaviside",
     "histc", "hsplit", "hstack", "hypot", "i0", "iinfo", "imag", "index_add", "index_copy",

@@ -103,3 +103,14 @@ def test_the_dicts_of_members_are_live():
     assert source.grad.tolist() == [[3, 3]]
     del model._modules["0"]
     assert [type(child) for child in model] == [nn.Identity]
+
+
+def test_older_spellings_of_sparse_products():
+    sparse = zgrad.sparse.FloatTensor(zgrad.tensor([[0], [1]]), zgrad.tensor([2.0]), (2, 2))
+    assert zgrad.spmm(sparse, zgrad.tensor([[1.0], [3.0]])).tolist() == [[6], [0]]
+
+
+def test_a_buffer_is_shared():
+    buffer = bytearray(4)
+    zgrad.frombuffer(buffer, dtype=zgrad.uint8, offset=1, count=2).fill_(7)
+    assert list(buffer) == [0, 7, 7, 0]

@@ -82,6 +82,7 @@ def test_views_agree_with_numpy(data, shape):
         (lambda: zgrad.zeros(2, -1), RuntimeError, r"zeros: .* \[2, -1\]"),
         (lambda: zgrad.zeros(2, dtype=np.float32), TypeError, "zeros: expected a dtype"),
         (lambda: zgrad.ones(2, device="cuda"), RuntimeError, "only device is 'cpu'"),
+        (lambda: zgrad.ones(2).to(zgrad.device("cuda", 1)), RuntimeError, "got 'cuda:1'"),
         (lambda: zgrad.full((1,), 300, dtype=zgrad.uint8), RuntimeError, "300 does not fit"),
         (lambda: zgrad.arange(0, 5, -1), RuntimeError, "arange"),
         (lambda: zgrad.randn(2, dtype=zgrad.int64), RuntimeError, "randn"),

@@ -73,6 +73,8 @@ def output_of(done, may_report=False):
 def perform(words, command):
     """Run or check one command, and return what it printed."""
     match words:
+        case ["zgrad", "run", *arguments]:  # which would leave its `torch` in this process
+            return output_of(run_python("-m", "zgrad", "run", *arguments), may_report=True)
         case ["zgrad", *arguments]:
             return command("", *shrunk(arguments)).out
         case ["mpiexec", "-n", _, "zgrad", *arguments]:

@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +61,12 @@ def test_a_whole_module_loads_only_when_it_is_trusted():
         assert (type(copy.head.weight), copy.head.weight.requires_grad) == (nn.Parameter, True)
         assert (copy.head.bias.requires_grad, copy.head.bias.note) == (False, "frozen")
         assert (copy.training, copy.dtype) == (False, zgrad.float32)
+
+
+def test_a_module_that_an_earlier_version_stored_still_runs():
+    path = Path(__file__).parents[1] / "stored/version-3/module.safetensors"
+    stored = zgrad.load(path, weights_only=False)
+    assert stored["model"](stored["input"]).allclose(stored["output"], atol=1e-5)
 
 
 def test_plain_containers_need_no_trust():

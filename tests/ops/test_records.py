@@ -67,7 +67,7 @@ def test_every_op_has_a_record():
 @pytest.mark.parametrize("name", ["fft", "linalg", "sparse"])
 def test_every_op_of_a_submodule_has_a_record(name):
     paths = {f"{name}.{member}" for member in getattr(zgrad, name).__all__}
-    assert paths - {op.path for op in OPS} <= {"linalg.LinAlgError"}
+    assert paths - {op.path for op in OPS} <= {"linalg.LinAlgError", "sparse.FloatTensor"}
 
 
 @every_op

@@ -22,8 +22,10 @@ def install_as_torch() -> None:
     before anything imports PyTorch. `zgrad run SCRIPT` does so for a whole script.
 
     Example:
-        >>> zgrad.install_as_torch()  # doctest: +SKIP
-        >>> import torch.nn.functional as F  # doctest: +SKIP
+        >>> import subprocess, sys
+        >>> code = "import zgrad; zgrad.install_as_torch(); import torch; print(torch.nn.__name__)"
+        >>> subprocess.run([sys.executable, "-c", code], capture_output=True).stdout.split()
+        [b'zgrad.nn']
     """
     zgrad = sys.modules["zgrad"]
     if sys.modules.get("torch") is zgrad:
@@ -79,9 +81,12 @@ def _explain(module: ModuleType) -> None:
         return
 
     def missing(name: str) -> Any:
-        if lazy is None or name not in module.__all__:
-            raise AttributeError(lacks(f"{module.__name__}.{name}"))
-        value = lazy(name)
+        try:
+            value = lazy(name) if lazy else vars(module)[name]
+        except (AttributeError, KeyError):
+            if name in module.__all__:  # its import has failed
+                raise
+            raise AttributeError(lacks(f"{module.__name__}.{name}")) from None
         _explain_all()
         return vars(module).setdefault(name, value)
 

@@ -18,14 +18,13 @@ from zgrad.backends.locks import fork_safe_lock
 from zgrad.backends.recording import give_up, on_host
 from zgrad.backends.storage import Array, adopt
 from zgrad.core.interop import values_of
-from zgrad.core.tensor import Tensor, describe, device, wrap
+from zgrad.core.tensor import Tensor, check_device, describe, device, wrap
 
 Key = int | Array  # a 0-d array while a step is recorded, which each replay fills anew
 
 _STATE_VERSION = 1
 _MOVES_GENERATOR = "seeds a random number generator, or saves or restores its state"
 _lock = fork_safe_lock()
-_check_device = device
 
 
 @dataclass
@@ -42,7 +41,7 @@ class Generator:
     """A stream of random numbers that depends on neither the ISA nor the thread count."""
 
     def __init__(self, device: str | device = "cpu") -> None:
-        _check_device(device)
+        check_device(device)
         give_up(_MOVES_GENERATOR)
         self._shared = _Stream()
 

@@ -151,3 +151,32 @@ def as_index(self: Tensor) -> int:
     if self.dtype._has_gradients or self._array.size != 1:
         raise TypeError(f"index: expected a single integer, got {describe(self)}")
     return operator.index(item(self))
+
+
+def frombuffer(
+    buffer: Any,
+    *,
+    dtype: dtypes.DType,
+    count: int = -1,
+    offset: int = 0,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A vector over the memory of a buffer, such as a `bytearray`, in this host's byte order.
+
+    Args:
+        buffer: An object with Python's buffer protocol.
+        dtype: The type of its items.
+        count: How many items to take, or -1 for all.
+        offset: How many bytes to skip first.
+        requires_grad: Whether ops on the result are recorded.
+
+    Example:
+        >>> zgrad.frombuffer(bytearray([1, 2, 3]), dtype=zgrad.uint8, offset=1)
+        tensor([2, 3], dtype=zgrad.uint8)
+    """
+    array = np.frombuffer(buffer, dtype._numpy, count, offset)
+    if not array.flags.aligned:
+        raise ValueError(
+            f"frombuffer: the items must start at a multiple of {dtype.itemsize} bytes"
+        )
+    return wrap(borrow(array, array.flags.writeable)).requires_grad_(requires_grad)

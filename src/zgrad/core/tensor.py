@@ -39,26 +39,39 @@ class Size(tuple[int, ...]):
 
 
 class device:
-    """Where tensors live, which is always the CPU's memory."""
+    """Where tensors live, which is always the CPU's memory.
+
+    As in PyTorch, another device can be named, and only its use raises an error.
+    """
 
     type = "cpu"
-    index = None
+    index: int | None = None
 
-    def __init__(self, type: str | device = "cpu") -> None:
-        if str(type) not in ("cpu", "cpu:0"):
+    def __init__(self, type: str | device = "cpu", index: int | None = None) -> None:
+        kind, colon, number = str(type).partition(":")
+        if kind not in ("cpu", "cuda", "meta", "mps", "xpu") or (colon and not number.isdigit()):
             raise RuntimeError(f"device: zgrad's only device is 'cpu', got {type!r}")
+        index = int(number) if colon else index
+        if kind != "cpu" or index:
+            self.type, self.index = kind, index
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, device)
+        return isinstance(other, device) and str(self) == str(other)
 
     def __hash__(self) -> int:
-        return hash("cpu")
+        return hash(str(self))
 
     def __str__(self) -> str:
-        return "cpu"
+        return self.type if self.index is None else f"{self.type}:{self.index}"
 
     def __repr__(self) -> str:
-        return "device(type='cpu')"
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+
+def check_device(where: str | device | None) -> None:
+    if where is not None and str(where) not in ("cpu", "cpu:0"):
+        raise RuntimeError(f"device: zgrad's only device is 'cpu', got {str(where)!r}")
 
 
 class layout(enum.Enum):

@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 from zgrad.autograd.engine import backward
 from zgrad.core.grad_mode import grad_mode, set_grad_enabled
 from zgrad.core.interop import values_of
-from zgrad.core.tensor import Tensor, describe
+from zgrad.core.tensor import Tensor, check_device, describe
 from zgrad.distributed.messages import Receiving, receive_state, sending, sending_state
 from zgrad.distributed.transfer import Transfer
 from zgrad.distributed.world import ProcessGroup, channel_of, private_channel
 from zgrad.nn import Embedding
 from zgrad.nn.module import Module
-from zgrad.ops.casts import check_device
 from zgrad.ops.checks import Device
 from zgrad.ops.shapes import whole_number
 from zgrad.ops.tensor.creation import empty

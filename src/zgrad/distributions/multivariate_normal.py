@@ -64,14 +64,15 @@ class MultivariateNormal(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         distance = self._whitened_square((value - self.loc).unsqueeze(-1))
-        return -distance / 2 - self._log_normalizer()
+        return -(distance / 2 + self._log_normalizer())
 
     def entropy(self) -> Tensor:
-        return (self._log_normalizer() + self.event_shape[0] / 2).expand(self.batch_shape)
+        return (self._log_normalizer() + self.event_shape.numel() / 2).expand(self.batch_shape)
 
     def _whitened_square(self, columns: Tensor) -> Tensor:
         """(..., n, k) -> (...), the sum of the columns' squared Mahalanobis lengths."""
-        return linalg.solve_triangular(self._factor, columns, upper=False).square().sum((-2, -1))
+        whitened: Tensor = linalg.solve_triangular(self._factor, columns, upper=False)
+        return whitened.square().sum((-2, -1))
 
     def _log_normalizer(self) -> Tensor:
-        return self._factor.diagonal(0, -2, -1).log().sum(-1) + self.event_shape[0] * LOG_SQRT_TAU
+        return (self._factor.diagonal(0, -2, -1).log() + LOG_SQRT_TAU).sum(-1)

@@ -19,13 +19,12 @@ import numpy as np
 
 from zgrad.backends import dtypes
 from zgrad.core.interop import from_numpy
-from zgrad.core.tensor import Tensor
+from zgrad.core.tensor import Tensor, check_device
 from zgrad.formats import objects, pytorch, safetensors
 from zgrad.formats.files import replacing
 from zgrad.formats.json_files import parse_json
 from zgrad.formats.safetensors import FormatError
 from zgrad.formats.unpickling import Refused, reporting_damage
-from zgrad.ops.casts import check_device
 from zgrad.ops.sparse.coo_ops import sparse_coo_tensor
 from zgrad.ops.tensor.elementwise.complex_numbers import view_as_complex, view_as_real
 

@@ -61,6 +61,7 @@ def _bytes(text: str = "", _encoding: str = "latin1") -> bytes:
     return text.encode("latin1")
 
 
+_OPCODES: dict[int, Any] = pickle._Unpickler.dispatch
 _PLAIN: dict[str, Any] = {
     "collections.OrderedDict": OrderedDict,
     "collections.Counter": Counter,
@@ -76,7 +77,7 @@ class Unpickler(pickle._Unpickler):
     """Python's own, since the faster one in C cannot be kept from changing what it has built."""
 
     stack: list[Any]
-    dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
+    dispatch: ClassVar[dict[int, Any]] = dict(_OPCODES)
 
     def __init__(self, file: Any, weights_only: bool) -> None:
         super().__init__(file, encoding="utf-8")
@@ -113,11 +114,11 @@ class Unpickler(pickle._Unpickler):
 
     def _build(self) -> None:
         self._check_target(self.stack[-2])
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _OPCODES[pickle.BUILD[0]](self)
 
     def _byte_array(self) -> None:
         """The usual one allocates whatever length the file claims."""
-        pickle._Unpickler.dispatch[pickle.BINBYTES8[0]](self)
+        _OPCODES[pickle.BINBYTES8[0]](self)
         self.stack[-1] = bytearray(self.stack[-1])
 
     dispatch[pickle.BUILD[0]] = _build

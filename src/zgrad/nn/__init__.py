@@ -90,11 +90,11 @@ __all__ = [
     "TransformerEncoder", "TransformerEncoderLayer", "TripletMarginLoss",
     "TripletMarginWithDistanceLoss", "UNetDownBlock", "UNetUpBlock", "Unflatten", "Unfold",
     "Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d",
-    "ZeroPad3d", "functional", "init", "modules", "parallel", "utils",
+    "ZeroPad3d", "functional", "init", "parallel", "utils",
 ]
 
 if _typing.TYPE_CHECKING:
-    from zgrad.nn import modules, parallel
+    from zgrad.nn import modules as modules, parallel
 else:
     def __getattr__(name: str) -> object:
         """These are imported when they are first used, as `zgrad.distributed` is."""

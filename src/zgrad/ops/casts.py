@@ -13,13 +13,8 @@ from zgrad.backends.recording import on_host, recording
 from zgrad.backends.storage import Array, adopt, byte_offset, empty_like, retyped, settle
 from zgrad.core.memory_formats import CONTIGUOUS, PRESERVE, MemoryFormat, blank_in, lies_in
 from zgrad.core.tape import pass_through, record
-from zgrad.core.tensor import Tensor, describe, device, wrap
+from zgrad.core.tensor import Tensor, check_device, describe, device, wrap
 from zgrad.ops.checks import array_of, check_dtype
-
-
-def check_device(where: str | device | None) -> None:
-    if where is not None:
-        device(where)
 
 
 def warn_of_lost_parts(op: str, source: Array, target: Array) -> None:

@@ -13,8 +13,8 @@ from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array
 from zgrad.core.interop import can_share, from_numpy, values_of
 from zgrad.core.memory_formats import PRESERVE, MemoryFormat, blank_in
-from zgrad.core.tensor import Tensor, wrap
-from zgrad.ops.casts import cast, check_device
+from zgrad.core.tensor import Tensor, check_device, wrap
+from zgrad.ops.casts import cast
 from zgrad.ops.checks import Device, Example, array_of, check_dtype
 from zgrad.ops.promotion import checked_operand, common_dtype
 from zgrad.ops.shapes import F, Sizes, new_shape, one_way

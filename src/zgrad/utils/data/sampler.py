@@ -61,8 +61,13 @@ class RandomSampler(Sampler[int]):
         for drawn in range(0, count, size):
             yield from randperm(size, generator=generator)[: count - drawn].tolist()
 
-    def __len__(self) -> int:
+    @property
+    def num_samples(self) -> int:
+        """How many indices a pass draws."""
         return self._num_samples or len(self.data_source)
+
+    def __len__(self) -> int:
+        return self.num_samples
 
 
 class SubsetRandomSampler(Sampler[int]):
