@@ -222,3 +222,15 @@ def test_sparse_initialisation():
     zeros = nn.init.sparse_(zgrad.empty(10, 6), 0.25) == 0
     assert zeros.sum(0).tolist() == [3] * 6
     assert zeros.any(1).sum() > 3
+
+
+def test_the_random_activations_have_their_distributions():
+    zgrad.manual_seed(0)
+    dropped = F.alpha_dropout(zgrad.randn(20000), 0.3, training=True)
+    assert (dropped.mean().item(), dropped.var().item()) == pytest.approx((0, 1), abs=0.04)
+    slopes = -F.rrelu(-zgrad.ones(5000), 0.2, 0.6, training=True)
+    assert [x.item() for x in slopes.aminmax()] == pytest.approx([0.2, 0.6], abs=0.01)
+    shares = zgrad.tensor([0.1, 0.3, 0.6])
+    drawn = F.gumbel_softmax(shares.log().expand(10000, 3), hard=True)
+    assert drawn.unique().tolist() == [0, 1]
+    assert drawn.mean(0).tolist() == pytest.approx(shares.tolist(), abs=0.02)

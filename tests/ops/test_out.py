@@ -1,5 +1,7 @@
 """Writing into a tensor's memory by `out=`, `resize_` and `as_strided`."""
 
+import pickle
+
 import pytest
 
 import zgrad
@@ -27,6 +29,10 @@ def test_a_refused_out_is_left_as_it_was(x, out, message):
     with pytest.raises(RuntimeError, match=message):
         zgrad.exp(x, out=out)
     assert not out.any()
+
+
+def test_a_function_that_takes_out_can_be_pickled():
+    assert pickle.loads(pickle.dumps(zgrad.sum)) is zgrad.sum
 
 
 def test_resizing_keeps_the_first_values():

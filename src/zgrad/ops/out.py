@@ -24,8 +24,10 @@ def add_out(namespace: dict[str, Any]) -> None:
     """Replace those functions in the namespace, under their second names too."""
     for name in (*_TYPED.split(), *_OTHERS.split()):
         op = namespace[name]
+        function = _taking_out(op, name in _TYPED.split())
+        function.__module__, function.__qualname__ = namespace["__name__"], name  # for pickles
         names = [key for key, value in namespace.items() if value is op]
-        namespace.update(dict.fromkeys(names, _taking_out(op, name in _TYPED.split())))
+        namespace.update(dict.fromkeys(names, function))
 
 
 def _taking_out(op: Callable[..., Any], sets_dtype: bool) -> Callable[..., Any]:

@@ -21,8 +21,8 @@ class _Lazy(Module):
     _size_dim: ClassVar[int]  # in the input
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        plain = next(kind for kind in type(self).__mro__ if not issubclass(kind, _Lazy))
-        plain.__init__(self, 0, *args, **kwargs)  # type: ignore[misc]
+        plain: Any = next(kind for kind in type(self).__mro__ if not issubclass(kind, _Lazy))
+        plain.__init__(self, 0, *args, **kwargs)
         self._arguments = plain, args, kwargs
         for tensor in self._sized().values():
             tensor.data = tensor.new_empty(0)

@@ -20,6 +20,7 @@ from zgrad.onnx.forms.form import (
     scalar,
     working_dtype,
 )  # fmt: skip
+from zgrad.onnx.nodes import Unexportable
 from zgrad.onnx.sizes import broadcast, is_symbolic
 from zgrad.onnx.trace import current
 from zgrad.onnx.values import value_of
@@ -32,6 +33,7 @@ from zgrad.ops.tensor.elementwise import (
     comparison,
     extrema,
     inplace,
+    special,
     unary,
 )
 
@@ -261,3 +263,8 @@ def _bitwise(op_type: str) -> Callable[..., Tensor]:
 for name in ("and", "or", "xor", "not"):
     form(getattr(bitwise, f"logical_{name}"))(_logical(name.title()))
     form(getattr(bitwise, f"bitwise_{name}"))(_bitwise(name.title()))
+
+
+@form(special.erfcx, special.ndtr, special.log_ndtr)
+def _tails(_input: Tensor) -> Tensor:
+    raise Unexportable("needs the tail of erfc, which ONNX's Erf cannot give")
