@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, strategies
 
@@ -11,7 +12,7 @@ from helpers import metrics
 from tiny_models import write_model, write_rows
 from zgrad.data.records import Record, Records
 from zgrad.training.data.corpus import Corpus, read_texts
-from zgrad.training.data.validation_split import apart_from, copy_groups, held_out
+from zgrad.training.data.validation_split import apart_from, copy_groups, held_out, share_of
 from zgrad.training.tasks.dpo import Dpo
 from zgrad.training.tasks.embed import Embed
 
@@ -93,6 +94,13 @@ def test_anchors_are_kept_together_only_by_reversed_pairs(pairs):
         kin |= dict.fromkeys(both := kin[a] | kin[b], both)
     for (a, _), group in zip(pairs, groups, strict=True):
         assert [x == group for x in groups] == [b in kin[a] for b, _ in pairs]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "held"), [([1, 1, 4, 1, 1, 30], [0, 1, 3, 4]), ([9, 5, 5], [1]), ([3], [])]
+)
+def test_many_copies_of_one_input_do_not_swell_the_share(sizes, held):
+    assert share_of(np.array(sizes), 0.1).tolist() == held
 
 
 def test_a_reversed_pair_of_texts_is_left_out_of_training():

@@ -108,7 +108,7 @@ def test_groups_stay_together_and_a_rare_class_is_on_both_sides(seed):
     classes[[5, 503, 902]] = 1
     is_held = splits.at_random(splits.numbered_groups(keys.copy(), seed), classes, 0.1)
     assert not set(keys[is_held]) & set(keys[~is_held])
-    assert (classes[is_held].sum(), is_held.sum()) == (1, 104)
+    assert (classes[is_held].sum(), is_held.sum()) == (1, 100)
 
 
 def test_copies_stay_together_unless_all_rows_recur():

@@ -121,10 +121,12 @@ def held_out(
 
 def share_of(sizes: Array, share: float) -> Array:
     """Which of some groups to hold out: the first that fit, or else the smallest, but never all."""
-    wanted = max(1, round(share * sizes.sum()))
-    fitting: Array = np.flatnonzero(sizes <= max(wanted, sizes.min()))
-    needed = np.searchsorted(sizes[fitting].cumsum(), wanted) + 1
-    return fitting[: min(int(needed), len(sizes) - 1)]
+    room = max(round(share * sizes.sum()), sizes.min())
+    is_held = np.zeros(len(sizes), bool)
+    while len(fitting := np.flatnonzero(~is_held & (sizes <= room))):
+        taken = fitting[sizes[fitting].cumsum() <= room]
+        is_held[taken], room = True, room - sizes[taken].sum()
+    return np.flatnonzero(is_held)[: len(sizes) - 1]
 
 
 def _grouped(numbers: Array, classes: Array) -> list[Array]:
