@@ -71,6 +71,10 @@ def test_a_missing_name_is_blamed_on_zgrad(tmp_path):
     [
         ("from torch.nn import Nothing", "zgrad lacks torch.nn.Nothing"),
         ("import torch; torch.ones(1).nothing()", "zgrad lacks torch.Tensor.nothing"),
+        (
+            "import torch; torch.nn.ReLU().share_memory()",
+            "zgrad lacks torch.nn.Module.share_memory",
+        ),
         ("raise ValueError('its own')", "ValueError: its own"),
     ],
 )

@@ -8,6 +8,15 @@ import sys
 
 from zgrad.compat.alias import install_as_torch, lacks
 from zgrad.core.tensor import Tensor
+from zgrad.nn.module import Module
+
+# Any other missing attribute of a module is the script's own.
+_MODULE_METHODS = """
+    compile cuda get_buffer get_extra_state register_backward_hook
+    register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module
+    register_state_dict_post_hook register_state_dict_pre_hook set_submodule share_memory
+    to_empty type xpu
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,5 +53,7 @@ def _missing_name(error: Exception) -> str | None:
     """Where Python's own message does not blame zgrad."""
     if isinstance(error, AttributeError) and isinstance(error.obj, Tensor):
         return f"zgrad.Tensor.{error.name}"
+    if isinstance(error, AttributeError) and isinstance(error.obj, Module):
+        return f"zgrad.nn.Module.{error.name}" if error.name in _MODULE_METHODS.split() else None
     found = re.match(r"cannot import name '(\w+)' from '(zgrad[\w.]*)'", str(error))
     return f"{found[2]}.{found[1]}" if found else None
