@@ -21,6 +21,7 @@ from zgrad import distributed, nn
 
 IMPORTED = {"zgrad": zgrad, "nn": nn, "F": nn.functional}
 NEED_FILES = ("zgrad.models.", "zgrad.training.")
+HEAVY = (*NEED_FILES, "zgrad.install_as_torch")  # which starts a process
 TWO_RANKS = "under mpiexec -n 2"
 
 MOST_USED = {
@@ -137,7 +138,7 @@ def inputs(tmp_path_factory):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.heavy] if name.startswith(NEED_FILES) else [])
+        pytest.param(name, marks=[pytest.mark.heavy] if name.startswith(HEAVY) else [])
         for name in IN_PROCESS
     ],
 )

@@ -1,7 +1,6 @@
 """One micro-batch's backward pass on the cores, beside the next one's forward pass on the NNPA."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from zgrad.autograd.engine import backward
@@ -36,6 +35,8 @@ def overlap_backward() -> Iterator[Callable[[Tensor], None]]:
     if context.accelerator is None or context.recorder is not None:
         yield backward
         return
+    from concurrent.futures import Future, ThreadPoolExecutor  # slow to import
+
     running: list[Future[None]] = []
 
     def finish() -> None:

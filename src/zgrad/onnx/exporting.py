@@ -39,6 +39,9 @@ def export(
     dynamic_axes: Mapping[str, Axes] | None = None,
     opset_version: int | None = None,
     metadata: Mapping[str, str] | None = None,
+    export_params: bool = True,
+    do_constant_folding: bool = True,  # noqa: ARG001
+    dynamo: bool = False,  # noqa: ARG001
 ) -> None:
     """Write a model's forward pass, in eval mode, as an ONNX file.
 
@@ -58,6 +61,9 @@ def export(
             its axes.
         opset_version: From 13 to 22. The default is 20.
         metadata: Texts to keep in the file, by name.
+        export_params: It must be True, since the file always holds the weights.
+        do_constant_folding: Chooses how PyTorch exports, so it has no effect.
+        dynamo: The same.
 
     Example:
         >>> import os, tempfile
@@ -67,6 +73,8 @@ def export(
         ...     zgrad.nn.Linear(4, 2), zgrad.ones(1, 4), path, input_names=["x"], dynamic_axes=axes
         ... )
     """
+    if not export_params:
+        raise NotImplementedError("export: the file always holds the weights")
     opset = DEFAULT_OPSET if opset_version is None else opset_version
     if opset not in OPSETS:
         raise ValueError(f"export: opset_version must be from 13 to 22, got {opset_version!r}")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -99,6 +98,8 @@ def linspace(
         # As in PyTorch, the ends lose their fractions first.
         values = np.linspace(int(first.real), int(last.real), count)
     elif dtype._numpy.kind in "ui":  # which float64 would round
+        from fractions import Fraction  # slow to import
+
         low, high, gaps = int(start), int(end), max(count - 1, 1)
         exact = [int(low + Fraction((high - low) * i, gaps)) for i in range(count)]
         return tensor(exact, dtype=dtype, requires_grad=requires_grad)
