@@ -4,17 +4,19 @@ import functools
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from zgrad.backends.choices import check_choice
 from zgrad.backends.context import context
 from zgrad.backends.nnpa import abi
-from zgrad.backends.nnpa.accelerator import Accelerator
 from zgrad.backends.nnpa.cost import costs_for
 from zgrad.backends.nnpa.counts import OffloadCounts
 from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.library import Library, simulator_path
 from zgrad.backends.nnpa.problems import Unavailable
+
+if TYPE_CHECKING:
+    from zgrad.backends.nnpa.accelerator import Accelerator
 
 SIMULATORS = ("sim-z16", "sim-z17")
 MODES = ("auto", "off", "require", *SIMULATORS)
@@ -40,13 +42,16 @@ def device_for(mode: str) -> Device:
     return _device_at(_library_path or abi.SONAME)
 
 
-def _accelerator(mode: str, policy: str | None, backward: bool) -> Accelerator | None:
+def _accelerator(mode: str, policy: str | None, backward: bool) -> "Accelerator | None":
     try:
         device = device_for(mode)
     except Unavailable as reason:
         if mode in ("auto", "off"):
             return None
         raise Unavailable(f"NNPA mode {mode!r} cannot be met: {reason}") from None
+    # Its plans are slow to import, and most hosts have no device.
+    from zgrad.backends.nnpa.accelerator import Accelerator
+
     weighs = policy == "cost" or (policy is None and mode not in SIMULATORS)
     return Accelerator(device, costs_for(device.library.generation) if weighs else None, backward)
 
