@@ -165,7 +165,7 @@ def test_barriers_fetch_results_from_the_accelerator():
         results = [zgrad.ones(2, 2) @ zgrad.ones(2, 2) for _ in range(4)]
 
         def on_device():
-            return [storage_of(x._array).pending is not None for x in results]
+            return [storage_of(x._array).is_on_device for x in results]
 
         assert on_device() == [True] * 4
         primitives.optimization_barrier(results[0])
