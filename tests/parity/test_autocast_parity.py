@@ -15,7 +15,8 @@ from zgrad.testing.ops import OPS
 # PyTorch's results for these follow from how it happens to compose them. zgrad's are float32.
 KEPT_WIDE = {
     *["cov", "corrcoef", "det", "pinv", "matrix_power", "matrix_exp", "max_pool3d"],
-    *["mse_loss", "l1_loss", "multilabel_soft_margin_loss"],
+    *["mse_loss", "l1_loss", "multilabel_soft_margin_loss", "gaussian_nll_loss"],
+    *["triplet_margin_with_distance_loss", "affine_grid"],
 }
 # In PyTorch these depend on the kernel that it picks for the arguments and the CPU.
 UNSETTLED = {"lstm", "nn.LSTM", "inner", "sparse.mm"}

@@ -10,7 +10,18 @@ __all__ = ["SummaryWriter"]
 
 
 class SummaryWriter:
-    """Has the `add_*` methods, `flush` and `close` of tensorboardX's writer, and takes tensors."""
+    """Has the `add_*` methods, `flush` and `close` of tensorboardX's writer, and takes tensors.
+
+    Args:
+        log_dir: The folder to write to. The default is a new one in `runs`.
+        comment: What to add to the name of that default folder.
+        **options: Those of tensorboardX's writer, such as `flush_secs`.
+
+    Example:
+        >>> from zgrad.utils.tensorboard import SummaryWriter
+        >>> with SummaryWriter("logs") as writer:
+        ...     writer.add_scalar("loss", zgrad.tensor(0.5), 1)
+    """
 
     def __init__(self, log_dir: Any = None, comment: str = "", **options: Any) -> None:
         library = extra_library("tensorboard", "tensorboardX")

@@ -4,17 +4,20 @@ import math
 from collections.abc import Sequence
 
 from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import array_of
 from zgrad.ops.linalg import solvers
 from zgrad.ops.tensor.joining import cat
 
 
+@autocast_float32
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `input`."""
     solvers.check_matrices("cholesky_inverse", input, square=True)
     return solvers.cholesky_solve(solvers.identity_like(input).expand_as(input), input, upper)
 
 
+@autocast_float32
 def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     """The inverse of `A` for `tensordot` over `ind` dimensions."""
     shape = array_of("tensorinv", A).shape
@@ -23,6 +26,7 @@ def tensorinv(A: Tensor, ind: int = 2) -> Tensor:
     return solvers.inverted("tensorinv", A.reshape(size, size)).reshape(shape[ind:] + shape[:ind])
 
 
+@autocast_float32
 def tensorsolve(A: Tensor, B: Tensor, dims: Sequence[int] | None = None) -> Tensor:
     """The `X` for which `tensordot(A, X, X.ndim)` is `B`, once `A`'s `dims` are moved last."""
     size = array_of("tensorsolve", B).size
@@ -42,6 +46,7 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
     return cat([powers.new_ones(*x.shape, 1), powers], -1)
 
 
+@autocast_float32
 def householder_product(A: Tensor, tau: Tensor) -> Tensor:
     """The first columns of a product of reflections: (..., m, n), (..., k) -> (..., m, n).
 

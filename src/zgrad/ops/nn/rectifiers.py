@@ -2,7 +2,7 @@
 
 from zgrad.backends.dtypes import DType
 from zgrad.core.tensor import Tensor
-from zgrad.ops.checks import check_floats, checked_tensor
+from zgrad.ops.checks import check_floats, checked_tensor, real_array
 from zgrad.ops.nn.activations import leaky_relu
 from zgrad.ops.promotion import as_floating, rounded_once, widened
 from zgrad.ops.tensor.creation import zeros_like
@@ -45,7 +45,8 @@ def rrelu(
 
 def softmin(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """`softmax(-input, dim)`"""
-    return (-checked_tensor("softmin", input)).softmax(dim, dtype=dtype)
+    real_array("softmin", input)
+    return (-input).softmax(dim, dtype=dtype)
 
 
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, *, dim: int = -1) -> Tensor:

@@ -172,6 +172,7 @@ def quantile(
     return _quantile("quantile", input, q, dim, keepdim, interpolation)
 
 
+@autocast_float32
 def nanquantile(
     input: Tensor,
     q: Operand,

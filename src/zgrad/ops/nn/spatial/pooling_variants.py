@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from zgrad.backends.context import context
 from zgrad.core.tensor import Tensor, describe
+from zgrad.ops.autocasting import autocast_float32, in_float32
 from zgrad.ops.checks import array_of, check_floats
 from zgrad.ops.nn.spatial import pooling
 from zgrad.ops.nn.spatial.windows import PerAxis, image_sizes, per_axis
@@ -44,7 +46,7 @@ def _lp_pool(axes: int) -> Callable[..., Tensor]:
 
     function.__name__ = op
     function.__doc__ = f"`sum(x ** norm_type) ** (1 / norm_type)` of each window on {axes} axes."
-    return function
+    return autocast_float32(function) if axes == 3 else function
 
 
 def _fractional_max_pool(axes: int) -> Callable[..., Any]:
@@ -90,7 +92,7 @@ def _fractional_max_pool(axes: int) -> Callable[..., Any]:
 
     The result has `output_size`, or `output_ratio` times the input's size. The spacing is random.
     """
-    return function
+    return autocast_float32(function)
 
 
 lp_pool1d, lp_pool2d, lp_pool3d = map(_lp_pool, (1, 2, 3))
@@ -109,6 +111,8 @@ def local_response_norm(
         )
     if not input.numel():
         return input
+    if context.autocast and input.ndim > 3:  # as in PyTorch, which pools these in three dimensions
+        input = in_float32(input)
     x = widened(input)
     squares = pad(x.square(), (0, 0) * (x.ndim - 2) + (size // 2, (size - 1) // 2))
     total = sum(squares.narrow(1, start, x.size(1)) for start in range(size))

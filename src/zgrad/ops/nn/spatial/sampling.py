@@ -83,6 +83,7 @@ def grid_sample(
     return total.unflatten(2, grid.shape[1:-1]).to(input.dtype)
 
 
+@autocast_float32
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The `grid_sample` positions of affine maps (batch, axes, axes + 1), for results of `size`."""
     check_floats("affine_grid", theta)

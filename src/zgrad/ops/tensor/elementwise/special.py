@@ -74,7 +74,8 @@ def ndtri(input: Tensor) -> Tensor:
     for step in range(5):  # Newton's method, whose last two steps give the derivatives
         x = x.detach() if step == 3 else x
         x = x - (log_ndtr(x) - target) * erfcx(x / -_ROOT_2) * math.sqrt(math.pi / 2)
-    return where(is_tiny, x, (where(is_tiny, 0.5, input) * 2 - 1).erfinv() * _ROOT_2)
+    usual = where(is_tiny, 0.5, input.masked_fill(input < 0, math.nan))
+    return where(is_tiny, x, (usual * 2 - 1).erfinv() * _ROOT_2)
 
 
 def _bessel(x: Tensor, order: int, scaled: bool) -> Tensor:
@@ -150,7 +151,7 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
 
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
-    input = as_floating("mvlgamma", input)
+    real_array("mvlgamma", input := as_floating("mvlgamma", input))
     if whole_number("mvlgamma", "p", p) < 1:
         raise RuntimeError(f"mvlgamma: p must be at least 1, got {p}")
     total = sum((input.double() - k / 2).lgamma() for k in range(p))
