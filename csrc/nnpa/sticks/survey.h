@@ -96,9 +96,10 @@ int64_t find_small(const Sticks& result, uint16_t size, Peaks rows, Peaks column
       Cells small = (Cells)(sizes_at(x, cell) <= size) & inside;
       if (!any_lane(bit_cast<Ints>(small))) return;
       if (rows.sizes) {
-        Cells peaks;
+        Cells peaks{};  // a transposed factor's are not padded to whole sticks
+        const int64_t lanes = min(int64_t{kShortLanes}, band.end - column);
         __builtin_memcpy(&peaks, columns.sizes + band.matrix * columns.stride + column,
-                         sizeof peaks);
+                         lanes * sizeof(uint16_t));
         small &= lesser(peaks, Cells{} + rows.sizes[band.matrix * rows.stride + band.row + r]);
       }
       if (!any_lane(bit_cast<Ints>(small)) || __atomic_load_n(&count, __ATOMIC_RELAXED) > room)
