@@ -92,9 +92,10 @@ check-all: lint docs test parity sanitize test-install test-long test-s390x test
 clean:
 	rm -rf .venv build
 
+# Nothing is built in isolation, so the last two are here for seqeval, which has no wheel.
 .venv/tools:
 	$(PYTHON) -m venv .venv
-	$(PIP) scikit-build-core pybind11 cmake ninja
+	$(PIP) scikit-build-core pybind11 cmake ninja 'setuptools>=77' setuptools-scm
 	touch $@
 
 INSTALL = PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation \
