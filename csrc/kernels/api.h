@@ -139,6 +139,29 @@ struct LossGradientArgs {
   float* losses;  // (rows)
 };
 
+struct CtcArgs {
+  int64_t time, batch, states;
+  const float* emitted;                // (time, batch, states)
+  const float* skips;                  // (batch, states)
+  const int64_t *durations, *lengths;  // (batch); one that is out of range is clamped
+  float* losses;                       // (batch)
+  float* visits;                       // (time, batch, states) of zeros, or null if unwanted
+};
+
+struct ScanArgs {
+  int64_t batch, length, heads, width, value_width;
+  const float* state;                // (batch, heads, value_width, width)
+  const float* value;                // (batch, length, heads, value_width)
+  const float *query, *key, *decay;  // (batch, length, heads, width)
+  const float *a, *b;                // likewise, or both null
+};
+
+// Each has the shape of its namesake. Those from `query` on start as zeros.
+struct ScanGradients {
+  const float *out, *last_state;
+  float *state, *value, *query, *key, *decay, *a, *b;
+};
+
 // A (batch, heads, length, width) array whose last stride is 1.
 struct Heads {
   void* data;
@@ -211,6 +234,7 @@ struct Kernels {
   void (*cross_entropy)(const CrossEntropyArgs&, float* losses, float* shares);
   void (*cross_entropy_backward)(const CrossEntropyArgs&, const float* grad_losses, Items grad);
   void (*cross_entropy_to_gradient)(const LossGradientArgs&);
+  void (*ctc)(const CtcArgs&);
   void (*attention)(const AttentionArgs&);
   void (*attention_backward)(const AttentionArgs&, const AttentionGradients&);
   void (*cached_attention)(const CachedAttentionArgs&);
@@ -228,6 +252,8 @@ struct Kernels {
   void (*lstm_step_backward)(const StepArgs&);
   void (*gru_step)(const StepArgs&);
   void (*gru_step_backward)(const StepArgs&);
+  void (*linear_scan)(const ScanArgs&, float* out, float* last_state);
+  void (*linear_scan_backward)(const ScanArgs&, const ScanGradients&);
   double (*multiply_adds)(int64_t rounds);
 };
 

@@ -11,10 +11,12 @@
 #include "kernels/gemm/gemm.h"
 #include "kernels/layers/channel_norm.h"
 #include "kernels/layers/cross_entropy.h"
+#include "kernels/layers/ctc.h"
 #include "kernels/layers/dropout.h"
 #include "kernels/layers/embedding.h"
 #include "kernels/layers/l2_norm.h"
 #include "kernels/layers/layer_norm.h"
+#include "kernels/layers/linear_scan.h"
 #include "kernels/layers/pooling.h"
 #include "kernels/layers/recurrent.h"
 #include "kernels/layers/softmax.h"
@@ -46,6 +48,7 @@ constexpr Kernels table() {
   kernels.cross_entropy = cross_entropy;
   kernels.cross_entropy_backward = cross_entropy_backward;
   kernels.cross_entropy_to_gradient = cross_entropy_to_gradient;
+  kernels.ctc = ctc;
   kernels.attention = attention;
   kernels.attention_backward = attention_backward;
   kernels.cached_attention = cached_attention;
@@ -63,6 +66,8 @@ constexpr Kernels table() {
   kernels.lstm_step_backward = lstm_step_backward;
   kernels.gru_step = gru_step;
   kernels.gru_step_backward = gru_step_backward;
+  kernels.linear_scan = linear_scan;
+  kernels.linear_scan_backward = linear_scan_backward;
   kernels.multiply_adds = multiply_adds;
   return kernels;
 }

@@ -7,10 +7,8 @@ import pytest
 import zgrad
 from helpers import assert_close, leaf, results_and_gradients
 from zgrad import nn
-from zgrad.autograd import gradgradcheck
 from zgrad.nn import functional as F
 from zgrad.ops.nn import attention_variants
-from zgrad.ops.nn.sequence import chunked_scan
 from zgrad.testing.checks.calls import prepared
 from zgrad.testing.ops import OPS
 
@@ -121,14 +119,27 @@ def test_the_fused_norms_agree_with_their_parts_on_several_threads(isa):
 
 
 @pytest.mark.parametrize("name", SCANS)
-def test_a_scan_is_the_same_in_chunks(monkeypatch, name):
+def test_a_scan_is_one_native_call_each_way(name):
     op = RECORDS[name]
-    expected = [outcome(op, call) for call in op.samples]
-    monkeypatch.setattr(chunked_scan, "_CHUNK", 2)
-    for call, whole in zip(op.samples, expected, strict=True):
-        for pair in zip(outcome(op, call), whole, strict=True):
-            assert_close(*pair, 1e-12, call)
-    assert gradgradcheck(*prepared(op, op.samples[0], zgrad, "float64"), fast_mode=True)
+    function, inputs = prepared(op, op.samples[0], zgrad, "float32")
+    with zgrad.profile() as profile:
+        function(*inputs)[0].sum().backward()
+    scans = [(row.backend, row.calls) for row in profile.rows if "linear_scan" in row.op]
+    assert scans == [("simd", 1)] * 2
+
+
+def test_ctc_keeps_its_precision_over_a_long_input():
+    scores, targets = zgrad.randn(3000, 2, 20).log_softmax(2), zgrad.randint(1, 20, (2, 50))
+
+    def loss(x):
+        return [F.ctc_loss(x, targets, (3000, 2500), (50, 31), reduction="none")]
+
+    single, double = (
+        results_and_gradients(zgrad, loss, [x.clone().requires_grad_()])
+        for x in (scores, scores.double())
+    )
+    for pair in zip(single, double, strict=True):
+        assert_close(*pair, 2e-4)
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,23 @@ Floats cross_entropy_to_gradient(const py::array& logits, const Indices& indices
   return losses;
 }
 
+py::tuple ctc(const Floats& scores, const Floats& skip_costs, const Indices& input_lengths,
+              const Indices& target_lengths, bool wants_visits) {
+  require(scores.ndim() == 3 && last_size(scores) % 2, "scores for an odd number of states");
+  const int64_t time = scores.shape()[0], batch = scores.shape()[1], states = last_size(scores);
+  require(shape_of(skip_costs) == Shape{batch, states} && input_lengths.size() == batch &&
+              target_lengths.size() == batch,
+          "skips and lengths for each sequence");
+  const Floats emitted = dense(scores), skips = dense(skip_costs), losses = new_floats({batch});
+  const Indices durations = dense(input_lengths), lengths = dense(target_lengths);
+  MaybeFloats visits;
+  if (wants_visits) fill_with_zeros(visits.emplace(new_floats(shape_of(scores))));
+  launch(scores.size(), kernels().ctc,
+         CtcArgs{time, batch, states, emitted.items(), skips.items(), durations.items(),
+                 lengths.items(), losses.items(), items_or_null(visits)});
+  return py::make_tuple(losses, visits);
+}
+
 }  // namespace
 
 void bind_layers(py::module_& module) {
@@ -205,6 +222,7 @@ void bind_layers(py::module_& module) {
   module.def("normalize", normalize);
   module.def("rms_norm_mul_add", rms_norm_mul_add);
   module.def("normalize_backward", normalize_backward);
+  module.def("ctc", ctc);
   module.def("embedding", embedding);
   module.def("embedding_backward", embedding_backward);
   module.def("dropout", dropout);

@@ -32,6 +32,55 @@ py::tuple run_step(void (*kernel)(const StepArgs&),
   return outputs;
 }
 
+// Holds the dense copies that its arguments point into.
+struct Scan {
+  const Floats state, value, query, key, decay;
+  const MaybeFloats a, b;
+
+  ScanArgs args() const {
+    const Shape keys = shape_of(query);
+    require(keys.size() == 4 && shape_of(key) == keys && shape_of(decay) == keys &&
+                (a && b ? shape_of(*a) == keys && shape_of(*b) == keys : !a && !b),
+            "operands of the queries' four dimensions");
+    const int64_t rows = last_size(value);
+    require(shape_of(value) == Shape{keys[0], keys[1], keys[2], rows} &&
+                shape_of(state) == Shape{keys[0], keys[2], rows, keys[3]},
+            "a value for each query, and a state for each head");
+    return {keys[0],     keys[1],       keys[2],          keys[3],
+            rows,        state.items(), value.items(),    query.items(),
+            key.items(), decay.items(), items_or_null(a), items_or_null(b)};
+  }
+};
+
+py::tuple linear_scan(const Floats& state, const Floats& value, const Floats& query,
+                      const Floats& key, const Floats& decay, const MaybeFloats& a,
+                      const MaybeFloats& b) {
+  const Scan scan{dense(state), dense(value), dense(query), dense(key),
+                  dense(decay), dense(a),     dense(b)};
+  const Floats out = new_floats(shape_of(value)), last = new_floats(shape_of(state));
+  launch(value.size() * last_size(key), kernels().linear_scan, scan.args(), out.items(),
+         last.items());
+  return py::make_tuple(out, last);
+}
+
+py::tuple linear_scan_backward(const Floats& grad_out, const Floats& grad_last, const Floats& state,
+                               const Floats& value, const Floats& query, const Floats& key,
+                               const Floats& decay, const MaybeFloats& a, const MaybeFloats& b) {
+  require(shape_of(grad_out) == shape_of(value) && shape_of(grad_last) == shape_of(state),
+          "gradients of the results' shapes");
+  const Scan scan{dense(state), dense(value), dense(query), dense(key),
+                  dense(decay), dense(a),     dense(b)};
+  const Floats out = dense(grad_out), last = dense(grad_last);
+  const Floats of_state = new_floats(shape_of(state)), of_value = new_floats(shape_of(value));
+  MaybeFloats sums[5];
+  for (int i = 0; i < (a ? 5 : 3); ++i) fill_with_zeros(sums[i].emplace(new_floats(shape_of(key))));
+  launch(value.size() * last_size(key), kernels().linear_scan_backward, scan.args(),
+         ScanGradients{out.items(), last.items(), of_state.items(), of_value.items(),
+                       sums[0]->items(), sums[1]->items(), sums[2]->items(), items_or_null(sums[3]),
+                       items_or_null(sums[4])});
+  return py::make_tuple(of_state, of_value, sums[0], sums[1], sums[2], sums[3], sums[4]);
+}
+
 }  // namespace
 
 void bind_recurrent(py::module_& module) {
@@ -49,6 +98,8 @@ void bind_recurrent(py::module_& module) {
   module.def("gru_step_backward", [](In grad, In saved, In hidden) {
     return run_step(kernels().gru_step_backward, {{grad, 1}, {saved, 4}, {hidden, 1}}, {3, 3, 1});
   });
+  module.def("linear_scan", linear_scan);
+  module.def("linear_scan_backward", linear_scan_backward);
 }
 
 }  // namespace zgrad

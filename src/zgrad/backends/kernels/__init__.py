@@ -8,7 +8,6 @@ The reference defines "right", and is the fallback for whatever no faster backen
 from zgrad.backends.kernels.activations import *
 from zgrad.backends.kernels.arithmetic import *
 from zgrad.backends.kernels.bits import *
-from zgrad.backends.kernels.cached_attention import *
 from zgrad.backends.kernels.channel_norms import *
 from zgrad.backends.kernels.convolutions import *
 from zgrad.backends.kernels.declaration import *

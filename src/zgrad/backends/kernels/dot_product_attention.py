@@ -145,3 +145,34 @@ def attention_layer_norm(
     """What `layer_norm` gives for the result of `attention`, and then what that gave."""
     attended, stats = attention.reference(query, key, value, mask, causal, scale, probability, seed)
     return *layer_norm.reference(attended, weight, bias, eps), attended, stats
+
+
+def _cached_flops(keys: Array, _values: Array, query: Array, *rest: Any) -> int:
+    """4 * query elements * the most keys that one may see"""
+    *_, window = rest
+    return 4 * int(query.size * min(keys.shape[2], window))
+
+
+@kernel("attention", 6, _cached_flops, writes=2)
+def cached_attention_(
+    keys: Array,
+    values: Array,
+    query: Array,
+    key: Array,
+    value: Array,
+    positions: Array,
+    scale: float,
+    window: int,
+) -> Array:
+    """For generation: store each row's key and value, and attend to the `window` that ends there.
+
+    `keys` and `values` are (batch, kv heads, room, width). The next three, and the result, have a
+    length of 1. `positions` says where each row's go.
+    """
+    out = np.empty(query.shape, query.dtype)
+    for row, at in enumerate(positions.tolist()):
+        keys[row, :, at], values[row, :, at] = key[row, :, 0], value[row, :, 0]
+        seen = np.s_[row : row + 1, :, max(0, at + 1 - window) : at + 1]
+        operands = query[row : row + 1], keys[seen], values[seen]
+        out[row] = attention.reference(*operands, None, False, scale, 0.0, 0)[0][0]
+    return out

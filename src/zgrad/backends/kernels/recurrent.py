@@ -1,7 +1,7 @@
-"""What a recurrent step does between its matrix products, and a whole layer of such steps.
+"""What a recurrent step does between its products, a whole layer of such steps, and linear scans.
 
-A state is (batch, width). `projected` and `recurrent` are the products of the input and of the old
-hidden state with their weights, and hold the gates side by side in PyTorch's order.
+A step's state is (batch, width). `projected` and `recurrent` are the products of the input and of
+the old hidden state with their weights, and hold the gates side by side in PyTorch's order.
 """
 
 from typing import Any
@@ -96,3 +96,67 @@ def recurrent_layer(
             hidden, cell, _ = lstm_step.reference(*products, cell)
         outputs[t] = hidden
     return outputs, cell
+
+
+def _scan_flops(state: Array, value: Array, *_: Any) -> int:
+    """5 * state elements * length"""
+    return 5 * int(state.size * value.shape[1])
+
+
+def _scan_backward_flops(_grad: Array, state: Array, _state: Array, value: Array, *_: Any) -> int:
+    """15 * state elements * length"""
+    return 3 * _scan_flops(state, value)
+
+
+def _outer(rows: Array, columns: Array) -> Any:
+    return rows[..., None] * columns[..., None, :]
+
+
+def _times(matrices: Array, vectors: Array) -> Any:
+    return (matrices * vectors[..., None, :]).sum(-1)
+
+
+def _advanced(state: Array, t: int, value: Array, key: Array, decay: Array, a: Any, b: Any) -> Any:
+    new = state * decay[:, t, :, None] + _outer(value[:, t], key[:, t])
+    return new if a is None else new + _outer(_times(state, a[:, t]), b[:, t])
+
+
+@kernel("recurrent", 7, _scan_flops)
+def linear_scan(state: Array, value: Array, query: Array, *writers: Any) -> tuple[Array, Array]:
+    """The outputs, in the shape of `value` (batch, length, heads, rows), and the last state.
+
+    The `writers` are `key`, `decay`, `a` and `b`, of which the last two may both be None. Like
+    `query`, they are (batch, length, heads, width). At each position, a head's (rows, width) state
+    becomes `S @ (diag(decay) + outer(a, b)) + outer(value, key)`, and the output is `S @ query`.
+    """
+    outputs, state = np.empty(value.shape, value.dtype), state.copy()
+    for t in range(value.shape[1]):
+        state = _advanced(state, t, value, *writers)
+        outputs[:, t] = _times(state, query[:, t])
+    return outputs, state
+
+
+@kernel("recurrent", 9, _scan_backward_flops)
+def linear_scan_backward(
+    grad_outputs: Array, grad_state: Array, state: Array, *sequences: Any
+) -> tuple[Array | None, ...]:
+    """The gradient of each of `linear_scan`'s operands, from those of its two results."""
+    value, query, key, decay, a, b = sequences
+    grads: list[Any] = [None if x is None else np.empty(x.shape, x.dtype) for x in sequences]
+    of_value, of_query, of_key, of_decay, of_a, of_b = grads
+    states, grad = [state], grad_state.copy()
+    for t in range(value.shape[1]):
+        states.append(_advanced(states[t], t, value, key, decay, a, b))
+    for t in reversed(range(value.shape[1])):
+        whole, old = grad + _outer(grad_outputs[:, t], query[:, t]), states[t]
+        of_query[:, t] = _times(states[t + 1].swapaxes(2, 3), grad_outputs[:, t])
+        of_value[:, t] = _times(whole, key[:, t])
+        of_key[:, t] = _times(whole.swapaxes(2, 3), value[:, t])
+        of_decay[:, t] = (whole * old).sum(2)
+        grad = whole * decay[:, t, :, None]
+        if a is not None:
+            grad_read = _times(whole, b[:, t])
+            of_a[:, t] = _times(old.swapaxes(2, 3), grad_read)
+            of_b[:, t] = _times(whole.swapaxes(2, 3), _times(old, a[:, t]))
+            grad += _outer(grad_read, a[:, t])
+    return grad, *grads

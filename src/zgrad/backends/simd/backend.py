@@ -34,6 +34,8 @@ _OTHER_OPERANDS = {
     ("cross_entropy", 1): (int64,),
     ("cross_entropy_backward", 2): (int64,),
     ("cross_entropy_gradient_", 1): (int64,),
+    ("ctc", 2): (int64,),
+    ("ctc", 3): (int64,),
     ("attention", 3): (float32, bool_, int32),
     ("attention_layer_norm", 3): (float32, bool_, int32),
     ("attention_backward", 4): (float32, bool_, int32),
@@ -168,6 +170,9 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "cross_entropy": _native.cross_entropy,
     "cross_entropy_backward": _native.cross_entropy_backward,
     "cross_entropy_gradient_": _on_dense_target(_native.cross_entropy_to_gradient),
+    "ctc": _native.ctc,
+    "linear_scan": _native.linear_scan,
+    "linear_scan_backward": _native.linear_scan_backward,
     "grad_norm": _native.joint_norm,
     "adamw_step": _native.adamw_step,
 }

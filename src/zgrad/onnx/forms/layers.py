@@ -15,7 +15,7 @@ from zgrad.ops.linalg import contraction, products
 from zgrad.ops.nn import activations, attention, linear, low_rank, rope, softmax
 from zgrad.ops.nn.losses import classification, reduction
 from zgrad.ops.nn.norms import channels, fused, rows
-from zgrad.ops.nn.sequence import rnn
+from zgrad.ops.nn.sequence import linear_scan, rnn
 from zgrad.ops.promotion import widened
 from zgrad.ops.tensor import creation, joining
 from zgrad.ops.tensor.sequences import arange
@@ -277,3 +277,6 @@ def _recurrent_layers(
 def _recurrent_cell(_op: str, kind: str, x: Tensor, states: Any, weights: rnn.Weights) -> Any:
     _, *last = _recurrent_layer(kind, x[None], [state[None] for state in states], [weights])
     return tuple(state[0] for state in last) if kind == "lstm" else last[0][0]
+
+
+form(linear_scan.linear_scan)(linear_scan.stepwise)

@@ -196,6 +196,30 @@ def _cross_entropy_gradient(draw: Draws) -> Arguments:
     return draw.floats((rows, classes), -9, 9), draw.integers((rows,), -1, classes), 0.25, -1
 
 
+def _ctc(draw: Draws) -> Arguments:
+    time, batch, longest = draw.size(40), draw.size(4), draw.size(20)
+    allowed = draw.integers((batch, 2 * longest + 1), 0, 2)
+    skips = draw.laid_out(np.where(allowed, 0, kernels.NEVER).astype(np.float32))
+    lengths = (draw.integers((batch,), 0, most + 1) for most in (time, longest))
+    return draw.floats((time, *skips.shape), -3, 0), skips, *lengths, draw.flag()
+
+
+def _linear_scan(draw: Draws) -> Arguments:
+    batch, length, heads, rows, width = (draw.size(most) for most in (2, 80, 3, 5, 70))
+    keys, corrects = (batch, length, heads, width), draw.flag()
+    return (
+        draw.floats((batch, heads, rows, width)),
+        draw.floats((batch, length, heads, rows)),
+        *(draw.floats(keys, low, 1) for low in (-1, -1, 0)),
+        *(draw.floats(keys, -0.2, 0.2) if corrects else None for _ in "ab"),
+    )
+
+
+def _linear_scan_backward(draw: Draws) -> Arguments:
+    state, value, *keys = _linear_scan(draw)
+    return draw.floats(value.shape), draw.floats(state.shape), state, value, *keys
+
+
 def _adamw_step(draw: Draws) -> Arguments:
     shape = draw.shape()
     state = draw.floats(shape), draw.floats(shape), draw.floats(shape, 0.1, 2)
@@ -254,6 +278,9 @@ SAMPLERS: dict[str, Sampler] = {
     "cross_entropy": _cross_entropy,
     "cross_entropy_backward": _cross_entropy_backward,
     "cross_entropy_gradient_": _cross_entropy_gradient,
+    "ctc": _ctc,
+    "linear_scan": _linear_scan,
+    "linear_scan_backward": _linear_scan_backward,
     "grad_norm": lambda draw: tuple(_reduction(draw, 0)[0] for _ in range(draw.size(3, 1))),
     "adamw_step": _adamw_step,
     **compressed.SAMPLERS,

@@ -36,6 +36,12 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
     def norm_backward(*stats: int) -> tuple[Array, ...]:
         return images(), images(), x(32), x(*stats, 2)
 
+    def scanned() -> tuple[Array | None, ...]:
+        return x(1, 8, 64, 64), *(x(1, size, 8, 64) for _ in range(4)), None, None
+
+    def lengths(length: int) -> Array:
+        return adopt(np.full(batch, length, np.int64))
+
     def gates(*inputs: int) -> tuple[Array, Array]:
         return x(4 * size, *inputs), x(4 * size, *inputs)
 
@@ -93,6 +99,9 @@ def workload(kernel: AnyKernel, size: int) -> tuple[Any, ...]:
         ("recurrent_layer",): lambda: (
             (x(8, batch, size), *(x(batch, size) for _ in "hc"), *gates(size), *gates(), False)
         ),
+        ("ctc",): lambda: (x(size, batch, 65), x(batch, 65), lengths(size), lengths(32), True),
+        ("linear_scan",): scanned,
+        ("linear_scan_backward",): lambda: (x(1, size, 8, 64), x(1, 8, 64, 64), *scanned()),
         ("lstm_step",): lambda: (x(size, 4 * size), x(size, 4 * size), x()),
         ("lstm_step_backward",): lambda: (x(), x(), x(size, 5 * size), x()),
         ("gru_step",): lambda: (x(size, 3 * size), x(size, 3 * size), x()),

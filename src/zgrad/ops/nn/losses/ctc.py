@@ -3,9 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from zgrad.core.tensor import Tensor, describe
+from zgrad.backends import kernels
+from zgrad.backends.kernels.losses import NEVER
+from zgrad.backends.storage import Array
+from zgrad.core.grad_mode import grad_mode
+from zgrad.core.tape import record, recorded_parents
+from zgrad.core.tensor import Tensor, describe, wrap
 from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import array_of, check_floats, checked_positions
+from zgrad.ops.composition import differentiate
 from zgrad.ops.nn.losses.reduction import check_reduction, reduced
 from zgrad.ops.promotion import widened
 from zgrad.ops.tensor.creation import as_tensor
@@ -16,7 +22,6 @@ from zgrad.ops.tensor.sequences import arange
 
 Lengths = Tensor | Sequence[int] | int
 _OP = "ctc_loss"
-_NEVER = -1e30  # the logarithm of 0, but finite, so that gradients are never NaN
 
 
 def _lengths(name: str, given: Lengths, batch: int, most: int) -> Tensor:
@@ -72,18 +77,34 @@ def ctc_loss(
     states = labels.new_full((batch, 2 * labels.size(1) + 1), blank)
     states[:, 1::2] = labels
     cannot_skip = states == pad(states, (2, 0), value=blank)[:, :-2]
-    emitted = scores.gather(2, states.expand(time, -1, -1)).clamp(min=_NEVER)
-    is_running = arange(time).view(-1, 1, 1) < durations.unsqueeze(1)
-    paths = scores.new_full(states.shape, _NEVER)  # the log-probability of being in each state
-    paths[:, 0] = 0
-    for now, running in zip(emitted.unbind(), is_running.unbind(), strict=True):
-        earlier = pad(paths, (2, 0), value=_NEVER)
-        ways = [paths, earlier[:, 1:-1], earlier[:, :-2].masked_fill(cannot_skip, _NEVER)]
-        paths = where(running, stack(ways).logsumexp(0) + now, paths)
-
-    ends = pad(paths, (1, 0), value=_NEVER).gather(1, 2 * lengths.unsqueeze(1) + arange(2))
-    losses = -ends.logsumexp(1)
-    losses = losses.masked_fill(losses > -_NEVER / 2, 0 if zero_infinity else math.inf)
+    skips = scores.new_zeros(states.shape).masked_fill(cannot_skip, NEVER)
+    emitted = scores.gather(2, states.expand(time, -1, -1)).clamp(min=NEVER)
+    operands = emitted, skips, durations.long(), lengths.long()
+    is_recorded = recorded_parents([emitted]) is not None
+    values, visits = kernels.ctc(*(x._array for x in operands), is_recorded)
+    losses = record(_OP, values, _ctc_backward, emitted, visits, *operands)
+    if zero_infinity:
+        losses = losses.masked_fill(losses == math.inf, 0)
     if reduction == "mean":
         losses = losses / lengths.clamp(min=1)
     return reduced(losses.view(log_probs.shape[1:-1]), reduction).to(log_probs.dtype)
+
+
+def _ctc_backward(grad: Tensor, visits: Array, emitted: Tensor, *rest: Tensor) -> Tensor | None:
+    if grad_mode.enabled:
+        return differentiate(_stepwise, grad, [True], [emitted], *rest)[0]
+    return wrap(visits) * -grad.unsqueeze(1)
+
+
+def _stepwise(emitted: Tensor, skips: Tensor, durations: Tensor, lengths: Tensor) -> Tensor:
+    """The kernel's losses in simple ops."""
+    is_running = arange(len(emitted)).view(-1, 1, 1) < durations.unsqueeze(1)
+    paths = skips.new_full(skips.shape, NEVER)  # the log-probability of being in each state
+    paths[:, 0] = 0
+    for now, running in zip(emitted.unbind(), is_running.unbind(), strict=True):
+        earlier = pad(paths, (2, 0), value=NEVER)
+        ways = [paths, earlier[:, 1:-1], earlier[:, :-2] + skips]
+        paths = where(running, stack(ways).logsumexp(0) + now, paths)
+    ends = pad(paths, (1, 0), value=NEVER).gather(1, 2 * lengths.unsqueeze(1) + arange(2))
+    losses = -ends.logsumexp(1)
+    return losses.masked_fill(losses > -NEVER / 2, math.inf)

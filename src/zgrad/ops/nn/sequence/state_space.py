@@ -10,11 +10,9 @@ from zgrad.core.tensor import Tensor
 from zgrad.ops.autocasting import autocast_float32
 from zgrad.ops.checks import check_floats, named_sizes
 from zgrad.ops.nn.activations import softplus
-from zgrad.ops.nn.sequence.chunked_scan import Step, recur
+from zgrad.ops.nn.sequence.linear_scan import Scanned, linear_scan
 from zgrad.ops.promotion import widened
 from zgrad.ops.tensor.joining import cat
-
-Scanned = tuple[Tensor, Tensor]
 
 _KEYS, _VALUES = "batch length heads width", "batch length heads value_width"
 _KEY_BY_VALUE = "batch heads width value_width"
@@ -30,27 +28,24 @@ def _checked(op: str, **operands: tuple[Tensor | None, str]) -> dict[str, int]:
     return named_sizes(op, **operands)
 
 
-def _scan(
-    op: str, step: Step, state: Tensor | None, shape: list[int], like: Tensor, *sequences: Tensor
-) -> Scanned:
-    """The outputs have the shape and dtype of `like`. A missing state is zeros of `shape`."""
-    state = like.new_zeros(shape) if state is None else state
-    if not like.size(1):
+def _scan(like: Tensor, state: Tensor | None, value: Tensor, *keys: Tensor) -> Scanned:
+    """`linear_scan`, from zeros by default. The results have the dtype of `like`."""
+    batch, length, heads, rows = value.shape
+    state = like.new_zeros(batch, heads, rows, keys[0].size(3)) if state is None else state
+    if not length:
         return like.clone(), state.clone()
-    outputs, state = recur(op, step, widened(state), *map(widened, sequences))
+    outputs, state = linear_scan([widened(x) for x in (state, value, *keys)])
     return outputs.to(like.dtype), state.to(like.dtype)
+
+
+def _scan_by_key(state: Tensor | None, value: Tensor, *keys: Tensor) -> Scanned:
+    """`_scan`, with states of (width, value_width)."""
+    outputs, last = _scan(value, None if state is None else state.mT, value, *keys)
+    return outputs, last.mT.contiguous()
 
 
 def _shape(sizes: dict[str, int], layout: str) -> list[int]:
     return [sizes[name] for name in layout.split()]
-
-
-def _column(x: Tensor) -> Tensor:
-    return x.unsqueeze(-1)
-
-
-def _row(x: Tensor) -> Tensor:
-    return x.unsqueeze(-2)
 
 
 def ssm_conv(
@@ -127,7 +122,6 @@ def ssm_scan(
         >>> output.flatten()
         tensor([0.6931, 0.3466, 0.1733])
     """
-    layout = "batch heads width size"
     sizes = _checked(
         "ssm_scan",
         input=(input, _KEYS),
@@ -135,7 +129,7 @@ def ssm_scan(
         A=(A, "heads rates"),
         B=(B, "batch length groups size"),
         C=(C, "batch length groups size"),
-        state=(state, layout),
+        state=(state, "batch heads width size"),
     )
     heads, groups = _shape(sizes, "heads groups")
     if not groups or heads % groups or sizes["rates"] not in (1, sizes["size"]):
@@ -143,15 +137,9 @@ def ssm_scan(
             f"ssm_scan: B's groups must divide A's heads, and A needs 1 or B's size of columns;"
             f" got A {list(A.shape)} and B {list(B.shape)}"
         )
-
-    def step(s: Tensor, x: Tensor, decay: Tensor, b: Tensor, c: Tensor) -> Scanned:
-        b, c = (_row(y.repeat_interleave(heads // groups, 1)) for y in (b, c))
-        s = s * _row(decay) + _column(x) * b
-        return (s * c).sum(-1), s
-
-    interval = _column(softplus(widened(dt)))
-    sequences = input * interval, (interval * A).exp(), B, C
-    return _scan("ssm_scan", step, state, _shape(sizes, layout), input, *sequences)
+    interval = softplus(widened(dt)).unsqueeze(-1)
+    query, key = (x.repeat_interleave(heads // groups, 2) for x in (C, B))
+    return _scan(input, state, input * interval, query, key, (interval * A).exp().expand(key.shape))
 
 
 @autocast_float32
@@ -191,13 +179,8 @@ def gated_linear_attention(
     op = "gated_linear_attention"
     keys = {"query": (query, _KEYS), "key": (key, _KEYS), "gate": (gate, _KEYS)}
     sizes = _checked(op, **keys, value=(value, _VALUES), state=(state, _KEY_BY_VALUE))
-
-    def step(s: Tensor, q: Tensor, k: Tensor, v: Tensor, g: Tensor) -> Scanned:
-        s = s * _column(g) + _column(k) * _row(v)
-        return (_row(q) @ s).squeeze(-2), s
-
     scaled = widened(query) * ((sizes["width"] or 1) ** -0.5 if scale is None else float(scale))
-    return _scan(op, step, state, _shape(sizes, _KEY_BY_VALUE), value, scaled, key, value, gate)
+    return _scan_by_key(state, value, scaled, key, gate)
 
 
 @autocast_float32
@@ -234,20 +217,15 @@ def rwkv6(
         tensor([0.0000, 1.0000, 1.5000])
     """
     keys = {"receptance": (receptance, _KEYS), "key": (key, _KEYS), "decay": (decay, _KEYS)}
-    sizes = _checked(
-        "rwkv6",
-        **keys,
-        value=(value, _VALUES),
-        bonus=(bonus, "heads width"),
-        state=(state, _KEY_BY_VALUE),
-    )
-
-    def step(s: Tensor, r: Tensor, k: Tensor, v: Tensor, w: Tensor, own: Tensor) -> Scanned:
-        return (_row(r) @ s).squeeze(-2) + own * v, s * _column(w) + _column(k) * _row(v)
-
-    own = (widened(receptance) * bonus * key).sum(-1, keepdim=True)
-    sequences = receptance, key, value, decay, own
-    return _scan("rwkv6", step, state, _shape(sizes, _KEY_BY_VALUE), value, *sequences)
+    others = {"bonus": (bonus, "heads width"), "state": (state, _KEY_BY_VALUE)}
+    _checked("rwkv6", **keys, value=(value, _VALUES), **others)
+    # A position reads the state before its own step, so the scan reads for the next position.
+    query = widened(receptance)
+    ahead, last = _scan_by_key(state, widened(value), query.roll(-1, 1), key, decay)
+    first = query[:, :1].unsqueeze(-1) * (0 if state is None else state.unsqueeze(1))
+    past = cat([first.sum(-2).expand_as(ahead[:, :1]), ahead[:, :-1]], 1)
+    own = (query * bonus * key).sum(-1, keepdim=True) * value
+    return (past + own).to(value.dtype), last.to(value.dtype)
 
 
 @autocast_float32
@@ -288,10 +266,5 @@ def rwkv7(
     layout = "batch heads value_width width"
     named = {"receptance": receptance, "key": key, "decay": decay, "a": a, "b": b}
     keys = {name: (x, _KEYS) for name, x in named.items()}
-    sizes = _checked("rwkv7", **keys, value=(value, _VALUES), state=(state, layout))
-
-    def step(s: Tensor, v: Tensor, r: Tensor, k: Tensor, w: Tensor, *ab: Tensor) -> Scanned:
-        s = s * _row(w) + (s @ _column(ab[0])) * _row(ab[1]) + _column(v) * _row(k)
-        return (s @ _column(r)).squeeze(-1), s
-
-    return _scan("rwkv7", step, state, _shape(sizes, layout), value, value, *named.values())
+    _checked("rwkv7", **keys, value=(value, _VALUES), state=(state, layout))
+    return _scan(value, state, value, *named.values())
