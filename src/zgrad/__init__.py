@@ -27,6 +27,7 @@ from zgrad.core.grad_mode import (
 )
 from zgrad.core.interop import from_numpy, frombuffer
 from zgrad.core.memory_formats import MemoryFormat as memory_format
+from zgrad.core.printing import set_printoptions
 from zgrad.core.tensor import Size, Tensor, device, is_tensor, layout
 from zgrad.environment import apply_environment as _apply_environment
 from zgrad.ops.casts import clone, detach
@@ -169,12 +170,12 @@ __all__ = [
     "exp", "exp2", "expm1", "eye", "fft", "finfo", "fix", "flatten", "flip", "fliplr", "flipud",
     "float", "float16", "float32", "float64", "floor", "floor_divide", "fmax", "fmin", "fmod",
     "frac", "from_dlpack", "from_numpy", "frombuffer", "full", "full_like", "gather", "gcd", "ge",
-    "get_autocast_dtype", "get_default_dtype", "get_num_threads", "get_rng_state", "greater",
-    "greater_equal", "gru", "gru_cell", "gt", "half", "hamming_window", "hann_window", "heaviside",
-    "histc", "hsplit", "hstack", "hypot", "i0", "iinfo", "imag", "index_add", "index_copy",
-    "index_fill", "index_put", "index_reduce", "index_select", "inf", "inference_mode",
-    "initial_seed", "inner", "install_as_torch", "int", "int8", "int16", "int32", "int64",
-    "inverse", "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "is_autocast_enabled",
+    "get_autocast_dtype", "get_default_device", "get_default_dtype", "get_num_threads",
+    "get_rng_state", "greater", "greater_equal", "gru", "gru_cell", "gt", "half", "hamming_window",
+    "hann_window", "heaviside", "histc", "hsplit", "hstack", "hypot", "i0", "iinfo", "imag",
+    "index_add", "index_copy", "index_fill", "index_put", "index_reduce", "index_select", "inf",
+    "inference_mode", "initial_seed", "inner", "install_as_torch", "int", "int8", "int16", "int32",
+    "int64", "inverse", "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "is_autocast_enabled",
     "is_complex", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite",
     "isin", "isinf", "isnan", "isneginf", "isposinf", "isreal", "istft", "jit", "kron", "kthvalue",
     "layout", "lcm", "ldexp", "le", "lerp", "less", "less_equal", "lgamma", "linalg", "linspace",
@@ -194,24 +195,27 @@ __all__ = [
     "result_type", "rnn_relu", "rnn_relu_cell", "rnn_tanh", "rnn_tanh_cell", "roll", "rot90",
     "round", "row_stack", "rsqrt", "rsub", "save", "scatter", "scatter_add", "scatter_reduce",
     "searchsorted", "seed", "select", "select_scatter", "selu", "serialization",
-    "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "sgn", "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh",
-    "slice_scatter", "slogdet", "softmax", "sort", "sparse", "sparse_coo", "sparse_coo_tensor",
-    "special", "split", "spmm", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "stft",
-    "strided", "sub", "subtract", "sum", "svd", "swapaxes", "swapdims", "t", "tabular", "take",
-    "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace",
-    "training", "transpose", "trapezoid", "trapz", "tril", "tril_indices", "triu", "triu_indices",
-    "true_divide", "trunc", "uint8", "uint16", "uint32", "uint64", "unbind", "unflatten", "unique",
-    "unique_consecutive", "unravel_index", "unsqueeze", "use_deterministic_algorithms", "utils",
-    "var", "var_mean", "vdot", "view_as_complex", "view_as_real", "vsplit", "vstack", "where",
-    "xlogy", "zeros", "zeros_like",
+    "set_default_device", "set_default_dtype", "set_float32_matmul_precision", "set_grad_enabled",
+    "set_num_interop_threads", "set_num_threads", "set_printoptions", "set_rng_state", "sgn",
+    "short", "sigmoid", "sign", "signbit", "sin", "sinc", "sinh", "slice_scatter", "slogdet",
+    "softmax", "sort", "sparse", "sparse_coo", "sparse_coo_tensor", "special", "split", "spmm",
+    "sqrt", "square", "squeeze", "stack", "std", "std_mean", "stft", "strided", "sub", "subtract",
+    "sum", "svd", "swapaxes", "swapdims", "t", "tabular", "take", "take_along_dim", "tan", "tanh",
+    "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "training", "transpose",
+    "trapezoid", "trapz", "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc",
+    "uint8", "uint16", "uint32", "uint64", "unbind", "unflatten", "unique", "unique_consecutive",
+    "unravel_index", "unsqueeze", "use_deterministic_algorithms", "utils", "var", "var_mean",
+    "vdot", "view_as_complex", "view_as_real", "vsplit", "vstack", "where", "xlogy", "zeros",
+    "zeros_like",
 ]
 
 # What is not yet imported of `__all__` is when it is first used: these functions, and submodules.
 _HOMES = {
-    "compile": "compiler.wrappers", "install_as_torch": "compat.alias", "load": "formats.state",
-    "save": "formats.state", "set_float32_matmul_precision": "compat.switches",
-    "spmm": "sparse", "use_deterministic_algorithms": "compat.switches",
+    "compile": "compiler.wrappers", "get_default_device": "compat.switches",
+    "install_as_torch": "compat.alias", "load": "formats.state", "save": "formats.state",
+    "set_default_device": "compat.switches", "set_float32_matmul_precision": "compat.switches",
+    "set_num_interop_threads": "compat.switches", "spmm": "sparse",
+    "use_deterministic_algorithms": "compat.switches",
 }
 
 if _typing.TYPE_CHECKING:
@@ -221,7 +225,10 @@ if _typing.TYPE_CHECKING:
     )
     from zgrad import accelerator, distributions, jit, multiprocessing, serialization
     from zgrad.compat.alias import install_as_torch
-    from zgrad.compat.switches import set_float32_matmul_precision, use_deterministic_algorithms
+    from zgrad.compat.switches import (
+        get_default_device, set_default_device, set_float32_matmul_precision,
+        set_num_interop_threads, use_deterministic_algorithms,
+    )
     from zgrad.compiler.wrappers import compile
     from zgrad.formats.state import load, save
     from zgrad.sparse import spmm

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-__all__ = ["export", "is_scripting", "is_tracing", "script", "unused"]
+__all__ = ["annotate", "export", "ignore", "is_scripting", "is_tracing", "script", "unused"]
 
 T = TypeVar("T")
 
@@ -12,7 +12,12 @@ def script(obj: T) -> T:
     return obj
 
 
-export = unused = script
+export = ignore = unused = _overload_method = script
+
+
+def annotate(_type: object, value: T, /) -> T:
+    """The value itself."""
+    return value
 
 
 def is_scripting() -> bool:

@@ -1,4 +1,7 @@
-"""Python's `multiprocessing`, with PyTorch's `spawn`. A tensor that is passed on is copied."""
+"""Python's `multiprocessing`, with PyTorch's `spawn`.
+
+A tensor that is passed on is copied, unless `share_memory_` was called on it.
+"""
 
 import multiprocessing
 import multiprocessing.connection

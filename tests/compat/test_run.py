@@ -25,6 +25,7 @@ if __name__ == "__main__":
     assert torch is zgrad is neighbour.torch and F is zgrad.nn.functional
     assert Linear is zgrad.nn.Linear and DataLoader is torch.utils.data.DataLoader
     assert F.__name__ == F.__spec__.name == "zgrad.nn.functional"
+    assert "2.2" < torch.__version__ < "2.13.1" and (1, 5) <= torch.__version__ <= "2.13"
     print(sys.argv, flush=True)
     mp.spawn(work, (torch.ones(1),))
     subprocess.run([sys.executable, "-c", "import torch.optim as o; print(o.__name__)"])
@@ -71,10 +72,7 @@ def test_a_missing_name_is_blamed_on_zgrad(tmp_path):
     [
         ("from torch.nn import Nothing", "zgrad lacks torch.nn.Nothing"),
         ("import torch; torch.ones(1).nothing()", "zgrad lacks torch.Tensor.nothing"),
-        (
-            "import torch; torch.nn.ReLU().share_memory()",
-            "zgrad lacks torch.nn.Module.share_memory",
-        ),
+        ("import torch; torch.nn.ReLU().to_empty()", "zgrad lacks torch.nn.Module.to_empty"),
         ("raise ValueError('its own')", "ValueError: its own"),
     ],
 )

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 import zgrad
+from zgrad.distributions.gamma import quantile_slope
 
 
 def factor(x):
@@ -23,6 +25,13 @@ MAKERS = {
     "covariance": lambda d, x: d.MultivariateNormal(x, factor(x)),
     "precision": lambda d, x: d.MultivariateNormal(x, precision_matrix=factor(x)[0]),
     "triangle": lambda d, x: d.MultivariateNormal(x[0], scale_tril=factor(x).tril()),
+    "gamma": lambda d, x: d.Gamma(x.exp() + 1, x[0].exp() + 1),
+    "exponential": lambda d, x: d.Exponential(x.exp() + 1),
+    "beta": lambda d, x: d.Beta(x.exp(), x[0].exp()),
+    "dirichlet": lambda d, x: d.Dirichlet(x.exp()),
+    "laplace": lambda d, x: d.Laplace(x, x[0].sigmoid()),
+    "log normal": lambda d, x: d.LogNormal(x, x[0].sigmoid() / 2),
+    "poisson": lambda d, x: d.Poisson(x.exp()),
 }
 VALUES = np.random.default_rng(0).normal(size=(2, 3))
 
@@ -34,7 +43,8 @@ def test_values_and_gradients(name):
     def results(library):
         x, d = library.tensor(VALUES, requires_grad=True), library.distributions
         p, q = MAKERS[name](d, x), MAKERS[name](d, x + x.square())
-        for y in (p.log_prob(library.tensor(sample)), p.entropy(), d.kl_divergence(p, q)):
+        entropy = p.mean if name == "poisson" else p.entropy()  # which has no closed form
+        for y in (p.log_prob(library.tensor(sample)), entropy, d.kl_divergence(p, q)):
             yield y.detach().numpy()
             if y.requires_grad:
                 yield library.autograd.grad(y.square().sum(), x, retain_graph=True)[0].numpy()
@@ -54,6 +64,46 @@ def test_samples_have_the_right_moments(name):
         expected = getattr(theirs, moment).numpy()
         np.testing.assert_allclose(getattr(ours, moment).numpy(), expected)
         np.testing.assert_allclose(found.numpy(), expected, rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["gamma", "exponential", "beta", "dirichlet", "laplace"])
+def test_draws_give_the_gradient_of_their_mean(name):
+    zgrad.manual_seed(0)
+    x = zgrad.tensor(VALUES, requires_grad=True)
+    p = MAKERS[name](zgrad.distributions, x)
+    found, expected = (
+        zgrad.autograd.grad(y.square().sum(), x, retain_graph=True)[0].numpy()
+        for y in (p.rsample((20_000,)).mean(0), p.mean)
+    )
+    np.testing.assert_allclose(found, expected, rtol=0.05, atol=0.02)
+
+
+def test_a_gamma_draw_stays_at_its_quantile():
+    a, p = np.meshgrid([0.05, 0.5, 3, 80, 9e3, 1.1e4, 1e6], [1e-4, 0.1, 0.5, 0.9, 1 - 1e-6])
+    below, x, above = (scipy.special.gammaincinv(a * scale, p) for scale in (1 - 1e-6, 1, 1 + 1e-6))
+    found = quantile_slope(zgrad.tensor(a), zgrad.tensor(x)).numpy()
+    np.testing.assert_allclose(found, (above - below) / (2e-6 * a), rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["Tanh", "Sigmoid", "Exp"])
+@pytest.mark.parametrize("events", [0, 1])
+def test_a_transformed_density(name, events):
+    def log_prob(library):
+        x, d = library.tensor(VALUES, requires_grad=True), library.distributions
+        transforms = [getattr(d, f"{name}Transform")(), d.AffineTransform(0.1, -x[0].exp())]
+        p = d.TransformedDistribution(d.Independent(d.Normal(x, 2.0), events), transforms)
+        y = p.log_prob(transforms[1](transforms[0](x.detach() / 2)))
+        return y.detach().numpy(), library.autograd.grad(y.sum(), x)[0].numpy()
+
+    for ours, theirs in zip(log_prob(zgrad), log_prob(torch), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-10)
+
+
+def test_a_cached_draw_has_a_density_where_tanh_rounds_to_one():
+    d = zgrad.distributions
+    p = d.TransformedDistribution(d.Normal(20.0, 1.0), d.TanhTransform(cache_size=1))
+    draw = p.rsample()
+    assert (draw.item(), p.log_prob(draw).isfinite().item()) == (1, True)
 
 
 def test_arguments_are_checked():

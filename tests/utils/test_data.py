@@ -118,3 +118,13 @@ def test_random_split():
 def test_contradictions_are_refused(make):
     with pytest.raises(ValueError, match=r"batch_size|exclude|: expected"):
         make()
+
+
+def test_worker_init_fn_runs_for_each_worker_and_leaves_the_generators_alone():
+    def start(number):
+        started.append(number)
+        zgrad.manual_seed(5)
+
+    started, seed = [], zgrad.manual_seed(1).initial_seed()
+    assert len(list(data.DataLoader(range(4), num_workers=2, worker_init_fn=start))) == 4
+    assert (started, zgrad.initial_seed()) == ([0, 1], seed)

@@ -80,6 +80,7 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
+    only_inputs: bool = True,
     allow_unused: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
@@ -93,6 +94,7 @@ def grad(
         retain_graph: Whether to keep the saved values, so that backward can run again. The default
             is `create_graph`.
         create_graph: Whether the results can be differentiated in their turn.
+        only_inputs: An older option of PyTorch's, which must be true.
         allow_unused: Whether an input that the outputs do not depend on gets None. Otherwise it is
             an error.
         materialize_grads: Whether such an input gets zeros.
@@ -107,6 +109,8 @@ def grad(
         >>> slope.item(), curvature.item(), x.grad
         (12.0, 12.0, None)
     """
+    if not only_inputs:
+        raise ValueError("grad: only_inputs must be true; backward fills the leaves' grad")
     seeds, inputs = _seeds("grad", outputs, grad_outputs), _listed(inputs)
     nodes = [_node("grad", "input", i, x) for i, x in enumerate(inputs)]
     if not nodes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from zgrad.autograd import engine
 from zgrad.backends import dtypes
-from zgrad.core import dlpack, interop, pickling, printing
+from zgrad.core import dlpack, interop, pickling, printing, shared_memory
 from zgrad.core.tensor import Tensor
 from zgrad.ops import casts
 from zgrad.ops.linalg import (
@@ -115,6 +115,8 @@ class Methods:
     item = interop.item
     tolist = interop.tolist
     numpy = interop.numpy
+    share_memory_ = shared_memory.share_memory_
+    is_shared = shared_memory.is_shared
 
     to = casts.to
     type = typed_constructors.with_type

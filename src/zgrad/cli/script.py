@@ -12,10 +12,9 @@ from zgrad.nn.module import Module
 
 # Any other missing attribute of a module is the script's own.
 _MODULE_METHODS = """
-    compile cuda get_buffer get_extra_state register_backward_hook
-    register_load_state_dict_post_hook register_load_state_dict_pre_hook register_module
-    register_state_dict_post_hook register_state_dict_pre_hook set_submodule share_memory
-    to_empty type xpu
+    compile cuda register_backward_hook register_load_state_dict_post_hook
+    register_load_state_dict_pre_hook register_state_dict_post_hook register_state_dict_pre_hook
+    set_submodule to_empty type xpu
 """
 
 

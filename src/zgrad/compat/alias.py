@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from zgrad.compat.version import AS_TORCH
+
 # Worker processes inherit the module search path, and so find this folder's `torch` first.
 _PATH = str(Path(__file__).with_name("path"))
 
@@ -43,8 +45,15 @@ def install_as_torch() -> None:
 
 def redirect() -> None:
     sys.modules["torch"] = sys.modules["zgrad"]
+    vars(sys.modules["zgrad"]).update(__version__=AS_TORCH, _assert=_assert)
     sys.meta_path.insert(0, _Importer())
     _explain_all()
+
+
+def _assert(condition: object, message: str) -> None:
+    """Private in PyTorch, but its vision models call it."""
+    if not condition:
+        raise AssertionError(message)
 
 
 def lacks(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Loads the parts of torchvision that are plain Python: its datasets, transforms and utilities.
+"""Loads the parts of torchvision that are plain Python: datasets, transforms and classifiers.
 
 Its own `__init__` cannot run, because it registers compiled ops with PyTorch.
 """
@@ -13,7 +13,15 @@ from typing import Any
 
 from tqdm import tqdm
 
-_PARTS = ("datasets", "transforms", "utils")
+_PARTS = ("datasets", "models", "transforms", "utils")
+# The files of `models` and `ops` that need neither compiled ops nor `torch.fx`.
+_PLAIN_FILES = {
+    "models": """
+        alexnet densenet googlenet inception mnasnet mobilenetv2 mobilenetv3 regnet resnet
+        shufflenetv2 squeezenet vgg vision_transformer _api
+    """,
+    "ops": "misc",
+}
 
 
 def load_torchvision(shim: str) -> None:
@@ -32,8 +40,8 @@ def load_torchvision(shim: str) -> None:
     _stand_in("torchvision.extension", _load_library=lambda _: False)
     _stand_in("torch.hub", _get_torch_home=lambda: home, load_state_dict_from_url=_no_weights)
     _stand_in("torch.utils.model_zoo", tqdm=tqdm)
-    for name in ("models", "ops"):
-        _stand_in(f"torchvision.{name}")
+    for name, files in _PLAIN_FILES.items():
+        _open_partly(package, name, files.split())
     vars(_part("utils"))["_log_api_usage_once"] = lambda _: None
 
 
@@ -41,6 +49,20 @@ def _part(name: str) -> ModuleType:
     if name not in _PARTS:
         raise AttributeError(f"zgrad lacks torchvision.{name}; it runs only {', '.join(_PARTS)}")
     return importlib.import_module(f"torchvision.{name}")
+
+
+def _open_partly(package: ModuleType, name: str, files: list[str]) -> None:
+    """In place of a folder's `__init__`, look for each name in these files."""
+    path = f"torchvision.{name}"
+
+    def find(member: str) -> Any:
+        for file in () if member.startswith("_") else files:
+            if hasattr(module := importlib.import_module(f"{path}.{file}"), member):
+                return getattr(module, member)
+        raise AttributeError(f"zgrad lacks {path}.{member}")
+
+    folder = vars(package)[name] = sys.modules[path] = ModuleType(path)
+    vars(folder).update(__path__=[os.path.join(package.__path__[0], name)], __getattr__=find)
 
 
 def _stand_in(path: str, **members: Any) -> None:

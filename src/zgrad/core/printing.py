@@ -1,6 +1,8 @@
 """A tensor as text, laid out as PyTorch does."""
 
 from collections.abc import Callable
+from math import inf
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,29 @@ from zgrad.backends.storage import Array
 from zgrad.core.interop import values_of
 from zgrad.core.tensor import Tensor
 
-_MOST_ELEMENTS, _EDGE_ELEMENTS, _LINE_WIDTH = 1000, 3, 80
+_DEFAULTS = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80}
+_PROFILES: dict[str, Any] = {
+    "default": {},
+    "short": {"precision": 2, "edgeitems": 2},
+    "full": {"threshold": inf},
+}
+_options: Any = SimpleNamespace(**_DEFAULTS, sci_mode=None)
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Choose how tensors are printed. A `profile` is "default", "short" or "full"."""
+    if profile not in (None, *_PROFILES):
+        raise ValueError(f"set_printoptions: profile must be one of {list(_PROFILES)}")
+    given = zip(_DEFAULTS, (precision, threshold, edgeitems, linewidth), strict=True)
+    vars(_options).update({**_DEFAULTS, **_PROFILES[profile]} if profile else {}, sci_mode=sci_mode)
+    vars(_options).update({name: value for name, value in given if value is not None})
 
 
 def represent(self: Tensor) -> str:
@@ -43,12 +67,12 @@ def _history_note(tensor: Tensor) -> list[str]:
 def _body(values: Array, prefix: str) -> str:
     body = np.array2string(
         values,
-        _LINE_WIDTH + 1,
+        _options.linewidth + 1,
         separator=", ",
         prefix=prefix,
         formatter={"all": _element_format(values)},
-        threshold=_MOST_ELEMENTS,
-        edgeitems=_EDGE_ELEMENTS,
+        threshold=_options.threshold,
+        edgeitems=_options.edgeitems,
     )
     is_plain_vector = values.ndim == 1 and prefix == "tensor("
     return body if values.size or is_plain_vector else f"{body}, size={values.shape}"
@@ -68,17 +92,18 @@ def _element_format(values: Array) -> Callable[[Any], str]:
             return f"{real(value.real)}{'' if tail[0] == '-' else '+'}{tail}j"
 
         return both
-    if values.size > _MOST_ELEMENTS:
+    if values.size > _options.threshold:
         for axis, size in enumerate(values.shape):
-            if size > 2 * _EDGE_ELEMENTS:
-                values = np.take(values, range(-_EDGE_ELEMENTS, _EDGE_ELEMENTS), axis)
+            if size > 2 * _options.edgeitems:
+                values = np.take(values, range(-_options.edgeitems, _options.edgeitems), axis)
     pattern, shown = "{}", values.ravel()
     if values.dtype.kind == "f":
         shown = shown[np.isfinite(shown) & (shown != 0)].astype(np.float64)
         sizes = np.abs(shown) if shown.size else np.ones(1)
-        if sizes.max() > 1e8 or sizes.max() > 1e3 * sizes.min() or sizes.min() < 1e-4:
-            pattern = "{:.4e}"
+        is_spread = sizes.max() > 1e8 or sizes.max() > 1e3 * sizes.min() or sizes.min() < 1e-4
+        if is_spread if _options.sci_mode is None else _options.sci_mode:
+            pattern = f"{{:.{_options.precision}e}}"
         else:
-            pattern = "{:#.0f}" if (sizes == np.ceil(sizes)).all() else "{:.4f}"
+            pattern = f"{{:#.{0 if (sizes == np.ceil(sizes)).all() else _options.precision}f}}"
     width = max((len(pattern.format(value)) for value in shown.tolist()), default=1)
     return lambda value: pattern.format(value.item()).rjust(width)

@@ -170,6 +170,16 @@ class Tensor(Methods):
         """The bytes that one element takes."""
         return self._array.itemsize
 
+    itemsize = property(element_size)
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel() * self.element_size()
+
+    def get_device(self) -> int:
+        """Always -1, which stands for the CPU."""
+        return -1
+
     def is_floating_point(self) -> bool:
         """Whether it holds real floating-point numbers."""
         return self.dtype.is_floating_point

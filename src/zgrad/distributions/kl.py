@@ -6,11 +6,17 @@ from typing import Any
 
 from zgrad.core.tensor import Tensor
 from zgrad.distributions.bernoulli import Bernoulli
+from zgrad.distributions.beta import Beta
 from zgrad.distributions.categorical import Categorical
+from zgrad.distributions.dirichlet import Dirichlet
 from zgrad.distributions.distribution import Distribution
+from zgrad.distributions.gamma import Gamma
 from zgrad.distributions.independent import Independent
+from zgrad.distributions.laplace import Laplace
+from zgrad.distributions.log_normal import LogNormal
 from zgrad.distributions.multivariate_normal import MultivariateNormal
 from zgrad.distributions.normal import Normal
+from zgrad.distributions.poisson import Poisson
 from zgrad.distributions.uniform import Uniform
 from zgrad.nn.functional import logsigmoid
 
@@ -78,3 +84,36 @@ def _independent(p: Independent, q: Independent) -> Tensor:
     if p.reinterpreted_batch_ndims != q.reinterpreted_batch_ndims:
         raise NotImplementedError("kl_divergence: the events have different numbers of dimensions")
     return p._summed(kl_divergence(p.base_dist, q.base_dist))
+
+
+@register_kl(Gamma, Gamma)
+def _gamma(p: Gamma, q: Gamma) -> Tensor:
+    a, b, ratio = p.concentration, q.concentration, q.rate / p.rate
+    return (a - b) * a.digamma() - a.lgamma() + b.lgamma() - b * ratio.log() + a * (ratio - 1)
+
+
+@register_kl(Dirichlet, Dirichlet)
+def _dirichlet(p: Dirichlet, q: Dirichlet) -> Tensor:
+    gap = ((p.concentration - q.concentration) * p._mean_log()).sum(-1)
+    return gap - p._log_normalizer() + q._log_normalizer()
+
+
+@register_kl(Beta, Beta)
+def _beta(p: Beta, q: Beta) -> Tensor:
+    return _dirichlet(p._dirichlet, q._dirichlet)
+
+
+@register_kl(Laplace, Laplace)
+def _laplace(p: Laplace, q: Laplace) -> Tensor:
+    ratio, distance = p.scale / q.scale, (p.loc - q.loc).abs()
+    return ratio * (-distance / p.scale).exp() + distance / q.scale - ratio.log() - 1
+
+
+@register_kl(LogNormal, LogNormal)
+def _log_normal(p: LogNormal, q: LogNormal) -> Tensor:
+    return kl_divergence(p.base_dist, q.base_dist)
+
+
+@register_kl(Poisson, Poisson)
+def _poisson(p: Poisson, q: Poisson) -> Tensor:
+    return _terms(p.rate, q.rate, p.rate.log() - q.rate.log()) - p.rate + q.rate

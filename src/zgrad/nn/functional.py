@@ -4,6 +4,8 @@
 # isort: skip_file
 # fmt: off
 
+from zgrad.core.tensor import Tensor as _Tensor
+from zgrad.nn.size_average import add_size_average as _add_size_average
 from zgrad.ops.nn.activations import (
     celu, elu, functional_relu as relu, gelu, hardsigmoid, hardswish, hardtanh, leaky_relu,
     logsigmoid, mish, prelu, quick_gelu, relu6, selu, sigmoid, silu, softcap, softplus, softsign,
@@ -37,7 +39,7 @@ from zgrad.ops.nn.norms.channels import batch_norm, conv_batch_norm_relu, group_
 from zgrad.ops.nn.norms.fused import attention_layer_norm, rms_norm_mul_add
 from zgrad.ops.nn.norms.rows import layer_norm, normalize, rms_norm
 from zgrad.ops.nn.rectifiers import (
-    gumbel_softmax, hardshrink, rrelu, softmin, tanhshrink, threshold,
+    gumbel_softmax, hardshrink, rrelu, softmin, softshrink, tanhshrink, threshold,
 )
 from zgrad.ops.nn.rope import partial_rope, rope
 from zgrad.ops.nn.sequence.state_space import (
@@ -62,6 +64,11 @@ from zgrad.ops.nn.spatial.resizing import interpolate, pixel_shuffle, pixel_unsh
 from zgrad.ops.nn.spatial.sampling import affine_grid, grid_sample
 from zgrad.ops.tensor.padding import pad
 
+_add_size_average(globals())
+
+# Older names, which are left out of the manual.
+relu_, upsample = _Tensor.relu_, interpolate
+
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",
     "adaptive_max_pool2d", "adaptive_max_pool3d", "affine_grid", "alpha_dropout",
@@ -84,7 +91,7 @@ __all__ = [
     "poisson_nll_loss", "prelu", "quick_geglu", "quick_gelu", "reglu", "relu", "relu6", "rms_norm",
     "rms_norm_mul_add", "rope", "rrelu", "rwkv6", "rwkv7", "scaled_dot_product_attention", "selu",
     "sigmoid", "silu", "sliding_window_attention", "smooth_l1_loss", "soft_margin_loss", "softcap",
-    "softcapped_attention", "softmax", "softmin", "softplus", "softsign", "ssm_conv", "ssm_scan",
-    "swiglu", "tanh", "tanhshrink", "threshold", "timestep_embedding", "triplet_margin_loss",
-    "triplet_margin_with_distance_loss", "unfold",
+    "softcapped_attention", "softmax", "softmin", "softplus", "softshrink", "softsign", "ssm_conv",
+    "ssm_scan", "swiglu", "tanh", "tanhshrink", "threshold", "timestep_embedding",
+    "triplet_margin_loss", "triplet_margin_with_distance_loss", "unfold",
 ]

@@ -235,3 +235,9 @@ def sparse_(
     ranks = rand(tensor.shape, dtype=float64, generator=generator).argsort(dim=0)
     zeroed = ranks < math.ceil(sparsity * len(tensor))
     return normal_(tensor, 0, std, generator).masked_fill_(zeroed, 0)
+
+
+# Older names, which are left out of the manual.
+constant, normal, orthogonal, uniform = constant_, normal_, orthogonal_, uniform_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
+xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_

@@ -5,27 +5,22 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
-from zgrad.core.grad_mode import no_grad
 from zgrad.core.hooks import RemovableHandle
-from zgrad.core.pickling import attributes_of
+from zgrad.core.shared_memory import share
 from zgrad.core.tensor import Tensor, clear_gradients
 from zgrad.nn.hooks import CallHooks
+from zgrad.nn.loading import EXTRA_STATE, IncompatibleKeys, load_own, load_state
 from zgrad.nn.members import Members
-from zgrad.nn.parameter import Parameter
+from zgrad.nn.parameter import Buffer, Parameter
 from zgrad.ops.casts import requested_dtype
 from zgrad.ops.checks import Device
 
 M = TypeVar("M", bound="Module")
 Role = Literal["parameter", "buffer", "unsaved buffer", "computed", "module"]
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
 
 
 def _no_forward(self: Module, *_args: Any, **_kwargs: Any) -> Any:
@@ -62,6 +57,7 @@ class Module:
     _roles: dict[str, Role]
     _hooks: CallHooks | None
     _shown: tuple[str, ...] = ()  # the attributes that `extra_repr` lists
+    _version = 1  # of its state, which a subclass's own loader may ask
 
     def __init__(self) -> None:
         vars(self).update(training=True, _roles={}, _hooks=None)
@@ -79,6 +75,8 @@ class Module:
             role = "parameter"
         elif isinstance(value, Module) and role != "parameter":
             role = "module"
+        elif isinstance(value, Buffer):
+            role = "buffer" if value.persistent else "unsaved buffer"
         if role is None:
             object.__setattr__(self, name, value)
         else:
@@ -134,6 +132,8 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""
         self._register(name, module, "module")
+
+    register_module = add_module
 
     def _own(self, *roles: Role) -> Iterator[tuple[str, Any]]:
         for name, role in list(self._roles.items()):
@@ -257,9 +257,16 @@ class Module:
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter with a dotted name."""
-        found = dict(self.named_parameters(remove_duplicate=False)).get(target)
+        return cast(Parameter, self._member(target, "parameter"))
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer with a dotted name."""
+        return self._member(target, "buffer", "unsaved buffer")
+
+    def _member(self, target: str, *roles: Role) -> Tensor:
+        found: Tensor | None = dict(self._named(roles, "", True, False)).get(target)
         if found is None:
-            raise AttributeError(f"get_parameter: there is no parameter {target!r}")
+            raise AttributeError(f"get_{roles[0]}: there is no {roles[0]} {target!r}")
         return found
 
     def apply(self: M, fn: Callable[[Module], object]) -> M:
@@ -396,6 +403,11 @@ class Module:
         """This module itself, since it is on the CPU already."""
         return self
 
+    def share_memory(self: M) -> M:
+        """Call `share_memory_` on every parameter and buffer, so that processes can train them."""
+        share([*self.parameters(), *self.buffers()])
+        return self
+
     def half(self: M) -> M:
         """`to(zgrad.float16)`"""
         return self.to(dtypes.float16)
@@ -414,17 +426,27 @@ class Module:
 
     # State
 
-    def _saved_members(self, prefix: str) -> Iterator[tuple[str, Module, str, Tensor]]:
-        for path, module in self.named_modules(remove_duplicate=False):
-            for name, tensor in (*module._own("parameter"), *module._own("buffer")):
-                yield prefix + _join(path, name), module, name, tensor
+    def _saved_members(self) -> list[tuple[str, Tensor]]:
+        return [*self._own("parameter"), *self._own("buffer")]
 
-    def state_dict(self, *, prefix: str = "", keep_vars: bool = False) -> OrderedDict[str, Tensor]:
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        for name, tensor in self._saved_members():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
+
+    _load_from_state_dict = load_own
+
+    def state_dict(
+        self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False
+    ) -> OrderedDict[str, Tensor]:
         """Collect the parameters and the persistent buffers by their dotted names.
 
-        The tensors share the module's memory, so clone them to keep a snapshot.
+        The tensors share the module's memory, so clone them to keep a snapshot. A module that has
+        other state defines `get_extra_state()` and `set_extra_state(state)`.
 
         Args:
+            destination: A dict to add them to, in place of a new one.
             prefix: Text to put before each name.
             keep_vars: Whether to give the parameters themselves, and not detached tensors.
 
@@ -435,8 +457,11 @@ class Module:
             >>> list(nn.Linear(4, 3).state_dict())
             ['weight', 'bias']
         """
-        members = self._saved_members(prefix)
-        return OrderedDict((key, x if keep_vars else x.detach()) for key, _, _, x in members)
+        state = OrderedDict[str, Tensor]() if destination is None else destination
+        self._save_to_state_dict(state, prefix, keep_vars)
+        for name, child in self._own("module"):
+            child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
 
     def _before_loading(self, _state: Mapping[str, Any], _prefix: str, /) -> None:
         """A lazy module takes its sizes from the state."""
@@ -462,43 +487,7 @@ class Module:
             >>> layer.weight.tolist()
             [[1.0, 1.0]]
         """
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
-        for path, module in self.named_modules():
-            module._before_loading(state_dict, _join(path, ""))
-        own = self.state_dict()
-        keys = IncompatibleKeys(
-            [key for key in own if key not in state_dict],
-            [key for key in state_dict if key not in own],
-        )
-        faults = [
-            f"{kind} {names}"
-            for kind, names in zip(("missing keys", "unexpected keys"), keys, strict=True)
-            if strict and names
-        ]
-        for key in (key for key in own if key in state_dict):
-            value = state_dict[key]
-            got = list(value.shape) if isinstance(value, Tensor) else type(value).__name__
-            if got != list(own[key].shape):
-                faults.append(
-                    f"size mismatch for {key}: expected {list(own[key].shape)}, got {got}"
-                )
-        if faults:
-            raise RuntimeError(f"load_state_dict of {type(self).__name__}: {'; '.join(faults)}")
-
-        assigned: dict[tuple[Tensor, int], Tensor] = {}  # so that tied parameters stay tied
-        for key, module, name, tensor in list(self._saved_members("")):
-            if key in state_dict and assign:
-                value = state_dict[key]
-                if isinstance(tensor, Parameter):
-                    parameter = Parameter(value, tensor.requires_grad)
-                    vars(parameter).update(attributes_of(tensor))
-                    value = assigned.setdefault((tensor, value.data_ptr()), parameter)
-                setattr(module, name, value)
-            elif key in state_dict:
-                with no_grad():
-                    tensor.copy_(state_dict[key])
-        return keys
+        return load_state(self, state_dict, strict, assign)
 
     # Hooks
 

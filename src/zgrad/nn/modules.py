@@ -29,6 +29,7 @@ def _layers() -> dict[str, Any]:
         "_ConvNd": convolution._Filters,
         "_InstanceNorm": normalization._InstanceNorm,
         "_Loss": losses._Loss,
+        "_WeightedLoss": losses._WeightedLoss,
         "_single": partial(_repeated, 1),
         "_pair": partial(_repeated, 2),
         "_triple": partial(_repeated, 3),

@@ -36,6 +36,17 @@ class Parameter(Tensor):
         return f"Parameter containing:\n{super().__repr__()}"
 
 
+class Buffer(Tensor):
+    """A tensor that `register_buffer` is called on when it is assigned to a module's attribute."""
+
+    __module__ = "zgrad.nn"  # for pickles
+
+    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
+        self._array = array_of("Buffer", empty(0) if data is None else data)
+        self._node = self._grad = self._view = None
+        self.persistent = persistent
+
+
 def blank_parameter(shape: Sizes, device: Device, dtype: DType | None) -> Parameter:
     return Parameter(empty(shape, device=device, dtype=dtype))
 

@@ -307,17 +307,26 @@ class PReLU(Module):
         return F.prelu(input, self.weight)
 
 
-class Hardshrink(Module):
-    """Zero for each element that is within `lambd` of zero."""
-
+class _Shrink(Module):
     _shown = ("lambd",)
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__()
         self.lambd = lambd
 
+
+class Hardshrink(_Shrink):
+    """Zero for each element that is within `lambd` of zero."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.hardshrink(input, self.lambd)
+
+
+class Softshrink(_Shrink):
+    """Moves each element towards zero by `lambd`, but not past zero."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softshrink(input, self.lambd)
 
 
 class Tanhshrink(Module):

@@ -5,13 +5,19 @@ from collections.abc import Callable
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
 from zgrad.nn.module import Module
+from zgrad.nn.size_average import taking_size_average
 from zgrad.ops.nn.losses.ctc import Lengths
 
 
 class _Loss(Module):
+    @taking_size_average
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__()
         self.reduction = reduction
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__ and "__init__" in vars(cls):
+            cls.__init__ = taking_size_average(cls.__init__)  # type: ignore[method-assign]
 
 
 class MSELoss(_Loss):

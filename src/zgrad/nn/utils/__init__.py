@@ -1,6 +1,6 @@
 """Gradient clipping, flattened parameters, normalised weights and packed sequences."""
 
-from zgrad.nn.utils import parametrize, rnn
+from zgrad.nn.utils import parametrizations, parametrize, rnn
 from zgrad.nn.utils.clip_grad import (
     clip_grad_norm_,
     clip_grad_value_,
@@ -17,6 +17,6 @@ from zgrad.nn.utils.weight_norms import (
 
 __all__ = [
     "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm",
-    "parameters_to_vector", "parametrize", "remove_spectral_norm", "remove_weight_norm", "rnn",
-    "spectral_norm", "vector_to_parameters", "weight_norm",
+    "parameters_to_vector", "parametrizations", "parametrize", "remove_spectral_norm",
+    "remove_weight_norm", "rnn", "spectral_norm", "vector_to_parameters", "weight_norm",
 ]  # fmt: skip

@@ -57,15 +57,23 @@ class _ComputedWeight:
         raise ValueError(f"{op}: {type(module).__name__} has no such norm on {name!r}")
 
 
-class _WeightNorm(_ComputedWeight):
-    suffixes = "_g", "_v"
-    dim: int | None
+class Lengths:
+    """Measures a weight at each index of one dimension, or as a whole."""
 
-    def lengths(self, v: Tensor) -> Tensor:
+    def __init__(self, weight: Tensor, dim: int | None) -> None:
+        is_whole = dim is None or dim == -1
+        self.dim = None if is_whole else existing_dim("weight_norm", dim or 0, weight._array)
+
+    def __call__(self, v: Tensor) -> Tensor:
         if self.dim is None:
             return v.norm()
         others = [dim for dim in range(v.ndim) if dim != self.dim]
         return v.norm(2, others, keepdim=True) if others else v.abs()
+
+
+class _WeightNorm(_ComputedWeight):
+    suffixes = "_g", "_v"
+    lengths: Lengths
 
     def weight(self, module: Module, _updating: bool) -> Tensor:
         g, v = self.members(module)
@@ -78,7 +86,7 @@ def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     Each index of `dim` has a length of its own. With None or, as in PyTorch, -1, there is one.
     """
     hook, weight = _WeightNorm("weight_norm", module, name), getattr(module, name)
-    hook.dim = None if dim in (None, -1) else existing_dim("weight_norm", dim or 0, weight._array)
+    hook.lengths = Lengths(weight, dim)
     parts = hook.lengths(weight.detach()), weight
     return hook.install(module, *(Parameter(x, weight.requires_grad) for x in parts))
 
@@ -88,11 +96,18 @@ def remove_weight_norm(module: M, name: str = "weight") -> M:
     return _WeightNorm.remove("remove_weight_norm", module, name)
 
 
-class _SpectralNorm(_ComputedWeight):
-    suffixes = "_orig", "_u", "_v"
-    dim: int
-    iterations: int
-    eps: float
+class PowerIteration:
+    """Estimates a weight's largest singular value, from guesses `u` and `v` at its two vectors."""
+
+    def __init__(
+        self, module: Module, weight: Tensor, iterations: int, eps: float, dim: int | None
+    ) -> None:
+        if iterations < 1:
+            raise ValueError(f"spectral_norm: n_power_iterations must be above 0, got {iterations}")
+        if dim is None:
+            dim = int(getattr(module, "transposed", False))  # as a transposed convolution is
+        self.dim = existing_dim("spectral_norm", dim, weight._array)
+        self.iterations, self.eps = iterations, eps
 
     def matrix(self, weight: Tensor) -> Tensor:
         return weight.movedim(self.dim, 0).reshape(weight.size(self.dim), -1)
@@ -100,15 +115,28 @@ class _SpectralNorm(_ComputedWeight):
     def unit(self, x: Tensor) -> Tensor:
         return x / x.norm().clamp(min=self.eps)
 
-    def weight(self, module: Module, updating: bool) -> Tensor:
-        original, u, v = self.members(module)
-        matrix = self.matrix(original)
+    def start(self, weight: Tensor) -> list[Tensor]:
+        return [self.unit(randn(size, dtype=weight.dtype)) for size in self.matrix(weight).shape]
+
+    def iterate(self, matrix: Tensor, u: Tensor, v: Tensor, count: int) -> None:
         with no_grad():
-            for _ in range(self.iterations if updating else 0):
+            for _ in range(count):
                 v.copy_(self.unit(u @ matrix))
                 u.copy_(self.unit(matrix @ v))
+
+    def norm(self, matrix: Tensor, u: Tensor, v: Tensor, updating: bool) -> Tensor:
+        self.iterate(matrix, u, v, self.iterations if updating else 0)
         # Copies, since a second call may update the vectors before this one's backward.
-        return original / u.clone().dot(matrix @ v.clone())
+        return u.clone().dot(matrix @ v.clone())
+
+
+class _SpectralNorm(_ComputedWeight):
+    suffixes = "_orig", "_u", "_v"
+    method: PowerIteration
+
+    def weight(self, module: Module, updating: bool) -> Tensor:
+        original, u, v = self.members(module)
+        return original / self.method.norm(self.method.matrix(original), u, v, updating)
 
 
 def spectral_norm(
@@ -122,16 +150,9 @@ def spectral_norm(
 
     `dim` counts the outputs: by default 1 for a transposed convolution, and otherwise 0.
     """
-    op = "spectral_norm"
-    hook, weight = _SpectralNorm(op, module, name), getattr(module, name)
-    if n_power_iterations < 1:
-        raise ValueError(f"{op}: n_power_iterations must be positive, got {n_power_iterations}")
-    if dim is None:
-        dim = int(getattr(module, "transposed", False))  # as a transposed convolution is
-    hook.dim = existing_dim(op, dim, weight._array)
-    hook.iterations, hook.eps = n_power_iterations, eps
-    u, v = (hook.unit(randn(size, dtype=weight.dtype)) for size in hook.matrix(weight).shape)
-    return hook.install(module, weight, u, v)
+    hook, weight = _SpectralNorm("spectral_norm", module, name), getattr(module, name)
+    hook.method = PowerIteration(module, weight, n_power_iterations, eps, dim)
+    return hook.install(module, weight, *hook.method.start(weight))
 
 
 def remove_spectral_norm(module: M, name: str = "weight") -> M:

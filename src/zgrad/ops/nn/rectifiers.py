@@ -14,6 +14,14 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return input.masked_fill(input.abs() <= lambd, 0)
 
 
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Move each element towards zero by `lambd`, but not past zero."""
+    check_floats("softshrink", input)
+    if lambd < 0:
+        raise RuntimeError(f"softshrink: lambd must not be negative, got {lambd}")
+    return input - input.clamp(-lambd, lambd)
+
+
 def tanhshrink(input: Tensor) -> Tensor:
     """`input - tanh(input)`"""
     return rounded_once(lambda x: x - x.tanh(), as_floating("tanhshrink", input))

@@ -2,7 +2,7 @@
 
 from zgrad.utils.data import distributed
 from zgrad.utils.data.collate import default_collate, default_convert
-from zgrad.utils.data.dataloader import DataLoader
+from zgrad.utils.data.dataloader import DataLoader, get_worker_info
 from zgrad.utils.data.dataset import (
     ChainDataset,
     ConcatDataset,
@@ -27,5 +27,5 @@ __all__ = [
     "BatchSampler", "ChainDataset", "ConcatDataset", "DataLoader", "Dataset", "DistributedSampler",
     "IterableDataset", "RandomSampler", "Sampler", "SequentialSampler", "StackDataset", "Subset",
     "SubsetRandomSampler", "TensorDataset", "WeightedRandomSampler", "default_collate",
-    "default_convert", "distributed", "random_split",
+    "default_convert", "distributed", "get_worker_info", "random_split",
 ]  # fmt: skip

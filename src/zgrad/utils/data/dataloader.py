@@ -31,6 +31,8 @@ class DataLoader(Generic[T_co]):
         collate_fn: A function that makes a batch of a list of samples.
         pin_memory: True only gives a warning, since there is no device to pin memory for.
         drop_last: Whether to leave out a last batch that is not full.
+        worker_init_fn: A function that each pass calls with each worker's number. Any seed that it
+            gives those three generators is undone, since each batch has its own.
         generator: The source of random numbers. The default is the one that `manual_seed` seeds.
         prefetch_factor: Tunes PyTorch's worker processes, so it has no effect.
         persistent_workers: The same.
@@ -57,6 +59,7 @@ class DataLoader(Generic[T_co]):
         pin_memory: bool = False,
         drop_last: bool = False,
         *,
+        worker_init_fn: Callable[[int], object] | None = None,
         generator: Generator | None = None,
         prefetch_factor: int | None = None,  # noqa: ARG002
         persistent_workers: bool = False,  # noqa: ARG002
@@ -80,7 +83,7 @@ class DataLoader(Generic[T_co]):
         if pin_memory:
             warnings.warn("DataLoader: there is no device to pin memory for", stacklevel=2)
 
-        self.dataset = dataset
+        self.dataset, self.worker_init_fn = dataset, worker_init_fn
         self.num_workers, self.drop_last, self.generator = num_workers, drop_last, generator
         self.batch_size = batch_size if batch_sampler is None else None
         if self._streams:
@@ -114,7 +117,13 @@ class DataLoader(Generic[T_co]):
         from zgrad.utils.data.workers import Workers  # slow to import
 
         workers = Workers(self._fetch, self.num_workers, self.generator or default_generator)
+        if self.worker_init_fn is not None:
+            workers.initialize(self.worker_init_fn)
         return workers.batches(self._requests())
 
     def __len__(self) -> int:
         return len(self._requests())
+
+
+def get_worker_info() -> None:
+    """Always None, as in PyTorch's main process, since the workers are threads of this one."""

@@ -44,6 +44,11 @@ class Workers:
         self._fetch, self._count, self._generator = fetch, count, generator
         self._pool = ThreadPoolExecutor(count)
 
+    def initialize(self, start: Callable[[int], object]) -> None:
+        for number, seed in zip(range(self._count), self._generator._child_seeds(), strict=False):
+            with _seeded_globals(seed), private_default(seed):
+                start(number)
+
     def batches(self, requests: Iterable[Any]) -> Iterator[Any]:
         try:
             for fetched in self._in_order(map(_Job, self._generator._child_seeds(), requests)):

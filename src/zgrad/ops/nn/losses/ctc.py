@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from zgrad.backends import kernels
 from zgrad.backends.kernels.losses import NEVER
@@ -80,8 +81,9 @@ def ctc_loss(
     skips = scores.new_zeros(states.shape).masked_fill(cannot_skip, NEVER)
     emitted = scores.gather(2, states.expand(time, -1, -1)).clamp(min=NEVER)
     operands = emitted, skips, durations.long(), lengths.long()
+    arrays: Any = [x._array for x in operands]
     is_recorded = recorded_parents([emitted]) is not None
-    values, visits = kernels.ctc(*(x._array for x in operands), is_recorded)
+    values, visits = kernels.ctc(*arrays, is_recorded)
     losses = record(_OP, values, _ctc_backward, emitted, visits, *operands)
     if zero_infinity:
         losses = losses.masked_fill(losses == math.inf, 0)

@@ -12,6 +12,7 @@ def _grid(*shape: int) -> Values:
 
 FUNCTIONS = [
     Op("hardshrink", [Call(real(3, 7)), Call(real(5), 1.0)], _INTEGERS),
+    Op("softshrink", [Call(real(3, 7)), Call(real(5), 0.3)], [*_INTEGERS, Call(real(2), -1.0)]),
     Op("tanhshrink", [Call(real(3, 7))], [Call([1.0])]),
     Op("threshold", [Call(real(3, 7), 0.5, -3.0)], [Call([1.0], 0, 1)]),
     Op("softmin", [Call(real(3, 7), 1)], [Call([1.0], 0)]),
