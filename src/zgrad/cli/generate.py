@@ -24,7 +24,5 @@ def run(args: argparse.Namespace) -> None:
         print_pieces(f"{json_line(row)}\n" for row in rows)
         return
     pieces = trained.stream(prompt := args.prompt or "", **options)
-    opening = (
-        "" if trained._held_as(args.base_dtype)._chats(GenerateOptions.given(options)) else prompt
-    )
-    print_pieces(itertools.chain([opening], pieces, ["\n"]))
+    is_chat = trained._held_as(args.base_dtype)._chats(GenerateOptions.given(options))
+    print_pieces(itertools.chain(["" if is_chat else prompt], pieces, ["\n"]))

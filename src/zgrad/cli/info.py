@@ -31,12 +31,11 @@ def facts(mode: str | None = None) -> dict[str, Any]:
     }
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     if args.json:
         print(json.dumps(facts(), indent=2))
-        return 0
-    _print(facts())
-    return 0
+    else:
+        _print(facts())
 
 
 def _print(facts: dict[str, Any], indent: str = "") -> None:

@@ -4,7 +4,7 @@ import argparse
 
 from zgrad.cli import arguments
 from zgrad.training.options import PredictOptions
-from zgrad.training.printing import print_pieces
+from zgrad.training.printing import csv_lines, json_line, print_pieces
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = arguments.options_of(args, PredictOptions)
-    printed, predictions = arguments.trained_model(args)._predictions(args.data, options)
-    print_pieces((f"{line}\n" for line in printed(predictions)), flush=False)
+    trained = arguments.trained_model(args)
+    predictions = trained._predictions(args.data, arguments.options_of(args, PredictOptions))
+    lines = map(json_line, predictions) if trained._prints_json else csv_lines(predictions)
+    print_pieces((f"{line}\n" for line in lines), flush=False)

@@ -79,10 +79,12 @@ def split_files(paths: Sequence[str], strict: bool = True) -> tuple[list[Path], 
     return training, validation
 
 
-def files_to_test(path: Path) -> list[Path]:
-    """A file itself; of a folder, its validation file or else its test file."""
-    if not path.is_dir():
-        return [path]
-    if found := _files_of(path, VALIDATION) or _files_of(path, TEST):
-        return found
-    raise ValueError(f"{path} has no file called valid or test; name the file to read")
+def files_to_test(paths: Sequence[str]) -> list[Path]:
+    """Each file itself; of each folder, its validation file or else its test file."""
+    files = []
+    for path in map(Path, paths):
+        found = (_files_of(path, VALIDATION) or _files_of(path, TEST)) if path.is_dir() else [path]
+        if not found:
+            raise ValueError(f"{path} has no file called valid or test; name the file to read")
+        files += found
+    return files

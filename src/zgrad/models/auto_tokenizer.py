@@ -2,23 +2,22 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from zgrad.backends.dtypes import int64
 from zgrad.core.tensor import Tensor
 from zgrad.formats.json_files import read_object_if_any
 from zgrad.models import hub
 from zgrad.models.adapters.stored_adapter import StoredAdapter
 from zgrad.models.config_fields import Fields
 from zgrad.models.families import FAMILIES
+from zgrad.models.families.packing import padded
 from zgrad.models.text import tokenizer
 from zgrad.models.text.chat import Chat
 from zgrad.models.text.long_text import encode_end, encode_start
 from zgrad.models.text.tokenizer_files import merged_tokenizer_folder
 from zgrad.ops.shapes import whole_number
-from zgrad.ops.tensor.creation import tensor
 
 
 def load_tokenizer(name_or_dir: str | os.PathLike[str]) -> "Tokenizer":
@@ -189,14 +188,9 @@ class Tokenizer:
 
     def _batch(self, rows: Sequence[tuple[list[int], list[int]]]) -> dict[str, Tensor]:
         ids, types = zip(*rows, strict=True)
-        length = max(map(len, ids))
-
-        def padded(lists: Iterable[list[int]], fill: int) -> Tensor:
-            return tensor([row + [fill] * (length - len(row)) for row in lists], dtype=int64)
-
         batch = {
             "input_ids": padded(ids, self._inner.pad_id),
-            "attention_mask": padded(([1] * len(row) for row in ids), 0),
+            "attention_mask": padded([[1] * len(row) for row in ids], 0),
         }
         return batch | ({"token_type_ids": padded(types, 0)} if self._gives_token_types else {})
 

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from zgrad import nn
 from zgrad.backends.dtypes import DType
 from zgrad.core.tensor import Tensor
@@ -187,6 +190,11 @@ class Pretrained(nn.Module):
 
     def _blocks(self) -> list[Checkpointable]:
         return [module for module in self.modules() if isinstance(module, Checkpointable)]
+
+
+def check_finite(output: ArrayLike) -> None:
+    if not np.isfinite(output).all():
+        raise ValueError("the model's output is not finite, so its training must have diverged")
 
 
 def numbered_labels(count: int) -> tuple[str, ...]:

@@ -271,8 +271,8 @@ def _resumed(
     if data.sha256() != stored.sha256:
         _check_only_tokenized_otherwise(folder, choices, files)
     batches = _batches(task, data, stored.training)
-    settings = fitting.resumed_settings(folder, given, stored.training, batches)
-    description = stored.with_(training=settings, offload=fitting.offload_of(given, stored.offload))
+    description = fitting.resumed(folder, given, stored, batches)
+    settings = description.training
     memory = fitting.check_fits(
         given, unloaded, task, batches, settings, description.offload, lora, stored.base.dtype
     )

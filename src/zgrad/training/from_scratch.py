@@ -103,7 +103,9 @@ def _train_on_text(data: Data | None, given: TrainOptions) -> Run | None:
             paths = [str(Path(file).resolve()) for file in files]
             source = CorpusSettings(files=paths, encoding=encoding, sha256=corpus.sha256)
             description = _started(source, corpus, given)
-        job = _job(description, corpus, given, is_new=not folder)
+        job = _job(description, corpus, given)
+        if not folder:
+            job = job._replace(create=lambda x: x.create(BYTE_DECODER, description.model_dump()))
         if not (path := fitting.fit(job, given, "train")):
             return None
         run = ByteRun(path)
@@ -148,16 +150,10 @@ def _resumed(
     if corpus.sha256 != stored.data.sha256:
         raise ValueError(f"the text differs from what the run in {folder.path} was started on")
     fitting.check_unchanged(folder, given, {k: stored.model.get(v) for k, v in _SIZES.items()})
-    windows = _windows(corpus, stored.training)
-    settings = fitting.resumed_settings(folder, given, stored.training, windows)
-    return stored.with_(training=settings, offload=fitting.offload_of(given, stored.offload))
+    return fitting.resumed(folder, given, stored, _windows(corpus, stored.training))
 
 
-def _job(
-    description: TrainDescription, corpus: Corpus, given: TrainOptions, is_new: bool
-) -> fitting.Job:
-    def create(folder: RunFolder) -> None:
-        folder.create(BYTE_DECODER, description.model_dump())
+def _job(description: TrainDescription, corpus: Corpus, given: TrainOptions) -> fitting.Job:
 
     settings, config = description.training, DecoderConfig(**description.model)
     windows = _windows(corpus, settings)
@@ -177,7 +173,6 @@ def _job(
         f"{size:,} parameters; {len(corpus.training):,} bytes"
         f" to train on and {len(corpus.validation):,} held out",
         memory,
-        create=create if is_new else None,
         facts={
             "data": names_of(description.data.files) or None,
             "data_fingerprint": corpus.sha256,

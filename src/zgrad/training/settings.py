@@ -102,6 +102,9 @@ class Usage(Settings):
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from None
 
+    def with_data(self, **changes: Any) -> "Usage":
+        return self.with_(data=self.data.with_(**changes))
+
 
 class FinetuneDescription(Settings):
     """The run.json of `finetune`."""

@@ -25,6 +25,13 @@ from zgrad.data.text import codec_name, read_text, unpacked
 _WORKBOOKS = (".xlsx", ".xlsm")
 
 
+def files_of(data: Any) -> list[str]:
+    """None for data that is in memory."""
+    items = data if isinstance(data, list | tuple) else [data]
+    are_paths = all(isinstance(item, str | os.PathLike) for item in items)
+    return list(map(os.fspath, items)) if are_paths else []
+
+
 def read_cells(
     data: Any, reading: Reading, wanted: Collection[str], earlier: Copybook | None = None
 ) -> StoredCells:
@@ -32,15 +39,13 @@ def read_cells(
 
     The `earlier` copybook applies to files that are no other kind of table.
     """
-    items = [data] if isinstance(data, str | os.PathLike) else data
-    is_listed = isinstance(items, list | tuple) and len(items) > 0
-    if is_listed and all(isinstance(item, str | os.PathLike) for item in items):
-        return _read_files([Path(item) for item in items], reading, wanted, earlier)
+    if files := files_of(data):
+        return _read_files(list(map(Path, files)), reading, wanted, earlier)
     for option in ("encoding", "copybook", "cobol", "sheet"):
         if getattr(reading, option) is not None:
             raise ValueError(f"{option} applies to files, and not to data in memory")
-    if is_listed and isinstance(items[0], Mapping):
-        cells, batches = StoredCells("the data"), object_batches(enumerate(items, 1), "row")
+    if isinstance(data, list | tuple) and data and isinstance(data[0], Mapping):
+        cells, batches = StoredCells("the data"), object_batches(enumerate(data, 1), "row")
     else:
         cells, batches = StoredCells("the data", has_names(data)), frame_batches(data)
     _add(cells, batches, "the data")

@@ -13,6 +13,14 @@ from zgrad.nn import functional as F
 Rows = Sequence[Sequence[int] | Array]
 
 
+def padded(rows: Sequence[Sequence[float] | Array], fill: float) -> Tensor:
+    """A batch that is not packed: (rows, the longest), of `fill`'s type."""
+    array = np.full((len(rows), max(map(len, rows))), fill)
+    for row, numbers in zip(array, rows, strict=True):
+        row[: len(numbers)] = numbers
+    return from_numpy(array)
+
+
 class Packing(NamedTuple):
     """A backbone takes this as its attention mask, with `ids` as its input.
 

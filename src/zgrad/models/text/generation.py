@@ -14,6 +14,7 @@ from zgrad.core.generator import Generator
 from zgrad.core.grad_mode import no_grad
 from zgrad.models.config_fields import Fields
 from zgrad.models.heads.causal_lm import CausalLm
+from zgrad.models.pretrained import check_finite
 from zgrad.models.text.chat import Chat
 from zgrad.models.text.decoding import Decoding
 from zgrad.models.text.generation_config import Rules
@@ -85,8 +86,7 @@ class Reply:
 
     def extend(self, logits: Array) -> None:
         """Choose the next token."""
-        if not np.isfinite(logits).all():
-            raise ValueError("the model's output is not finite, so its training must have diverged")
+        check_finite(logits)
         tokens, rules, written = self.tokens, self._rules, len(self.tokens) - self._start
         scores = rules.applied(logits, tokens, written) if rules else logits.astype(np.float64)
         tokens.append(self._sampling.choose(scores))

@@ -87,7 +87,7 @@ def prepare(
     inputs = [task.input_layout] if task.input_layout else task.layouts
     optional = (role for layout in inputs for role in layout.optional)
     used = {role: role for role in optional if any(x.values.get(role) for x in records)}
-    task.usage = task.usage.with_(data=task.usage.data.with_(columns=used | data.columns))
+    task.usage = task.usage.with_data(columns=used | data.columns)
     examples = task.tokenized(training), task.tokenized(validation)
     remarks += task.text.remarks()
     if not examples[0] or not (examples[1] or may_not_validate):

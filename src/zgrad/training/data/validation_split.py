@@ -55,7 +55,8 @@ def _joined(groups: Array, pairs: Array) -> Array:
     """The groups, of which those that share a pair become one. 0 is no pair."""
     order = np.flatnonzero(pairs)
     order = order[np.argsort(pairs[order])]
-    links = (np.diff(pairs[order]) == 0) & (np.diff(groups[order]) != 0)
+    linked = groups[order]
+    links = (np.diff(pairs[order]) == 0) & (np.diff(linked) != 0)
     parents: dict[int, int] = {}
 
     def root(group: int) -> int:
@@ -64,9 +65,7 @@ def _joined(groups: Array, pairs: Array) -> Array:
             group = parents[group]
         return group
 
-    for first, second in np.stack(
-        [groups[order[:-1][links]], groups[order[1:][links]]], 1
-    ).tolist():
+    for first, second in zip(linked[:-1][links].tolist(), linked[1:][links].tolist(), strict=True):
         parents[root(first)] = root(second)
     moved = np.isin(groups, list(parents))
     groups[moved] = list(map(root, groups[moved].tolist()))
@@ -106,10 +105,8 @@ def held_out(
 
     # Both are in the files' order, and the copies of a file that is named twice lie side by side.
     _, from_end, copy_of = np.unique(places[::-1], return_index=True, return_inverse=True)
-    order, by_class = (
-        -from_end[copy_of][::-1],
-        np.concatenate(_grouped(shuffled, classes[shuffled])),
-    )
+    order = -from_end[copy_of][::-1]
+    by_class = np.concatenate(_grouped(shuffled, classes[shuffled]))
 
     def chosen(wanted: Array, documents: dict[int, Record]) -> Records:
         numbers = by_class[(wanted | (classes == _DOCUMENT))[by_class]]

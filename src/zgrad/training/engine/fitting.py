@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from zgrad.backends import dtypes
 from zgrad.backends._native import int8_is_fast
@@ -30,8 +30,16 @@ from zgrad.training.engine.memory import MemoryPlan, check_memory, gigabytes
 from zgrad.training.options import RunOptions, flag
 from zgrad.training.printing import print_pieces
 from zgrad.training.report.tracking import TRACKERS, Tracker
-from zgrad.training.settings import Offload, TrainingSettings
+from zgrad.training.settings import (
+    FinetuneDescription,
+    Offload,
+    TableDescription,
+    TrainDescription,
+    TrainingSettings,
+)
 from zgrad.training.tasks.task import Objective
+
+Stored = TypeVar("Stored", TrainDescription, TableDescription, FinetuneDescription)
 
 _FREE_ON_RESUME = ("eval_every", "save_every")  # they do not change the weights
 _SGD_RATE = 30  # times AdamW's default, since SGD does not scale its steps up to the gradients
@@ -105,12 +113,12 @@ def check_unchanged(folder: RunFolder, given: RunOptions, originals: Mapping[str
             raise ValueError(f"the run in {folder.path} has {had}, not {asked}")
 
 
-def resumed_settings(
-    folder: RunFolder, given: RunOptions, stored: TrainingSettings, data: Batches
-) -> TrainingSettings:
-    steps = for_epochs(stored, given.epochs, data).steps
-    check_unchanged(folder, given.with_(steps=given.steps or steps), stored.model_dump())
-    return stored.with_(**given.chosen(_FREE_ON_RESUME))
+def resumed(folder: RunFolder, given: RunOptions, stored: Stored, data: Batches) -> Stored:
+    """The run's description, with the few settings that the options may change."""
+    steps = for_epochs(stored.training, given.epochs, data).steps
+    check_unchanged(folder, given.with_(steps=given.steps or steps), stored.training.model_dump())
+    settings = stored.training.with_(**given.chosen(_FREE_ON_RESUME))
+    return stored.with_(training=settings, offload=offload_of(given, stored.offload))
 
 
 def offload_of(given: RunOptions, stored: Offload | None = None) -> Offload:

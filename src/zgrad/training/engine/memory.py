@@ -108,8 +108,9 @@ def _resident_now() -> int:
 def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
     """The model has no adapters yet, and its weights may be unset."""
     everything = list(model.parameters())
+    projections = list(_projections(model).values())
     if plan.lora_rank is None:
-        learning = [module for module in model.modules() if isinstance(module, nn.Linear)]
+        learning = projections
         trained = sum(p.numel() for p in everything)
         weights = _FLOAT * trained * (1 + plan.needs_base)
     else:
@@ -125,10 +126,8 @@ def estimate(model: Pretrained, plan: MemoryPlan) -> Estimate:
         )
         weights = int(frozen) + _FLOAT * trained
     if _has_codes(plan):
-        matrices = (m.weight for m in model.modules() if isinstance(m, nn.Linear))
-        weights += _CODES * sum(w.numel() for w in matrices if is_large(*w.shape))
-    projections = (m.weight.numel() for m in model.modules() if isinstance(m, nn.Linear))
-    weights += int(_BYTES["bf16"]) * plan.device_copies * sum(projections)
+        weights += _CODES * sum(m.weight.numel() for m in projections if is_large(*m.weight.shape))
+    weights += int(_BYTES["bf16"]) * plan.device_copies * sum(m.weight.numel() for m in projections)
     averages = 2 if plan.optimizer == "adamw" else 1  # that it keeps for each number, at least
     optimizer = averages * _FLOAT * trained // (plan.ranks if plan.shard_optimizer else 1)
     each = _BYTES["bf16"] if plan.precision == "bf16" else _FLOAT

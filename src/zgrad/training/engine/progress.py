@@ -50,9 +50,8 @@ def follow(job: Job, trainer: Trainer, tracker: Tracker, with_text: bool) -> int
             if not trainer.is_finished:
                 trainer.save()
         except BaseException:
-            with suppress(
-                OSError
-            ):  # a full disk stops the report too, and the first error says more
+            # A full disk stops the report too, and the first error says more.
+            with suppress(OSError):
                 report(f"The run failed at step {trainer.step:,}.", {})
             raise
         step, scores = trainer.conclude() if trainer.is_finished else (trainer.step, {})

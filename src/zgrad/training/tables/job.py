@@ -1,8 +1,6 @@
 """A table's job for the training loop: its defaults, and the run that it starts or resumes."""
 
 import math
-import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,8 @@ from zgrad.core.generator import manual_seed
 from zgrad.data.columns import Table
 from zgrad.data.folders import split_files
 from zgrad.data.reading import Reading
-from zgrad.formats.run_folder import TABLE, RunFolder
+from zgrad.data.sources.opening import files_of
+from zgrad.formats.run_folder import TABLE
 from zgrad.models.tables.config import TableConfig
 from zgrad.models.tables.model import TableModel
 from zgrad.training import ranks
@@ -25,7 +24,7 @@ from zgrad.training.tables.measuring import giveaways, measured_config
 from zgrad.training.tables.outputs import ROWS_AT_ONCE
 from zgrad.training.tables.preparing import Split
 from zgrad.training.tables.rows import ShuffledRows
-from zgrad.training.tables.task import CalibratingTask
+from zgrad.training.tables.task import TableTask
 from zgrad.training.tasks.labels import listed
 
 _SIZES = ("members", "layers", "width", "dropout")
@@ -58,10 +57,7 @@ def train_table(data: Any, given: TrainOptions) -> Path | None:
         if fingerprint != stored.sha256:
             raise ValueError(f"the table differs from what the run in {folder.path} was started on")
         batches = ShuffledRows(len(split.training), stored.training.batch_size, seed)
-        settings = fitting.resumed_settings(folder, given, stored.training, batches)
-        description = stored.with_(
-            training=settings, offload=fitting.offload_of(given, stored.offload)
-        )
+        description = fitting.resumed(folder, given, stored, batches)
     else:
         description = TableDescription(
             data=source.with_(files=[str(Path(file).resolve()) for file in files_of(data)]),
@@ -72,31 +68,16 @@ def train_table(data: Any, given: TrainOptions) -> Path | None:
             offload=fitting.offload_of(given),
         )
 
-    def create(new: RunFolder) -> None:
-        new.create(TABLE, description.model_dump())
-
     telling = list(giveaways(split.training, description.model))
     tell(f"{giveaway(name)}, leave it out with --ignore" for name in telling)
-    job = job_of(
-        split,
-        description.model,
-        description.training,
-        description.offload,
-        None if folder else create,
-    )
+    job = job_of(split, description.model, description.training, description.offload)
+    if not folder:
+        job = job._replace(create=lambda x: x.create(TABLE, description.model_dump()))
     return fitting.fit(job._replace(facts=_facts(description, split, telling)), given, "train")
 
 
 def giveaway(name: str) -> str:
     return f"The column {name!r} gives the target away. If it is not known when a row is scored"
-
-
-def files_of(data: Any) -> list[str]:
-    """None for data that is in memory."""
-    items = data if isinstance(data, list | tuple) else [data]
-    return (
-        list(map(os.fspath, items)) if all(isinstance(x, str | os.PathLike) for x in items) else []
-    )
 
 
 def _reading(given: TrainOptions) -> Reading:
@@ -167,11 +148,7 @@ def settings_of(split: Split, given: TrainOptions) -> TrainingSettings:
 
 
 def job_of(
-    split: Split,
-    config: TableConfig,
-    settings: TrainingSettings,
-    offload: Offload,
-    create: Callable[[RunFolder], None] | None = None,
+    split: Split, config: TableConfig, settings: TrainingSettings, offload: Offload
 ) -> fitting.Job:
     training, validation = split.training, split.validation
     inputs, width = len(config.owners) * config.embedding, config.width
@@ -188,7 +165,7 @@ def job_of(
     model = TableModel(config)
     return fitting.Job(
         model,
-        CalibratingTask(config, training, validation),
+        TableTask(config, training, validation, calibrates=True),
         ShuffledRows(len(training), settings.batch_size, settings.seed),
         lambda: validation.batches(ROWS_AT_ONCE),
         settings,
@@ -196,7 +173,6 @@ def job_of(
         f"{sum(p.numel() for p in model.parameters()):,} parameters; {len(training):,} rows to"
         f" train on and {len(validation):,} held out",
         memory,
-        create=create,
         records=(training.records(config.columns), validation.records(config.columns)),
     )
 

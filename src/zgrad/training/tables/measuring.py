@@ -41,13 +41,10 @@ def measured_config(
     ]
     left = _unexplained(sample, ranks) if jagged else ranks
     exact = [_exact_values(n, raw[n]) for n in jagged if _is_jagged(raw[n], left)]
+    codes = sample.codes.take(sample.places, 1)
     lookups = [
-        Lookup(
-            source=place, counts=np.bincount(codes + 2, minlength=len(x.categories) + 2).tolist()
-        )
-        for place, (x, codes) in enumerate(
-            zip(categories, sample.codes.take(sample.places, 1), strict=True)
-        )
+        Lookup(source=n, counts=np.bincount(codes[n] + 2, minlength=len(x.categories) + 2).tolist())
+        for n, x in enumerate(categories)
     ]
     if not (embeddings := len(scales) + len(exact) + len(lookups)):
         raise ValueError("no column varies among the training rows, so there is nothing to learn")

@@ -15,8 +15,6 @@ from zgrad.ops.tensor.random import randperm
 from zgrad.training.batches import Batch, epoch_generator
 from zgrad.training.examples import Example
 
-Picks = Array | slice
-
 
 def numbers_and_categories(inputs: Description) -> tuple[list[Column], list[Column]]:
     """The columns of the model's two arguments."""
@@ -48,16 +46,15 @@ class Rows:
     def __len__(self) -> int:
         return len(self.places)
 
-    def chosen(self, picks: Picks) -> "Rows":
+    def chosen(self, picks: Array | slice) -> "Rows":
         return replace(self, places=self.places[picks])
 
     def sample(self, most: int) -> "Rows":
         """Drawn at random, since a file's order may repeat with any period."""
         if len(self) <= most:
             return self
-        return self.chosen(
-            np.sort(randperm(len(self), generator=epoch_generator(0, 0))[:most].numpy())
-        )
+        order = randperm(len(self), generator=epoch_generator(0, 0)).numpy()
+        return self.chosen(np.sort(order[:most]))
 
     @property
     def targets(self) -> Array:
@@ -73,9 +70,8 @@ class Rows:
 
     def batches(self, size: int) -> Iterator[Batch]:
         """In order."""
-        return (
-            _batch(range(len(self))[first : first + size]) for first in range(0, len(self), size)
-        )
+        numbers = range(len(self))
+        return (_batch(numbers[first : first + size]) for first in numbers[::size])
 
     def of(self, batch: Batch) -> "Rows":
         return self.chosen(np.array([example.row for example in batch], np.int64))
@@ -84,19 +80,16 @@ class Rows:
         """For a report. `names` are those of the numbers and then of the categories."""
 
         def fetch(number: int) -> Record:
-            place = self.places.item(number)
-            values = dict(self.chosen(np.array([number])).texts(names))
+            place, values = self.places.item(number), self.texts(number, names)
             return Record(self.table.place(place), values, "", self.table.row_numbers.item(place))
 
         return Records(len(self), fetch)
 
-    def texts(self, names: list[str]) -> Iterator[tuple[str, str]]:
-        """Each column of the first row, as it was understood."""
-        place = self.places[0]
-        for name, value in zip(
-            names, [*self.numbers[:, place], *self.codes[:, place]], strict=True
-        ):
-            yield name, _as_text(self.table.description[name], value)
+    def texts(self, number: int, names: list[str]) -> dict[str, str]:
+        """Each column of one row, as it was understood."""
+        place = self.places[number]
+        values = zip(names, [*self.numbers[:, place], *self.codes[:, place]], strict=True)
+        return {name: _as_text(self.table.description[name], value) for name, value in values}
 
     def fingerprint(self) -> str:
         """The same on every host."""

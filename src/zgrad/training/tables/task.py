@@ -37,9 +37,16 @@ class TableTask(Objective):
     counted = "rows"
 
     def __init__(
-        self, config: TableConfig, training: Rows, scored: Rows, threshold: str | None = None
+        self,
+        config: TableConfig,
+        training: Rows,
+        scored: Rows,
+        threshold: str | None = None,
+        calibrates: bool = False,
     ) -> None:
+        """In training, a validation first `calibrates` the weights that it scores."""
         self._config, self._training, self._scored = config, training, scored
+        self._sample = calibration_rows(config, training) if calibrates else None
         self._thresholds, self._loss = Thresholds(threshold, config.labels), compile(_loss)
         self.unit = "nats a row" if config.labels else "of the target's variance"
         self.tracked = ("accuracy", "auc") if config.labels else ("rmse", "r2")
@@ -57,6 +64,8 @@ class TableTask(Objective):
         return total / divisor
 
     def scores(self, model: TableModel, batches: Iterable[Batch]) -> Scores:
+        if self._sample is not None:
+            calibrate(model, self._sample)
         found = [np.empty((0, 1 + max(len(self._config.labels), 1)))]
         for batch in batches:
             outputs = predicted(model, self._scored.of(batch), len(batch))
@@ -66,9 +75,10 @@ class TableTask(Objective):
         return self._scores(outputs) | {"views": lambda: self._views(model, outputs)}
 
     def shown(self, example: Example) -> Iterator[tuple[str, str]]:
-        row, labels = self._training.of([example]), self._config.labels
-        yield "reads", "; ".join(f"{name}: {x}" for name, x in row.texts(self._config.columns))
-        yield "learns", labels[row.targets[0]] if labels else f"{row.targets[0]:.15g}"
+        texts, labels = self._training.texts(example.row, self._config.columns), self._config.labels
+        (target,) = self._training.of([example]).targets
+        yield "reads", "; ".join(f"{name}: {text}" for name, text in texts.items())
+        yield "learns", labels[target] if labels else f"{target:.15g}"
 
     def _scores(self, outputs: Array) -> Scores:
         truth, labels = self._scored.targets, self._config.labels
@@ -106,16 +116,3 @@ class TableTask(Objective):
             f"Importance: the mean effect on the {'log-odds' if config.labels else 'score'}",
             {config.columns[n]: float(sizes[n]) for n in np.argsort(-sizes, kind="stable")},
         )
-
-
-class CalibratingTask(TableTask):
-    """For training: a validation first calibrates the weights that it scores, and a run stores."""
-
-    def __init__(self, config: TableConfig, training: Rows, scored: Rows) -> None:
-        super().__init__(config, training, scored)
-        self._sample = calibration_rows(config, training)
-
-    def scores(self, model: TableModel, batches: Iterable[Batch]) -> Scores:
-        if self._sample is not None:
-            calibrate(model, self._sample)
-        return super().scores(model, batches)

@@ -22,15 +22,7 @@ from zgrad.training.batches import Batch
 from zgrad.training.examples import Example, Examples
 from zgrad.training.report import views
 from zgrad.training.tasks import metrics
-from zgrad.training.tasks.labels import (
-    Thresholds,
-    are_among,
-    distinct,
-    label_fields,
-    listed,
-    numbers_by_label,
-    unknown_label,
-)
+from zgrad.training.tasks.labels import are_among, distinct, label_fields, listed, numbers_by_label
 from zgrad.training.tasks.task import Prediction, Scores, Task
 from zgrad.training.tasks.texts import TEXTS, texts_of, texts_with
 
@@ -53,7 +45,7 @@ class Classify(Task):
     stratified_by = "label"
     options = ("class_weights", "threshold")
     tracked = ("accuracy", "f1", "auc", "average_precision")
-    _threshold: str | None = None
+
     _class_weights: Tensor
 
     @classmethod
@@ -78,9 +70,9 @@ class Classify(Task):
     def survey(self, model: Pretrained, records: Records) -> None:
         labels = labels_of(records, self.own_labels(model))
         self.head = HeadConfig(self.head.name, tuple(labels))
-        numbers, data = set(class_numbers(labels)), self.usage.data
+        numbers = set(class_numbers(labels))
         by_number = any(record.values["label"] in numbers for record in records)
-        self.usage = self.usage.with_(data=data.with_(has_class_numbers=by_number))
+        self.usage = self.usage.with_data(has_class_numbers=by_number)
 
     def begin(self, examples: Examples) -> list[str]:
         """A mistyped label shows up here as a class of its own."""
@@ -95,12 +87,10 @@ class Classify(Task):
         if self.text.is_blank(record) or not label:
             self.text.notes.add("Skipped {} with no text or no label")
             return []
-        if (number := self._classes.get(plain_name(label))) is None:
-            raise unknown_label(label, self.head.labels)
-        return [self.text.encoder_example(texts_of(record), [number])]
+        return [self.text.encoder_example(texts_of(record), [self.label_number(label)])]
 
     @functools.cached_property
-    def _classes(self) -> dict[str, int]:
+    def _label_numbers(self) -> dict[str, int]:
         numbers = class_numbers(self.head.labels) * self.usage.data.has_class_numbers
         return {
             plain_name(x): n for names in (numbers, self.head.labels) for n, x in enumerate(names)
@@ -114,13 +104,12 @@ class Classify(Task):
         return F.cross_entropy(logits, _targets(batch), weights, reduction="sum") / divisor
 
     def decide_at(self, threshold: str) -> list[str]:
-        self._threshold = threshold
-        return Thresholds(threshold, self.head.labels).remarks()
+        return super().decide_at(threshold) + self._thresholds.remarks()
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         logits, targets, rows = self.outputs(model, batches)
         truth, chances = targets[:, 0].astype(np.int64), metrics.softmax(logits)
-        guess = Thresholds(self._threshold, self.head.labels).chosen(chances)
+        guess = self._thresholds.chosen(chances)
         scores = metrics.classification(truth, chances, self.head.labels, guess)
         loss = F.cross_entropy(from_numpy(logits), from_numpy(truth)).item()
         scores["views"] = lambda: views.of_classifier(self.head.labels, truth, chances, rows)
@@ -131,9 +120,8 @@ class Classify(Task):
         yield "learns", self.head.labels[int(example.targets[0])]
 
     def predict(self, model: Any, batch: Batch) -> Iterator[Prediction]:
-        labels, logits = self.head.labels, self.logits(model, batch)
-        chances = metrics.softmax(values_of(logits.float()))
-        return label_fields(labels, Thresholds(self._threshold, labels).chosen(chances), chances)
+        chances = metrics.softmax(values_of(self.logits(model, batch).float()))
+        return label_fields(self.head.labels, self._thresholds.chosen(chances), chances)
 
 
 def _joined_labels(labels: Sequence[str]) -> set[str]:

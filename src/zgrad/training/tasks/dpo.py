@@ -59,8 +59,8 @@ class Dpo(Generate):
 
     def survey(self, model: Pretrained, records: Records) -> None:
         has_prompts = any("text" not in record.values for record in records)
-        data = self.usage.data.with_(beta=self._beta)
-        self.usage = self.usage.with_(data=data, is_chat=self._has_template and has_prompts)
+        is_chat = self._has_template and has_prompts
+        self.usage = self.usage.with_data(beta=self._beta).with_(is_chat=is_chat)
 
     def inputs(self, record: Record) -> Iterator[Sequence[str]]:
         chosen, rejected = _sides(record.values)
@@ -99,7 +99,7 @@ class Dpo(Generate):
         if "text" in side or not self._has_template:
             return next((ids for ids, _ in self.sequences(side)), [])
         tokenizer, messages = self.text.tokenizer, with_system(side)
-        chat = Chat(tokenizer, messages, {"tools": None} | side["template_options"])
+        chat = Chat(tokenizer, messages, side["template_options"])
         if len(messages) - 1 not in chat.turns:
             return []
         return self._labelled(Passage(chat.prompt(prompting=False), []), tokenizer.chat_markers)[0]

@@ -62,26 +62,22 @@ class Contrast:
     """
 
     def __init__(self, rows: Batch) -> None:
-        found: tuple[dict[bytes, int], dict[bytes, int]] = {}, {}  # anchors, and candidates
-        texts: tuple[list[Array], list[Array]] = [], []
-        bare: defaultdict[bytes, list[int]] = defaultdict(list)  # candidates, less their prompts
-        pairs, asked = [], []
+        # Each text is known by its tokens, and by those less its prompt's.
+        anchors: dict[tuple[bytes, bytes], int] = {}
+        candidates: dict[tuple[bytes, bytes], int] = {}
+        pairs = []
         for row in rows:
-            numbers = []
-            for index, (tokens, prompt) in enumerate(_texts(row)):
-                side, is_new = bool(index), tokens.tobytes() not in found[bool(index)]
-                numbers.append(found[side].setdefault(tokens.tobytes(), len(texts[side])))
-                if is_new:
-                    texts[side].append(tokens)
-                    if side:
-                        bare[tokens[prompt:].tobytes()].append(numbers[-1])
-                    else:
-                        asked.append(tokens[prompt:].tobytes())
-            pairs.append(numbers[:2])
-        self.texts, self.anchor_count = texts[0] + texts[1], len(texts[0])
+            first, *others = ((x.tobytes(), x[prompt:].tobytes()) for x, prompt in _texts(row))
+            numbers = [candidates.setdefault(text, len(candidates)) for text in others]
+            pairs.append((anchors.setdefault(first, len(anchors)), numbers[0]))
+        self.texts = [np.frombuffer(tokens, np.int32) for tokens, _ in (*anchors, *candidates)]
+        self.anchor_count = len(anchors)
         self.anchors, self.positives = np.array(pairs, np.int64).T.copy()
         # No wrong answer for an anchor: its own text, and its positives in any row.
-        right = [set(bare.get(text, ())) for text in asked]
+        alike = defaultdict(list)
+        for (_, bare), number in candidates.items():
+            alike[bare].append(number)
+        right = [set(alike[bare]) for _, bare in anchors]
         for anchor, positive in pairs:
             right[anchor].add(positive)
         self._right = [np.array(list(numbers)) for numbers in right]
@@ -143,7 +139,7 @@ class Embed(Task):
         return {"batch_size": 32, "max_length": min(length, model._context_length)}
 
     def survey(self, model: Pretrained, records: Records) -> None:
-        self.usage = self.usage.with_(data=self.usage.data.with_(scale=self._similarity[1]))
+        self.usage = self.usage.with_data(scale=self._similarity[1])
 
     def check_settings(self, settings: TrainingSettings, examples: Examples) -> None:
         has_own = len(examples.targets) > 4 * len(examples)

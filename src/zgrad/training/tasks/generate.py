@@ -17,7 +17,7 @@ from zgrad.data.text import StoredText
 from zgrad.models.heads import CAUSAL_LM
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.text.chat import Chat, Passage
-from zgrad.models.text.long_text import encode_in_pieces, encode_start
+from zgrad.models.text.long_text import encode_start
 from zgrad.models.text.markers import Markers
 from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
 from zgrad.training import ranks
@@ -139,8 +139,7 @@ class Generate(NextToken, Task):
         if all(map(tokenizer.is_blank, document.pieces())):
             return
         markers, (ids, labels) = tokenizer.markers, self._opened([], [])
-        parts = encode_in_pieces(markers.encode, map(markers.checked, document.pieces()))
-        pieces = (self.text.ids([part], markers) for part in parts)
+        pieces = (self.text.ids([part], markers) for part in self.text.parts(document.pieces()))
         for more in itertools.chain(pieces, [tokenizer.stop_ids[:1]]):
             ids, labels = ids + more, labels + more
             starts = range(0, len(ids) - length + 1, length - 1)
@@ -157,9 +156,7 @@ class Generate(NextToken, Task):
         """One that is longer than the limit may be cut anywhere past that."""
         tokenizer = self.text.tokenizer
         if self._has_template and "text" not in values:
-            chat = Chat(
-                tokenizer, with_system(values), {"tools": None} | values["template_options"]
-            )
+            chat = Chat(tokenizer, with_system(values), values["template_options"])
             if chat.has_empty_turns:
                 self.text.notes.add("Left out answers that are empty or have no prompt in {}")
             for passage in chat.passages(self._fits):

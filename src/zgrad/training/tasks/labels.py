@@ -57,11 +57,14 @@ def numbers_by_label(
     return found
 
 
+def chance_fields(labels: Sequence[str], chances: Array) -> dict[str, float]:
+    return {f"p({label})": x for label, x in zip(labels, chances.tolist(), strict=True)}
+
+
 def label_fields(labels: Sequence[str], chosen: Array, chances: Array) -> Iterator[dict[str, Any]]:
     """What `predict` prints for each row of a classifier's (rows, labels)."""
-    for number, row in zip(chosen.tolist(), chances.tolist(), strict=True):
-        by_label = {f"p({label})": x for label, x in zip(labels, row, strict=True)}
-        yield {"label": labels[number] if number >= 0 else "", **by_label}
+    for number, row in zip(chosen.tolist(), chances, strict=True):
+        yield {"label": labels[number] if number >= 0 else "", **chance_fields(labels, row)}
 
 
 class Thresholds:
@@ -69,25 +72,24 @@ class Thresholds:
 
     def __init__(self, choice: str | None, labels: Sequence[str]) -> None:
         expected = "--threshold must be P or LABEL=P,... with each P from 0 to 1"
-        self._labels, self._count, self._given = labels, len(labels), {}
+        self.labels, self._given = labels, {}
         if choice is not None:
             self._given = numbers_by_label(choice, labels, lambda x: 0 <= x <= 1, expected)
 
     def least(self, default: float) -> Array:
         """(labels)"""
-        return np.array(
-            [self._given.get(n, self._given.get(-1, default)) for n in range(self._count)]
-        )
+        usual = self._given.get(-1, default)
+        return np.array([self._given.get(n, usual) for n in range(len(self.labels))])
 
     @property
     def is_for_second(self) -> bool:
         """Of two labels, a bare number is for the second, which is the positive one."""
-        return self._count == 2 and list(self._given) == [-1]
+        return len(self.labels) == 2 and list(self._given) == [-1]
 
     def remarks(self) -> list[str]:
         if not self.is_for_second:
             return []
-        second = self._labels[1]
+        second = self.labels[1]
         return [f"The threshold is for {second!r}; for the other label, give --threshold LABEL=P"]
 
     def chosen(self, chances: Array) -> Array:
@@ -97,6 +99,6 @@ class Thresholds:
         """
         if self.is_for_second:
             return np.where(chances[:, 1] >= self._given[-1], 1, 0)
-        is_named = np.isin(np.arange(self._count), list(self._given))
+        is_named = np.isin(np.arange(len(self.labels)), list(self._given))
         merits = np.where(chances >= self.least(0), chances + is_named, -1)
         return np.where(merits.max(1) < 0, -1, merits.argmax(1))

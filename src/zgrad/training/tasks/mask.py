@@ -94,11 +94,8 @@ class Mask(PerToken):
         logits, each = self.token_logits(model, batch), list(map(learned, batch))
         targets, counts = np.concatenate(each), list(map(len, each))
         losses = values_of(F.cross_entropy(logits, from_numpy(targets), reduction="none"))
-        owners, is_right = (
-            np.repeat(range(len(batch)), counts),
-            values_of(logits).argmax(1) == targets,
-        )
-        sums = np.bincount(owners, losses), np.bincount(owners, is_right)
+        owners = np.repeat(range(len(batch)), counts)
+        sums = (np.bincount(owners, x) for x in (losses, values_of(logits).argmax(1) == targets))
         return np.array([[example.row for example in batch], counts, *sums])
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:

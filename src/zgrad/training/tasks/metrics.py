@@ -51,15 +51,11 @@ def auc(is_positive: Array, scores: Array) -> float:
     return _ratio(wins, positives * (len(scores) - positives))
 
 
-def precision_recall(is_positive: Array, scores: Array) -> tuple[Array, Array, Array]:
-    """Each distinct score, falling, and the precision and the recall with that as threshold."""
-    negated, which = np.unique(-scores, return_inverse=True)
-    found, chosen = np.bincount(which, is_positive).cumsum(), np.bincount(which).cumsum()
-    return -negated, found / chosen, found / max(found[-1], 1)
-
-
 def average_precision(is_positive: Array, scores: Array) -> float:
-    _, precision, recall = precision_recall(is_positive, scores)
+    """Each distinct score is the threshold in turn, from the highest."""
+    which = np.unique(-scores, return_inverse=True)[1]
+    found, chosen = np.bincount(which, is_positive).cumsum(), np.bincount(which).cumsum()
+    precision, recall = found / chosen, found / max(found[-1], 1)
     return float((precision * np.diff(recall, prepend=0)).sum()) if recall[-1] else math.nan
 
 

@@ -1,6 +1,5 @@
 """Giving any number of labels to a text, or to a pair of texts."""
 
-import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +23,12 @@ from zgrad.training.batches import Batch
 from zgrad.training.examples import Example, Examples
 from zgrad.training.report import views
 from zgrad.training.tasks import metrics
-from zgrad.training.tasks.labels import Thresholds, are_among, distinct, listed, unknown_label
+from zgrad.training.tasks.labels import (
+    are_among,
+    chance_fields,
+    distinct,
+    listed,
+)
 from zgrad.training.tasks.task import Prediction, Scores, Task
 from zgrad.training.tasks.texts import TEXTS, texts_of, texts_with
 
@@ -64,7 +68,7 @@ class Multilabel(Task):
     options = ("threshold",)
     unit = "nats a label"
     tracked = ("f1",)
-    _threshold: str | None = None
+
     _spells_none = False  # whether the data has an empty list, so that an empty cell is no answer
 
     def doubt(self, model: Pretrained, records: Records) -> None:
@@ -104,10 +108,6 @@ class Multilabel(Task):
         odds = () if model._backbone._is_causal else (1.0, *np.log(shares / (1 - shares)).tolist())
         self.head = Multilabel.head._replace(labels=tuple(labels), scale=odds)
 
-    @functools.cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {plain_name(label): number for number, label in enumerate(self.head.labels)}
-
     def tokenized(self, records: Iterable[Record]) -> Examples:
         self._spells_none = self._spells_none or any(_cell(record) == [] for record in records)
         return super().tokenized(records)
@@ -120,10 +120,8 @@ class Multilabel(Task):
         elif self._spells_none and _cell(record) == "":
             self.text.notes.add("Skipped {} whose labels are missing, and not an empty list")
         else:
-            labels = _labels(record, self._numbers.__contains__)
-            for label in (x for x in labels if plain_name(x) not in self._numbers):
-                raise unknown_label(label, self.head.labels)
-            numbers = sorted({self._numbers[plain_name(label)] for label in labels})
+            labels = _labels(record, self._label_numbers.__contains__)
+            numbers = sorted(set(map(self.label_number, labels)))
             yield self.text.encoder_example(texts_of(record), numbers)
 
     def begin(self, examples: Examples) -> list[str]:
@@ -150,13 +148,8 @@ class Multilabel(Task):
         total = F.binary_cross_entropy_with_logits(logits, flags, reduction="sum")
         return total / (divisor * len(self.head.labels))
 
-    def decide_at(self, threshold: str) -> list[str]:
-        Thresholds(threshold, self.head.labels)
-        self._threshold = threshold
-        return []
-
     def _chosen(self, chances: Array) -> Array:
-        return chances >= Thresholds(self._threshold, self.head.labels).least(0.5)
+        return chances >= self._thresholds.least(0.5)
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         labels = self.head.labels
@@ -181,11 +174,10 @@ class Multilabel(Task):
         return {"loss": float(losses.mean()), **scores, "rows": len(rows), "views": shown}
 
     def predict(self, model: Any, batch: Batch) -> Iterator[Prediction]:
-        labels = self.head.labels
         chances = metrics.sigmoid(values_of(self.logits(model, batch).float()))
-        for chosen, row in zip(self._chosen(chances), chances.tolist(), strict=True):
-            by_label = {f"p({label})": x for label, x in zip(labels, row, strict=True)}
-            yield {"labels": self._spelled(np.flatnonzero(chosen)), **by_label}
+        for chosen, row in zip(self._chosen(chances), chances, strict=True):
+            spelled = self._spelled(np.flatnonzero(chosen))
+            yield {"labels": spelled, **chance_fields(self.head.labels, row)}
 
 
 def _labels(record: Record, is_one_name: Callable[[str], bool]) -> list[str]:

@@ -17,7 +17,7 @@ from zgrad.data.lists import as_words
 from zgrad.data.records import Record, Records
 from zgrad.data.rows import plain_name
 from zgrad.models.heads import TOKEN_CLASSIFICATION
-from zgrad.models.pretrained import HeadConfig, Pretrained
+from zgrad.models.pretrained import HeadConfig, Pretrained, check_finite
 from zgrad.models.text import words
 from zgrad.ops.nn.losses.linear_cross_entropy import IGNORED
 from zgrad.training import ranks
@@ -25,7 +25,7 @@ from zgrad.training.batches import Batch
 from zgrad.training.examples import Example, Examples
 from zgrad.training.report import views
 from zgrad.training.tasks import metrics
-from zgrad.training.tasks.labels import Thresholds, are_among, distinct, listed, unknown_label
+from zgrad.training.tasks.labels import Thresholds, are_among, distinct, listed
 from zgrad.training.tasks.per_token import PerToken, learned
 from zgrad.training.tasks.task import Prediction, Scores
 
@@ -64,14 +64,13 @@ class Tag(PerToken):
     prints_json = True
     unit = "nats a word"
     tracked = ("f1",)
-    _threshold: str | None = None
 
     def survey(self, model: Pretrained, records: Records) -> None:
         tags, joints = Counter[str](), set[str]()
         for record in records:
             tags.update(record.values["tags"])
             joints |= words.joints(record.values["tokens"])
-        self.usage = self.usage.with_(data=self.usage.data.with_(joints=sorted(joints)))
+        self.usage = self.usage.with_data(joints=sorted(joints))
         labels, own = _completed(tags), self.own_labels(model)
         if len(labels) < 2:
             raise ValueError(f"no word has a tag other than O (first row: {records[0].place})")
@@ -87,14 +86,13 @@ class Tag(PerToken):
         return [[" ".join(record.values["tokens"])]]
 
     @functools.cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {plain_name(label): number for number, label in enumerate(self.head.labels)}
+    def _kinds(self) -> list[str]:
+        kinds = (kind for _, kind in map(metrics.split_tag, self.head.labels) if kind)
+        return list(dict.fromkeys(kinds))
 
     @functools.cached_property
-    def _kinds(self) -> list[str]:
-        return list(
-            dict.fromkeys(filter(None, (metrics.split_tag(x)[1] for x in self.head.labels)))
-        )
+    def _thresholds(self) -> Thresholds:
+        return Thresholds(None, self._kinds)
 
     @property
     def _room(self) -> int:
@@ -122,8 +120,7 @@ class Tag(PerToken):
         tokens, tags = record.values["tokens"], record.values["tags"]
         if len(tokens) != len(tags):
             raise ValueError(f"it has {len(tokens)} tokens, but {len(tags)} tags")
-        for tag in (tag for tag in set(tags) if plain_name(tag) not in self._numbers):
-            raise unknown_label(tag, self.head.labels)
+        numbers = np.array([self.label_number(tag) for tag in tags])
         lengths = np.array([len(word) for word in tokens], np.int64)
         ends = (lengths + 1).cumsum() - 1
         ids, firsts = self._tokenized(" ".join(tokens), np.stack([ends - lengths, ends], 1))
@@ -134,7 +131,6 @@ class Tag(PerToken):
         if not is_kept.all():
             self.text.notes.add("Left out words of {} that have no token of their own")
         targets = np.full(len(ids), IGNORED)
-        numbers = np.array([self._numbers[plain_name(tag)] for tag in tags])
         targets[firsts[is_kept]] = numbers[is_kept]
         for part in self._between_entities(targets):
             if (targets[part] != IGNORED).any():
@@ -171,16 +167,9 @@ class Tag(PerToken):
         )
         yield "learns", " ".join(tagged)
 
-    def decide_at(self, threshold: str) -> list[str]:
-        Thresholds(threshold, self._kinds)
-        self._threshold = threshold
-        return []
-
     def _found(self, chances: Array) -> dict[metrics.Entity, float]:
         """From each word's (words, labels). An entity's score is the mean of its words' tags'."""
-        least = dict(
-            zip(self._kinds, Thresholds(self._threshold, self._kinds).least(0), strict=True)
-        )
+        least = dict(zip(self._kinds, self._thresholds.least(0), strict=True))
         best = chances.max(1)
         scores = {x: float(best[x[1] : x[2]].mean()) for x in self._entities(chances.argmax(1))}
         return {entity: score for entity, score in scores.items() if score >= least[entity[0]]}
@@ -243,8 +232,7 @@ class Tag(PerToken):
         found = [np.empty((0, len(self.head.labels)))]
         while some := list(itertools.islice(windows, max(1, _TOKENS_AT_ONCE // self._room))):
             found.append(self._chances(model, some))
-        if not np.isfinite(chances := np.concatenate(found)).all():
-            raise ValueError("the model's output is not finite, so its training must have diverged")
+        check_finite(chances := np.concatenate(found))
         for example in batch:
             _, starts, ends = np.reshape(example.targets, (-1, 3)).T.tolist()
             own, chances = np.split(chances, [len(starts)])

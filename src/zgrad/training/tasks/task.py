@@ -1,40 +1,33 @@
 """What the training loop, the commands and the exporters ask of a task."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from zgrad.backends.storage import Array
 from zgrad.core.grad_mode import no_grad
-from zgrad.core.interop import from_numpy, values_of
+from zgrad.core.interop import values_of
 from zgrad.core.tensor import Tensor
 from zgrad.data.layouts import Layout
 from zgrad.data.records import Record, Records
-from zgrad.models.families.packing import Packing
+from zgrad.data.rows import plain_name
+from zgrad.models.families.packing import Packing, padded
 from zgrad.models.pretrained import HeadConfig, Pretrained
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.nn import Module
 from zgrad.training import ranks
 from zgrad.training.batches import Batch, in_parts
 from zgrad.training.examples import Example, Examples
-from zgrad.training.printing import csv_lines, json_line
 from zgrad.training.settings import TrainingSettings, Usage
+from zgrad.training.tasks.labels import Thresholds, unknown_label
 from zgrad.training.tasks.metrics import Scores
 from zgrad.training.tasks.tokenizing import RowTokenizer
 
 __all__ = ["Objective", "Prediction", "Scores", "Task", "padded"]
 
 Prediction = dict[str, Any]
-
-
-def padded(rows: Sequence[Sequence[float] | Array], fill: float) -> Tensor:
-    """(rows, the longest), of `fill`'s type."""
-    array = np.full((len(rows), max(map(len, rows))), fill)
-    for row, numbers in zip(array, rows, strict=True):
-        row[: len(numbers)] = numbers
-    return from_numpy(array)
 
 
 class Objective:
@@ -146,6 +139,15 @@ class Task(Objective):
         is_usable = model._head.name == self.head.name and not model._has_new_head
         return model._head.labels if is_usable else ()
 
+    def label_number(self, label: str) -> int:
+        if (number := self._label_numbers.get(plain_name(label))) is None:
+            raise unknown_label(label, self.head.labels)
+        return number
+
+    @functools.cached_property
+    def _label_numbers(self) -> dict[str, int]:
+        return {plain_name(label): number for number, label in enumerate(self.head.labels)}
+
     def doubt(self, model: Pretrained, records: Records) -> None:
         """If only the columns chose this task, raises where their values suggest another."""
 
@@ -176,7 +178,12 @@ class Task(Objective):
 
     def decide_at(self, threshold: str) -> list[str]:
         """Takes `--threshold`, if that is among its `options`. Returns anything to tell of it."""
-        raise NotImplementedError
+        self._thresholds = Thresholds(threshold, self._thresholds.labels)
+        return []
+
+    @functools.cached_property
+    def _thresholds(self) -> Thresholds:
+        return Thresholds(None, self.head.labels)
 
     def shown(self, example: Example) -> Iterable[tuple[str, str]]:
         yield "reads", self.text.decoded(example.tokens)
@@ -188,10 +195,6 @@ class Task(Objective):
     def predict(self, model: Any, batch: Batch) -> Iterable[Prediction]:
         """What to print for each example, between its row's number and its text."""
         raise NotImplementedError
-
-    def printed(self, predictions: Iterable[Prediction]) -> Iterator[str]:
-        """The lines that `zgrad predict` prints."""
-        return map(json_line, predictions) if self.prints_json else csv_lines(predictions)
 
     def tokenized(self, records: Iterable[Record]) -> Examples:
         examples = self.text.noting(records, self.examples, self.usage.data.strict)

@@ -70,21 +70,16 @@ def export(
         removed_on_signal(staged.folder),
     ):
         if usage:
-            _impose(
-                usage if task.needs_base else usage.with_(base=None),
-                staged.folder,
-                truncates=not task.generates,
-            )
+            shared = usage if task.needs_base else usage.with_(base=None)
+            _impose(shared, staged.folder, truncates=not task.generates)
         padding = _impose_padding(model, staged.folder) if usage and not task.generates else {}
         config = origin.config | padding if format == "hf" else origin.config
         model._origin = origin._replace(config=config, tokenizer_sources=(staged,))
         try:
             if format == "gguf":
-                tokenizer = (
-                    usage.data.tokenizer(staged.folder) if usage else Tokenizer(staged.folder)
-                )
+                read = usage.data.tokenizer if usage else Tokenizer
                 order, is_chat = given.byte_order or sys.byteorder, bool(usage and usage.is_chat)
-                return export_gguf(model, tokenizer, to, given.dtype, order, is_chat)
+                return export_gguf(model, read(staged.folder), to, given.dtype, order, is_chat)
             if format == "onnx":
                 onnx.export_onnx(model, to, given.kv_cache)
                 return [f"Its tokenizer is in {onnx.tokenizer_folder(to)}"]
@@ -130,8 +125,7 @@ def _impose(usage: Usage, folder: Path, truncates: bool) -> None:
     if not truncates:  # since it generates
         tokenizer = usage.data.tokenizer(folder)
         _add_stops(folder, tokenizer.reply_ending_ids if usage.is_chat else tokenizer.stop_ids)
-    public = usage.with_(data=usage.data.with_(files=[], class_weights=None))
-    _write(folder / hub.USAGE, public.model_dump())
+    _write(folder / hub.USAGE, usage.with_data(files=[], class_weights=None).model_dump())
 
 
 def _impose_templates(usage: Usage, folder: Path, settings: JsonObject) -> None:

@@ -1,4 +1,4 @@
-"""The columns that --keep copies from each row of the data into its result."""
+"""A row's result: its number, the columns that --keep copies, the model's fields, and its file."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -9,18 +9,20 @@ from zgrad.data.records import Record, Records
 from zgrad.training.tasks.task import Prediction
 
 
-def keeper(
+def result_maker(
     names: Sequence[str] | None, records: Records, for_json: bool
 ) -> Callable[[Record, Prediction], Prediction]:
     for name in names or ():
         if not any(name in record.values.get("kept", ()) for record in records):
             raise ValueError(f"--keep: the data has no column {name!r}")
+    has_files, copied = records.has_several_files(), _for_json if for_json else _for_csv
 
-    def with_kept(record: Record, result: Prediction) -> Prediction:
-        kept, copied = record.values.get("kept", {}), _for_json if for_json else _for_csv
+    def result_of(record: Record, fields: Prediction) -> Prediction:
+        result = {"row": record.number, **fields} | ({"file": record.file} if has_files else {})
+        kept = record.values.get("kept", {})
         return with_cells(result, ((x, copied(kept.get(x))) for x in dict.fromkeys(names or ())))
 
-    return with_kept
+    return result_of
 
 
 def _for_json(cell: Any) -> Any:

@@ -1,24 +1,15 @@
 """Scoring a trained model on rows, and predicting for them."""
 
 import itertools
-import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from zgrad.core.grad_mode import no_grad
 from zgrad.data.folders import files_to_test
 from zgrad.data.layouts import Layout, RowReader
-from zgrad.data.records import (
-    Data,
-    Records,
-    by_line,
-    files_and_rows,
-    given_records,
-    read_records,
-)
-from zgrad.models.pretrained import Pretrained
+from zgrad.data.records import Data, Records, by_line, files_and_rows
+from zgrad.models.pretrained import Pretrained, check_finite
 from zgrad.training.batches import by_length, in_order_of_length
 from zgrad.training.examples import Examples
 from zgrad.training.options import (
@@ -30,10 +21,8 @@ from zgrad.training.printing import tell
 from zgrad.training.tasks import TASKS
 from zgrad.training.tasks.choice import chosen_task
 from zgrad.training.tasks.task import Prediction, Scores, Task
-from zgrad.training.trained.kept import keeper
-from zgrad.training.trained.stored import StoredModel, offloading
-
-Printer = Callable[[Iterable[Prediction]], Iterator[str]]  # gives the lines to print
+from zgrad.training.trained.kept import result_maker
+from zgrad.training.trained.stored import StoredModel, offloading, read_data
 
 _ROWS_AT_ONCE = 1 << 14  # whose predictions wait in memory to be put in order
 
@@ -55,7 +44,7 @@ def _check_meant(stored: StoredModel, task: Task, data: Data, given: RowOptions)
     """A pretrained encoder's accuracy on masked tokens must not pass for that on the labels."""
     files, rows = files_and_rows(data)
     reading = task.usage.data.with_(
-        files=[str(path) for file in files for path in files_to_test(Path(file))][:1],
+        files=list(map(str, files_to_test(files)[:1])),
         columns=given.columns,
         ignored=given.ignore or [],
         encoding=given.encoding,
@@ -69,7 +58,7 @@ def _check_meant(stored: StoredModel, task: Task, data: Data, given: RowOptions)
 
 def predictions(
     stored: StoredModel, data: Data, options: Mapping[str, Any]
-) -> tuple[Printer, Iterator[Prediction]]:
+) -> Iterator[Prediction]:
     given = PredictOptions.given(options)
     given.refuse_those_for_tables()
     if (layout := stored._task_class.input_layout) is None:
@@ -83,20 +72,14 @@ def predictions(
         items: list[Any] = [x if isinstance(x, Mapping | os.PathLike) else {name: x} for x in data]
         data = items
     records = by_line(_read(task, [layout], data, given, given.keep or ()))
-    with_kept = keeper(given.keep, records, task.prints_json)
+    result_of = result_maker(given.keep, records, task.prints_json)
     examples = _tokenized(task, records)
     shown = [
         x for x in layout.roles if x in layout.columns or any(r.values.get(x) for r in records)
     ]
-    has_files = records.has_several_files()
     found = zip(records, _predicted(task, stored._model, examples, given), strict=True)
-    return task.printed, (
-        with_kept(
-            record,
-            {"row": record.number, **prediction}
-            | {role: record.values.get(role, "") for role in shown}
-            | ({"file": record.file} if has_files else {}),
-        )
+    return (
+        result_of(record, prediction | {role: record.values.get(role, "") for role in shown})
         for record, prediction in found
     )
 
@@ -104,18 +87,12 @@ def predictions(
 def _read(
     task: Task, layouts: Sequence[Layout], data: Data, given: RowOptions, kept: Sequence[str] = ()
 ) -> Records:
-    usual, (files, rows) = task.usage.data, files_and_rows(data)
+    usual = task.usage.data
     kin = {role for x in layouts if given.columns.keys() <= set(x.roles) for role in x.roles}
     known = {role: name for role, name in usual.columns.items() if role in kin}
     ignored = [*(given.ignore or ()), *(set(usual.ignored) - {*(known | given.columns).values()})]
     reader = RowReader(layouts, given.columns, ignored, kept=kept, usual=known)
-    paths = [path for file in files for path in files_to_test(Path(file))]
-    copybook = given.read_copybook(rows)
-    return (
-        given_records(rows, reader)
-        if rows
-        else read_records(paths, given.encoding, reader, copybook=copybook)
-    )
+    return read_data(data, reader, given)
 
 
 def _tokenized(task: Task, records: Records) -> Examples:
@@ -137,6 +114,5 @@ def _predicted(
                 batch = [examples[first + number] for number in group]
                 found.update(zip(group.tolist(), task.predict(model, batch), strict=True))
         values = itertools.chain.from_iterable(map(dict.values, found.values()))
-        if not all(math.isfinite(x) for x in values if isinstance(x, float)):
-            raise ValueError("the model's output is not finite, so its training must have diverged")
+        check_finite([x for x in values if isinstance(x, float)])
         yield from map(found.pop, range(len(found)))

@@ -5,17 +5,16 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from zgrad.data.chat_layouts import CHAT, PROMPT, TEXT
-from zgrad.data.folders import files_to_test
 from zgrad.data.layouts import RowReader, Values
 from zgrad.data.messages import Message
-from zgrad.data.records import Record, Records, by_line, files_and_rows, given_records, read_records
+from zgrad.data.records import Record, Records, by_line
 from zgrad.training.options import GenerateOptions
 from zgrad.training.settings import DataSettings
 from zgrad.training.tasks.generate import with_system
+from zgrad.training.trained.stored import read_data
 
 # A file; or a sequence of texts, of files or of rows.
 Prompts = (
@@ -44,14 +43,7 @@ def read_prompts(prompts: Prompts, given: GenerateOptions, usual: DataSettings |
     reader = RowReader(
         layouts, given.columns, [*ignored, *(given.ignore or ())], kept=given.keep or ()
     )
-    files, rows = files_and_rows(items)
-    paths = [path for file in files for path in files_to_test(Path(file))]
-    copybook = given.read_copybook(rows)
-    return (
-        given_records(rows, reader)
-        if rows
-        else by_line(read_records(paths, given.encoding, reader, copybook=copybook))
-    )
+    return by_line(read_data(items, reader, given))
 
 
 def own_text(values: Values) -> str | None:

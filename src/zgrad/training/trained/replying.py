@@ -20,7 +20,7 @@ from zgrad.training.options import (
     GenerateOptions,
 )
 from zgrad.training.tasks.task import Prediction
-from zgrad.training.trained.kept import keeper
+from zgrad.training.trained.kept import result_maker
 from zgrad.training.trained.prompts import (
     Prompts,
     check_encoding,
@@ -35,20 +35,11 @@ _SEED_STEP = 0xD1B54A32D192ED03  # large and odd, so that nearby seeds share no 
 Replier = Callable[[Values, int], Reply]  # from a row and its number, counted from zero
 
 
-def chats(stored: StoredModel, given: GenerateOptions) -> bool:
-    if not stored._task_class.generates:
-        raise ValueError("this model does not generate text; use `zgrad predict`")
-    is_chat = (
-        stored._usage.is_chat if stored._usage else stored._tokenizer.template_source is not None
-    )
-    return is_chat and not given.no_chat_template
-
-
 def completions(
     run: StoredModel, reply_to: Replier, prompts: Prompts, given: GenerateOptions
 ) -> Iterator[Prediction]:
     records = read_prompts(prompts, given, run._usage.data if run._usage else None)
-    with_kept = keeper(given.keep, records, for_json=True)
+    result_of = result_maker(given.keep, records, for_json=True)
 
     def replies() -> Iterator[Reply]:
         for number, record in enumerate(records):
@@ -60,21 +51,13 @@ def completions(
     deque(replies(), 0)  # a bad row is refused before any time goes into the others
     model, batch_size = cast(CausalLm, run._model), given.batch_size or DEFAULT_REPLIES
     texts = each_offloaded(generation.write(model, replies(), batch_size), given.nnpa)
-    has_files = records.has_several_files()
-    return (
-        with_kept(
-            record,
-            {"row": record.number}
-            | ({} if (prompt := own_text(record.values)) is None else {"prompt": prompt})
-            | {"completion": text}
-            | ({"file": record.file} if has_files else {}),
-        )
-        for record, text in zip(records, texts, strict=True)
-    )
+    for record, text in zip(records, texts, strict=True):
+        asked = {} if (prompt := own_text(record.values)) is None else {"prompt": prompt}
+        yield result_of(record, asked | {"completion": text})
 
 
 def text_replier(stored: StoredModel, given: GenerateOptions, prompt_name: str) -> Replier:
-    if not (is_chat := chats(stored, given)):
+    if not (is_chat := stored._chats(given)):
         given.refuse(["system"], "no chat template is in use")
     check_encoding("--system", given.system)
     model, tokenizer = cast(CausalLm, stored._model), stored._tokenizer

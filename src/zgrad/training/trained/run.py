@@ -106,7 +106,7 @@ class Run(StoredModel):
             >>> [round(row["p(a)"] + row["p(b)"], 3) for row in run.predict(["One", "Two"])]
             [1.0, 1.0]
         """
-        return list(self._predictions(data, options)[1])
+        return list(self._predictions(data, options))
 
     @overload
     def generate(self, prompt: str = "", **options: Any) -> str: ...
@@ -185,18 +185,13 @@ class Run(StoredModel):
         self._check_trained()
         return exporting.export(self._model, task, usage, format, to, given)
 
-    def _predictions(
-        self, data: Data, options: Mapping[str, Any]
-    ) -> tuple[predicting.Printer, Iterator[Prediction]]:
+    def _predictions(self, data: Data, options: Mapping[str, Any]) -> Iterator[Prediction]:
         return predicting.predictions(self, data, options)
 
     def _completions(self, prompts: Prompts, options: Mapping[str, Any]) -> Iterator[Prediction]:
         given = GenerateOptions.given(options)
         run = self._held_as(given.base_dtype)
         return replying.completions(run, run._replier(given, "its text"), prompts, given)
-
-    def _chats(self, given: GenerateOptions) -> bool:
-        return replying.chats(self, given)
 
     def _replier(self, given: GenerateOptions, prompt_name: str, /) -> Replier:
         return replying.text_replier(self, given, prompt_name)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, get_args
 
 from zgrad.backends.choices import check_choice
 from zgrad.backends.nnpa import modes
-from zgrad.data.records import (
-    PathName,
-)
+from zgrad.data.folders import files_to_test
+from zgrad.data.layouts import RowReader
+from zgrad.data.records import Data, PathName, Records, files_and_rows, given_records, read_records
 from zgrad.formats.json_files import read_object_if_any
 from zgrad.formats.run_folder import FINETUNE, Checkpoint, RunFolder
 from zgrad.models import hub, loading, sentence_folder
@@ -21,10 +21,7 @@ from zgrad.models.pretrained import Pretrained
 from zgrad.models.runs import load_run_model
 from zgrad.models.text.tokenizer import Tokenizer
 from zgrad.models.text.tokenizer_files import merged_tokenizer_folder, tokenizer_files
-from zgrad.training.options import (
-    Options,
-    RowOptions,
-)
+from zgrad.training.options import GenerateOptions, Options, RowOptions
 from zgrad.training.printing import tell
 from zgrad.training.settings import (
     DEFAULT_WINDOW,
@@ -45,6 +42,14 @@ def refuse_other_tasks_options(task: type[Task], given: Options) -> None:
         given.refuse([option], f"it is for the task {' or '.join(takers)}")
 
 
+def read_data(data: Data, reader: RowReader, given: RowOptions | GenerateOptions) -> Records:
+    files, rows = files_and_rows(data)
+    paths, copybook = files_to_test(files), given.read_copybook(rows)
+    if rows:
+        return given_records(rows, reader)
+    return read_records(paths, given.encoding, reader, copybook=copybook)
+
+
 def offloading(mode: str | None) -> AbstractContextManager[object]:
     return modes.offload(mode) if mode else nullcontext()
 
@@ -55,11 +60,8 @@ class StoredModel:
     def __init__(
         self, path: PathName, model: PathName | None = None, checkpoint: Checkpoint | None = None
     ) -> None:
-        self.path, self._name, self._base = (
-            Path(path),
-            path,
-            None if model is None else os.fspath(model),
-        )
+        self.path, self._name = Path(path), path
+        self._base = None if model is None else os.fspath(model)
         self._folder = RunFolder(self.path)
         if checkpoint is not None:
             check_choice("load_run", "checkpoint", checkpoint, get_args(Checkpoint))
@@ -128,6 +130,17 @@ class StoredModel:
             raise ValueError(f"{self._name} does the task {name!r}; upgrade zgrad")
         return TASKS[name]
 
+    @property
+    def _prints_json(self) -> bool:
+        return self._task_class.prints_json
+
+    def _chats(self, given: GenerateOptions) -> bool:
+        if not self._task_class.generates:
+            raise ValueError("this model does not generate text; use `zgrad predict`")
+        usage = self._usage
+        is_chat = usage.is_chat if usage else self._tokenizer.template_source is not None
+        return is_chat and not given.no_chat_template
+
     def _task(self, given: RowOptions) -> Task:
         """The run's way of reading data is the default."""
         kind, model = self._task_class, self._model
@@ -140,12 +153,12 @@ class StoredModel:
         length = kind.defaults(model, self._tokenizer, True).get("max_length", context)
         usage = self._usage or Usage(data=plain, max_length=length, is_chat=False)
         usage = usage.with_(base=usage.base and usage.base.moved_to(self._base))
-        data = usage.data.with_(
+        usage = usage.with_data(
             chat_template=usage.data.chat_template and not given.chosen(["no_chat_template"]),
             window=given.max_length or usage.data.window,
             strict=True,
         )
-        task = kind(model, self._tokenizer, usage.with_(data=data, **given.chosen(["max_length"])))
+        task = kind(model, self._tokenizer, usage.with_(**given.chosen(["max_length"])))
         if given.threshold is not None:
             tell(task.decide_at(given.threshold))
         if given.prompt_name is not None:

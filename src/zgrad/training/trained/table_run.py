@@ -12,7 +12,9 @@ from zgrad.core.generator import get_rng_state, set_rng_state
 from zgrad.data.columns import read_table_like
 from zgrad.data.folders import files_to_test
 from zgrad.data.reading import Reading
+from zgrad.data.sources.opening import files_of
 from zgrad.formats.run_folder import TABLE
+from zgrad.models.pretrained import check_finite
 from zgrad.models.runs import restore_result
 from zgrad.models.tables.export import export_onnx
 from zgrad.models.tables.model import TableModel
@@ -24,10 +26,9 @@ from zgrad.training.options import (
     PredictOptions,
     RowOptions,
 )
-from zgrad.training.printing import csv_lines, tell
+from zgrad.training.printing import tell
 from zgrad.training.settings import TableDescription
 from zgrad.training.tables.explaining import effects
-from zgrad.training.tables.job import files_of
 from zgrad.training.tables.outputs import ROWS_AT_ONCE, predicted
 from zgrad.training.tables.preparing import with_answers
 from zgrad.training.tables.rows import Rows
@@ -35,7 +36,6 @@ from zgrad.training.tables.task import TableTask
 from zgrad.training.tasks.labels import Thresholds, label_fields
 from zgrad.training.tasks.task import Prediction, Scores
 from zgrad.training.trained.kept import with_cells
-from zgrad.training.trained.predicting import Printer
 from zgrad.training.trained.replying import Replier
 from zgrad.training.trained.run import Run
 from zgrad.training.trained.stored import offloading
@@ -46,6 +46,8 @@ _REASONS = 3  # columns that --explain names
 
 class TableRun(Run):
     """A run of `train` with a target. Its data may also be an array or a data frame."""
+
+    _prints_json = False
 
     @functools.cached_property
     def _description(self) -> TableDescription:
@@ -67,20 +69,18 @@ class TableRun(Run):
     def evaluate(self, data: Any, **options: Any) -> Scores:
         given, stored = EvaluateOptions.given(options), self._description
         reading, size = self._reading(given)
-        rows = with_answers(_files(data) or data, stored.columns, stored.data.target or "", reading)
+        source = files_to_test(files_of(data)) or data
+        rows = with_answers(source, stored.columns, stored.data.target or "", reading)
         task = TableTask(stored.model, rows, rows, given.threshold)
         with offloading(given.nnpa):
             found = task.evaluate(self._table_model, rows.batches(size))
         return {name: score for name, score in found.items() if name != "views"}
 
-    def _predictions(
-        self, data: Any, options: Mapping[str, Any]
-    ) -> tuple[Printer, Iterator[Prediction]]:
-        return csv_lines, self._results(data, PredictOptions.given(options))
-
-    def _results(self, data: Any, given: PredictOptions) -> Iterator[Prediction]:
-        stored, (reading, size) = self._description, self._reading(given)
-        inputs, sources = stored.columns.without(stored.data.target or ""), _files(data) or [data]
+    def _predictions(self, data: Any, options: Mapping[str, Any]) -> Iterator[Prediction]:
+        given, stored = PredictOptions.given(options), self._description
+        reading, size = self._reading(given)
+        inputs = stored.columns.without(stored.data.target or "")
+        sources = files_to_test(files_of(data)) or [data]
         names = list(dict.fromkeys(given.keep or ()))
         tables = [read_table_like(x, inputs, reading, needed=names) for x in sources]
         for source, table in zip(sources, tables, strict=True):
@@ -92,15 +92,11 @@ class TableRun(Run):
                     {"row": int(number), **fields, **file}, zip(names, kept, strict=True)
                 )
 
-    def _fields(self, rows: Rows, given: PredictOptions) -> Iterator[Prediction]:
+    def _fields(self, rows: Rows, given: PredictOptions) -> list[Prediction]:
         model, classes = self._table_model, None
         labels, results = model.config.labels, list[Prediction]()
         with offloading(given.nnpa):
-            outputs = predicted(model, rows, len(rows))
-            if not np.isfinite(outputs).all():
-                raise ValueError(
-                    "the model's output is not finite, so its training must have diverged"
-                )
+            check_finite(outputs := predicted(model, rows, len(rows)))
             if labels:
                 chosen = Thresholds(given.threshold, labels).chosen(outputs)
                 results += label_fields(labels, chosen, outputs)
@@ -111,7 +107,7 @@ class TableRun(Run):
             if given.explain:
                 for result, own in zip(results, effects(model, rows, classes), strict=True):
                     result |= _reasons(model.config.columns, own)
-        return iter(results)
+        return results
 
     def _reading(self, given: RowOptions) -> tuple[Reading, int]:
         """How the options say to read the data, and how many rows to take at once."""
@@ -135,10 +131,6 @@ class TableRun(Run):
         raise ValueError(
             f"{self._name} is a table's model, and writes no text; use `zgrad predict`"
         )
-
-
-def _files(data: Any) -> list[Path]:
-    return [path for file in files_of(data) for path in files_to_test(Path(file))]
 
 
 def _reasons(columns: Sequence[str], moved: Array) -> Prediction:
