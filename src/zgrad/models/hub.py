@@ -91,14 +91,11 @@ class Source(NamedTuple):
 
     def _weights_name(self) -> str:
         """Of their file or their index. PyTorch's are fetched only if there are no others."""
-        for name in (WEIGHTS, INDEX):
+        for name in (WEIGHTS, INDEX, PYTORCH_WEIGHTS):
             if (self.folder / name).exists():
                 return name
-        if not (self.folder / PYTORCH_WEIGHTS).exists():
-            self.fetch(WEIGHTS)
         for name in (WEIGHTS, PYTORCH_WEIGHTS, PYTORCH_INDEX):
-            if name != WEIGHTS:
-                self.fetch(name)
+            self.fetch(name)
             if (self.folder / name).exists():
                 return name
         return WEIGHTS

@@ -161,10 +161,7 @@ def _matched(model: Pretrained, stored: Mapping[str, StoredTensor]) -> dict[str,
     """The tensors by the model's own names."""
     parameters = dict(model.named_parameters(remove_duplicate=False))
     found: dict[str, StoredTensor] = {}
-
-    def is_replaced_head(name: str) -> bool:
-        return bool(model._head_paths or model._stored_apart) and name.startswith(_TASK_HEADS)
-
+    replaced = _TASK_HEADS if model._head_paths or model._stored_apart else ()
     for name, tensor in stored.items():
         modern = re.sub(r"(?<=LayerNorm\.)gamma$", "weight", name)
         modern = re.sub(r"(?<=LayerNorm\.)beta$", "bias", modern)
@@ -172,7 +169,7 @@ def _matched(model: Pretrained, stored: Mapping[str, StoredTensor]) -> dict[str,
         spellings = modern, prefix + modern, modern.removeprefix(prefix)
         if own := next(filter(parameters.__contains__, spellings), None):
             found[own] = tensor
-        elif not (re.fullmatch(model._backbone._spare_tensors, name) or is_replaced_head(name)):
+        elif not (re.fullmatch(model._backbone._spare_tensors, name) or name.startswith(replaced)):
             raise ValueError(
                 f"{model._origin.source.name}: tensor {name} has no place in the model that its"
                 " config describes"

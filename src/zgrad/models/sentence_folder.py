@@ -76,7 +76,7 @@ def _modules(source: hub.Source) -> list[tuple[str, str]]:
         listed = parse_json((source.folder / hub.MODULES).read_bytes())
         if not isinstance(listed, list) or not all(isinstance(x, dict) for x in listed):
             raise ValueError("there must be a list of objects")
-        return [(str(x.get("type")), str(x.get("path"))) for x in listed]
+        return [(_kind(str(x.get("type"))), str(x.get("path"))) for x in listed]
 
 
 def _kind(name: str) -> str:
@@ -87,29 +87,27 @@ def is_embedder(source: hub.Source) -> bool:
     """Whether it pools, and has no further head. A cross-encoder has a modules.json too."""
     if not (source.folder / hub.MODULES).exists() or source.head_file():
         return False
-    return any(_kind(name) == "Pooling" for name, _ in _modules(source))
+    return any(kind == "Pooling" for kind, _ in _modules(source))
 
 
 def read(source: hub.Source) -> Recipe:
     """Of a folder with a modules.json. What would change an embedding is followed or refused."""
     source.check_files(hub.SENTENCE_FILES)
     modules = _modules(source)
-    for number, (name, path) in enumerate(modules):
+    for number, (kind, path) in enumerate(modules):
         allowed = (["Transformer"], ["Pooling"], ["Dense", "Normalize"])[min(number, 2)]
-        if _kind(name) not in allowed or len(modules) < 2:
+        if kind not in allowed or len(modules) < 2:
+            alone = ", and is the last" * (len(modules) < 2)
             raise ValueError(
                 f"{source.name}: zgrad runs a Transformer, a Pooling, and then Dense and Normalize"
-                f" modules, but module {number} in {hub.MODULES} is {_kind(name)[:80]}"
-                + ", and is the last"
-                * (len(modules) < 2)
+                f" modules, but module {number} in {hub.MODULES} is {kind[:80]}{alone}"
             )
         if not re.fullmatch(r"[\w-]+" if number else "", path):
-            raise ValueError(f"{source.name}: zgrad reads no {_kind(name)} from {path!r:.80}")
+            raise ValueError(f"{source.name}: zgrad reads no {kind} from {path!r:.80}")
     text = next((x for x in _TEXT_SETTINGS if (source.folder / x).exists()), _TEXT_SETTINGS[0])
     readers = {_SETTINGS: _read_settings, text: _read_text_settings}
+    readers |= {f"{path}/{hub.CONFIG}": _MODULE_READERS[kind] for kind, path in modules[1:]}
     values: dict[str, Any] = {"steps": []}
-    for name, path in modules[1:]:
-        readers[f"{path}/{hub.CONFIG}"] = _MODULE_READERS[_kind(name)]
     for file, reader in readers.items():
         if reader in (_read_pooling, _read_dense):
             source.fetch(file)
@@ -178,8 +176,8 @@ _MODULE_READERS = {"Pooling": _read_pooling, "Dense": _read_dense, "Normalize": 
 
 def dense_weights(source: hub.Source) -> Iterator[dict[str, StoredTensor]]:
     """The `weight` and the `bias` of each Dense module."""
-    for name, path in _modules(source):
-        if _kind(name) == "Dense":
+    for kind, path in _modules(source):
+        if kind == "Dense":
             stored = map_file(source.weights_file(f"{path}/{hub.WEIGHTS}"))[0]
             yield {key.removeprefix("linear."): tensor for key, tensor in stored.items()}
 

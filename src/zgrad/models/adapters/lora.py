@@ -121,11 +121,8 @@ def head_modules(model: nn.Module) -> list[str]:
 
 def adaptable(model: nn.Module) -> dict[str, nn.Linear]:
     """The fused loss reads the output layer's weight itself, so that layer takes no adapter."""
-    excluded = {
-        "",
-        *head_modules(model),
-        *(model._token_paths() if isinstance(model, Pretrained) else ()),
-    }
+    token_paths = model._token_paths() if isinstance(model, Pretrained) else ()
+    excluded = {"", *head_modules(model), *token_paths}
     modules = model.named_modules()
     return {path: m for path, m in modules if isinstance(m, nn.Linear) and path not in excluded}
 
@@ -164,11 +161,9 @@ class MergedWeights(Mapping[str, Tensor]):
         }
 
     def __getitem__(self, name: str) -> Tensor:
-        return (
-            self._adapted[name].merged_weight()
-            if name in self._adapted
-            else dense(self.unmerged[name])
-        )
+        if name in self._adapted:
+            return self._adapted[name].merged_weight()
+        return dense(self.unmerged[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.unmerged)

@@ -14,7 +14,6 @@ from zgrad.formats.gguf import LazyTensor
 from zgrad.models.adapters.lora import MergedWeights
 from zgrad.models.config_fields import Fields
 from zgrad.models.export.gguf_vocabulary import Vocabulary
-from zgrad.models.families.decoder import Decoder
 from zgrad.models.families.decoder_config import DecoderConfig
 from zgrad.models.families.rotary import YARN_TURNS, yarn_gain
 from zgrad.models.pretrained import Pretrained
@@ -53,13 +52,12 @@ def export_gguf(
 
     With `is_chat`, the model was trained on its template's texts alone.
     """
-    architecture, backbone = model._origin.family.gguf, model._backbone
-    if architecture is None or not isinstance(backbone, Decoder):
+    if (architecture := model._origin.family.gguf) is None:
         model_type = model._origin.config["model_type"]
         raise ValueError(f"GGUF export is for the Llama family and Granite, not {model_type}")
     if not model._token_paths():
         raise ValueError("GGUF export is for models that generate text")
-    config = backbone._config
+    config: DecoderConfig = model._backbone._config
     if config.activation != "silu":
         raise ValueError(f"llama.cpp's {architecture} has only SiLU, but hidden_act is another")
     if architecture == "qwen3" and config.qkv_bias:

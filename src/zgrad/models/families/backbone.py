@@ -16,6 +16,7 @@ class Backbone(nn.Module):
     _name: str  # in a model. The checkpoint of one without a head leaves it off its tensors' names
     _embedding: str  # the path of the tokens' embedding
     _spare_tensors: str  # a checkpoint's that are no part of any model, as a regular expression
+    _config: Any  # as its family reads it
     _token_types = 0
     _tagging_dropout = 0.1  # before a head that labels tokens
     _is_causal = False  # whether a token sees only those before it, as in a decoder

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from zgrad.backends.dtypes import DType
-from zgrad.backends.storage import adopt
 from zgrad.core.interop import from_numpy
-from zgrad.core.tensor import Tensor, wrap
+from zgrad.core.tensor import Tensor
 from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.layers import join_heads
 from zgrad.models.families.packing import Packing, tokens_at
@@ -82,18 +81,17 @@ class CausalPass:
         if self._cache:
             k, v = self._cache.extended(layer, "key", k), self._cache.extended(layer, "value", v)
         if window not in self._masks:
-            self._masks[window] = self._mask(window or self.end)
+            is_plain = self.end <= (window or self.end) and self.start in (0, self.end - 1)
+            self._masks[window] = self._padding if is_plain else self._mask(window)
         # The kernel's own causal mask lines the first query up with the first key.
         heads = F.scaled_dot_product_attention(
             q, k, v, self._masks[window], dropout, not self.start, scale=scale, enable_gqa=True
         )
         return join_heads(heads)
 
-    def _mask(self, window: int) -> Tensor | None:
-        if self.end <= window and self.start in (0, self.end - 1):
-            return self._padding
-        behind = np.arange(self.start, self.end)[:, None] - np.arange(self.end)
-        near = wrap(adopt((behind >= 0) & (behind < window)))
+    def _mask(self, window: int | None) -> Tensor:
+        behind = arange(self.start, self.end)[:, None] - arange(self.end)
+        near = (behind >= 0) & (behind < window) if window else behind >= 0
         return near if self._padding is None else near & self._padding
 
 
@@ -170,11 +168,8 @@ class ExportedPass(CausalPass):
         if self._past:
             k, v = cat([self._past[2 * layer], k], 2), cat([self._past[2 * layer + 1], v], 2)
         self.present += k, v
-        behind = arange(self.start, self.end)[:, None] - arange(self.end)
-        mask = (behind >= 0) & (behind < window) if window else behind >= 0
-        mask = mask if self._padding is None else mask & self._padding
         attended = F.scaled_dot_product_attention(
-            q, k, v, mask, dropout, scale=scale, enable_gqa=True
+            q, k, v, self._mask(window), dropout, scale=scale, enable_gqa=True
         )
         return join_heads(attended)
 

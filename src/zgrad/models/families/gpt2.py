@@ -73,7 +73,7 @@ class Gpt2(CausalBackbone):
 
     def __init__(self, config: Gpt2Config) -> None:
         super().__init__(config.vocabulary, config.width, config.positions)
-        self._ties_output, self._depth = config.tied, config.layers
+        self._config, self._ties_output, self._depth = config, config.tied, config.layers
         self._longest_shared = config.positions
         self.wte = Embedding(config.vocabulary, config.width)
         self.wpe = Embedding(config.positions, config.width)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +37,7 @@ class RopeScaling:
         """Of each pair. Only the dynamic kind depends on the sequence's `length`."""
         pairs, context = np.arange(width // 2), self.original_context
         if self.kind == "dynamic":
-            stretch = 1 + self.factor * max(length / context - 1, 0)
-            return np.asarray(stretch ** (2 * pairs / max(width - 2, 1)))
+            return np.asarray(self.stretches(max(length / context - 1, 0), pairs, width))
         kept = np.zeros(len(pairs))
         if self.kind == "llama3":
             turns = context * frequencies(width, theta) / (2 * math.pi)
@@ -51,6 +51,10 @@ class RopeScaling:
             first, last = max(first, 0), min(last, width - 1)
             kept = 1 - np.clip((pairs - first) / (last - first or 0.001), 0, 1)
         return np.asarray(1 / (kept + (1 - kept) / self.factor))
+
+    def stretches(self, excess: Any, pairs: Any, width: int) -> Any:
+        """Dynamic slowdowns, at `excess` contexts past the first. Of arrays or of tensors."""
+        return (1 + self.factor * excess) ** (2 * pairs / max(width - 2, 1))
 
     def extended(self, context: int) -> int:
         """Configs with YaRN or dynamic scaling often give the context from before it."""
@@ -131,8 +135,8 @@ def computed_angles(rope: Rope, places: Tensor, dtype: DType) -> tuple[Tensor, T
     (width, _, scaling), places = rope, places.double()
     turns = places[:, None, :, None] * from_values(frequencies(*rope) / (2 * math.pi), float64)
     if scaling and scaling.kind == "dynamic":
-        stretch = 1 + scaling.factor * ((places.max() + 1) / scaling.original_context - 1).relu()
-        turns = turns / stretch ** (2 * arange(width // 2).double() / max(width - 2, 1))
+        excess = ((places.max() + 1) / scaling.original_context - 1).relu()
+        turns = turns / scaling.stretches(excess, arange(width // 2).double(), width)
     # Whole turns go first, since float32 would round a large angle.
     angles, gain = ((turns - turns.long()) * (2 * math.pi)).float(), scaling.gain if scaling else 1
     return (gain * angles.cos()).to(dtype), (gain * angles.sin()).to(dtype)

@@ -78,9 +78,8 @@ class Embedder(Pretrained):
     @property
     def _embedding_width(self) -> int:
         """As in sentence-transformers, `truncate_dim` does not apply in training."""
-        return min(
-            self._width, self._width if self.training else self._recipe.truncate_dim or self._width
-        )
+        limit = None if self.training else self._recipe.truncate_dim
+        return min(self._width, limit or self._width)
 
     def _dense_layers(self) -> dict[str, nn.Module]:
         return {path: m for path, m in self.named_modules() if path.startswith(self._stored_apart)}
@@ -154,9 +153,8 @@ class Embedder(Pretrained):
 
 def _usual_recipe(config: JsonObject) -> Recipe:
     """What sentence-transformers gives a model that has no modules.json."""
-    return Recipe(
-        pooling=["lasttoken" if "CausalLM" in str(config.get("architectures")) else "mean"]
-    )
+    is_decoder = "CausalLM" in str(config.get("architectures"))
+    return Recipe(pooling=["lasttoken" if is_decoder else "mean"])
 
 
 def _pooled(mode: str, states: Tensor, numbers: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Scoring a whole text by the last state of one token: an encoder's first, or a decoder's last."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from zgrad.core.grad_mode import no_grad
 from zgrad.core.tensor import Tensor
 from zgrad.formats.json_files import JsonObject
 from zgrad.models.config_fields import Fields
+from zgrad.models.families.backbone import Backbone
 from zgrad.models.families.layers import Linear, find, place
 from zgrad.models.families.packing import Packing, tokens_at
 from zgrad.models.pretrained import HeadConfig, Output, Pretrained, read_labels
@@ -33,7 +34,7 @@ class SequenceClassifier(Pretrained):
     }
     _has_labels, _reads_every_token = True, False
 
-    def __init__(self, backbone: Any, head: HeadConfig) -> None:
+    def __init__(self, backbone: Backbone, head: HeadConfig) -> None:
         super().__init__(backbone, head)
         *poolers, scorer = self._head_paths
         for pooler in poolers:

@@ -200,12 +200,12 @@ def _with_function(call: Any, change: Callable[[Message], Message]) -> Message:
 
 def _escaped(value: Any, markers: Markers) -> Any:
     if isinstance(value, dict):
-        return {
-            markers.escaped(key) if markers.pattern.search(key) else key: item
-            if key in _LABELS and str(item).isidentifier()
-            else _escaped(item, markers)
-            for key, item in value.items()
-        }
+        escaped = {}
+        for key, item in value.items():
+            name = markers.escaped(key) if markers.pattern.search(key) else key
+            is_label = key in _LABELS and str(item).isidentifier()
+            escaped[name] = item if is_label else _escaped(item, markers)
+        return escaped
     if isinstance(value, list):
         return [_escaped(item, markers) for item in value]
     return markers.escaped(value) if isinstance(value, str) else value

@@ -66,11 +66,10 @@ class Tokenizer:
     @functools.cached_property
     def mask_id(self) -> int:
         """The token that stands for a hidden one."""
-        for id in self._known(
-            [self.backend.token_to_id(self._special_tokens.get("mask_token", ""))]
-        ):
-            return id
-        raise ValueError("the model's tokenizer has no mask_token to hide tokens with")
+        id: int | None = self.backend.token_to_id(self._special_tokens.get("mask_token", ""))
+        if id is None or id >= self.size:
+            raise ValueError("the model's tokenizer has no mask_token to hide tokens with")
+        return id
 
     @functools.cached_property
     def _frames(self) -> list[list[tuple[int, int]]]:
