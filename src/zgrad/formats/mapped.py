@@ -105,11 +105,8 @@ class StoredTensor(NamedTuple):
 
 def map_file(path: Path) -> tuple[dict[str, StoredTensor], dict[str, str]]:
     """The tensors and the metadata."""
-    with path.open("rb") as file:
-        try:
-            entries, metadata = safetensors.read_index(file)
-        except safetensors.FormatError as error:
-            raise ValueError(f"cannot load {path}: {error}") from None
+    with safetensors.opened(path) as file:
+        entries, metadata = safetensors.read_index(file)
         data_start = file.tell()
         try:
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -85,7 +85,7 @@ def write(graph: Graph, path: Path, metadata: Mapping[str, str]) -> None:
         },
     )
     with ExitStack() as files:
-        file, data_path = files.enter_context(replacing(path)), data_path_of(path)
+        file, data_path = files.enter_context(replacing(path)), path.with_name(f"{path.name}.data")
         is_large = sum(array.nbytes for array in graph.initializers.values()) > LARGEST_INLINE
         data = files.enter_context(replacing(data_path)) if is_large else None
         for name, array in graph.initializers.items():
@@ -96,10 +96,6 @@ def write(graph: Graph, path: Path, metadata: Mapping[str, str]) -> None:
                 content = {"raw_data": _little_endian(array)}
             model.graph.initializer.add(name=name, dims=array.shape, data_type=kind, **content)
         file.write(model.SerializeToString())
-
-
-def data_path_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}.data")
 
 
 def _little_endian(array: Array) -> bytes:

@@ -54,23 +54,17 @@ def read(file: BinaryIO, weights_only: bool) -> Any:
 
 def map_weights(path: Path) -> dict[str, StoredTensor]:
     """A state dict, whose tensors stay in the file if they lie there as they do in safetensors."""
-    with path.open("rb") as file:
-        try:
-            if not is_pytorch_file(file):
-                safetensors.read_index(file)  # which knows what else the file may be
-                raise FormatError("it is a safetensors file, so its name must end in .safetensors")
-            with reporting_damage():
-                container = _container(file)
-                views = container.unpickle(True, lambda view: view)
-                if not isinstance(views, dict) or {*map(type, views.values())} - {_View}:
-                    raise FormatError("it is not a state dict, which holds only tensors by name")
-                memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-                return {
-                    name: _mapped(path, memory, container, name, view)
-                    for name, view in views.items()
-                }
-        except FormatError as error:
-            raise ValueError(f"cannot load {path}: {error}") from None
+    with safetensors.opened(path) as file:
+        if not is_pytorch_file(file):
+            safetensors.read_index(file)  # which knows what else the file may be
+            raise FormatError("it is a safetensors file, so its name must end in .safetensors")
+        with reporting_damage():
+            container = _container(file)
+            views = container.unpickle(True, lambda view: view)
+            if not isinstance(views, dict) or {*map(type, views.values())} - {_View}:
+                raise FormatError("it is not a state dict, which holds only tensors by name")
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return {name: _mapped(path, memory, container, name, x) for name, x in views.items()}
 
 
 def _mapped(
@@ -113,9 +107,8 @@ class _View(NamedTuple):
 
     def check(self) -> None:
         numbers = (self.offset, *self.shape, *self.strides)
-        if not all(type(n) is int and 0 <= n < 2**56 for n in numbers):
-            raise FormatError("a tensor has an impossible shape")
-        if len(self.shape) > safetensors.MAX_DIMS or math.prod(filter(None, self.shape)) >= 2**56:
+        are_sizes = all(type(n) is int and 0 <= n < 2**56 for n in numbers)
+        if not are_sizes or safetensors.is_impossible(self.shape):
             raise FormatError("a tensor has an impossible shape")
         steps = zip(self.shape, self.strides, strict=True)
         end = self.offset + sum((n - 1) * stride for n, stride in steps) + 1
@@ -280,6 +273,7 @@ class _Reader(Unpickler):
             **{f"torch.{kind}Storage": _DTYPES[f"torch.{x}"] for kind, x in _STORAGES.items()},
             "torch.storage.UntypedStorage": dtypes.uint8,
             "torch.Size": Size,
+            "torch.torch_version.TorchVersion": str,
             "torch.Tensor": None,  # only an argument of `_rebuild_from_type_v2`
             "torch.device": lambda *_: device(),
             "torch.serialization._get_layout": lambda name: layout[name.removeprefix("torch.")],
@@ -299,8 +293,6 @@ class _Reader(Unpickler):
             return super().find_class(module, name)
         if (path := f"{module.replace('torch.cuda', 'torch')}.{name}") in self._names:
             return self._names[path]
-        if path == "torch.torch_version.TorchVersion":
-            return str
         hint = "; in PyTorch, save the model's state_dict()" if ".nn." in path else ""
         raise FormatError(f"it holds PyTorch's {path}, which zgrad cannot read{hint}")
 

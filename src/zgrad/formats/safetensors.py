@@ -3,8 +3,10 @@
 import io
 import json
 import math
+import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from zgrad.formats.json_files import parse_json
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 MAX_DIMS = 32  # NumPy 1's limit
 METADATA = "__metadata__"
+File = str | os.PathLike[str] | BinaryIO
 _READ_BYTES = 16 << 20  # at once, since a member of an archive is read through a copy
 
 _CODES = {
@@ -41,7 +44,18 @@ _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 
 class FormatError(ValueError):
-    """A file is not what it should be. The reader's caller adds the file's name."""
+    """A file is not what it should be. `opened` adds the file's name."""
+
+
+@contextmanager
+def opened(f: File) -> Iterator[BinaryIO]:
+    try:
+        with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
+            yield file
+    except FormatError as error:
+        name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file")
+        kind = ValueError if type(error) is FormatError else type(error)
+        raise kind(f"cannot load {name}: {error}") from None
 
 
 class Entry(NamedTuple):
@@ -133,6 +147,10 @@ def _is_sizes(value: Any) -> bool:
     return isinstance(value, list) and all(type(n) is int and n >= 0 for n in value)
 
 
+def is_impossible(shape: Sequence[int]) -> bool:
+    return len(shape) > MAX_DIMS or math.prod(filter(None, shape)) >= 2**56
+
+
 def _entry(name: str, fields: Any) -> Entry:
     fields = fields if isinstance(fields, dict) else {}
     code, shape, offsets = (fields.get(key) for key in ("dtype", "shape", "data_offsets"))
@@ -142,7 +160,7 @@ def _entry(name: str, fields: Any) -> Entry:
         raise FormatError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
     if code not in _DTYPES:
         raise FormatError(f"tensor {name!r} has dtype {code}; zgrad reads {', '.join(_DTYPES)}")
-    if len(shape) > MAX_DIMS or math.prod(filter(None, shape)) >= 2**56:
+    if is_impossible(shape):
         raise FormatError(f"tensor {name!r} has an impossible shape")
     entry = Entry(offsets[0], offsets[1], name, _DTYPES[code], tuple(shape))
     if entry.end - entry.start != math.prod(shape) * entry.dtype.itemsize:

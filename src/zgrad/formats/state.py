@@ -9,8 +9,8 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,8 +23,8 @@ from zgrad.core.tensor import Tensor, check_device
 from zgrad.formats import objects, pytorch, safetensors
 from zgrad.formats.files import replacing
 from zgrad.formats.json_files import parse_json
-from zgrad.formats.safetensors import FormatError
-from zgrad.formats.unpickling import Refused, reporting_damage
+from zgrad.formats.safetensors import File, FormatError
+from zgrad.formats.unpickling import reporting_damage
 from zgrad.ops.sparse.coo_ops import sparse_coo_tensor
 from zgrad.ops.tensor.elementwise.complex_numbers import view_as_complex, view_as_real
 
@@ -33,8 +33,6 @@ from zgrad.ops.tensor.elementwise.complex_numbers import view_as_complex, view_a
 FORMAT_VERSION = 4
 MAX_DEPTH = 100
 _VERSION_KEY, _TREE_KEY, _CHECKSUMS_KEY = "zgrad.format_version", "zgrad.tree", "zgrad.crc32"
-
-File = str | os.PathLike[str] | BinaryIO
 
 
 class _NotPlain(TypeError):
@@ -101,7 +99,7 @@ def load(
     for target in map_location.values() if isinstance(map_location, dict) else [map_location]:
         check_device(target)
     restricted = weights_only is None or bool(weights_only)
-    with _opened(f) as file:
+    with safetensors.opened(f) as file:
         if pytorch.is_pytorch_file(file):
             return pytorch.read(file, restricted)
         state = _Decoder(file).state(None)
@@ -124,24 +122,13 @@ def write(obj: Any, f: File, checksummed: bool) -> None:
 
 def read(f: File, keys: Collection[str] | None = None) -> Any:
     """Given `keys`, the state is a dict, and no other entries' tensors are read."""
-    with _opened(f) as file:
+    with safetensors.opened(f) as file:
         return _Decoder(file).state(keys)
 
 
-@contextmanager
-def _opened(f: File) -> Iterator[BinaryIO]:
-    try:
-        with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
-            yield file
-    except FormatError as error:
-        name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", "the file")
-        kind = Refused if isinstance(error, Refused) else ValueError
-        raise kind(f"cannot load {name}: {error}") from None
-
-
 def _checksum(tensor: Tensor) -> int:
-    outline = f"{tensor.dtype._name} {list(tensor.shape)}"
-    return zlib.crc32(safetensors.stored_bytes(tensor), zlib.crc32(outline.encode()))
+    dtype_and_shape = f"{tensor.dtype._name} {list(tensor.shape)}"
+    return zlib.crc32(safetensors.stored_bytes(tensor), zlib.crc32(dtype_and_shape.encode()))
 
 
 class _Encoder:
