@@ -165,9 +165,8 @@ def read_table(
         if name not in kept and (reason := why_unused(name, way, cells.has_names)):
             columns[name] = columns[name].with_(reason=reason)
         else:
-            columns[name] = Column.of(
-                {"name": name, "kind": way.kind, "unit": _unit(cells, name, way)}
-            )
+            unit = _unit(cells, name, way)
+            columns[name] = Column.of({"name": name, "kind": way.kind, "unit": unit})
             table._hold(name, way)
     table.description = Description(
         columns=list(columns.values()),

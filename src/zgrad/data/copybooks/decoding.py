@@ -24,9 +24,8 @@ _NIBBLE_SIGNS = np.array([_BAD] * 10 + [_PLUS, _MINUS, _PLUS, _MINUS, _PLUS, _PL
 class Decoded(NamedTuple):
     cells: Array
     is_bad: Array  # for each record
-    is_odd: Array | np.bool_ | bool = (
-        False  # text with control characters, which may be another view's number
-    )
+    # Text with control characters, which may be another view's number.
+    is_odd: Array | np.bool_ | bool = False
 
 
 class CodePage:
@@ -108,18 +107,13 @@ def _each_text(raw: Array, field: Field, codec: str) -> Decoded:
 
 
 def _zoned(raw: Array, field: Field, page: CodePage) -> Decoded:
-    digits, signs = raw - np.uint8(page.zero), np.zeros(raw.shape[1], np.uint8)
     at = 0 if field.sign == "leading" else -1
+    text = np.delete(raw, at, 0) if field.has_sign_place else raw
+    digits, signs = text - np.uint8(page.zero), np.zeros(raw.shape[1], np.uint8)
     if field.has_sign_place:
-        digits, signs, text = (
-            np.delete(digits, at, 0),
-            page.signs.take(raw[at]),
-            np.delete(raw, at, 0),
-        )
-    else:
-        text = raw
-        if field.sign:
-            signs, digits[at] = np.divmod(page.signed_digits.take(raw[at]), np.uint8(16))
+        signs = page.signs.take(raw[at])
+    elif field.sign:
+        signs, digits[at] = np.divmod(page.signed_digits.take(raw[at]), np.uint8(16))
     if (text[0] == page.space).any():  # spaces before the first digit stand for zeros
         digits[:-1] *= ~np.logical_and.accumulate(text[:-1] == page.space)
     is_bad = (digits > 9).any(axis=0) | (signs > _MINUS)

@@ -120,11 +120,9 @@ def _descriptor_words(head: bytes, total: int, record: Item) -> _Words | None:
     """The kind that the file begins with, if any."""
 
     def lengths(words: _Words) -> tuple[list[int], bool]:
-        found: list[int] = []
+        found, records = list[int](), _described(io.BytesIO(head), words)
         try:
-            found.extend(
-                map(len, itertools.islice(_described(io.BytesIO(head), words), _CONVINCING))
-            )
+            found.extend(map(len, itertools.islice(records, _CONVINCING)))
         except FramingError:
             return found, False
         return found, True
@@ -148,14 +146,11 @@ def _is_on_lines(head: bytes, total: int, record: Item, ends: list[bytes]) -> bo
     """Lines lose their trailing spaces. Only records with no binary fields can be on them."""
     if not all(item.stored.has_characters for item in record.fields() if item.stored):
         return False
-    lines = re.split(b"|".join(ends), head)
+    if len(lines := re.split(b"|".join(ends), head)) < 2:
+        return False
     if total % record.size:
-        return len(lines) > 1 and len(lines[0]) <= 2 * record.size
-    return (
-        len(lines) > 1
-        and max(map(len, lines)) <= record.size
-        and (len(head) < total or not lines[-1])
-    )
+        return len(lines[0]) <= 2 * record.size
+    return max(map(len, lines)) <= record.size and (len(head) < total or not lines[-1])
 
 
 def _lines(file: io.BufferedIOBase, size: int, ends: list[bytes]) -> Iterator[bytes]:

@@ -45,13 +45,10 @@ def copybook_of(reading: Reading, earlier: Copybook | None = None) -> Copybook |
         raise ValueError("--cobol applies only with --copybook")
     else:
         return None
+    encoding, cobol = reading.encoding or "IBM-037", reading.cobol
     if earlier and reading.encoding is None:
-        return Copybook(
-            name=name, text=text, encoding=earlier.encoding, cobol=reading.cobol or earlier.cobol
-        )
-    return Copybook(
-        name=name, text=text, encoding=reading.encoding or "IBM-037", cobol=reading.cobol
-    )
+        encoding, cobol = earlier.encoding, cobol or earlier.cobol
+    return Copybook(name=name, text=text, encoding=encoding, cobol=cobol)
 
 
 def record_batches(path: Path, copybook: Copybook) -> Iterator[Batch]:
@@ -93,14 +90,13 @@ def record_rows(path: Path, copybook: Copybook) -> Iterator[Row]:
 
 def _check_code_page(texts: list[Array], page: CodePage, path: Path, encoding: str) -> None:
     """Any bytes are text in a code page, but ASCII has no letters or digits when read as EBCDIC."""
-    counts = sum(
-        (np.bincount(raw[:, :1000].ravel(), minlength=256) for raw in texts), np.zeros(256)
-    )
+    counts = np.zeros(256)
+    for raw in texts:
+        counts += np.bincount(raw[:, :1000].ravel(), minlength=256)
 
     def plain(page: CodePage) -> float:
-        return float(
-            counts[[x.isascii() and (x.isalnum() or x == " ") for x in page.characters]].sum()
-        )
+        is_plain = [x.isascii() and (x.isalnum() or x == " ") for x in page.characters]
+        return float(counts[is_plain].sum())
 
     other, name = ("latin-1", "ASCII") if page.is_ebcdic else ("cp037", "EBCDIC")
     if page.codec != "utf-8" and 10 * plain(page) < plain(code_page(other)):

@@ -141,29 +141,24 @@ class Walk:
         self, views: list[Item], at: Offset, present: Array, index: tuple[int, ...]
     ) -> Offset:
         """A view is missing where its bytes are not valid. It is a fault only if none's are."""
-        faults, was_odd, self.faults = self.faults, self._is_odd, []
-        ends, found = [], []
+        outer_faults, was_odd = self.faults, self._is_odd
+        ends, found, own_faults = [], [], []
+        has_clean = np.zeros(self._count, bool)
         for view in views:
-            first, earlier, self._is_odd = len(self.columns), len(self.faults), present & False
+            first = len(self.columns)
+            self.faults, self._is_odd = [], np.zeros(self._count, bool)
             ends.append(self._item(view, at, present, index))
-            is_bad = np.logical_or.reduce(
-                [present & False, *(x.records for x in self.faults[earlier:])]
-            )
+            own_faults += self.faults
             if view.columns:
+                is_bad = np.logical_or.reduce([fault.records for fault in self.faults])
                 found.append((range(first, len(self.columns)), is_bad, self._is_odd))
-        has_clean = np.logical_or.reduce(
-            [present & False, *(~(bad | odd) for _, bad, odd in found)]
-        )
+                has_clean |= ~(is_bad | self._is_odd)
         for columns, is_bad, is_odd in found:
             for n in columns:
                 name, cells = self.columns[n]
                 self.columns[n] = name, _kept(cells, ~(is_bad | (is_odd & has_clean)))
-        own, self.faults, self._is_odd = (
-            self.faults,
-            faults,
-            was_odd | (present & ~has_clean & bool(found)),
-        )
-        for fault in own:
+        self.faults, self._is_odd = outer_faults, was_odd | (present & ~has_clean & bool(found))
+        for fault in own_faults:
             self._fault(fault.records & ~has_clean, fault.cause)
         if all(isinstance(end, int) for end in ends):
             return max(ends)

@@ -11,15 +11,18 @@ from zgrad.data.batches import Batch, batch_rows, cells_of
 from zgrad.data.parquet import parquet_batches
 
 
-def is_frame(data: Any) -> bool:
-    return isinstance(data, Mapping) or hasattr(data, "columns")
-
-
 def has_names(data: Any) -> bool:
     """pandas numbers the columns of a frame that was made from an array."""
     if hasattr(data, "iloc"):
         return not all(isinstance(name, int | np.integer) for name in data.columns)
-    return is_frame(data) or getattr(getattr(data, "dtype", None), "names", None) is not None
+    return _names(data) is not None
+
+
+def _names(data: Any) -> Any:
+    """Those of a mapping, a frame or a structured array; or else None."""
+    if isinstance(data, Mapping):
+        return list(data)
+    return getattr(data, "columns", getattr(getattr(data, "dtype", None), "names", None))
 
 
 def frame_batches(data: Any) -> Iterator[Batch]:
@@ -52,20 +55,13 @@ def _columns(data: Any) -> tuple[list[str], list[Any]]:
         names, columns = data.columns, [data.iloc[:, n] for n in range(data.shape[1])]
     elif hasattr(data, "column_names"):  # Arrow
         names, columns = data.column_names, data.columns
-    elif has_names(data):
-        names = list(data.keys() if isinstance(data, Mapping) else _field_names(data))
+    elif (names := _names(data)) is not None:
         columns = [data[name] for name in names]
     else:
-        names, columns = [], list(_matrix(data).T)
-    return [str(x) for x in names] if has_names(data) else positions(len(columns)), columns
-
-
-def _field_names(data: Any) -> Any:
-    return data.columns if hasattr(data, "columns") else data.dtype.names
-
-
-def positions(count: int) -> list[str]:
-    return [f"x{n}" for n in range(count)]
+        columns = list(_matrix(data).T)
+    if not has_names(data):
+        names = [f"x{n}" for n in range(len(columns))]
+    return list(map(str, names)), columns
 
 
 def _matrix(data: Any) -> Array:
