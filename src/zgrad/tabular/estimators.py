@@ -19,7 +19,7 @@ from zgrad.data.columns import read_table_like
 from zgrad.formats.run_folder import RunFolder
 from zgrad.models.tables.model import TableModel
 from zgrad.training.engine import fitting
-from zgrad.training.engine.loop import Diverged, MemoryOptions, Trainer
+from zgrad.training.engine.loop import Diverged
 from zgrad.training.options import TrainOptions
 from zgrad.training.settings import Offload
 from zgrad.training.tables import job, preparing
@@ -141,7 +141,7 @@ class _Estimator:
             for name in giveaways(split.training, config):
                 warnings.warn(f"{job.giveaway(name)}, name it in `ignore`", stacklevel=3)
             own = job.job_of(split, config, job.settings_of(split, given), Offload())
-            trainer = Trainer(*own[:5], RunFolder(Path(scratch)), MemoryOptions())
+            trainer = fitting.trainer_of(own, given, RunFolder(Path(scratch)), None)
             try:
                 self.n_iter_ = sum(1 for _ in trainer.run())
             except Diverged as error:

@@ -111,12 +111,6 @@ class Tokenizer:
         kept = zip(texts, counts, strict=True)
         return [ids[len(ids) - count :] if self.keeps_end else ids[:count] for ids, count in kept]
 
-    @property
-    def template_source(self) -> str | None:
-        """The default one, or else any."""
-        sources = self.template_sources
-        return sources.get("default", next(iter(sources.values()), None))
-
     def template(self, has_tools: bool = False) -> ChatTemplate:
         name = "tool_use" if has_tools and "tool_use" in self.template_sources else "default"
         if name not in self.template_sources:

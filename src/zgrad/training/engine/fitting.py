@@ -194,8 +194,7 @@ def fit(job: Job, given: RunOptions, command: str) -> Path | None:
         asked = given.offload_activations
         if scratch := asked if isinstance(asked, Path) else folder.path if asked else None:
             scratch.mkdir(parents=True, exist_ok=True)
-        memory = MemoryOptions(given.checkpoint_activations, scratch, given.shard_optimizer)
-        trainer = Trainer(*job[:5], folder, memory)
+        trainer = trainer_of(job, given, folder, scratch)
         if not job.create:
             trainer.resume()
         if given.shard_optimizer and ranks.size() == 1:  # one script may serve any number of ranks
@@ -222,15 +221,17 @@ def fit(job: Job, given: RunOptions, command: str) -> Path | None:
     return folder.path
 
 
+def trainer_of(job: Job, given: RunOptions, folder: RunFolder, scratch: Path | None) -> Trainer:
+    memory = MemoryOptions(given.checkpoint_activations, scratch, given.shard_optimizer)
+    return Trainer(*job[:5], folder, memory)
+
+
 def _rehearse(job: Job, given: RunOptions) -> None:
     print_pieces(f"{line}\n" for line in dry_run.preview(job))
     with tempfile.TemporaryDirectory() as nowhere:
         asked, scratch = given.offload_activations, Path(nowhere)
         scratch = asked if isinstance(asked, Path) and asked.is_dir() else scratch
-        memory = MemoryOptions(
-            given.checkpoint_activations, scratch if asked else None, given.shard_optimizer
-        )
-        trainer = Trainer(*job[:5], RunFolder(Path(nowhere)), memory)
+        trainer = trainer_of(job, given, RunFolder(Path(nowhere)), scratch if asked else None)
         with _reported_offload(job.offload):
             print_pieces(f"{line}\n" for line in dry_run.costs(job, trainer))
 

@@ -16,7 +16,6 @@ from zgrad.backends.dtypes import bfloat16, int8
 from zgrad.backends.nnpa import release_host_memory
 from zgrad.core.autocast import autocast
 from zgrad.core.generator import get_rng_state, set_rng_state
-from zgrad.core.tensor import Tensor
 from zgrad.distributed.gradient_buckets import GradientReducer
 from zgrad.distributed.optim import ZeroRedundancyOptimizer
 from zgrad.formats.run_folder import Metrics, RunFolder, must_belong
@@ -286,7 +285,9 @@ class Trainer:
             parts, shares = self.objective.losses(self.model, batches, weight), []
         with overlap_backward() if self.memory.overlaps else nullcontext(backward) as go_back:
             for part in parts:
-                shares.append((share := self._forward(part)).detach())
+                with self._forward_modes():
+                    share = part()
+                shares.append(share.detach())
                 if part is not parts[-1]:
                     go_back(share)
         if parts:
@@ -303,10 +304,6 @@ class Trainer:
         if self._frozen and context.accelerator is not None and context.accelerator.backward:
             release_host_memory(self._frozen)
         self._frozen.clear()
-
-    def _forward(self, part: Callable[[], Tensor]) -> Tensor:
-        with self._forward_modes():
-            return part()
 
     @contextmanager
     def _forward_modes(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """From a table to the rows to train on and those to validate on."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,14 +133,12 @@ def _masks(
     count = int(is_known.sum())
     share = source.validation_share or splits.usual_share(count)
 
-    def inputs() -> Iterator[Array]:
-        used = table.description.without(*filter(None, [source.target])).used
-        return (table[column.name][is_known] for column in used)
-
     def groups() -> Array:
-        name = source.group_column
-        keys = table.groups(name)[is_known] if name else splits.copy_keys(inputs(), count)
-        return splits.numbered_groups(keys, seed)
+        if source.group_column:
+            return splits.numbered_groups(table.groups(source.group_column)[is_known], seed)
+        used = table.description.without(*filter(None, [source.target])).used
+        inputs = (table[column.name][is_known] for column in used)
+        return splits.numbered_groups(splits.copy_keys(inputs, count), seed)
 
     if not source.time_column:
         is_held = splits.at_random(groups(), classes, share)
@@ -162,9 +159,8 @@ def _forget_rare_values(table: Table, targets: list[str], trains: Array) -> None
     for column in table.description.without(*targets).used:
         if column.kind == "category":
             codes, count = table[column.name], len(column.categories)
-            kept = repeated(
-                np.bincount(codes[trains & (codes >= 0)], minlength=count), _MOST_VALUES
-            )
+            counts = np.bincount(codes[trains & (codes >= 0)], minlength=count)
+            kept = repeated(counts, _MOST_VALUES)
             new_codes = np.array([UNSEEN] * count + [MISSING], codes.dtype)
             new_codes[kept] = np.arange(len(kept))
             codes[:] = new_codes[codes]

@@ -75,7 +75,7 @@ class Generate(NextToken, Task):
 
     @property
     def _has_template(self) -> bool:
-        return self.usage.data.chat_template and self.text.tokenizer.template_source is not None
+        return self.usage.data.chat_template and bool(self.text.tokenizer.template_sources)
 
     def scores(self, model: Any, batches: Iterable[Batch]) -> Scores:
         if not self.packs:

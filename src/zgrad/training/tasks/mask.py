@@ -36,9 +36,6 @@ class Mask(PerToken):
     unit = "nats a token"
     tracked = ("accuracy",)
 
-    def inputs(self, record: Record) -> list[Sequence[str]]:
-        return [texts_of(record)]
-
     def examples(self, record: Record) -> Iterator[Example]:
         is_used = False
         for whole in self._windows(record):

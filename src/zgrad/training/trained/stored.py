@@ -137,8 +137,7 @@ class StoredModel:
     def _chats(self, given: GenerateOptions) -> bool:
         if not self._task_class.generates:
             raise ValueError("this model does not generate text; use `zgrad predict`")
-        usage = self._usage
-        is_chat = usage.is_chat if usage else self._tokenizer.template_source is not None
+        is_chat = self._usage.is_chat if self._usage else bool(self._tokenizer.template_sources)
         return is_chat and not given.no_chat_template
 
     def _task(self, given: RowOptions) -> Task:
