@@ -92,6 +92,7 @@ class RowReader:
         self.strict, self._ignored = strict, set(map(plain_name, ignored))
         self._kept = {name: plain_name(name) for name in kept}
         self._named = {role: plain_name(name) for role, name in columns.items()}
+        self._unseen = {*self._ignored, *self._kept.values()}  # in the rows so far
         for name in self._ignored & set(self._named.values()):
             raise ValueError(f"the column {name!r} cannot be both used and ignored")
         self._forms = [
@@ -109,7 +110,13 @@ class RowReader:
             list(names) == ["text"] for _, names in self._forms
         )
 
+    def check_found(self, flag: str, names: Collection[str]) -> None:
+        """Once the rows are read, some row must have had each column that the flag names."""
+        for name in (name for name in names if plain_name(name) in self._unseen):
+            raise ValueError(f"{flag}: the data has no column {name!r}")
+
     def values(self, row: Row, is_first: bool) -> Values:
+        self._unseen.difference_update(row.cells)
         cells = Cells(row, self._ignored)
         fitting = [form for form in self._forms if cells.all.keys() >= {*form[1].values()}]
         if not fitting:

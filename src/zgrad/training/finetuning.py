@@ -154,7 +154,7 @@ def _started(
     )
     usage = Usage(data=choices, max_length=settings.max_length, is_chat=False, task=name)
     task = kind(unloaded, tokenizer, usage)
-    data = prepare(task, unloaded, rows, settings.seed, is_named=bool(given.task))
+    data = prepare(task, unloaded, rows, settings.seed, is_named=bool(given.task), is_new=True)
     if data.names_its_validation:
         given.refuse(["validation_share"], "the data has a validation file")
     task.check_settings(settings, data.training)

@@ -160,3 +160,23 @@ def test_a_configs_paths_are_paths(tmp_path, name):
     path.write_text(f"{name} = [1]")
     with pytest.raises(ValueError, match="must be a name in quotes"):
         configured(FinetuneOptions, {"config": path})
+
+
+def test_a_column_to_ignore_must_be_in_some_row(command):
+    write_model("bert", "bert")
+    write_model("llama", "llama")
+    write_rows("new.jsonl", rows := SAMPLES["classify"].rows)
+    write_rows("old.jsonl", [*rows, rows[0] | {"Note": "late"}])
+    start = "finetune --model bert --data old.jsonl --steps 1 --out run"
+    refusal = "zgrad: --ignore: the data has no column 'nose'\n"
+    for line in (start, "generate llama --data fox.txt"):
+        assert command(f"{line} --ignore nose", status=2).err == refusal
+    command(f"{start} --ignore note")
+    for line in ("eval run --data new.jsonl", "predict run --data new.jsonl"):
+        assert command(f"{line} --ignore nose", status=2).err == refusal
+        command(line)  # what the run ignored need not be there
+
+    description = json.loads(Path("run/run.json").read_text())
+    description["data"]["ignored"].append("nose")
+    Path("run/run.json").write_text(json.dumps(description))
+    command("finetune --resume --out run")

@@ -34,7 +34,7 @@ class PreparedData(NamedTuple):
         return digest.hexdigest()
 
 
-def _read(task: Task, rows: Rows) -> tuple[Records, Records, list[str]]:
+def _read(task: Task, rows: Rows, is_new: bool) -> tuple[Records, Records, list[str]]:
     """The records to train on, any that the data itself sets apart to validate on, and remarks."""
     data = task.usage.data
     reader = RowReader(task.layouts, data.columns, data.ignored, data.strict)
@@ -43,6 +43,8 @@ def _read(task: Task, rows: Rows) -> tuple[Records, Records, list[str]]:
         read_records(paths, data.encoding, reader, copybook=data.copybook) for paths in files
     )
     records += given_records(rows, reader)
+    if is_new:  # a run that has started must resume, whatever it ignores
+        reader.check_found("--ignore", data.ignored)
     splits = [folders.VALIDATION, folders.TEST]
     found = (folders.SPLITS.get(record.values.get("split", "")) for record in records)
     numbers = np.fromiter(([*splits, x].index(x) for x in found), np.int8, len(records))
@@ -58,14 +60,19 @@ def _read(task: Task, rows: Rows) -> tuple[Records, Records, list[str]]:
 
 
 def prepare(
-    task: Task, model: Pretrained, rows: Rows, seed: int, is_named: bool = True
+    task: Task,
+    model: Pretrained,
+    rows: Rows,
+    seed: int,
+    is_named: bool = True,
+    is_new: bool = False,
 ) -> PreparedData:
     """Of the task's files, or else of `rows`. The model's weights need not be loaded yet.
 
     Unless the task `is_named` by the user, data that may be meant for another is refused.
     """
     data, may_not_validate = task.usage.data, not task.usage.data.strict
-    training, validation, remarks = _read(task, rows)
+    training, validation, remarks = _read(task, rows, is_new)
     names_its_validation, records = bool(validation), training + validation
     if not is_named:
         task.doubt(model, records)

@@ -12,9 +12,6 @@ from zgrad.training.tasks.task import Prediction
 def result_maker(
     names: Sequence[str] | None, records: Records, for_json: bool
 ) -> Callable[[Record, Prediction], Prediction]:
-    for name in names or ():
-        if not any(name in record.values.get("kept", ()) for record in records):
-            raise ValueError(f"--keep: the data has no column {name!r}")
     has_files, copied = records.has_several_files(), _for_json if for_json else _for_csv
 
     def result_of(record: Record, fields: Prediction) -> Prediction:

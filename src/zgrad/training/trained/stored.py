@@ -46,8 +46,12 @@ def read_data(data: Data, reader: RowReader, given: RowOptions | GenerateOptions
     files, rows = files_and_rows(data)
     paths, copybook = files_to_test(files), given.read_copybook(rows)
     if rows:
-        return given_records(rows, reader)
-    return read_records(paths, given.encoding, reader, copybook=copybook)
+        records = given_records(rows, reader)
+    else:
+        records = read_records(paths, given.encoding, reader, copybook=copybook)
+    for name, columns in given.chosen(["ignore", "keep"]).items():
+        reader.check_found(f"--{name}", columns)
+    return records
 
 
 def offloading(mode: str | None) -> AbstractContextManager[object]:
