@@ -117,7 +117,12 @@ def test_predict_prints_json_lines(tagger, command):
 
 @pytest.mark.parametrize(
     ("tags", "cause"),
-    [(["O"], "2 tokens, but 1 tags"), ([0, 1], "must be a name"), (["O", "B-X"], "'B-X' is not")],
+    [
+        (["O"], "2 tokens, but 1 tags"),
+        ([0, 1], "must be a name .*; replace each number with its name, or give the Parquet file"),
+        (["O", ""], "must be a name such as O, B-PER or I-PER$"),
+        (["O", "B-X"], "'B-X' is not"),
+    ],
 )
 def test_bad_tags_are_refused(tagger, tags, cause):
     with pytest.raises(ValueError, match=f"row 1: .*{cause}"):

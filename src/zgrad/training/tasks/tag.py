@@ -36,7 +36,10 @@ _WORDS = "tokens", "words"  # names of their column
 def _as_tags(cell: Any) -> list[str]:
     tags = [tag.strip() for tag in as_words(cell)]
     for tag in (tag for tag in tags if re.fullmatch(r"-?[\d.]*", tag)):
-        raise ValueError(f"has {tag!r}, but a tag must be a name such as O, B-PER or I-PER")
+        advice = "; replace each number with its name, or give the Parquet file of `datasets`"
+        raise ValueError(
+            f"has {tag!r}, but a tag must be a name such as O, B-PER or I-PER{advice * bool(tag)}"
+        )
     return tags
 
 
