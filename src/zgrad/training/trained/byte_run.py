@@ -53,8 +53,10 @@ class ByteRun(Run):
 
     def evaluate(self, data: Data, **options: Any) -> Scores:
         given = EvaluateOptions.given(options)
+        given.refuse_those_for_tables()
         for_rows = ["no_chat_template", "ignore", *(f"{role}_column" for role in ROLES)]
         given.refuse([*for_rows, "copybook", "cobol"], "a byte-level model reads plain text")
+        given.refuse(["threshold", "prompt_name"], "a byte-level model only predicts bytes")
         model, texts = self._model, read_texts(data, given.encoding)
         if len(tokens := texts[0].spool.mapped("uint8")) < 2:
             raise ValueError(f"{texts[0].path}: there is no byte to predict")
