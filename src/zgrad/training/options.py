@@ -91,7 +91,7 @@ class _Encoding(Options):
 
     def read_copybook(self, rows: Sized, earlier: Copybook | None = None) -> Copybook | None:
         if len(rows):
-            self.refuse(["copybook", "cobol"], "the rows are not in a file")
+            self.refuse(_Encoding.model_fields, "the rows are not in a file")
         return copybook_of(self.reading, earlier)
 
 

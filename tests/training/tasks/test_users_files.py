@@ -180,3 +180,9 @@ def test_a_column_to_ignore_must_be_in_some_row(command):
     description["data"]["ignored"].append("nose")
     Path("run/run.json").write_text(json.dumps(description))
     command("finetune --resume --out run")
+
+
+def test_rows_in_memory_take_no_encoding(tmp_path):
+    base, rows = write_model(tmp_path / "bert", "bert"), SAMPLES["classify"].rows
+    with pytest.raises(ValueError, match="--encoding does not apply: the rows are not in a file"):
+        finetune(base, rows, tmp_path / "run", steps=1, encoding="cp1252")
