@@ -44,6 +44,11 @@ def test_frames_and_their_files(tmp_path):
         read_table(saved(tmp_path, parquet.read_bytes()[:-9], "cut.parquet"))
 
 
+def test_a_series_is_told_to_become_a_table():
+    with pytest.raises(ValueError, match=r"2 dimensions, got the shape \(3,\)"):
+        read_table(FRAME["share"])
+
+
 def test_a_frames_own_categories_and_positions():
     frame = pd.DataFrame({0: pd.Categorical([10, None, 2]), 1: [1.5, 2, 3]})
     assert contents(read_table(frame)) == {"x0": ["10", None, "2"], "x1": [1.5, 2, 3]}

@@ -117,6 +117,7 @@ def test_data_in_memory():
     assert list(by_position.values()) == list(EXPECTED.values())
     masked = np.ma.masked_equal([[1], [9], [2]], 9)
     assert contents(read_table(masked)) == {"x0": [1, None, 2]}
+    assert contents(read_table({"age": range(5, 8)})) == {"age": [5, 6, 7]}
     with pytest.raises(ValueError, match="2 dimensions"):
         read_table(np.ones(3))
 

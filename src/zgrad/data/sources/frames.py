@@ -13,7 +13,7 @@ from zgrad.data.parquet import parquet_batches
 
 def has_names(data: Any) -> bool:
     """pandas numbers the columns of a frame that was made from an array."""
-    if hasattr(data, "iloc"):
+    if hasattr(data, "iloc") and data.ndim == 2:
         return not all(isinstance(name, int | np.integer) for name in data.columns)
     return _names(data) is not None
 
@@ -78,7 +78,7 @@ def _matrix(data: Any) -> Array:
 
 def _values(column: Any) -> Any:
     """An array where that loses nothing: missing values would make floats of long integers."""
-    if isinstance(column, list | tuple):
+    if isinstance(column, list | tuple | range):
         return column
     if isinstance(column, np.ma.MaskedArray):
         return column.tolist()
