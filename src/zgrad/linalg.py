@@ -101,13 +101,7 @@ def vector_norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` over `dim`, or over all. 0 counts what is not zero."""
-    return _vector_norm("vector_norm", norm_operand("vector_norm", x, dtype), ord, dim, keepdim)
-
-
-def _vector_norm(op: str, x: Tensor, order: _Order, dim: Dims, keepdim: bool) -> Tensor:
-    if isinstance(order, str):
-        raise ValueError(f"{op}: the order of a vector's norm is a number, got {order!r}")
-    return p_norm(op, x, order, dim, keepdim)
+    return p_norm("vector_norm", norm_operand("vector_norm", x, dtype), ord, dim, keepdim)
 
 
 @numpy_keywords
@@ -163,7 +157,7 @@ def norm(
         raise RuntimeError(f"norm: expected one or two dimensions of {describe(A)}, got dim={dim}")
     if ord is not None and count == 2:
         return _matrix_norm("norm", A, ord, dim, keepdim)
-    return _vector_norm("norm", A, 2 if ord is None else ord, dim, keepdim)
+    return p_norm("norm", A, 2 if ord is None else ord, dim, keepdim)
 
 
 @autocast_float32

@@ -14,7 +14,7 @@ from zgrad.ops.tensor.elementwise.special import (
     ndtr,
     ndtri,
     xlog1py,
-)  # fmt: skip
+)
 from zgrad.ops.tensor.elementwise.special import mvlgamma as multigammaln
 from zgrad.ops.tensor.elementwise.unary import (
     digamma,
@@ -28,7 +28,7 @@ from zgrad.ops.tensor.elementwise.unary import (
     polygamma,
     round,
     sinc,
-)  # fmt: skip
+)
 from zgrad.ops.tensor.elementwise.unary import lgamma as gammaln
 from zgrad.ops.tensor.reductions import logsumexp
 

@@ -86,25 +86,21 @@ def _placement(kernel: _Launches, accelerator: Accelerator | None) -> tuple[str,
     )
 
 
-class _Callback:
-    def __init__(self, step: Step, args: Sequence[Any], results: Sequence[Array | None]) -> None:
-        self._step, self._args, self._results = step, args, results
-
-    def __call__(self) -> None:
-        step, outer = self._step, (context.phase, context.accelerator)
-        context.phase = step.phase
-        if step.offload:
-            (context.accelerator,) = step.offload
-        try:
-            outcome = step.function(*self._args)
-        finally:
-            context.phase, context.accelerator = outer
-        if outcome is None:
-            return
-        for planned, array in zip(self._results, arrays_of(outcome), strict=True):
-            if planned is not None:
-                storage_of(planned).forget_copies()
-                kernels.copy(planned, array)
+def _call_python(step: Step, args: Sequence[Any], results: Sequence[Array | None]) -> None:
+    outer = context.phase, context.accelerator
+    context.phase = step.phase
+    if step.offload:
+        (context.accelerator,) = step.offload
+    try:
+        outcome = step.function(*args)
+    finally:
+        context.phase, context.accelerator = outer
+    if outcome is None:
+        return
+    for planned, array in zip(results, arrays_of(outcome), strict=True):
+        if planned is not None:
+            storage_of(planned).forget_copies()
+            kernels.copy(planned, array)
 
 
 # With each call, the memory that it is the last to use, of which there may be copies.
@@ -260,7 +256,7 @@ class _Builder(_DryRun):
         self.parts.append(Part(inputs, [], []))
 
     def _call_back(self, step: Step, args: list[Any], results: list[Any]) -> None:
-        self._calls.append((_Callback(step, args, results), []))
+        self._calls.append((partial(_call_python, step, args, results), []))
 
     def _close(self, outputs: list[Array]) -> None:
         self.parts[-1].outputs.extend(outputs)

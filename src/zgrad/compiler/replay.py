@@ -65,6 +65,7 @@ class Recording:
         self._moved_grads = recorder.moved_grads
         self._result_count, self._effects = results, effects
         self._reads = [effect for effect in effects if effect.reads]
+        self.reads_gradients = bool(self._reads)
         first = self._sections[0]
         # Each changed input's place among the inputs, and among the outputs.
         changed = [place for place, view in enumerate(first.inputs) if view.buffer.written]
@@ -89,10 +90,6 @@ class Recording:
     def gradients_left(self) -> list[View]:
         outputs = self._sections[0].outputs
         return [outputs[e.outgoing] for e in self._effects if isinstance(e.outgoing, int)]
-
-    @property
-    def reads_gradients(self) -> bool:
-        return bool(self._reads)
 
     @property
     def is_outdated(self) -> bool:

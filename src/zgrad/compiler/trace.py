@@ -4,6 +4,7 @@ import enum
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,9 +49,8 @@ class View(NamedTuple):
         """An array of this layout, whose addresses may be compared but must never be read."""
         start = _NOWHERE.ctypes.data + self.offset
         layout = {"shape": self.shape, "strides": self.strides, "data": (start, True)}
-        interface = _ArrayInterface()
-        interface.__array_interface__ = dict(layout, version=3, typestr=f"|V{self.dtype.itemsize}")
-        return np.asarray(interface)
+        interface = dict(layout, version=3, typestr=f"|V{self.dtype.itemsize}")
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
     @property
     def fills_buffer(self) -> bool:
@@ -61,10 +61,6 @@ class View(NamedTuple):
                 return False
             reach *= size
         return reach == self.buffer.nbytes
-
-
-class _ArrayInterface:
-    __array_interface__: dict[str, Any]
 
 
 _NOWHERE = np.empty(1)

@@ -54,10 +54,8 @@ def irecv(
 
 def sending(op: str, channel: Channel, tensor: Tensor, peer: int, tag: int = 0) -> Transfer:
     transfer, tag = Transfer(op, channel), _wire_tag(op, tag)
-    heading, vector = (
-        transfer.hold(transfers.label(transfers.signature(op, tensor))),
-        transfer.outgoing(tensor),
-    )
+    heading = transfer.hold(transfers.label(transfers.signature(op, tensor)))
+    vector = transfer.outgoing(tensor)
     transfer.add(_post(channel.comm.Isend, heading, vector, peer, tag))
     channel.messages[peer] += 1
     transfers.Traffic.bytes += vector.nbytes

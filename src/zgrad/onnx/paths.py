@@ -5,7 +5,7 @@ either give the same graph, or raise an error at once, as a check of the input d
 """
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from zgrad.onnx.callers import culprit
@@ -25,7 +25,7 @@ def only_graph(
         reason = str(error) if isinstance(error, Unexportable) else "has no ONNX form"
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
         raise NotImplementedError(f"export: {culprit(frames)} {reason}") from error
-    pending = _other_paths(trace, 0)
+    pending = list(_other_paths(trace, 0))
     for _ in range(_MOST_TRACES):
         if not pending:
             return result
@@ -45,13 +45,9 @@ def only_graph(
     raise NotImplementedError("export: the model tests its dynamic sizes in too many ways")
 
 
-def _other_paths(trace: Trace, settled: int) -> list[tuple[Question, dict[str, bool]]]:
-    asked = list(trace.questions.values())
-    return [
-        (
-            question,
-            {x.text: x.answer for x in asked[:number]} | {question.text: not question.answer},
-        )
-        for number, question in enumerate(asked)
-        if number >= settled
-    ]
+def _other_paths(trace: Trace, settled: int) -> Iterator[tuple[Question, dict[str, bool]]]:
+    answers: dict[str, bool] = {}
+    for number, question in enumerate(trace.questions.values()):
+        if number >= settled:
+            yield question, answers | {question.text: not question.answer}
+        answers[question.text] = question.answer

@@ -7,7 +7,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 from zgrad.onnx.nodes import Node, Unexportable, integers_node, operator_node
 
@@ -227,12 +227,9 @@ def _is_zero(size: Any) -> bool:
 
 
 def _known(size: Any) -> int:
-    example = example_of(size)
-    return _depends_on_values() if example is None else example
-
-
-def _depends_on_values() -> NoReturn:
-    raise Unexportable("tests a size that depends on the inputs' values")
+    if (example := example_of(size)) is None:
+        raise Unexportable("tests a size that depends on the inputs' values")
+    return example
 
 
 def _derived(node: Node, text: str, function: Any, a: Any, b: Any, bound: float) -> Any:

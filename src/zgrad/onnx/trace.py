@@ -141,10 +141,8 @@ class Trace(Scope):
         if (whole := self._overlays.get(storage_of(array))) is not None:
             return self._part(whole, array)
         if name := self._state.get(storage_of(array)):
-            layout = name, byte_offset(array), array.shape, array.strides, array.dtype
-            return traced(
-                Node(digest_of(*layout), array=array, name=name), array.shape, tensor.dtype
-            )
+            digest = digest_of(name, byte_offset(array), array.shape, array.strides, array.dtype)
+            return traced(Node(digest, array=array, name=name), array.shape, tensor.dtype)
         return traced(constant_node(array), array.shape, tensor.dtype)
 
     def writable(self, target: Tensor) -> Value:

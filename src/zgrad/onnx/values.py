@@ -57,8 +57,7 @@ class Value:
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise Unexportable("has no ONNX form")
 
-    def __getitem__(self, _: Any) -> NoReturn:
-        raise Unexportable("has no ONNX form")
+    __getitem__ = __array__
 
 
 def traced(node: Node, shape: Sequence[Any], dtype: DType) -> Tensor:

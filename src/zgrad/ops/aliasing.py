@@ -32,7 +32,7 @@ class View:
             if base_node is not None:
                 region = _Region.of(view, self.base)
                 node = UnaryNode("view", (base_node,), view._array, _spread, (region,))
-            _set_node(view, node)
+            set_node(view, node)
             self.base_node = base_node  # last, or another thread would take the old node
         return view._node
 
@@ -83,15 +83,15 @@ def rebase(target: Tensor, written: Tensor) -> Tensor:
     if node is None:
         return target
     if view is None:
-        _set_node(target, node)
+        set_node(target, node)
         return target
     base = view.base
     region = _Region.of(target, base)
-    _set_node(base, OpNode(node.op, (base._node, node), base._array, _separate, (region,)))
+    set_node(base, OpNode(node.op, (base._node, node), base._array, _separate, (region,)))
     return target
 
 
-def _set_node(tensor: Tensor, node: Node | None) -> None:
+def set_node(tensor: Tensor, node: Node | None) -> None:
     old, tensor._node = tensor._node, node
     if old is not None and node is not None:  # retain_grad follows the tensor's latest value
         node.keeper, old.keeper = old.keeper, None

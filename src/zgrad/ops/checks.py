@@ -1,5 +1,8 @@
 """Checks on tensors. Each error names the op, what it expected and what it was given."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from zgrad.backends import dtypes
@@ -7,6 +10,7 @@ from zgrad.backends.choices import check_choice as check_choice
 from zgrad.backends.dtypes import DType
 from zgrad.backends.recording import on_host
 from zgrad.backends.storage import Array, settle
+from zgrad.core.interop import check_values
 from zgrad.core.tensor import Tensor, describe, device
 from zgrad.ops.shapes import describe_dim
 
@@ -64,6 +68,18 @@ def check_dtype(op: str, dtype: object) -> DType:
 def check_probability(op: str, probability: float) -> None:
     if not 0 <= probability <= 1:
         raise ValueError(f"{op}: a probability must be between 0 and 1, got {probability}")
+
+
+def check_each(
+    tensor: Tensor, holds: Callable[[Array], Any], text: str, error: type[Exception] = RuntimeError
+) -> None:
+    """`holds` must be true of all the values, also in each replay of a compiled step."""
+
+    def check(values: Array) -> None:
+        if not holds(values).all():
+            raise error(text)
+
+    check_values(check, tensor)
 
 
 def check_indices(

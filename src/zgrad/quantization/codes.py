@@ -6,10 +6,9 @@ from zgrad.backends import dtypes, kernels
 from zgrad.backends.dtypes import DType
 from zgrad.backends.kernels import quantized
 from zgrad.backends.storage import Array
-from zgrad.core.interop import check_values
 from zgrad.core.tape import Grads, Wanted, record_joint
 from zgrad.core.tensor import Tensor, describe, wrap
-from zgrad.ops.checks import array_of, check_choice, check_floats
+from zgrad.ops.checks import array_of, check_choice, check_each, check_floats
 from zgrad.ops.promotion import widened
 from zgrad.ops.shapes import whole_number
 from zgrad.ops.tensor.creation import from_host, from_values, tensor
@@ -25,12 +24,8 @@ def _zero_point(op: str, zero_point: ZeroPoint, format: str, like: Tensor) -> Te
     low, high = (0, 0) if format in quantized.FP8_FORMATS else LIMITS[format]
     if zero_point._array.dtype.kind not in "iu":
         raise TypeError(f"{op}: zero_point must hold integers, got {describe(zero_point)}")
-
-    def check(values: Array) -> None:
-        if values.size and not low <= int(values.min()) <= int(values.max()) <= high:
-            raise ValueError(f"{op}: a zero_point of {format} must be from {low} to {high}")
-
-    check_values(check, zero_point)
+    text = f"{op}: a zero_point of {format} must be from {low} to {high}"
+    check_each(zero_point, lambda x: (x >= low) & (x <= high), text, ValueError)
     return spread(op, "zero_point", zero_point.long(), like)
 
 

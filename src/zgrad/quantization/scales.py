@@ -5,10 +5,8 @@ import numbers
 
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
-from zgrad.backends.storage import Array
-from zgrad.core.interop import check_values
 from zgrad.core.tensor import Tensor, describe
-from zgrad.ops.checks import check_choice, check_floats
+from zgrad.ops.checks import check_choice, check_each, check_floats
 from zgrad.ops.promotion import widened
 from zgrad.ops.shapes import existing_dim, whole_number
 from zgrad.ops.tensor.creation import tensor
@@ -94,10 +92,6 @@ def checked_scale(op: str, scale: Tensor | float, like: Tensor) -> Tensor:
             dtype = dtypes.promote_types(like.dtype, dtypes.float32)
         scale = tensor(float(scale), dtype=dtype)
     check_floats(op, scale)
-
-    def check(values: Array) -> None:
-        if not ((values > 0) & (values < math.inf)).all():
-            raise ValueError(f"{op}: every scale must be positive and finite")
-
-    check_values(check, scale)
+    text = f"{op}: every scale must be positive and finite"
+    check_each(scale, lambda x: (x > 0) & (x < math.inf), text, ValueError)
     return spread(op, "scale", scale, like)

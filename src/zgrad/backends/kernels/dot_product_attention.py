@@ -137,13 +137,13 @@ def attention_layer_norm(
     weight: Array | None,
     bias: Array | None,
     eps: float,
-    causal: bool,
-    scale: float,
-    probability: float,
-    seed: int | Array,
+    *options: Any,
 ) -> tuple[Array, Array, Array, Array]:
-    """What `layer_norm` gives for the result of `attention`, and then what that gave."""
-    attended, stats = attention.reference(query, key, value, mask, causal, scale, probability, seed)
+    """What `layer_norm` gives for the result of `attention`, and then what that gave.
+
+    The `options` are the last four arguments of `attention`.
+    """
+    attended, stats = attention.reference(query, key, value, mask, *options)
     return *layer_norm.reference(attended, weight, bias, eps), attended, stats
 
 

@@ -86,14 +86,12 @@ def recurrent_layer(
     """
     outputs = np.empty((len(x), *hidden.shape), x.dtype)
     for t in range(len(x))[:: -1 if reverse else 1]:
-        products = (
-            linear.reference(x[t], weight_ih, bias_ih),
-            linear.reference(hidden, weight_hh, bias_hh),
-        )
+        projected = linear.reference(x[t], weight_ih, bias_ih)
+        recurrent = linear.reference(hidden, weight_hh, bias_hh)
         if cell is None:
-            hidden, _ = gru_step.reference(*products, hidden)
+            hidden, _ = gru_step.reference(projected, recurrent, hidden)
         else:
-            hidden, cell, _ = lstm_step.reference(*products, cell)
+            hidden, cell, _ = lstm_step.reference(projected, recurrent, cell)
         outputs[t] = hidden
     return outputs, cell
 

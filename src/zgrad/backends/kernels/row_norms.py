@@ -81,8 +81,8 @@ def rms_norm(x: Array, weight: MaybeArray, eps: float) -> tuple[Array, Array]:
 
 
 def _normalize_backward(
-    grad: Array, x: Array, weight: MaybeArray, stats: Array, centers: bool, wanted: list[bool]
-) -> list[MaybeArray]:
+    grad: Array, x: Array, weight: MaybeArray, stats: Array, centers: bool, *wanted: bool
+) -> tuple[MaybeArray, ...]:
     scale = stats[..., 1:]
     unit = _deviations(x, centers)[0] * scale
     weighted = grad if weight is None else grad * weight
@@ -90,7 +90,7 @@ def _normalize_backward(
     grad_x = scale * (weighted - shift - unit * _row_mean(weighted * unit))
     rows = tuple(range(x.ndim - 1))
     grads = grad_x, (grad * unit).sum(rows), grad.sum(rows)
-    return [grad if want else None for grad, want in zip(grads, wanted, strict=False)]
+    return tuple(grad if want else None for grad, want in zip(grads, wanted, strict=False))
 
 
 @kernel("normalization", 4, per_element(13))
@@ -98,7 +98,7 @@ def layer_norm_backward(
     grad: Array, x: Array, weight: MaybeArray, stats: Array, *wanted: bool
 ) -> tuple[MaybeArray, ...]:
     """The gradients of x, weight and bias, where wanted."""
-    return tuple(_normalize_backward(grad, x, weight, stats, True, list(wanted)))
+    return _normalize_backward(grad, x, weight, stats, True, *wanted)
 
 
 @kernel("normalization", 4, per_element(9))
@@ -106,7 +106,7 @@ def rms_norm_backward(
     grad: Array, x: Array, weight: MaybeArray, stats: Array, *wanted: bool
 ) -> tuple[MaybeArray, ...]:
     """The gradients of x and weight, where wanted."""
-    return tuple(_normalize_backward(grad, x, weight, stats, False, list(wanted)))
+    return _normalize_backward(grad, x, weight, stats, False, *wanted)
 
 
 @kernel("normalization", 3, per_element(5))

@@ -98,13 +98,17 @@ class Plan:
             for number, (place, sizes) in enumerate(places(shape, tile))
         }
 
-    def constant_rows(self, value: float, stack: int, columns: int) -> ZTensor:
-        slot = self.native.constant(self.device.constant_rows(value, stack, columns))
-        return ZTensor(self, slot, (stack, 1, columns), Role.BIAS)
+    def whole(
+        self, array: Argument, shape: Shape, role: Role = Role.FEATURES, *, scaled: bool = False
+    ) -> ZTensor:
+        """An operand that cannot be cut into tiles."""
+        self.device.require_room(shape)
+        (tile,) = self.operand(array, shape, shape, role, scaled=scaled).values()
+        return tile
 
-    def constant_column(self, value: float, rows: int) -> ZTensor:
-        slot = self.native.constant(self.device.constant_column(value, rows))
-        return ZTensor(self, slot, (1, rows, 1))
+    def constant(self, value: float, shape: Shape, role: Role = Role.BIAS) -> ZTensor:
+        slot = self.native.constant(self.device.constant(value, shape, role))
+        return ZTensor(self, slot, shape, role)
 
     def on_host(self, array: Argument) -> int:
         """The place of a whole array that a routine uses where it lies."""

@@ -28,8 +28,7 @@ class Device:
         self.converts_itself = conversion.agrees_with(library)
         routines = map(self._address, ("zdnn_transform_ztensor", "zdnn_transform_origtensor"))
         self.converter = (0, 0) if self.converts_itself else (next(routines), next(routines))
-        self.constant_rows = functools.lru_cache(maxsize=64)(_constant_rows)
-        self.constant_column = functools.lru_cache(maxsize=64)(_constant_column)
+        self.constant = functools.lru_cache(maxsize=128)(_constant)
         self.function = functools.cache(self._function)
         self.remembered: dict[Hashable, Any] = {}  # by accelerators, for those of the same settings
         self._has_bands = False
@@ -94,12 +93,8 @@ class Device:
         return _native.DeviceFunction(symbol, self._address(symbol), signature)
 
 
-def _constant_rows(value: float, stack: int, columns: int) -> _native.DeviceTensor:
-    return conversion.stick(np.full((stack, 1, columns), value, np.float32), Role.BIAS)
-
-
-def _constant_column(value: float, rows: int) -> _native.DeviceTensor:
-    return conversion.stick(np.full((1, rows, 1), value, np.float32), Role.FEATURES)
+def _constant(value: float, shape: Shape, role: Role) -> _native.DeviceTensor:
+    return conversion.stick(np.full(shape, value, np.float32), role)
 
 
 def _shrunk(sizes: Sequence[int], most_bytes: int, bytes_of: Callable[..., int]) -> Shape:

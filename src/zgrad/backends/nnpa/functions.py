@@ -32,7 +32,7 @@ def binary(name: str, a: ZTensor, b: ZTensor) -> ZTensor:
 
 def affine(x: ZTensor, scale: float, shift: float) -> ZTensor:
     """`x * scale + shift`. Other ops take no numbers, so this is how those get there."""
-    rows = (x.plan.constant_rows(number, 1, x.shape[-1]) for number in (scale, shift))
+    rows = (x.plan.constant(number, (1, 1, x.shape[-1])) for number in (scale, shift))
     return affine_by(x, *rows)
 
 
@@ -61,7 +61,7 @@ def matmul(a: ZTensor, b: ZTensor, bias: ZTensor | None, transposed: tuple[bool,
         x.shape[:0:-1] if flag else x.shape[1:] for x, flag in zip((a, b), transposed, strict=True)
     )
     left, right = a.shape[0], b.shape[0]
-    bias = bias or a.plan.constant_rows(0.0, right, n)  # the device insists on one
+    bias = bias or a.plan.constant(0.0, (right, 1, n))  # the device insists on one
     stacks_fit = min(left, right) in (1, max(left, right))
     if k != depth or bias.shape != (right, 1, n) or not stacks_fit:
         raise BadStatus(f"matmul of shapes {[list(x.shape) for x in (a, b, bias)]}")
@@ -82,7 +82,7 @@ def convolve(
 ) -> ZTensor:
     """Of images. With `same`, they are padded to give a result for each stride's start."""
     outputs = filters.shape[-1]
-    bias = bias or x.plan.constant_rows(0.0, 1, outputs)  # the device insists on one
+    bias = bias or x.plan.constant(0.0, (1, 1, outputs))  # the device insists on one
     filters_fit = filters.role is Role.FILTERS and filters.shape[2] == x.shape[-1]
     if not filters_fit or bias.shape != (1, 1, outputs):
         raise BadStatus(f"convolution of shapes {[list(t.shape) for t in (x, filters, bias)]}")

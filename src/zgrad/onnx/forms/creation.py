@@ -24,18 +24,12 @@ def _full_like(x: Tensor, value: Any, dtype: DType | None, *_: Any) -> Tensor:
     return _full(x.shape, value, dtype or x.dtype)
 
 
-def _filled(value: float) -> Callable[..., Tensor]:
-    return lambda sizes, named, dtype, *_: _full(listed(sizes, named), value, dtype)
-
-
-def _filled_like(value: float) -> Callable[..., Tensor]:
-    return lambda x, dtype, *_: _full_like(x, value, dtype)
-
-
-form(creation.zeros, creation.empty)(_filled(0.0))
-form(creation.ones)(_filled(1.0))
-form(creation.zeros_like, creation.empty_like)(_filled_like(0))
-form(creation.ones_like)(_filled_like(1))
+form(creation.zeros, creation.empty)(
+    lambda sizes, named, dtype, *_: _full(listed(sizes, named), 0.0, dtype)
+)
+form(creation.ones)(lambda sizes, named, dtype, *_: _full(listed(sizes, named), 1.0, dtype))
+form(creation.zeros_like, creation.empty_like)(lambda x, dtype, *_: _full_like(x, 0, dtype))
+form(creation.ones_like)(lambda x, dtype, *_: _full_like(x, 1, dtype))
 form(creation.as_element)(lambda _op, value, dtype: scalar(value, dtype)._array)
 
 

@@ -19,7 +19,7 @@ from zgrad.onnx.forms.form import (
     pointwise,
     scalar,
     working_dtype,
-)  # fmt: skip
+)
 from zgrad.onnx.nodes import Unexportable
 from zgrad.onnx.sizes import broadcast, is_symbolic
 from zgrad.onnx.trace import current
@@ -55,8 +55,8 @@ def _of_floats(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tenso
     return lambda x: function(promotion.widened(x.to(_floating(x)))).to(_floating(x))
 
 
-def _unary(op_type: str, **attributes: Any) -> Callable[[Tensor], Tensor]:
-    return lambda x: computed(op_type, x, **attributes)
+def _unary(op_type: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: computed(op_type, x)
 
 
 def _rounding(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
@@ -106,7 +106,6 @@ form(unary.square)(lambda x: x * x if x.dtype is not bool_ else x.long())
 form(unary.floor)(_rounding(_unary("Floor")))
 form(unary.ceil)(_rounding(_unary("Ceil")))
 form(unary.trunc)(_rounding(lambda x: x.ceil().where(x < 0, x.floor())))
-form(unary.frac)(lambda x: x - x.trunc())
 form(activations.relu)(lambda x: computed("Relu", x) if x.is_floating_point() else x.clamp(min=0))
 form(activations._elu)(lambda x, alpha: computed("Elu", x, alpha=alpha))
 form(activations._softplus)(lambda x, limit: x.where(x > limit, computed("Softplus", x)))

@@ -30,9 +30,8 @@ Result = tuple[Shape, DType]
 def form(*ops: Any, always: bool = False) -> Callable[[F], F]:
     def register(function: F) -> F:
         code = getattr(function, "__code__", None)
-        is_fixed = code and not code.co_flags & inspect.CO_VARARGS
+        arity = code.co_argcount if code and not code.co_flags & inspect.CO_VARARGS else None
         for op in map(inspect.unwrap, ops):
-            arity = code.co_argcount if code and is_fixed else None
             FORMS[op] = Form(function, inspect.signature(op), arity, always)
         return function
 

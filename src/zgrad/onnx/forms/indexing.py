@@ -13,7 +13,7 @@ from zgrad.onnx.forms.form import (
     node_of,
     scalar,
     with_size,
-)  # fmt: skip
+)
 from zgrad.onnx.nodes import Unexportable, operator_node
 from zgrad.onnx.sizes import at_most, broadcast, is_symbolic, larger, same, smaller, vector
 from zgrad.onnx.trace import current
@@ -21,8 +21,8 @@ from zgrad.onnx.values import is_traced, traced, written
 from zgrad.ops.nn import embedding
 from zgrad.ops.shapes import along
 from zgrad.ops.tensor import creation, searching
+from zgrad.ops.tensor.creation import as_tensor
 from zgrad.ops.tensor.indexing import gathering, scattering, subscripts
-from zgrad.ops.tensor.sequences import arange
 
 
 def _gathered(x: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -154,11 +154,6 @@ def _embedding(ids: Tensor, weight: Tensor, _padding: Any, max_norm: Any, *_: An
     return _gathered(weight, 0, ids)
 
 
-@form(embedding.one_hot)
-def _one_hot(x: Tensor, classes: Any) -> Any:
-    return NotImplemented if same(classes, -1) else (x[..., None] == arange(classes)).long()
-
-
 @form(gathering.index_select)
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return _gathered(x, dim % x.ndim, index.flatten()) if x.ndim else x.clone()
@@ -236,8 +231,7 @@ form(searching.argwhere)(lambda x: x.nonzero())
 
 @form(searching.searchsorted)
 def _searchsorted(bounds: Tensor, x: Any, int32: bool, right: bool, side: str | None) -> Any:
-    x = x if isinstance(x, Tensor) else creation.tensor(x)
-    bounds, x = bounds if bounds.ndim == 1 else bounds[..., None, :], x[..., None]
+    bounds, x = bounds if bounds.ndim == 1 else bounds[..., None, :], as_tensor(x)[..., None]
     places = (~(bounds > x if right or side == "right" else bounds >= x)).sum(-1)
     return places.int() if int32 else places
 
@@ -249,7 +243,4 @@ form(searching.bucketize)(
 
 @form(searching.isin)
 def _isin(x: Any, members: Any, invert: bool) -> Any:
-    x, members = (
-        each if isinstance(each, Tensor) else creation.tensor(each) for each in (x, members)
-    )
-    return (x[..., None] == members.flatten()).any(-1) ^ invert
+    return (as_tensor(x)[..., None] == as_tensor(members).flatten()).any(-1) ^ invert

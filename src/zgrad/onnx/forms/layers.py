@@ -44,16 +44,7 @@ def _merge_first_pair(terms: Any, wanted: Any) -> Any:
     return [contraction._merged(first, second, needed), *rest]
 
 
-@form(contraction._without_broadcast)
-def _without_broadcast(term: Any, other: Any) -> Any:
-    """Only a fixed size of 1 broadcasts."""
-    long = {
-        label for label, n in zip(other.labels, other.tensor.shape, strict=True) if not same(n, 1)
-    }
-    sizes = zip(term.labels, term.tensor.shape, strict=True)
-    dims = [dim for dim, (label, n) in enumerate(sizes) if same(n, 1) and label in long]
-    labels = [label for dim, label in enumerate(term.labels) if dim not in dims]
-    return type(term)(term.tensor.squeeze(dims), labels) if dims else term
+form(contraction._is_one)(lambda size: same(size, 1))  # only a fixed size of 1 broadcasts
 
 
 @form(linear.linear)
@@ -114,19 +105,12 @@ def _layer_norm(x: Tensor, shape: Any, weight: Any, bias: Any, eps: float) -> Te
 @form(rows.rms_norm)
 def _rms_norm(x: Tensor, shape: Any, weight: Tensor | None, eps: float | None) -> Tensor:
     wide = widened(x)
-    unit = _by_root_mean_square(
-        wide, _last_axes(shape), finfo(wide.dtype).eps if eps is None else eps
-    )
-    return _affine(unit, weight, None).to(x.dtype)
+    eps = finfo(wide.dtype).eps if eps is None else eps
+    return _affine(_by_root_mean_square(wide, _last_axes(shape), eps), weight, None).to(x.dtype)
 
 
 form(rows.normalize)(lambda x, p, dim, eps: x / x.norm(p, dim, True).clamp(min=eps))
 form(fused.rms_norm_mul_add)(lambda x, w, more, eps: _rms_norm(x, x.shape[-1:], w, eps) + more)
-
-
-def _per_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    spread = (slice(None), *[None] * (x.ndim - 2))
-    return _affine(x, *(None if each is None else each[spread] for each in (weight, bias)))
 
 
 def _check_measures(mean: Tensor | None) -> None:
@@ -141,7 +125,7 @@ def _batch_norm(
     if training:
         _check_measures(mean)
         unit = _standardized(widened(x), [0, *range(2, x.ndim)], eps)
-        return _per_channel(unit, weight, bias).to(x.dtype)
+        return channels._affine(unit, weight, bias).to(x.dtype)
     weight = creation.ones_like(mean) if weight is None else weight
     bias = creation.zeros_like(mean) if bias is None else bias
     inputs = (each.to(widened(x).dtype) for each in (x, weight, bias, mean, var))
@@ -151,7 +135,7 @@ def _batch_norm(
 @form(channels.group_norm)
 def _group_norm(x: Tensor, groups: int, weight: Any, bias: Any, eps: float) -> Tensor:
     unit = _standardized(widened(x).unflatten(1, (groups, -1)).flatten(2), [2], eps)
-    return _per_channel(unit.reshape(x.shape), weight, bias).to(x.dtype)
+    return channels._affine(unit.reshape(x.shape), weight, bias).to(x.dtype)
 
 
 @form(channels.instance_norm)
@@ -164,10 +148,7 @@ def _instance_norm(
     return _group_norm(x, x.size(1), weight, bias, eps)
 
 
-@form(rope.rope)
-def _rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, -1)
-    return joining.cat([first * cos - second * sin, second * cos + first * sin], -1)
+form(rope.rope)(rope.composed_rope)
 
 
 @form(attention.scaled_dot_product_attention)

@@ -10,17 +10,13 @@ from zgrad.onnx.forms.form import cast, computed, form, nodes, scalar, with_size
 from zgrad.onnx.sizes import same
 from zgrad.onnx.trace import current
 from zgrad.ops.promotion import widened
-from zgrad.ops.shapes import wrap_dims
 from zgrad.ops.tensor import norms, reductions, scans, sorting, statistics
-from zgrad.ops.tensor.reductions import ValuesAndIndices
-
-
-def _axes(x: Tensor, dim: Any) -> list[int]:
-    return list(wrap_dims("export", None if dim in ((), []) else dim, x.ndim))
+from zgrad.ops.tensor.reductions import ValuesAndIndices, reduced_axes, reduced_count
+from zgrad.ops.tensor.scans import accumulator
 
 
 def reduced(op_type: str, x: Tensor, dim: Any, keepdim: bool) -> Tensor:
-    if not (axes := _axes(x, dim)):
+    if not (axes := list(reduced_axes("export", x, dim))):
         return x.clone()
     shape = [1 if d in axes else size for d, size in enumerate(x.shape)]
     if op_type == "ReduceSum" or current().opset >= 18:
@@ -30,12 +26,8 @@ def reduced(op_type: str, x: Tensor, dim: Any, keepdim: bool) -> Tensor:
     return result if keepdim else result.squeeze(axes)
 
 
-def _summable(x: Tensor, dtype: DType | None) -> Tensor:
-    return x.to(dtype or (x.dtype if x.is_floating_point() else int64))
-
-
 def _total(op_type: str) -> Callable[..., Tensor]:
-    return lambda x, dim, keepdim, dtype: reduced(op_type, _summable(x, dtype), dim, keepdim)
+    return lambda x, dim, keep, dtype: reduced(op_type, accumulator(op_type, x, dtype), dim, keep)
 
 
 form(reductions.sum)(_total("ReduceSum"))
@@ -53,7 +45,7 @@ def _logsumexp(x: Tensor, dim: Any, keepdim: bool) -> Tensor:
     top = x.amax(dim, True)
     top = top.where(top.isfinite(), 0)
     result = (x - top).exp().sum(dim, True).log() + top
-    return result if keepdim else result.squeeze(_axes(x, dim))
+    return result if keepdim else result.squeeze(reduced_axes("export", x, dim))
 
 
 def _place(op_type: str) -> Callable[..., Tensor]:
@@ -71,11 +63,9 @@ def _extreme(name: str) -> Callable[..., Any]:
         if other is not None or isinstance(dim, Tensor):
             return getattr(x, f"{name}imum")(dim if other is None else other)
         values = getattr(x, f"a{name}")(dim, keepdim)
-        return (
-            values
-            if dim is None
-            else ValuesAndIndices(values, getattr(x, f"arg{name}")(dim, keepdim))
-        )
+        if dim is None:
+            return values
+        return ValuesAndIndices(values, getattr(x, f"arg{name}")(dim, keepdim))
 
     return find
 
@@ -90,7 +80,7 @@ form(reductions.min)(_extreme("min"))
 def _var(x: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: Any) -> Any:
     dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
     correction = int(unbiased is not False) if correction is None else correction
-    count = scalar(math.prod(x.size(axis) for axis in _axes(x, dim)), working_dtype(x.dtype))
+    count = scalar(reduced_count(x, reduced_axes("var", x, dim)), working_dtype(x.dtype))
     squares = (widened(x) - widened(x).mean(dim, True)).square().sum(dim, keepdim)
     return (squares / (count - correction).clamp(min=0)).to(x.dtype)
 
@@ -117,7 +107,7 @@ form(reductions.nanmean)(
 
 @form(scans.cumsum)
 def _cumsum(x: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    x = _summable(x, dtype)
+    x = accumulator("cumsum", x, dtype)
     return computed("CumSum", x, scalar(dim, int64)) if x.ndim else x.clone()
 
 

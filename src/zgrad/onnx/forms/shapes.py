@@ -18,7 +18,7 @@ from zgrad.onnx.forms.form import (
     node,
     scalar,
     with_size,
-)  # fmt: skip
+)
 from zgrad.onnx.nodes import Unexportable
 from zgrad.onnx.sizes import at_most, broadcast, is_symbolic, larger, same, same_shape, smaller
 from zgrad.ops import shapes
@@ -190,15 +190,6 @@ def _roll(x: Tensor, shifts: Any, dims: Any) -> Tensor:
     return x
 
 
-def _offsets(x: Tensor) -> Tensor:
-    """Of each element from the diagonal."""
-    return arange(x.size(-1)) - arange(x.size(-2))[:, None]
-
-
-form(diagonals.tril)(lambda x, diagonal: x.masked_fill(_offsets(x) > diagonal, 0))
-form(diagonals.triu)(lambda x, diagonal: x.masked_fill(_offsets(x) < diagonal, 0))
-
-
 @form(diagonals.diagonal)
 def _diagonal(x: Tensor, offset: Any, first: int, second: int) -> Tensor:
     row, column = larger(-offset, 0), larger(offset, 0)
@@ -212,7 +203,8 @@ def _diagonal(x: Tensor, offset: Any, first: int, second: int) -> Tensor:
 def _diag_embed(x: Tensor, offset: int, first: int, second: int) -> Tensor:
     rows = padding.pad(x, (max(-offset, 0), max(offset, 0)))[..., None]
     square = rows.expand(*rows.shape[:-1], rows.size(-2))
-    return square.masked_fill(_offsets(square) != offset, 0).movedim((-2, -1), (first, second))
+    is_off = diagonals.diagonal_numbers("diag_embed", square) != offset
+    return square.masked_fill(is_off, 0).movedim((-2, -1), (first, second))
 
 
 @form(padding.pad)

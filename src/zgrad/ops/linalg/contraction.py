@@ -164,11 +164,15 @@ def _summed(term: _Term, kept: set[Label]) -> _Term:
     return _Term(tensor, [label for label in term.labels if label in kept])
 
 
+def _is_one(size: int) -> bool:
+    return size == 1  # a function, so that an export can answer for a dynamic size
+
+
 def _without_broadcast(term: _Term, other: _Term) -> _Term:
     """Drop each dimension of size 1 that broadcasts against `other`."""
-    long = {label for label, n in zip(other.labels, other.tensor.shape, strict=True) if n != 1}
-    sizes = zip(term.labels, term.tensor.shape, strict=True)
-    dims = [dim for dim, (label, size) in enumerate(sizes) if size == 1 and label in long]
+    theirs = dict(zip(other.labels, other.tensor.shape, strict=True))
+    sizes = enumerate(zip(term.labels, term.tensor.shape, strict=True))
+    dims = [dim for dim, (label, n) in sizes if _is_one(n) and not _is_one(theirs.get(label, 1))]
     labels = [label for dim, label in enumerate(term.labels) if dim not in dims]
     return _Term(term.tensor.squeeze(dims), labels) if dims else term
 

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from zgrad.backends import kernels
 from zgrad.backends.storage import Array
-from zgrad.core.interop import check_values
 from zgrad.core.tape import Grads, Output, Wanted, record_fork
 from zgrad.core.tensor import Tensor
 from zgrad.ops.autocasting import autocast_float32
-from zgrad.ops.checks import check_choice
+from zgrad.ops.checks import check_choice, check_each
 from zgrad.ops.linalg.solvers import check_matrices, factored, solve, solve_triangular
 from zgrad.ops.promotion import excess
 from zgrad.ops.tensor.creation import eye, zeros_like
@@ -64,14 +63,9 @@ def _over_gaps(x: Tensor, values: Tensor) -> Tensor:
 
 
 def _check_phase_is_ignored(op: str, projected: Tensor) -> None:
-    def check(drift: Array) -> None:
-        if (drift > _PHASE_TOLERANCE).any():
-            raise RuntimeError(
-                f"{op}: complex vectors are defined only up to a phase, but the loss depends on it"
-            )
-
     if projected.is_complex():
-        check_values(check, _diagonal(projected).imag.abs())
+        text = f"{op}: complex vectors are defined only up to a phase, but the loss depends on it"
+        check_each(_diagonal(projected).imag.abs(), lambda x: ~(x > _PHASE_TOLERANCE), text)
 
 
 @autocast_float32

@@ -1,9 +1,7 @@
 """The short-time Fourier transform and its inverse."""
 
-from zgrad.backends.storage import Array
-from zgrad.core.interop import check_values
 from zgrad.core.tensor import Tensor, describe
-from zgrad.ops.checks import array_of, check_inexact
+from zgrad.ops.checks import array_of, check_each, check_inexact
 from zgrad.ops.linalg.fourier import transform
 from zgrad.ops.tensor.creation import ones
 from zgrad.ops.tensor.elementwise.complex_numbers import view_as_real
@@ -58,11 +56,6 @@ def stft(
     return view_as_real(spectra) if return_complex is False else spectra
 
 
-def _check_coverage(coverage: Array) -> None:
-    if (abs(coverage) < 1e-11).any():
-        raise RuntimeError("istft: the windows leave gaps, so the signal cannot be restored")
-
-
 def istft(
     input: Tensor,
     n_fft: int,
@@ -87,10 +80,8 @@ def istft(
     spectra = input.mT if return_complex else input.mT[..., : n_fft // 2 + 1]
     norm, real = "ortho" if normalized else None, None if return_complex else "output"
     frames = transform(op, spectra, (n_fft,), (-1,), norm, True, real) * window  # type: ignore[arg-type]
-    places, total = (
-        (arange(count).unsqueeze(1) * hop + arange(n_fft)).flatten(),
-        n_fft + hop * (count - 1),
-    )
+    places = (arange(count).unsqueeze(1) * hop + arange(n_fft)).flatten()
+    total = n_fft + hop * (count - 1)
     start = center * (n_fft // 2)
     kept = slice(start, total - start if length is None else start + length)
 
@@ -98,5 +89,6 @@ def istft(
         return x.new_zeros(*x.shape[:-2], total).index_add(-1, places, x.flatten(-2))[..., kept]
 
     coverage = overlapped(window.square().expand(count, n_fft))
-    check_values(_check_coverage, coverage)
+    gaps = f"{op}: the windows leave gaps, so the signal cannot be restored"
+    check_each(coverage, lambda x: ~(abs(x) < 1e-11), gaps)
     return pad(overlapped(frames) / coverage, (0, 0 if length is None else length - len(coverage)))

@@ -17,25 +17,13 @@ from zgrad.ops.tensor.elementwise.unary import elementwise
 Rule = Callable[[Tensor, Tensor], Tensor]
 
 
-def _fused(kernel: kernels.Elementwise, formula: Rule) -> Rule:
+def _fused(kernel: kernels.Elementwise, formula: Callable[..., Tensor]) -> Rule:
     def rule(grad: Tensor, saved: Tensor) -> Tensor:
         return (
             formula(grad, saved) if grad_mode.enabled else wrap(kernel(grad._array, saved._array))
         )
 
     return rule
-
-
-def _relu_formula(grad: Tensor, y: Tensor) -> Tensor:
-    return where(y <= 0, 0, grad)
-
-
-def _sigmoid_formula(grad: Tensor, y: Tensor) -> Tensor:
-    return grad * (1 - y) * y
-
-
-def _tanh_formula(grad: Tensor, y: Tensor) -> Tensor:
-    return grad * (1 - y * y)
 
 
 def _silu_formula(grad: Tensor, x: Tensor) -> Tensor:
@@ -54,9 +42,9 @@ def _gelu_tanh_formula(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (gate + x * gate * (1 - gate) * scale * (1 + 3 * cubic * x * x))
 
 
-_relu_rule = _fused(kernels.relu_backward, _relu_formula)
-_sigmoid_rule = _fused(kernels.sigmoid_backward, _sigmoid_formula)
-_tanh_rule = _fused(kernels.tanh_backward, _tanh_formula)
+_relu_rule = _fused(kernels.relu_backward, lambda grad, y: where(y <= 0, 0, grad))
+_sigmoid_rule = _fused(kernels.sigmoid_backward, lambda grad, y: grad * (1 - y) * y)
+_tanh_rule = _fused(kernels.tanh_backward, lambda grad, y: grad * (1 - y * y))
 _silu_rule = _fused(kernels.silu_backward, _silu_formula)
 _gelu_rule = _fused(kernels.gelu_backward, _gelu_formula)
 _gelu_tanh_rule = _fused(kernels.gelu_tanh_backward, _gelu_tanh_formula)

@@ -40,9 +40,13 @@ def rope(input: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
             f" to {list(pairs)}; got {list(cos.shape)} and {list(sin.shape)}"
         )
     if recorded_parents((cos, sin)):  # learned angles, for which the kernel has no gradient
-        first, second = input.chunk(2, -1)
-        return cat([first * cos - second * sin, second * cos + first * sin], -1)
+        return composed_rope(input, cos, sin)
     return _rotate(input, cos, sin, False)
+
+
+def composed_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return cat([first * cos - second * sin, second * cos + first * sin], -1)
 
 
 def partial_rope(input: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.checks import array_of, check_floats, check_same_dtype, checked_positions
 from zgrad.ops.shapes import check_broadcasts_to, describe_dim, new_shape, whole_number
-from zgrad.ops.tensor.creation import tensor
+from zgrad.ops.tensor.diagonals import diagonal_numbers
 from zgrad.ops.tensor.indexing.scattering import written
-from zgrad.ops.tensor.sequences import arange
+from zgrad.ops.tensor.strides import end_of, places_of
 
 
 def set_rows(input: Tensor, index: Tensor, rows: Tensor) -> Tensor:
@@ -62,16 +62,13 @@ def strided_update(
     op = "strided_update"
     check_same_dtype(op, input, src)
     *steps, first = new_shape(op, (*stride, offset))
-    dims = list(zip(src.shape, steps, strict=False))
-    last = first + sum((size - 1) * step for size, step in dims)
-    if len(steps) != src.ndim or (src.numel() and last >= input.numel()):
+    layout = src.shape, tuple(steps), first
+    if len(steps) != src.ndim or end_of(*layout) > input.numel():
         raise RuntimeError(
             f"{op}: {describe(src)} with strides {steps} from {first} is not in {describe(input)}"
         )
-    positions = tensor([first])
-    for size, step in dims:
-        positions = (positions.unsqueeze(1) + arange(size) * step).flatten()
-    return written(op, input.flatten(), [positions], src.flatten(), accumulate).view(input.shape)
+    result = written(op, input.flatten(), [places_of(*layout)], src.flatten(), accumulate)
+    return result.view(input.shape)
 
 
 def mask_above_diagonal(input: Tensor, diagonal: int = 0, value: float = -math.inf) -> Tensor:
@@ -92,7 +89,5 @@ def mask_above_diagonal(input: Tensor, diagonal: int = 0, value: float = -math.i
     """
     op = "mask_above_diagonal"
     check_floats(op, input)
-    if input.ndim < 2:
-        raise RuntimeError(f"{op}: expected at least 2 dimensions, got {describe(input)}")
-    last_kept = arange(input.size(-2)).unsqueeze(1) + whole_number(op, "diagonal", diagonal)
-    return input.masked_fill(arange(input.size(-1)) > last_kept, value)
+    above = diagonal_numbers(op, input) > whole_number(op, "diagonal", diagonal)
+    return input.masked_fill(above, value)

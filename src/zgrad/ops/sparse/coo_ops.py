@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from zgrad.ops.promotion import checked_operand
 from zgrad.ops.shapes import Dims, new_shape, wrap_dim, wrap_dims
 from zgrad.ops.sparse.coo_tensor import SparseTensor, assemble, entries_at, flat_positions
 from zgrad.ops.tensor.creation import as_tensor, from_values
+from zgrad.ops.tensor.elementwise import arithmetic
 from zgrad.ops.tensor.indexing.rows import add_rows, pick_rows
 from zgrad.ops.tensor.indexing.subscripts import put_
 from zgrad.ops.tensor.joining import cat, stack
@@ -144,9 +146,10 @@ def _add(op: str, a: Tensor, b: Tensor, alpha: float) -> Tensor:
     return assemble(cat([left_index, right_index], 1), values, a.shape).coalesce()
 
 
-def _add_to_dense(source: Tensor, op: str, target: Tensor, alpha: float) -> Tensor:
-    """`target += alpha * source`, touching only the elements that `source` has."""
+def _add_to_dense(source: Tensor, op: str, target: Tensor, sign: int, alpha: float = 1) -> Tensor:
+    """`target += sign * alpha * source`, touching only the elements that `source` has."""
     _check_shapes(op, target, source)
+    alpha = sign * alpha
     if not source.sparse_dim():
         return target.add_(source.to_dense(), alpha=alpha)
     index, values = _parts(source)
@@ -271,10 +274,6 @@ def _norm(self: SparseTensor, p: float | str = "fro") -> Tensor:
     return cat([values, values.new_zeros(1)]).norm(p)
 
 
-def _caster(dtype: DType) -> Callable[[Tensor], Tensor]:
-    return lambda self: self.to(dtype)
-
-
 _METHODS: dict[str, Any] = {
     # Dense ops hand over to these when an operand is sparse.
     "_add": staticmethod(_add),
@@ -288,22 +287,18 @@ _METHODS: dict[str, Any] = {
     "zero_": _in_place("zero_", _emptied),
     "copy_": _in_place("copy_", lambda _, src: src.clone()),
     **dict.fromkeys(("neg", "__neg__"), lambda self: self._mapped(operator.neg)),
-    **dict.fromkeys(
-        ("add_", "__iadd__"), _in_place("add_", lambda a, b, alpha=1: a.add(b, alpha=alpha))
-    ),
-    **dict.fromkeys(
-        ("sub_", "__isub__"), _in_place("sub_", lambda a, b, alpha=1: a.sub(b, alpha=alpha))
-    ),
-    **dict.fromkeys(("mul_", "__imul__"), _in_place("mul_", lambda a, b: a.mul(b))),
-    **dict.fromkeys(("div_", "__itruediv__"), _in_place("div_", lambda a, b: a.div(b))),
+    **dict.fromkeys(("add_", "__iadd__"), _in_place("add_", arithmetic.add)),
+    **dict.fromkeys(("sub_", "__isub__"), _in_place("sub_", arithmetic.sub)),
+    **dict.fromkeys(("mul_", "__imul__"), _in_place("mul_", arithmetic.mul)),
+    **dict.fromkeys(("div_", "__itruediv__"), _in_place("div_", arithmetic.div)),
     **dict.fromkeys(("pow", "__pow__"), _pow),
     **{name: _keeping_zeros(name) for name in ("abs", "sqrt", "square", "sign", "isnan", "isinf")},
     "norm": _norm,
-    "half": _caster(dtypes.float16),
-    "bfloat16": _caster(dtypes.bfloat16),
-    "float": _caster(dtypes.float32),
-    "double": _caster(dtypes.float64),
-    "long": _caster(dtypes.int64),
+    "half": partialmethod(SparseTensor.to, dtypes.float16),
+    "bfloat16": partialmethod(SparseTensor.to, dtypes.bfloat16),
+    "float": partialmethod(SparseTensor.to, dtypes.float32),
+    "double": partialmethod(SparseTensor.to, dtypes.float64),
+    "long": partialmethod(SparseTensor.to, dtypes.int64),
 }
 
 for _name, _method in _METHODS.items():

@@ -94,7 +94,8 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return cat([pad(block, (start, edges[-1] - end)) for block, (start, end) in spans])
 
 
-def _diagonal_numbers(op: str, input: Tensor) -> Tensor:
+def diagonal_numbers(op: str, input: Tensor) -> Tensor:
+    """The offset of the diagonal on which each element of a matrix lies."""
     if array_of(op, input).ndim < 2:
         raise RuntimeError(f"{op}: expected at least 2 dimensions, got {describe(input)}")
     return arange(input.size(-1)) - arange(input.size(-2)).unsqueeze(1)
@@ -116,7 +117,7 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
                 [1., 1., 0.],
                 [1., 1., 1.]])
     """
-    above = _diagonal_numbers("tril", input) > diagonal
+    above = diagonal_numbers("tril", input) > diagonal
     return input.masked_fill(above, 0)
 
 
@@ -136,7 +137,7 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
                 [0., 0., 1.],
                 [0., 0., 0.]])
     """
-    below = _diagonal_numbers("triu", input) < diagonal
+    below = diagonal_numbers("triu", input) < diagonal
     return input.masked_fill(below, 0)
 
 

@@ -71,7 +71,9 @@ def norm_operand(op: str, input: Tensor, dtype: DType | None) -> Tensor:
     return cast(input, dtype)
 
 
-def p_norm(op: str, input: Tensor, order: float, dim: Dims, keepdim: bool) -> Tensor:
+def p_norm(op: str, input: Tensor, order: float | str, dim: Dims, keepdim: bool) -> Tensor:
+    if isinstance(order, str):
+        raise ValueError(f"{op}: the order of a vector's norm is a number, got {order!r}")
     axes, wide = reductions.reduced_axes(op, input, dim), widened(input)
     if order < 0 or order == math.inf:
         reductions.check_not_empty(op, input, axes)

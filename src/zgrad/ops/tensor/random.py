@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from zgrad.core.generator import Generator, default_generator
 from zgrad.core.interop import check_values
 from zgrad.core.tensor import Tensor, describe
 from zgrad.ops.aliasing import check_writable
-from zgrad.ops.checks import Device, Example, array_of, check_floats, check_inexact
+from zgrad.ops.checks import Device, Example, array_of, check_each, check_floats, check_inexact
 from zgrad.ops.promotion import Operand, checked_operand, common_dtype
 from zgrad.ops.shapes import Sizes, check_broadcasts_to, common_shape, integers, new_shape, one_way
 from zgrad.ops.tensor.creation import chosen_dtype, from_values, placement_keywords
@@ -203,12 +204,8 @@ def randperm(
 def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
     """Ones with the given probabilities, and otherwise zeros."""
     check_floats("bernoulli", input)
-
-    def check(chances: Any) -> None:
-        if not ((chances >= 0) & (chances <= 1)).all():
-            raise RuntimeError("bernoulli: every probability must be between 0 and 1")
-
-    check_values(check, input)
+    text = "bernoulli: every probability must be between 0 and 1"
+    check_each(input, lambda p: (p >= 0) & (p <= 1), text)
     return sampled(generator, lambda rng, p: rng.random(p.shape) < p, input.dtype, given=[input])
 
 
@@ -255,19 +252,6 @@ def multinomial(
     return sampled(generator, draw, dtypes.int64, given=[input])
 
 
-def _redrawn(
-    op: str,
-    target: Tensor,
-    draw: Callable[..., Any],
-    scale: float,
-    shift: complex,
-    generator: Generator | None,
-) -> Tensor:
-    shape, dtype = target.shape, target.dtype
-    values = sampled(generator, lambda stream: draw(shape, dtype, stream) * scale + shift, dtype)
-    return overwrite(op, target, values)
-
-
 def uniform_(
     self: Tensor, a: float = 0.0, b: float = 1.0, /, *, generator: Generator | None = None
 ) -> Tensor:
@@ -278,7 +262,9 @@ def uniform_(
     if b - a > dtypes.finfo(dtypes.promote_types(self.dtype.to_real(), dtypes.float32)).max:
         raise RuntimeError(f"uniform_: the range from {a} to {b} is too wide for {self.dtype}")
     low = complex(a, a) if self.is_complex() else float(a)
-    return _redrawn("uniform_", self, _uniform, float(b - a), low, generator)
+    draw = partial(_uniform, self.shape, self.dtype)
+    values = sampled(generator, lambda rng: draw(rng) * float(b - a) + low, self.dtype)
+    return overwrite("uniform_", self, values)
 
 
 def normal_(
@@ -289,7 +275,9 @@ def normal_(
     if not std >= 0:
         raise RuntimeError(f"normal_: std cannot be negative, got {std}")
     centre = complex(mean, mean) if self.is_complex() else float(mean)
-    return _redrawn("normal_", self, _normal, float(std), centre, generator)
+    draw = partial(_normal, self.shape, self.dtype)
+    values = sampled(generator, lambda rng: draw(rng) * float(std) + centre, self.dtype)
+    return overwrite("normal_", self, values)
 
 
 def _numbers(op: str, value: Operand) -> Tensor:
@@ -300,13 +288,9 @@ def _numbers(op: str, value: Operand) -> Tensor:
     return operand.detach().double()
 
 
-def _require(op: str, holds: Any, expectation: str) -> None:
-    if not np.all(holds):
+def _require(op: str, holds: bool, expectation: str) -> None:
+    if not holds:
         raise RuntimeError(f"{op}: expected {expectation}")
-
-
-def _require_within(op: str, values: Tensor, most: float, expectation: str) -> None:
-    check_values(lambda x: _require(op, (x >= 0) & (x <= most), expectation), values)
 
 
 def normal(
@@ -327,7 +311,7 @@ def normal(
     shape = common_shape("normal", centre.shape, spread.shape, new_shape("normal", (size or (),)))
     dtype = chosen_dtype("normal", dtype, device, common_dtype(*tensors, 0.0))
     _require("normal", dtype.is_floating_point, f"a floating-point dtype, got {dtype}")
-    check_values(lambda x: _require("normal", x >= 0, "a std that is not negative"), spread)
+    check_each(spread, lambda x: x >= 0, "normal: expected a std that is not negative")
     given = centre, spread
     return sampled(generator, lambda rng, *x: rng.normal(*x, shape), dtype, requires_grad, given)
 
@@ -336,7 +320,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Poisson-distributed counts, with the given rates."""
     check_floats("poisson", input)
     rates = _numbers("poisson", input)
-    _require_within("poisson", rates, 1e18, "rates from 0 to 1e18")
+    check_each(rates, lambda x: (x >= 0) & (x <= 1e18), "poisson: expected rates from 0 to 1e18")
     return sampled(generator, lambda rng, x: rng.poisson(x), input.dtype, given=[rates])
 
 
@@ -395,12 +379,11 @@ def _fill(
 
 def bernoulli_(self: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones with probability `p`, and otherwise zeros."""
-    chances = _numbers("bernoulli_", p)
-    check_broadcasts_to("bernoulli_", chances.shape, self._array.shape)
-    _require_within("bernoulli_", chances, 1, "probabilities from 0 to 1")
-    return _fill(
-        "bernoulli_", self, lambda rng, shape, p: rng.random(shape) < p, generator, chances
-    )
+    op = "bernoulli_"
+    chances = _numbers(op, p)
+    check_broadcasts_to(op, chances.shape, self._array.shape)
+    check_each(chances, lambda p: (p >= 0) & (p <= 1), f"{op}: expected probabilities from 0 to 1")
+    return _fill(op, self, lambda rng, shape, p: rng.random(shape) < p, generator, chances)
 
 
 def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:

@@ -18,7 +18,7 @@ from zgrad.ops.tensor.reductions import ValuesAndIndices
 from zgrad.ops.tensor.views import with_a_dim
 
 
-def _accumulator(op: str, input: Tensor, dtype: DType | None) -> Tensor:
+def accumulator(op: str, input: Tensor, dtype: DType | None) -> Tensor:
     is_whole = array_of(op, input).dtype.kind in "bui"
     if dtype is None:
         return input.long() if is_whole else input
@@ -51,7 +51,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
         >>> zgrad.tensor([1, 2, 3, 4]).cumsum(0)
         tensor([ 1,  3,  6, 10])
     """
-    return _scan("cumsum", _accumulator("cumsum", input, dtype), dim, _running_sum)
+    return _scan("cumsum", accumulator("cumsum", input, dtype), dim, _running_sum)
 
 
 def _shifted(input: Tensor, dim: int, places: int, filler: float) -> Tensor:
@@ -83,7 +83,7 @@ def _cumprod_backward(grad: Tensor, x: Tensor, products: Tensor, dim: int) -> Te
 @shapes.numpy_keywords
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The product of the elements so far along `dim`."""
-    return _scan("cumprod", _accumulator("cumprod", input, dtype), dim, _running_product)
+    return _scan("cumprod", accumulator("cumprod", input, dtype), dim, _running_product)
 
 
 @shapes.numpy_keywords
@@ -94,7 +94,7 @@ def prod(
     """The product along `dim`, or of all elements."""
     if dim is not None:
         dim = shapes.wrap_dim("prod", dim, array_of("prod", input).ndim)
-    input = _accumulator("prod", input, dtype)
+    input = accumulator("prod", input, dtype)
     if dim is None or not input.ndim:
         whole = prod(input.flatten(), 0, dtype=input.dtype)
         return whole.view([1] * input.ndim) if keepdim else whole
@@ -172,10 +172,8 @@ def diff(
         raise RuntimeError(f"diff: cannot join shapes {list(map(list, sizes))} along dim {dim}")
     result = cat(parts if n else [input], dim)
     for _ in range(n):
-        later, earlier = (
-            result[shapes.along(dim, slice(1, None))],
-            result[shapes.along(dim, slice(-1))],
-        )
+        later = result[shapes.along(dim, slice(1, None))]
+        earlier = result[shapes.along(dim, slice(-1))]
         result = later ^ earlier if result.dtype is dtypes.bool_ else later - earlier
     return result
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from zgrad.backends import dtypes, kernels
@@ -158,62 +159,53 @@ def _check_shares(op: str, shares: Any) -> None:
         raise RuntimeError(f"{op}: q must be from 0 to 1, got {shares}")
 
 
-@numpy_keywords
-@autocast_float32
-def quantile(
-    input: Tensor,
-    q: Operand,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    interpolation: str = "linear",
-) -> Tensor:
-    """The quantiles along `dim`, or of all elements. A vector `q` adds a first dimension."""
-    return _quantile("quantile", input, q, dim, keepdim, interpolation)
+def _quantiles(op: str, summary: str, *, skips_nan: bool) -> Callable[..., Tensor]:
+    def function(
+        input: Tensor,
+        q: Operand,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        interpolation: str = "linear",
+    ) -> Tensor:
+        check_floats(op, input)
+        roundings = {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}
+        check_choice(op, "interpolation", interpolation, ("linear", "midpoint", *roundings))
+        if not input.numel() or (isinstance(q, Tensor) and q.ndim > 1):
+            raise RuntimeError(f"{op}: cannot take {q} of {describe(input)}")
+        shares = as_tensor(q, input.dtype if input.element_size() > 2 else dtypes.float32)
+        check_values(functools.partial(_check_shares, op), shares)
+        if dim is None:
+            rows = input.reshape(*[1] * (input.ndim * keepdim), -1)
+        else:
+            dim = wrap_dim(op, dim, input.ndim)
+            rows = input.unsqueeze(-1).transpose(dim, -1)
+            rows = rows if keepdim or not input.ndim else rows.squeeze(dim)
+        rows, size = sort(rows).values, rows.size(-1)
+        shares = shares.double() if size > 2**24 else shares  # float32 could not tell ranks apart
+        if skips_nan:
+            ranks = shares.flatten() * (size - 1 - rows.isnan().sum(-1, keepdim=True)).clamp(min=0)
+        else:  # NaNs sort last
+            ranks = where(rows[..., -1:].isnan(), size - 1, shares.flatten() * (size - 1))
+
+        def at(rounding: Any) -> Tensor:
+            return rows.gather(-1, rounding(ranks).long())
+
+        if interpolation in roundings:
+            result = at(roundings[interpolation])
+        else:
+            weight = ranks - ranks.detach().floor() if interpolation == "linear" else 0.5
+            result = at(Tensor.floor).lerp(at(Tensor.ceil), weight).to(input.dtype)
+        return result.movedim(-1, 0) if shares.ndim else result.squeeze(-1)
+
+    function.__name__ = function.__qualname__ = op
+    function.__doc__ = summary
+    return numpy_keywords(autocast_float32(function))
 
 
-@autocast_float32
-def nanquantile(
-    input: Tensor,
-    q: Operand,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    interpolation: str = "linear",
-) -> Tensor:
-    """`quantile` of the elements that are not NaN."""
-    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
-
-
-def _quantile(
-    op: str, input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpolation: str
-) -> Tensor:
-    check_floats(op, input)
-    roundings = {"lower": Tensor.floor, "higher": Tensor.ceil, "nearest": Tensor.round}
-    check_choice(op, "interpolation", interpolation, ("linear", "midpoint", *roundings))
-    if not input.numel() or (isinstance(q, Tensor) and q.ndim > 1):
-        raise RuntimeError(f"{op}: cannot take {q} of {describe(input)}")
-    shares = as_tensor(q, input.dtype if input.element_size() > 2 else dtypes.float32)
-    check_values(functools.partial(_check_shares, op), shares)
-    if dim is None:
-        rows = input.reshape(*[1] * (input.ndim * keepdim), -1)
-    else:
-        dim = wrap_dim(op, dim, input.ndim)
-        rows = input.unsqueeze(-1).transpose(dim, -1)
-        rows = rows if keepdim or not input.ndim else rows.squeeze(dim)
-    rows, size = sort(rows).values, rows.size(-1)
-    shares = shares.double() if size > 2**24 else shares  # float32 could not tell ranks apart
-    if op == "quantile":  # NaNs sort last
-        ranks = where(rows[..., -1:].isnan(), size - 1, shares.flatten() * (size - 1))
-    else:
-        ranks = shares.flatten() * (size - 1 - rows.isnan().sum(-1, keepdim=True)).clamp(min=0)
-
-    def at(rounding: Any) -> Tensor:
-        return rows.gather(-1, rounding(ranks).long())
-
-    if interpolation in roundings:
-        result = at(roundings[interpolation])
-    else:
-        weight = ranks - ranks.detach().floor() if interpolation == "linear" else 0.5
-        result = at(Tensor.floor).lerp(at(Tensor.ceil), weight).to(input.dtype)
-    return result.movedim(-1, 0) if shares.ndim else result.squeeze(-1)
+quantile = _quantiles(
+    "quantile",
+    "The quantiles along `dim`, or of all elements. A vector `q` adds a first dimension.",
+    skips_nan=False,
+)
+nanquantile = _quantiles("nanquantile", "`quantile` of what is not NaN.", skips_nan=True)

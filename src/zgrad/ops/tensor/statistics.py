@@ -1,6 +1,6 @@
 """Variances and covariances."""
 
-import builtins
+from collections.abc import Callable
 
 from zgrad.backends.storage import Shape
 from zgrad.core.tape import record
@@ -47,7 +47,7 @@ def _deviations(
         raise TypeError(f"{op}: give correction or unbiased, not both")
     lost = (unbiased is not False) if correction is None else correction
     axes = reduced_axes(op, input, dim)
-    return centered(widened(input), axes), axes, builtins.max(reduced_count(input, axes) - lost, 0)
+    return centered(widened(input), axes), axes, max(reduced_count(input, axes) - lost, 0)
 
 
 @numpy_keywords
@@ -109,37 +109,28 @@ def std(
     return finished(root_of_powers("std", x, 2, axes, freedom), input, axes, keepdim)
 
 
-def _mean_beside(op: str, input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    check_floats(op, input)
-    return input.mean(reduced_axes(op, input, None if isinstance(dim, bool) else dim), keepdim)
+def _with_mean(spread: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, Tensor]]:
+    op = f"{spread.__name__}_mean"
+
+    def function(
+        input: Tensor,
+        dim: Dims = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        check_floats(op, input)
+        axes = reduced_axes(op, input, None if isinstance(dim, bool) else dim)
+        average = mean(input, axes, keepdim)
+        return spread(input, dim, unbiased, keepdim, correction=correction), average
+
+    function.__name__ = function.__qualname__ = op
+    function.__doc__ = f"(`{spread.__name__}`, `mean`)"
+    return numpy_keywords(function)
 
 
-@numpy_keywords
-def var_mean(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> tuple[Tensor, Tensor]:
-    """(`var`, `mean`)"""
-    average = _mean_beside("var_mean", input, dim, keepdim)
-    return input.var(dim, unbiased, keepdim, correction=correction), average
-
-
-@numpy_keywords
-def std_mean(
-    input: Tensor,
-    dim: Dims = None,
-    unbiased: bool | None = None,
-    keepdim: bool = False,
-    *,
-    correction: float | None = None,
-) -> tuple[Tensor, Tensor]:
-    """(`std`, `mean`)"""
-    average = _mean_beside("std_mean", input, dim, keepdim)
-    return input.std(dim, unbiased, keepdim, correction=correction), average
+var_mean, std_mean = _with_mean(var), _with_mean(std)
 
 
 def _centered_rows(op: str, input: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from zgrad.ops.tensor.sequences import arange
 Layout = tuple[Shape, Shape, int]  # sizes, strides and the offset, in elements
 
 
-def _end(sizes: Shape, strides: Shape, offset: int) -> int:
+def end_of(sizes: Shape, strides: Shape, offset: int) -> int:
     """One past the place of the last element."""
     reach = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
     return offset + reach + 1 if prod(sizes) else 0
@@ -32,7 +32,7 @@ def _may_overlap(sizes: Shape, strides: Shape, _offset: int) -> bool:
     return False
 
 
-def _places(sizes: Shape, strides: Shape, offset: int) -> Tensor:
+def places_of(sizes: Shape, strides: Shape, offset: int) -> Tensor:
     places = arange(offset, offset + 1)
     for size, stride in zip(sizes, strides, strict=True):
         places = (places.unsqueeze(1) + arange(size) * stride).flatten()
@@ -40,8 +40,8 @@ def _places(sizes: Shape, strides: Shape, offset: int) -> Tensor:
 
 
 def _as_strided_backward(grad: Tensor, source: Layout, result: Layout) -> Tensor:
-    memory = grad.new_zeros(max(_end(*source), _end(*result)))
-    places, sums = _places(*source), memory.index_add(0, _places(*result), grad.reshape(-1))
+    memory = grad.new_zeros(max(end_of(*source), end_of(*result)))
+    places, sums = places_of(*source), memory.index_add(0, places_of(*result), grad.reshape(-1))
     found = sums.index_select(0, places)
     if _may_overlap(*source):  # elements at one place share its gradient
         counts = memory.index_add(0, places, grad.new_ones(len(places)))
@@ -67,12 +67,12 @@ def as_strided(
             f"{op}: expected a stride for each of {list(sizes)}, and nothing negative; got"
             f" {list(strides)} from {offset}, in a tensor of strides {list(input.stride())}"
         )
-    if _end(sizes, strides, offset) > (room := storage.storage_of(array).nbytes // item):
+    if end_of(sizes, strides, offset) > (room := storage.storage_of(array).nbytes // item):
         raise RuntimeError(f"{op}: the view reaches past the memory's {room} elements")
     first = min(start, offset)
     source, wanted = (input.shape, input.stride(), start - first), (sizes, strides, offset - first)
-    has_gaps = _may_overlap(*source) or _end(*source) != input.numel()
-    is_within = storage_offset is None and not has_gaps and _end(*wanted) <= input.numel()
+    has_gaps = _may_overlap(*source) or end_of(*source) != input.numel()
+    is_within = storage_offset is None and not has_gaps and end_of(*wanted) <= input.numel()
     if not is_within:
         give_up("calls as_strided on memory that may lie outside of its tensor")
     shift = (offset - start) * item if prod(sizes) else 0

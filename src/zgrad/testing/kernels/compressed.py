@@ -1,7 +1,6 @@
 """Arguments for the kernels of compressed matrices, and those kernels in plain Python."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ def _matrix(draw: Draws, rows: int, width: int) -> tuple[Array, Array | None]:
     return matrix.codes, matrix.scales
 
 
-def _compressed_matmul(draw: Draws) -> tuple[Any, ...]:
+def sample_matmul(draw: Draws) -> tuple[Any, ...]:
     long_dim, transposed = draw.integer(0, 7), draw.flag()
     m, k, n = (draw.size(700 if dim == long_dim else 40) for dim in range(3))
     m = m if draw.flag() else draw.size(18)  # as few as generation has
@@ -32,7 +31,7 @@ def _compressed_matmul(draw: Draws) -> tuple[Any, ...]:
     return draw.floats((m, k), -1, 1), *_matrix(draw, rows, width), bias, width, transposed
 
 
-def _expand_rows(draw: Draws) -> tuple[Any, ...]:
+def sample_expand_rows(draw: Draws) -> tuple[Any, ...]:
     rows, width = draw.size(40, 1), draw.size(100)
     return *_matrix(draw, rows, width), draw.integers(draw.shape(2), 0, rows), width
 
@@ -52,11 +51,11 @@ def _row(codes: Array, scales: Array | None, row: int, width: int) -> list[float
     return [code(column) * float(scales[row, column // BLOCK]) for column in range(width)]
 
 
-def _plain_expand_rows(codes: Array, scales: Array | None, ids: Array, width: int) -> list[float]:
+def plain_expand_rows(codes: Array, scales: Array | None, ids: Array, width: int) -> list[float]:
     return [value for row in ids.ravel().tolist() for value in _row(codes, scales, row, width)]
 
 
-def _plain_matmul(
+def plain_matmul(
     x: Array, codes: Array, scales: Array | None, bias: Array | None, width: int, transposed: bool
 ) -> list[float]:
     rows = [_row(codes, scales, row, width) for row in range(len(codes))]
@@ -67,10 +66,3 @@ def _plain_matmul(
         for left in x.tolist()
         for j, column in enumerate(columns)
     ]
-
-
-SAMPLERS = {"compressed_matmul": _compressed_matmul, "expand_rows": _expand_rows}
-DEFINITIONS: dict[str, Callable[..., list[Any]]] = {
-    "compressed_matmul": _plain_matmul,
-    "expand_rows": _plain_expand_rows,
-}

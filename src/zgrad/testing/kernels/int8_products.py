@@ -1,6 +1,5 @@
 """Arguments for the 8-bit products, and those kernels one number at a time."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,12 +23,16 @@ def _factors(draw: Draws, m: int, k: int, n: int) -> tuple[Array, ...]:
     return draw.floats((m, k)), *map(draw.laid_out, weight)
 
 
-def _int8_linear(draw: Draws) -> tuple[Any, ...]:
+def sample_round_rows(draw: Draws) -> tuple[Any, ...]:
+    return (draw.floats(_sizes(draw)[:2]),)
+
+
+def sample_linear(draw: Draws) -> tuple[Any, ...]:
     m, k, n = _sizes(draw)
     return *_factors(draw, m, k, n), draw.maybe_vector(n), draw.maybe_vector(k)
 
 
-def _add_int8_linear(draw: Draws) -> tuple[Any, ...]:
+def sample_add_linear(draw: Draws) -> tuple[Any, ...]:
     m, k, n = _sizes(draw)
     return draw.floats((m, n)), *_factors(draw, m, k, n)
 
@@ -63,7 +66,7 @@ def _place(element: int) -> tuple[int, int]:
     return 16 * block + offset % 16, 8 * (offset // 16)
 
 
-def _plain_round_rows(x: Array) -> list[Any]:
+def plain_round_rows(x: Array) -> list[Any]:
     rows = [_rounded(row) for row in np.pad(x, ((0, -len(x) % PANEL), (0, 0)))]
     words = np.zeros((len(rows) // PANEL, -(-x.shape[1] // ROTATED) * 16, PANEL), np.int64)
     for i, (codes, _) in enumerate(rows):
@@ -74,7 +77,7 @@ def _plain_round_rows(x: Array) -> list[Any]:
     return [*words.ravel().tolist(), *(float(scale) for span in by_span for scale in span)]
 
 
-def _plain_add_linear(target: Array, x: Array, codes: Array, scales: Array) -> list[Any]:
+def plain_add_linear(target: Array, x: Array, codes: Array, scales: Array) -> list[Any]:
     places = [_place(element) for element in range(4 * codes.shape[1])]
     columns = [
         [(int(codes[j // PANEL, word, j % PANEL]) >> shift) % 256 - 128 for word, shift in places]
@@ -91,22 +94,10 @@ def _plain_add_linear(target: Array, x: Array, codes: Array, scales: Array) -> l
     return results
 
 
-def _plain_linear(
+def plain_linear(
     x: Array, codes: Array, scales: Array, bias: Array | None, gains: Array | None
 ) -> list[Any]:
     start = np.broadcast_to(0 if bias is None else bias, (len(x), scales.shape[1]))
-    return _plain_add_linear(
+    return plain_add_linear(
         start, x if gains is None else x.astype(_F) * gains.astype(_F), codes, scales
     )
-
-
-SAMPLERS = {
-    "round_rows": lambda draw: (draw.floats(_sizes(draw)[:2]),),
-    "int8_linear": _int8_linear,
-    "add_int8_linear_": _add_int8_linear,
-}
-DEFINITIONS: dict[str, Callable[..., list[Any]]] = {
-    "round_rows": _plain_round_rows,
-    "int8_linear": _plain_linear,
-    "add_int8_linear_": _plain_add_linear,
-}

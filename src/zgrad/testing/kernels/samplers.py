@@ -283,7 +283,10 @@ SAMPLERS: dict[str, Sampler] = {
     "linear_scan_backward": _linear_scan_backward,
     "grad_norm": lambda draw: tuple(_reduction(draw, 0)[0] for _ in range(draw.size(3, 1))),
     "adamw_step": _adamw_step,
-    **compressed.SAMPLERS,
-    **int8_products.SAMPLERS,
+    "compressed_matmul": compressed.sample_matmul,
+    "expand_rows": compressed.sample_expand_rows,
+    "round_rows": int8_products.sample_round_rows,
+    "int8_linear": int8_products.sample_linear,
+    "add_int8_linear_": int8_products.sample_add_linear,
     **spatial.SAMPLERS,
 }

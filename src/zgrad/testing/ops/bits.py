@@ -1,13 +1,12 @@
 """Records of the primitives on bits and counts, with definitions in Python's own integers."""
 
-import functools
-import itertools
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
-from zgrad.testing.kernels.definitions import random_words
+import numpy as np
+
+from zgrad.testing.kernels.definitions import DEFINITIONS, random_words
 from zgrad.testing.ops.records import Call, Named, Op, Values, below, mask, real
 
 _WIDTHS = [(f"{sign}int{bits}", bits) for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -18,49 +17,32 @@ def _any_bits(name: str, bits: int, *shape: int) -> Values:
     return Values(shape, max(low, -(2**62)), min(high, 2**62), name)
 
 
-def _wrapped(number: int, bits: int, signed: bool) -> int:
-    number %= 1 << bits
-    return number - (1 << bits) if signed and number >> (bits - 1) else number
-
-
 def _tensor(fw: Any, numbers: list[int], dtype: Any, shape: Any) -> Any:
-    wrapped = [_wrapped(number, 8 * dtype.itemsize, dtype.is_signed) for number in numbers]
-    return fw.tensor(wrapped, dtype=dtype).reshape(tuple(shape))
+    """The numbers' low bits."""
+    words = np.array([number % 2**64 for number in numbers], np.uint64)
+    return fw.tensor(words.astype(fw.zeros(0, dtype=dtype).numpy().dtype)).reshape(tuple(shape))
 
 
-def _on_words(function: Callable[..., int]) -> Callable[..., Any]:
-    """A definition from `function(width, *unsigned words)`."""
+def _on_words(name: str, samples: list[Call], refused: list[Call]) -> Op:
+    """An elementwise primitive, which its kernel's definition defines."""
 
     def definition(fw: Any, *tensors: Any) -> Any:
-        bits, tensors = 8 * tensors[0].element_size(), fw.broadcast_tensors(*tensors)
-        rows = zip(*(x.flatten().tolist() for x in tensors), strict=True)
-        numbers = [function(bits, *(n % 2**bits for n in row)) for row in rows]
-        return _tensor(fw, numbers, tensors[0].dtype, tensors[0].shape)
+        first, *_ = tensors = fw.broadcast_tensors(*tensors)
+        numbers = DEFINITIONS[name](*(x.numpy() for x in tensors))
+        return _tensor(fw, numbers, first.dtype, first.shape)
 
-    return definition
-
-
-def _folded(fw: Any, x: Any, fold: Callable[..., Any], dtype: Any, dim: Any, keepdim: bool) -> Any:
-    listed = range(x.ndim) if dim is None else dim if isinstance(dim, tuple) else [dim]
-    dims = {d % max(x.ndim, 1) for d in listed}
-    kept = [1 if d in dims else size for d, size in enumerate(x.shape)]
-    groups: dict[Any, list[Any]] = {at: [] for at in itertools.product(*map(range, kept))}
-    for at in itertools.product(*map(range, x.shape)):
-        groups[tuple(0 if d in dims else i for d, i in enumerate(at))].append(x[at].item())
-    shape = [size for d, size in enumerate(kept) if keepdim or d not in dims]
-    return fw.tensor([*map(fold, groups.values())], dtype=dtype).reshape(shape)
+    return Op(f"primitives.{name}", samples, refused, definition)
 
 
 def _reduce_bitwise(fw: Any, x: Any, reduce: str, dim: Any = None, keepdim: bool = False) -> Any:
-    def fold(numbers: list[int]) -> Any:
-        combine = getattr(operator, f"__{reduce}__")
-        return functools.reduce(combine, numbers, -1 if reduce == "and" else 0)
-
-    return _folded(fw, x, fold, x.dtype, dim, keepdim)
+    array = x.numpy()
+    axes = range(x.ndim) if dim is None or not x.ndim else np.ravel(dim).tolist()
+    numbers = DEFINITIONS["reduce_bitwise"](array, axes, reduce)
+    return fw.tensor(numbers, dtype=x.dtype).reshape(array.sum(tuple(axes), keepdims=keepdim).shape)
 
 
 def _count_equal(fw: Any, a: Any, b: Any, dim: Any = None) -> Any:
-    return _folded(fw, a == b, sum, fw.int64, dim, False)
+    return fw.tensor(np.sum((a == b).numpy(), dim), dtype=fw.int64)
 
 
 def _compare_total_order(fw: Any, a: Any, b: Any, relation: str) -> Any:
@@ -95,25 +77,10 @@ _NOT_INTEGERS = [Call(real(2)), Call(mask(2))]
 _BAD_SHIFTS = [Call(real(2), 1), Call(mask(2), mask(2)), Call(below(3, 2), below(3, 3))]
 
 OPS = [
-    Op("primitives.bit_count", _WORDS, _NOT_INTEGERS, _on_words(lambda _, x: x.bit_count())),
-    Op(
-        "primitives.leading_zeros",
-        _WORDS,
-        _NOT_INTEGERS,
-        _on_words(lambda bits, x: bits - x.bit_length()),
-    ),
-    Op(
-        "primitives.shift_right_logical",
-        _SHIFTS,
-        _BAD_SHIFTS,
-        _on_words(lambda bits, x, count: x >> min(count, bits)),
-    ),
-    Op(
-        "primitives.shift_right_arithmetic",
-        _SHIFTS,
-        _BAD_SHIFTS,
-        _on_words(lambda bits, x, count: _wrapped(x, bits, True) >> min(count, bits)),
-    ),
+    _on_words("bit_count", _WORDS, _NOT_INTEGERS),
+    _on_words("leading_zeros", _WORDS, _NOT_INTEGERS),
+    _on_words("shift_right_logical", _SHIFTS, _BAD_SHIFTS),
+    _on_words("shift_right_arithmetic", _SHIFTS, _BAD_SHIFTS),
     Op(
         "primitives.reduce_bitwise",
         [

@@ -1,23 +1,20 @@
 """The primitives as plain loops. Each takes a framework, then the op's own arguments."""
 
 import functools
-import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import inf, prod
 from typing import Any
 
+import numpy as np
+
 Index = tuple[int, ...]
-
-
-def _indices(shape: Sequence[int]) -> Iterator[Index]:
-    return itertools.product(*map(range, shape))
 
 
 def _tabulated(fw: Any, shape: Sequence[int], element: Callable[[Index], Any], *inputs: Any) -> Any:
     """A tensor of `element` at each index, which depends on `inputs` even if it is empty."""
     zero = sum(x.flatten()[:0].sum().to(x.dtype) for x in inputs)
-    elements = [(element(index) + zero).reshape(1) for index in _indices(shape)]
+    elements = [(element(index) + zero).reshape(1) for index in np.ndindex(*shape)]
     return fw.cat([*elements, zero.expand(0)]).reshape(tuple(shape))  # type: ignore[union-attr]
 
 
@@ -45,7 +42,7 @@ def dot_general(fw: Any, a: Any, b: Any, contracting: Any, batch: Any = ((), ())
         j = _placed(b.ndim, (batch[1], at[:first]), (free_b, at[second:]), (contracting[1], k))
         return a[i] * b[j]
 
-    summed = list(_indices([a.shape[dim] for dim in contracting[0]]))
+    summed = list(np.ndindex(*[a.shape[dim] for dim in contracting[0]]))
 
     shape = [a.shape[dim] for dim in (*batch[0], *free_a)] + [b.shape[dim] for dim in free_b]
     return _tabulated(fw, shape, lambda at: sum(term(at, k) for k in summed), a, b)
@@ -56,7 +53,7 @@ def _padded_layout(shape: Index, padding: Any) -> tuple[list[int], dict[Index, I
     sizes = [a + n + max(n - 1, 0) * gap + b for n, (a, b, gap) in zip(shape, padding, strict=True)]
     return sizes, {
         tuple(a + i * (gap + 1) for i, (a, _, gap) in zip(at, padding, strict=True)): at
-        for at in _indices(shape)
+        for at in np.ndindex(*shape)
     }
 
 
@@ -66,7 +63,12 @@ def pad_general(fw: Any, x: Any, padding: Any, value: Any = 0) -> Any:
 
 
 def _windows(
-    x: Any, window: Any, stride: Any, padding: Any, input_dilation: Any, window_dilation: Any
+    x: Any,
+    window: Any,
+    stride: Any = None,
+    padding: Any = None,
+    input_dilation: Any = None,
+    window_dilation: Any = None,
 ) -> tuple[list[int], dict[Index, list[Index]]]:
     """How many windows there are, and the indices of the elements in each."""
     stride, gaps, spacing = (v or [1] * x.ndim for v in (stride, input_dilation, window_dilation))
@@ -75,26 +77,18 @@ def _windows(
     dims = range(x.ndim)
     shape = [len(range(0, padded[d] - (window[d] - 1) * spacing[d], stride[d])) for d in dims]
     places = {
-        at: [tuple(at[d] * stride[d] + k[d] * spacing[d] for d in dims) for k in _indices(window)]
-        for at in _indices(shape)
+        at: [
+            tuple(at[d] * stride[d] + k[d] * spacing[d] for d in dims) for k in np.ndindex(*window)
+        ]
+        for at in np.ndindex(*shape)
     }
     return shape, {at: [origins[p] for p in some if p in origins] for at, some in places.items()}
 
 
-def reduce_window(
-    fw: Any,
-    x: Any,
-    reduce: str,
-    window: Any,
-    stride: Any = None,
-    padding: Any = None,
-    input_dilation: Any = None,
-    window_dilation: Any = None,
-) -> Any:
-    shape, members = _windows(x, window, stride, padding, input_dilation, window_dilation)
+def reduce_window(fw: Any, x: Any, reduce: str, window: Any, *options: Any, **named: Any) -> Any:
     if reduce == "mean":
-        options = window, stride, padding, input_dilation, window_dilation
-        return reduce_window(fw, x, "sum", *options) / prod(window)
+        return reduce_window(fw, x, "sum", window, *options, **named) / prod(window)
+    shape, members = _windows(x, window, *options, **named)
     identity = {"sum": 0, "prod": 1, "amax": -inf, "amin": inf}[reduce]
 
     def element(at: Index) -> Any:
@@ -104,10 +98,8 @@ def reduce_window(
     return _tabulated(fw, shape, element, x)
 
 
-def select_and_scatter(
-    fw: Any, x: Any, source: Any, select: str, window: Any, stride: Any = None, padding: Any = None
-) -> Any:
-    _, members = _windows(x, window, stride, padding, None, None)
+def select_and_scatter(fw: Any, x: Any, source: Any, select: str, *rest: Any, **named: Any) -> Any:
+    _, members = _windows(x, *rest, **named)
     best = max if select == "amax" else min
     chosen = {at: best(some, key=lambda i: x[i].item()) for at, some in members.items() if some}
     return _tabulated(
@@ -126,7 +118,7 @@ def dynamic_slice(fw: Any, x: Any, starts: Any, sizes: Any) -> Any:
 
 def dynamic_update_slice(fw: Any, x: Any, update: Any, starts: Any) -> Any:
     first = [*map(_clamped, starts, update.shape, x.shape)]
-    new = {tuple(map(operator.add, first, at)): update[at] for at in _indices(update.shape)}
+    new = {tuple(map(operator.add, first, at)): update[at] for at in np.ndindex(*update.shape)}
     return _tabulated(fw, x.shape, lambda at: new.get(at, x[at]), x, update)
 
 
@@ -175,8 +167,8 @@ def gather_slices(fw: Any, x: Any, starts: Any, sizes: Any, **layout: Any) -> An
 def scatter_slices(fw: Any, x: Any, starts: Any, updates: Any, reduce: str, **layout: Any) -> Any:
     slices = _Slices(x, starts, **layout)
     reach = slices.offset(tuple(size - 1 for size in updates.shape))
-    result = {at: x[at] for at in _indices(x.shape)}
-    for at in _indices(updates.shape):
+    result = {at: x[at] for at in np.ndindex(*x.shape)}
+    for at in np.ndindex(*updates.shape):
         first = slices.start(at)
         if first in result and tuple(map(operator.add, first, reach)) in result:
             place = tuple(map(operator.add, first, slices.offset(at)))
@@ -186,15 +178,15 @@ def scatter_slices(fw: Any, x: Any, starts: Any, updates: Any, reduce: str, **la
 
 def set_rows(fw: Any, x: Any, index: Any, rows: Any) -> Any:
     index = index.expand(rows.shape[:-1])
-    new = {(*at[:-2], int(index[at[:-1]]), at[-1]): rows[at] for at in _indices(rows.shape)}
+    new = {(*at[:-2], int(index[at[:-1]]), at[-1]): rows[at] for at in np.ndindex(*rows.shape)}
     return _tabulated(fw, x.shape, lambda at: new.get(at, x[at]), x, rows)
 
 
 def strided_update(
     fw: Any, x: Any, src: Any, stride: Any, offset: int = 0, accumulate: bool = False
 ) -> Any:
-    flat = [x[at] for at in _indices(x.shape)]
-    for at in _indices(src.shape):
+    flat = [x[at] for at in np.ndindex(*x.shape)]
+    for at in np.ndindex(*src.shape):
         place = offset + sum(map(operator.mul, at, stride))
         flat[place] = flat[place] + src[at] if accumulate else src[at]
     return _tabulated(fw, [len(flat)], lambda at: flat[at[0]], x, src).reshape(x.shape)
@@ -215,12 +207,12 @@ def sum_tiles(fw: Any, x: Any, size: Any) -> Any:
         return tuple(map(operator.mod, at[x.ndim - len(size) :], size))
 
     return _tabulated(
-        fw, size, lambda at: sum(x[i] for i in _indices(x.shape) if within_tile(i) == at), x
+        fw, size, lambda at: sum(x[i] for i in np.ndindex(*x.shape) if within_tile(i) == at), x
     )
 
 
 def iota(fw: Any, size: Any, dim: int, dtype: Any = None) -> Any:
-    return fw.tensor([at[dim] for at in _indices(size)], dtype=dtype or fw.int64).reshape(size)
+    return fw.tensor([at[dim] for at in np.ndindex(*size)], dtype=dtype or fw.int64).reshape(size)
 
 
 def optimization_barrier(_fw: Any, *tensors: Any) -> Any:

@@ -1,6 +1,5 @@
 """How attention and its gradients run on the device. See csrc/nnpa/routines/attention.cpp."""
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -28,9 +27,7 @@ def _stacked(heads: Argument) -> Shape:
 
 def _operand(plan: Plan, heads: Argument, is_gradient: bool = False) -> ZTensor:
     """As one tile, which the routine cuts into blocks."""
-    shape = _stacked(heads)
-    plan.device.require_room(shape)
-    (tile,) = plan.operand(heads, shape, shape, scaled=is_gradient).values()
+    tile = plan.whole(heads, _stacked(heads), scaled=is_gradient)
     underflow.check_attended(tile)
     return tile
 
@@ -85,14 +82,9 @@ def _problem(
     largest = max(device_bytes(*side[::way]) for side in sides for way in (1, -1))
     stack = max(1, min(_BLOCK_BYTES, limits.bytes) // largest)
 
-    is_packed = mask is not None and mask.dtype == np.int32
-    seen = (
-        min(keys, _PACKED_KEYS)
-        if is_packed
-        else min(keys, (queries + rows) // 2)
-        if causal
-        else keys
-    )
+    seen = min(keys, (queries + rows) // 2) if causal else keys
+    if mask is not None and mask.dtype == np.int32:
+        seen = min(keys, _PACKED_KEYS)
     # The cores' two passes over the scores each cost about what converting them would.
     plan.estimate(["matmul"], (batch * heads, queries, seen), width + value.shape[3])
     plan.estimate(["softmax"], (batch * heads, queries, seen))
@@ -112,7 +104,7 @@ def _problem(
     )
 
 
-def _attention(device: Device, query: Argument, key: Argument, value: Argument, *rest: Any) -> Plan:
+def attention(device: Device, query: Argument, key: Argument, value: Argument, *rest: Any) -> Plan:
     plan = Plan(device)
     problem, values = _problem(plan, query, key, value, *rest), _operand(plan, value)
     out, slot = _result(plan, query, value.shape[3])
@@ -121,7 +113,7 @@ def _attention(device: Device, query: Argument, key: Argument, value: Argument, 
     return plan.returning((out, stats))
 
 
-def _attention_backward(
+def attention_backward(
     device: Device,
     grad: Argument,
     query: Argument,
@@ -145,9 +137,3 @@ def _attention_backward(
     )
     plan.native.attention_backward(problem, keys.slot, values.slot, grads.slot, slots)
     return plan.returning(arrays)
-
-
-PLANNERS: dict[str, Callable[..., Plan]] = {
-    "attention": _attention,
-    "attention_backward": _attention_backward,
-}

@@ -94,7 +94,7 @@ def _composed_gelu_tanh(x: ZTensor) -> ZTensor:
     return functions.binary("mul", x, functions.unary("sigmoid", functions.binary("mul", x, slope)))
 
 
-def _unary(device: Device, x: Argument, *, name: str) -> list[Plan]:
+def unary(device: Device, x: Argument, *, name: str) -> list[Plan]:
     if name == "gelu":
         raise Declined("exact GELU stays on the CPU; the device has only the tanh form")
     zeros = _ZEROS.get(name)
@@ -107,7 +107,7 @@ def _unary(device: Device, x: Argument, *, name: str) -> list[Plan]:
     return _elementwise(device, [x], [name], lambda x: functions.unary(name, x, *epsilon), zeros)
 
 
-def _leaky_relu(device: Device, x: Argument, slope: float) -> list[Plan]:
+def leaky_relu(device: Device, x: Argument, slope: float) -> list[Plan]:
     if not 0 <= slope <= 1:
         raise Declined("the slope is outside [0, 1]")
     _check_number(slope)
@@ -115,22 +115,21 @@ def _leaky_relu(device: Device, x: Argument, slope: float) -> list[Plan]:
     return _elementwise(device, [x], [name], lambda x: functions.unary(name, x, slope), zeros)
 
 
-def _swiglu(device: Device, gate: Argument, up: Argument) -> list[Plan]:
+def swiglu(device: Device, gate: Argument, up: Argument) -> list[Plan]:
     def formula(gate: ZTensor, up: ZTensor) -> ZTensor:
         return functions.binary("mul", _silu(gate), up)
 
     return _elementwise(device, [gate, up], ["sigmoid", "mul", "mul"], formula, _ZEROS["mul"])
 
 
-def _binary(device: Device, a: Any, b: Any, *, name: str) -> list[Plan]:
+def binary(device: Device, a: Any, b: Any, *, name: str) -> list[Plan]:
+    zeros = _ZEROS.get(name)
     if isinstance(a, Argument) and isinstance(b, Argument):
-        return _elementwise(
-            device, [a, b], [name], partial(functions.binary, name), _ZEROS.get(name)
-        )
+        return _elementwise(device, [a, b], [name], partial(functions.binary, name), zeros)
     number_is_left = not isinstance(a, Argument)
     x, number = (b, a) if number_is_left else (a, b)
     _check_number(number)
-    zeros = _ZEROS.get(name) if number else None
+    zeros = zeros if number else None
     if zeros is Zeros.BY_CANCELLING:  # only a sum with a tiny number can be tinier still
         zeros = Zeros.NEVER if abs(number) < underflow.SAFE else None
     sign = -1.0 if number_is_left else 1.0
@@ -145,18 +144,5 @@ def _binary(device: Device, a: Any, b: Any, *, name: str) -> list[Plan]:
     return _elementwise(device, [x], ["affine", name], formula, zeros)
 
 
-def _softmax(device: Device, x: Argument, *, log: bool) -> list[Plan]:
+def softmax(device: Device, x: Argument, *, log: bool) -> list[Plan]:
     return _elementwise(device, [x], ["softmax"], partial(functions.softmax, log=log), Zeros.NEVER)
-
-
-_UNARY = ("relu", "tanh", "sigmoid", "exp", "log", "sqrt", "rsqrt", "silu", "gelu", "gelu_tanh")
-_BINARY = ("add", "sub", "mul", "div", "minimum", "maximum")
-
-PLANNERS: dict[str, Callable[..., list[Plan]]] = {
-    **{name: partial(_unary, name=name) for name in _UNARY},
-    **{name: partial(_binary, name=name) for name in _BINARY},
-    "leaky_relu": _leaky_relu,
-    "swiglu": _swiglu,
-    "softmax": partial(_softmax, log=False),
-    "log_softmax": partial(_softmax, log=True),
-}

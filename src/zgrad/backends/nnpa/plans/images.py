@@ -3,8 +3,7 @@
 A signal of one axis is an image one row high. A batch is tiled only between its images.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from math import prod
 
 from zgrad.backends.nnpa import abi, functions, underflow
@@ -59,7 +58,7 @@ def _framed(window: Window) -> Window:
     )
 
 
-def _convolution(
+def convolution(
     device: Device,
     x: Argument,
     weight: Argument,
@@ -88,9 +87,8 @@ def _convolution(
     corner = None if source == images.shape else (wanted[0].before, wanted[1].before)
     parts = plan.operand(images, source, source_tile, corner=corner)
     by_tap = weight.transpose(*range(2, weight.ndim), 1, 0)
-    (taps,) = plan.operand(by_tap, filters, filters, Role.FILTERS).values()
-    row = 1, 1, outputs
-    addend = None if bias is None else plan.operand(bias, row, row, Role.BIAS)[0, 0, 0]
+    taps = plan.whole(by_tap, filters, Role.FILTERS)
+    addend = None if bias is None else plan.whole(bias, (1, 1, outputs), Role.BIAS)
     for place, part in parts.items():
         underflow.check_whole(filter(None, (part, taps, addend)))
         results[place] = functions.convolve(part, taps, addend, strides, same, relu)
@@ -101,7 +99,7 @@ def _convolution(
     return plan.returning(out)
 
 
-def _pool(device: Device, x: Argument, tables: Tables, *, name: str) -> Plan:
+def pool(device: Device, x: Argument, tables: Tables, *, name: str) -> Plan:
     device.require([name])
     axes = [axis for table in tables if (axis := table.plain_axis)]
     if len(axes) < len(tables):
@@ -125,10 +123,3 @@ def _pool(device: Device, x: Argument, tables: Tables, *, name: str) -> Plan:
     plan.store(out.transpose(*order), results, shape, tile)
     plan.estimate([name], shape, taps=prod(taps))
     return plan.returning(out)
-
-
-PLANNERS: dict[str, Callable[..., Plan]] = {
-    "convolution": _convolution,
-    "max_pool": partial(_pool, name="max_pool"),
-    "avg_pool": partial(_pool, name="avg_pool"),
-}

@@ -1,7 +1,5 @@
 """How z17 multiplies 8-bit codes. See csrc/nnpa/routines/products.cpp."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from zgrad.backends import _native
@@ -29,11 +27,8 @@ def _multiply(
     if not all(array.is_row_major for array in (codes, *floats)):
         raise Declined("the codes or what goes with them are not row-major")
     blocks, spans = -(-depth // ROTATED), -(-depth // SPAN)
-    wanted = (
-        (-(-columns // PANEL), blocks * ROTATED // WORD_CODES, PANEL),
-        np.dtype(np.uint32),
-        spans,
-    )
+    panels = -(-columns // PANEL), blocks * ROTATED // WORD_CODES, PANEL
+    wanted = panels, np.dtype(np.uint32), spans
     if (codes.shape, codes.dtype, len(scales)) != wanted or out.shape != (rows, columns):
         raise Declined("the codes and their scales do not fit")
     span = min(SPAN, blocks * ROTATED)
@@ -48,7 +43,7 @@ def _multiply(
     plan.estimate(["stick"], (1, rows + columns, span // 2), taps=spans, is_extra=True)
 
 
-def _int8_linear(
+def int8_linear(
     device: Device, x: Argument, codes: Argument, scales: Argument, *rest: Argument | None
 ) -> Plan:
     plan = Plan(device)
@@ -57,14 +52,8 @@ def _int8_linear(
     return plan.returning(out)
 
 
-def _add_int8_linear_(
+def add_int8_linear_(
     device: Device, target: Argument, x: Argument, codes: Argument, scales: Argument
 ) -> Plan:
     _multiply(plan := Plan(device), target, x, codes, scales, target)
     return plan
-
-
-PLANNERS: dict[str, Callable[..., Plan]] = {
-    "int8_linear": _int8_linear,
-    "add_int8_linear_": _add_int8_linear_,
-}

@@ -4,7 +4,6 @@ The device's own layer norm wants each row in a page of its own, and takes a sin
 features. So this uses its distance between rows, and spreads numbers over rows by outer products.
 """
 
-from collections.abc import Callable
 from math import prod, sqrt
 
 import numpy as np
@@ -22,10 +21,8 @@ _PLAIN = False, False  # neither factor is transposed
 _LARGEST_MEAN = 4.0
 
 
-def _rows(plan: Plan, array: Argument | None, default: float, width: int) -> ZTensor:
-    if array is None:
-        return plan.constant_rows(default, 1, width)
-    (row,) = plan.operand(array, (1, 1, width), (1, 1, width), Role.BIAS).values()
+def _row(plan: Plan, array: Argument) -> ZTensor:
+    row = plan.whole(array, (1, 1, len(array)), Role.BIAS)
     underflow.check_whole([row])
     return row
 
@@ -38,7 +35,7 @@ def _inverse_deviations(x: ZTensor, centre: ZTensor, eps: float) -> ZTensor:
     return inverses
 
 
-def _normalize(
+def normalize(
     device: Device,
     x: Argument,
     weight: Argument | None,
@@ -56,13 +53,15 @@ def _normalize(
 
     plan = Plan(device)
     tiles = plan.operand(x, shape, tile)
-    ones, weights = _rows(plan, None, 1.0, width), _rows(plan, weight, 1.0, width)
-    biases = None if bias is None else _rows(plan, bias, 0.0, width)
+    ones = plan.constant(1.0, (1, 1, width))
+    weights = ones if weight is None else _row(plan, weight)
+    biases = None if bias is None else _row(plan, bias)
     results, means, inverses = Tiles(), Tiles(), Tiles()
     for place, part in tiles.items():
         underflow.check_whole([part])
         if centers:
-            mean = functions.matmul(part, plan.constant_column(1 / width, width), None, _PLAIN)
+            shares = plan.constant(1 / width, (1, width, 1), Role.FEATURES)
+            mean = functions.matmul(part, shares, None, _PLAIN)
             centre = functions.matmul(mean, ones, None, _PLAIN)
             inverse = _inverse_deviations(part, centre, eps)
             offset = functions.binary("mul", mean, inverse)
@@ -85,9 +84,3 @@ def _normalize(
     plan.estimate(["distance", "affine", "mul", *["sub"] * centers], shape)
     plan.estimate(["matmul"] * (3 if centers else 1), shape, 1, is_extra=True)
     return plan.returning((out, stats))
-
-
-PLANNERS: dict[str, Callable[..., Plan]] = {
-    "layer_norm": _normalize,
-    "rms_norm": lambda device, x, weight, eps: _normalize(device, x, weight, None, eps, False),
-}

@@ -1,7 +1,6 @@
 """How matrix products, and their gradients, run on the device."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -90,18 +89,18 @@ def _product(
     return out
 
 
-def _matmul(device: Device, a: Argument, b: Argument, *rest: Any, **options: Any) -> Plan:
+def matmul(device: Device, a: Argument, b: Argument, *rest: Any, **options: Any) -> Plan:
     plan = Plan(device)
     return plan.returning(_product(plan, a.dtype, a, b, *rest, **options))
 
 
-def _linear(device: Device, x: Argument, weight: Argument, bias: Argument | None) -> Plan:
+def linear(device: Device, x: Argument, weight: Argument, bias: Argument | None) -> Plan:
     if bias is not None and bias.ndim != 1:
         raise Declined("the device adds one bias to every row")
-    return _matmul(device, x, weight.T, bias)
+    return matmul(device, x, weight.T, bias)
 
 
-def _add_matmul_(device: Device, target: Argument, a: Argument, b: Argument) -> list[Plan]:
+def add_matmul_(device: Device, target: Argument, a: Argument, b: Argument) -> list[Plan]:
     """The sum is made where the target is, but for a gradient always on the host, in float32."""
     is_backward, on_host = context.phase == "backward", Plan(device)
     product = multiply(on_host, a, b, gradient=a if is_backward else None)
@@ -121,7 +120,7 @@ def _add_matmul_(device: Device, target: Argument, a: Argument, b: Argument) -> 
     return [plan, on_host]
 
 
-def _grad_matmul(device: Device, grad: Argument, a: Argument, b: Argument, *wanted: bool) -> Plan:
+def grad_matmul(device: Device, grad: Argument, a: Argument, b: Argument, *wanted: bool) -> Plan:
     plan = Plan(device)
 
     def gradient(operand: Argument, left: Argument, right: Argument, transposed: bool) -> Argument:
@@ -133,7 +132,7 @@ def _grad_matmul(device: Device, grad: Argument, a: Argument, b: Argument, *want
     return plan.returning((for_a and gradient(a, *for_a), for_b and gradient(b, *for_b)))
 
 
-def _compressed_matmul(
+def compressed_matmul(
     device: Device,
     x: Argument,
     codes: Argument,
@@ -155,13 +154,4 @@ def _compressed_matmul(
         matrix = replace(codes, shape=(len(codes), width), strides=(row, 1))
     gradient = x if context.phase == "backward" and bias is None else None
     factor = matrix.T if transposed else matrix
-    return _matmul(device, x, factor, bias, gradient=gradient, scales=scales)
-
-
-PLANNERS: dict[str, Callable[..., Plan | list[Plan]]] = {
-    "matmul": _matmul,
-    "linear": _linear,
-    "add_matmul_": _add_matmul_,
-    "grad_matmul": _grad_matmul,
-    "compressed_matmul": _compressed_matmul,
-}
+    return matmul(device, x, factor, bias, gradient=gradient, scales=scales)

@@ -1,24 +1,13 @@
 """How one direction of an LSTM or a GRU runs as a single call of the library's."""
 
-from collections.abc import Callable
-
 from zgrad.backends.nnpa import abi, underflow
 from zgrad.backends.nnpa.arguments import Argument
 from zgrad.backends.nnpa.builder import Plan, WorkArea, ZTensor
 from zgrad.backends.nnpa.device import Device
 from zgrad.backends.nnpa.tiling import device_bytes, round_up
-from zgrad.backends.storage import Shape
 
-_GATES = {
-    "lstm": (1, 0, 2, 3),
-    "gru": (1, 0, 2),
-}  # the device's order, by their places in PyTorch's
-
-
-def _whole(plan: Plan, array: Argument, shape: Shape) -> ZTensor:
-    plan.device.require_room(shape)
-    (tile,) = plan.operand(array, shape, shape).values()
-    return tile
+# The device's order, by their places in PyTorch's.
+_GATES = {"lstm": (1, 0, 2, 3), "gru": (1, 0, 2)}
 
 
 def _gates(plan: Plan, kind: str, array: Argument | None, rows: int, width: int) -> ZTensor:
@@ -27,7 +16,7 @@ def _gates(plan: Plan, kind: str, array: Argument | None, rows: int, width: int)
     shape = 1, rows, count * round_up(width, abi.STICK_CELLS)
     plan.device.require_room(shape)
     if array is None:
-        return plan.constant_rows(0.0, 1, shape[2])
+        return plan.constant(0.0, (1, 1, shape[2]))
     tiles = plan.operand(array, (1, rows, count * width), (1, rows, width))
     underflow.check_whole(tiles.values())
     joined = plan.temporary(shape)
@@ -35,7 +24,7 @@ def _gates(plan: Plan, kind: str, array: Argument | None, rows: int, width: int)
     return joined
 
 
-def _recurrent_layer(
+def recurrent_layer(
     device: Device,
     x: Argument,
     hidden: Argument,
@@ -49,10 +38,8 @@ def _recurrent_layer(
     kind = "gru" if cell is None else "lstm"
     device.require([kind])
     plan, (steps, batch, inputs), width = Plan(device), x.shape, hidden.shape[1]
-    states = [
-        _whole(plan, state, (1, batch, width)) for state in (hidden, cell) if state is not None
-    ]
-    operands = [_whole(plan, x, x.shape), *states]
+    states = [plan.whole(state, (1, batch, width)) for state in (hidden, cell) if state is not None]
+    operands = [plan.whole(x, x.shape), *states]
     underflow.check_whole(operands)
     for weight, bias, rows in ((weight_ih, bias_ih, inputs), (weight_hh, bias_hh, width)):
         operands += [_gates(plan, kind, weight.T, rows, width), _gates(plan, kind, bias, 1, width)]
@@ -75,6 +62,3 @@ def _recurrent_layer(
     plan.estimate(["sigmoid"], projected)
     plan.estimate(["matmul", "add"] * steps, (1, 1, 1), is_extra=True)  # each step's two calls
     return plan.returning((outputs, last_cell))
-
-
-PLANNERS: dict[str, Callable[..., Plan]] = {"recurrent_layer": _recurrent_layer}

@@ -209,12 +209,8 @@ def conv_batch_norm_relu(
     op = "conv_batch_norm_relu"
     if context.autocast:
         input, weight, bias = lowered((input, weight, bias))
-    axes = axes_of(op, weight)
-    _channels(op, input)
-    if input.ndim != axes + 2:
-        raise RuntimeError(
-            f"{op}: shapes {list(input.shape)} and {list(weight.shape)} differ in rank"
-        )
+    check_floats(op, input)
+    axes = axes_of(op, input, weight)
     window = checked_window(op, axes, (input, weight, bias), stride, padding, dilation, groups)
     _check_per_channel(op, input, len(weight), running_mean, running_var, norm_weight, norm_bias)
     running = _running(op, running_mean, running_var, training)

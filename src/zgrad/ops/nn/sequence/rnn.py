@@ -141,30 +141,11 @@ def run_layers(
     for name, state, width in zip(("the hidden state", "the cell"), initial, widths, strict=False):
         _expect(op, name, state, (sum(map(len, layers)), batch_sizes[0], width), x)
     dtype = _result_dtype(op, kind, x, initial)
-    if dtype in dtypes.HALVES or context.autocast:  # or the states would be rounded at every step
-        wide = [[Weights._make(in_float32(tuple(w))) for w in layer] for layer in layers]
-        results = _run(kind, in_float32(x), batch_sizes, in_float32(list(initial)), wide, dropout)
-        return tuple(result.to(dtype) for result in results)
-    return _run(kind, x, batch_sizes, initial, layers, dropout)
+    widens = dtype in dtypes.HALVES or context.autocast
+    if widens:  # or the states would be rounded at every step
+        layers = [[Weights._make(in_float32(tuple(w))) for w in layer] for layer in layers]
+        x, initial = in_float32(x), in_float32(list(initial))
 
-
-def _result_dtype(op: str, kind: str, x: Tensor, initial: Sequence[Tensor]) -> DType:
-    """Under autocast, as in PyTorch, a GRU and an LSTM's single cell keep their state's dtype."""
-    if not ((dtype := tensor_dtype(context.autocast)) and _are_narrow(x)):
-        return x.dtype
-    if kind == "gru" or (kind == "lstm" and op.lower().endswith("cell")):
-        return dtypes.promote_types(dtype, (initial[-1] if initial else x).dtype)
-    return dtype
-
-
-def _run(
-    kind: str,
-    x: Tensor,
-    batch_sizes: Sequence[int],
-    initial: Sequence[Tensor],
-    layers: Sequence[Sequence[Weights]],
-    dropout: float,
-) -> tuple[Tensor, ...]:
     runs = [(len(list(steps)), size) for size, steps in itertools.groupby(batch_sizes)]
     last: list[list[Tensor]] = []
     for layer in layers:
@@ -175,7 +156,17 @@ def _run(
             directions.append(rows)
             last.append(states)
         x = _joined(directions, 1)
-    return x, *map(stack, zip(*last, strict=True))
+    results = x, *map(stack, zip(*last, strict=True))
+    return tuple(result.to(dtype) for result in results) if widens else results
+
+
+def _result_dtype(op: str, kind: str, x: Tensor, initial: Sequence[Tensor]) -> DType:
+    """Under autocast, as in PyTorch, a GRU and an LSTM's single cell keep their state's dtype."""
+    if not ((dtype := tensor_dtype(context.autocast)) and _are_narrow(x)):
+        return x.dtype
+    if kind == "gru" or (kind == "lstm" and op.lower().endswith("cell")):
+        return dtypes.promote_types(dtype, (initial[-1] if initial else x).dtype)
+    return dtype
 
 
 def run_padded(

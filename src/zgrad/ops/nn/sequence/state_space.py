@@ -44,10 +44,6 @@ def _scan_by_key(state: Tensor | None, value: Tensor, *keys: Tensor) -> Scanned:
     return outputs, last.mT.contiguous()
 
 
-def _shape(sizes: dict[str, int], layout: str) -> list[int]:
-    return [sizes[name] for name in layout.split()]
-
-
 def ssm_conv(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, state: Tensor | None = None
 ) -> Scanned:
@@ -77,7 +73,7 @@ def ssm_conv(
         bias=(bias, "channels"),
         state=(state, "batch past channels"),
     )
-    batch, length, channels, taps = _shape(sizes, "batch length channels taps")
+    (batch, length, channels), taps = input.shape, sizes["taps"]
     if not taps or sizes.get("past", taps - 1) != taps - 1:
         raise RuntimeError(
             f"ssm_conv: a weight of shape {list(weight.shape)} needs a tap, and a state of one"
@@ -131,7 +127,7 @@ def ssm_scan(
         C=(C, "batch length groups size"),
         state=(state, "batch heads width size"),
     )
-    heads, groups = _shape(sizes, "heads groups")
+    heads, groups = sizes["heads"], sizes["groups"]
     if not groups or heads % groups or sizes["rates"] not in (1, sizes["size"]):
         raise RuntimeError(
             f"ssm_scan: B's groups must divide A's heads, and A needs 1 or B's size of columns;"

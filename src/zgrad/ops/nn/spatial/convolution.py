@@ -149,12 +149,14 @@ def checked_window(
     return windows.sliding_window(op, sizes, taps, stride, dilation, pairs)
 
 
-def axes_of(op: str, weight: Tensor) -> int:
+def axes_of(op: str, x: Tensor, weight: Tensor) -> int:
     axes = array_of(op, weight).ndim - 2
     if not 1 <= axes <= 3:
         raise RuntimeError(
             f"{op}: expected a weight of 3 to 5 dimensions, got {list(weight.shape)}"
         )
+    if array_of(op, x).ndim != axes + 2:
+        raise RuntimeError(f"{op}: shapes {list(x.shape)} and {list(weight.shape)} differ in rank")
     return axes
 
 
@@ -318,10 +320,8 @@ def conv_general(
         tensor([[[1., 2., 2., 3.]]])
     """
     op = "conv_general"
-    axes, x = axes_of(op, weight), input
-    if array_of(op, x).ndim != axes + 2:
-        raise RuntimeError(f"{op}: shapes {list(x.shape)} and {list(weight.shape)} differ in rank")
-    x = x.permute(_order(op, input_dims, x.ndim))
+    axes = axes_of(op, input, weight)
+    x = input.permute(_order(op, input_dims, input.ndim))
     weight = weight.permute(_order(op, weight_dims, x.ndim))
     places = _order(op, output_dims, x.ndim)
     if whole_number(op, "batch_groups", batch_groups) != 1:
@@ -347,7 +347,6 @@ def conv_general(
             f"{op}: padding needs a number or a pair for each of {axes} axes, got {padding!r}"
         )
     pairs = [(side[0], side[-1]) for side in amounts]
-    y = convolve(
-        x, weight, bias, windows.sliding_window(op, sizes, taps, stride, dilation, pairs), groups
-    )
+    window = windows.sliding_window(op, sizes, taps, stride, dilation, pairs)
+    y = convolve(x, weight, bias, window, groups)
     return y if output_dims is None else y.movedim(tuple(range(y.ndim)), places).contiguous()

@@ -39,9 +39,8 @@ def _lp_pool(axes: int) -> Callable[..., Tensor]:
             norms: Tensor = largest(x.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode) * sign
         else:
             sums = mean(x**norm_type, kernel_size, stride, 0, ceil_mode) * count
-            norms = sums.masked_fill(sums == 0, 0) ** (
-                1 / norm_type
-            )  # whose slope is infinite at 0
+            # The root's slope is infinite at 0.
+            norms = sums.masked_fill(sums == 0, 0) ** (1 / norm_type)
         return norms.to(input.dtype)
 
     function.__name__ = op

@@ -29,11 +29,8 @@ def _of_floats(kernel: kernels.Elementwise, summary: str, *rules: Rule) -> Pairw
     op = kernel.name
 
     def in_full(a: promotion.Operand, b: promotion.Operand) -> Tensor:
-        return _recorded(
-            kernel,
-            *promotion.promote_to_tensors(op, *promotion.promote(op, a, b, to_float=True)),
-            *rules,
-        )
+        a, b = promotion.promote(op, a, b, to_float=True)
+        return _recorded(kernel, *promotion.promote_to_tensors(op, a, b), *rules)
 
     def function(input: promotion.Operand, other: promotion.Operand) -> Tensor:
         return promotion.rounded_once(in_full, *promotion.check_operands(op, input, other))

@@ -68,9 +68,9 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
 def _shifter(
     op: str,
     signed: kernels.Elementwise,
-    unsigned: kernels.Elementwise | None,
     summary: str,
     example: Example,
+    unsigned: kernels.Elementwise | None = None,
 ) -> Callable[[Operand, Operand], Tensor]:
     def shift(input: Operand, other: Operand) -> Tensor:
         a, b = integer_operands(op, input, other)
@@ -99,28 +99,25 @@ def _shifter(
 bitwise_left_shift = _shifter(
     "bitwise_left_shift",
     kernels.shift_left,
-    None,
     "Shift the bits of `input` left, as `input << other` does.",
     ("zgrad.bitwise_left_shift(x, 1).tolist()", "[-16, 16]"),
 )
 bitwise_right_shift = _shifter(
     "bitwise_right_shift",
     kernels.shift_right_arithmetic,
-    kernels.shift_right_logical,
     "Shift the bits of `input` right and keep its sign, as `input >> other` does.",
     ("zgrad.bitwise_right_shift(x, 1).tolist()", "[-4, 4]"),
+    unsigned=kernels.shift_right_logical,
 )
 shift_right_arithmetic = _shifter(
     "shift_right_arithmetic",
     kernels.shift_right_arithmetic,
-    None,
     "Shift `input` right by `other`, bringing in copies of its top bit, even if it is unsigned.",
     ("zgrad.primitives.shift_right_arithmetic(x, 1).tolist()", "[-4, 4]"),
 )
 shift_right_logical = _shifter(
     "shift_right_logical",
     kernels.shift_right_logical,
-    None,
     "Shift `input` right by `other`, bringing in zeros, even if it is negative.",
     ("zgrad.primitives.shift_right_logical(x, 1).tolist()", "[124, 4]"),
 )

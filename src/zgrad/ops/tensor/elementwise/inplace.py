@@ -9,7 +9,7 @@ from zgrad.backends.storage import may_clobber, storage_of
 from zgrad.core.grad_mode import grad_mode
 from zgrad.core.tape import Grads, Wanted, pass_through, record, record_joint, recorded_parents
 from zgrad.core.tensor import Tensor, describe, move
-from zgrad.ops.aliasing import check_writable, rebase
+from zgrad.ops.aliasing import check_writable, rebase, set_node
 from zgrad.ops.casts import warn_of_lost_parts
 from zgrad.ops.checks import array_of
 from zgrad.ops.promotion import Operand, checked_operand, raw
@@ -110,11 +110,6 @@ def in_place(
     return method
 
 
-def _add_sparse(op: str, target: Tensor, source: Any, sign: int, alpha: float = 1) -> Tensor:
-    source._add_to_dense(op, target, sign * alpha)
-    return target
-
-
 def _arithmetic(
     function: Callable[..., Tensor], kernel: Callable[..., None], sign: int = 0
 ) -> Callable[..., Tensor]:
@@ -128,7 +123,8 @@ def _arithmetic(
     def method(self: Tensor, other: Operand, **options: Any) -> Tensor:
         if isinstance(other, Tensor):
             if other.is_sparse and sign:
-                return _add_sparse(general.__name__, self, other, sign, **options)
+                other._add_to_dense(general.__name__, self, sign, **options)  # type: ignore[attr-defined]
+                return self
             alike = other._array.dtype == self._array.dtype
         else:
             alike = type(other) in (int, float)
@@ -164,9 +160,7 @@ def reshaping_in_place(
             )
         result = view(self, *args, **kwargs)
         move(self, result._array)
-        old, self._node = self._node, result._node
-        if old is not None and self._node is not None:  # retain_grad follows the tensor
-            self._node.keeper, old.keeper = old.keeper, None
+        set_node(self, result._node)
         self._grad = None if self._grad is None else view(self._grad, *args, **kwargs)
         return self
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from zgrad.core.tensor import Tensor
 from zgrad.ops.checks import real_array
 from zgrad.ops.promotion import Operand, as_floating, promote_to_tensors, rounded_once
-from zgrad.ops.shapes import common_shape, whole_number
+from zgrad.ops.shapes import whole_number
 from zgrad.ops.tensor.elementwise.arithmetic import add
 from zgrad.ops.tensor.elementwise.comparison import where
 
@@ -118,7 +118,7 @@ def i1e(input: Tensor) -> Tensor:
 
 def _binary(op: str, formula: Callable[..., Tensor], input: Operand, other: Operand) -> Tensor:
     x, y = (as_floating(op, each) for each in promote_to_tensors(op, input, other))
-    common_shape(op, real_array(op, x).shape, y.shape)
+    real_array(op, x)
     return rounded_once(formula, x, y)
 
 

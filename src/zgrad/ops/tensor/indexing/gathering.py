@@ -113,7 +113,5 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         op, *(x.shape[:dim] + x.shape[dim + 1 :] for x in (input, indices))
     )
     size, shape = input.size(dim), (*others[:dim], -1, *others[dim:])
-    positions = signed_positions(op, indices, size, shapes.describe_dim(dim, input.shape)) % max(
-        size, 1
-    )
-    return input.expand(shape).gather(dim, positions.expand(shape))
+    positions = signed_positions(op, indices, size, shapes.describe_dim(dim, input.shape))
+    return input.expand(shape).gather(dim, (positions % max(size, 1)).expand(shape))

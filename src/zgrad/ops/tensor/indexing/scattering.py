@@ -207,10 +207,8 @@ def index_put(
             picks += index.nonzero(as_tuple=True)
         else:
             picks.append(checks.signed_positions(op, index, input.size(dim), what))
-    shape = (
-        shapes.common_shape(op, *(pick._array.shape for pick in picks)) + input.shape[len(picks) :]
-    )
-    shapes.check_broadcasts_to(op, values._array.shape, shape)
+    picked = shapes.common_shape(op, *(pick._array.shape for pick in picks))
+    shapes.check_broadcasts_to(op, values._array.shape, picked + input.shape[len(picks) :])
     return written(op, input, picks, values, accumulate)
 
 

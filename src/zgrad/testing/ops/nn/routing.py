@@ -1,20 +1,17 @@
 """Records of the ops that send rows where indices say: experts and graphs."""
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from zgrad.testing.ops.records import Call, Op, below, constant, real
-
-
-def _positions(x: Any) -> Iterator[tuple[int, ...]]:
-    return itertools.product(*map(range, x.shape))
 
 
 def _dispatch(framework: Any, x: Any, ids: Any, experts: int) -> Any:
     rows, counts = [x.reshape(-1, x.size(-1))[:0]], framework.zeros(experts, dtype=framework.int64)
     slots = framework.zeros_like(ids)
-    for expert, at in itertools.product(range(experts), _positions(ids)):
+    for expert, at in itertools.product(range(experts), np.ndindex(ids.shape)):
         if ids[at] == expert:
             slots[at] = len(rows) - 1
             counts[expert] += 1
@@ -24,7 +21,7 @@ def _dispatch(framework: Any, x: Any, ids: Any, experts: int) -> Any:
 
 def _combine(_: Any, rows: Any, slots: Any, weights: Any) -> Any:
     result = weights.sum(-1, keepdim=True) * rows.sum(0) * 0
-    for at in _positions(slots):
+    for at in np.ndindex(slots.shape):
         result[at[:-1]] += weights[at] * rows[int(slots[at])]
     return result
 
@@ -32,7 +29,7 @@ def _combine(_: Any, rows: Any, slots: Any, weights: Any) -> Any:
 def _indexed_linear(_: Any, x: Any, weight: Any, ids: Any, bias: Any = None) -> Any:
     x = x.expand(*ids.shape, x.size(-1))
     result = x @ weight[0].t() * 0
-    for at in _positions(ids):
+    for at in np.ndindex(ids.shape):
         expert = int(ids[at])
         result[at] = weight[expert] @ x[at] + (0 if bias is None else bias[expert])
     return result
