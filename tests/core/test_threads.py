@@ -156,8 +156,11 @@ def test_an_error_in_a_sample_comes_in_its_place_and_leaves_no_thread(workers, e
     assert (got, threading.active_count()) == ([0, 1, 2, 3, 4], threads)
 
 
-def test_a_samplers_order_is_fixed_when_its_pass_starts():
-    sampler, state = RandomSampler(range(5), num_samples=17), zgrad.get_rng_state()
+@pytest.mark.parametrize("replacement", [False, True])
+def test_a_samplers_order_is_fixed_when_its_pass_starts(replacement, monkeypatch):
+    monkeypatch.setattr("zgrad.utils.data.sampler._DRAWN_AT_ONCE", 4)
+    sampler, state = RandomSampler(range(5), replacement, 17), zgrad.get_rng_state()
     among_other_draws = [(index, zgrad.rand(1))[0] for index in sampler]
     zgrad.set_rng_state(state)
     assert list(sampler) == among_other_draws
+    assert len(among_other_draws) == 17

@@ -128,3 +128,11 @@ def test_worker_init_fn_runs_for_each_worker_and_leaves_the_generators_alone():
     started, seed = [], zgrad.manual_seed(1).initial_seed()
     assert len(list(data.DataLoader(range(4), num_workers=2, worker_init_fn=start))) == 4
     assert (started, zgrad.initial_seed()) == ([0, 1], seed)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("replacement", [False, True])
+def test_an_endless_sampler_draws_only_what_is_taken(replacement, workers):
+    sampler = data.RandomSampler(NUMBERS, replacement, num_samples=10**15)
+    numbers, _ = next(iter(data.DataLoader(NUMBERS, 200, sampler=sampler, num_workers=workers)))
+    assert set(numbers.tolist()) == set(range(10))

@@ -11,6 +11,7 @@ from zgrad.ops.tensor.creation import as_tensor
 from zgrad.ops.tensor.random import multinomial, randint, randperm
 
 T_co = TypeVar("T_co", covariant=True)
+_DRAWN_AT_ONCE = 1 << 16
 
 
 class Sampler(Generic[T_co]):
@@ -52,14 +53,16 @@ class RandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         size, count = len(self.data_source), len(self)
-        if self.replacement:
-            yield from randint(size, (count,), generator=self.generator).tolist()
-            return
+        # Endless loaders ask for billions, so the indices are drawn a round at a time.
+        per_round = _DRAWN_AT_ONCE if self.replacement else size
         generator = self.generator or default_generator
-        if count > size:  # so that the later rounds do not depend on what is drawn meanwhile
+        if count > per_round:  # so that the later rounds do not depend on what is drawn meanwhile
             generator = Generator().manual_seed(int(generator._next_key()))
-        for drawn in range(0, count, size):
-            yield from randperm(size, generator=generator)[: count - drawn].tolist()
+        for left in range(count, 0, -per_round):
+            if self.replacement:
+                yield from randint(size, (min(left, per_round),), generator=generator).tolist()
+            else:
+                yield from randperm(size, generator=generator)[:left].tolist()
 
     @property
     def num_samples(self) -> int:
