@@ -245,3 +245,15 @@ def test_the_random_activations_have_their_distributions():
     drawn = F.gumbel_softmax(shares.log().expand(10000, 3), hard=True)
     assert drawn.unique().tolist() == [0, 1]
     assert drawn.mean(0).tolist() == pytest.approx(shares.tolist(), abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "leading"),
+    [(F.dropout2d, (20, 30), 2), (F.dropout2d, (8, 9, 2, 2, 2), 2), (F.dropout3d, (40, 3, 2), 1)],
+)
+def test_channel_dropout_warns_of_another_rank_and_drops_as_pytorch_does(function, shape, leading):
+    with pytest.warns(UserWarning, match="dimensions"):
+        result = function(zgrad.ones(shape))
+    channels = result.reshape(*shape[:leading], -1)
+    assert channels.amin(-1).equal(channels.amax(-1))
+    assert channels.movedim(leading - 1, 0)[:, 0].unique().tolist() == [0, 2]

@@ -1,5 +1,7 @@
 """Dropout. The mask is never stored: its seed makes it again."""
 
+import warnings
+
 from zgrad.backends import kernels
 from zgrad.core.generator import Key, default_generator
 from zgrad.core.tape import record
@@ -55,18 +57,21 @@ def _drop_channels(
     return input.mul_(factors) if inplace else input * factors
 
 
-def _rank(op: str, input: Tensor, *allowed: int) -> int:
-    if array_of(op, input).ndim not in allowed:
-        expected = " or ".join(map(str, allowed))
-        raise RuntimeError(f"{op}: expected {expected} dimensions, got {describe(input)}")
-    return input.ndim
+def _rank(op: str, input: Tensor, usual: int, *, is_strict: bool = False) -> int:
+    """PyTorch only warns of most other ranks, and its own examples pass them."""
+    if (rank := array_of(op, input).ndim) not in (usual - 1, usual):
+        text = f"{op}: expected {usual - 1} or {usual} dimensions, got {describe(input)}"
+        if is_strict or rank < 2:
+            raise RuntimeError(text)
+        warnings.warn(text, stacklevel=3)
+    return rank
 
 
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of ([batch,] channels, length)."""
-    leading = _rank("dropout1d", input, 2, 3) - 1
+    leading = _rank("dropout1d", input, 3, is_strict=True) - 1
     return _drop_channels("dropout1d", input, leading, p, training, inplace)
 
 
@@ -74,7 +79,7 @@ def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of (batch, channels, [height,] width)."""
-    _rank("dropout2d", input, 3, 4)
+    _rank("dropout2d", input, 4)
     return _drop_channels("dropout2d", input, 2, p, training, inplace)
 
 
@@ -82,7 +87,7 @@ def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels of ([batch,] channels, depth, height, width)."""
-    leading = _rank("dropout3d", input, 4, 5) - 3
+    leading = 2 if _rank("dropout3d", input, 5) == 5 else 1
     return _drop_channels("dropout3d", input, leading, p, training, inplace)
 
 
