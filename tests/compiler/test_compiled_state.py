@@ -351,6 +351,14 @@ def test_an_attribute_that_is_read_without_being_named_is_watched(read):
     assert len(f.runs) == 2
 
 
+def test_a_layers_settings_are_watched():
+    layer = nn.LeakyReLU()
+    f = counted(lambda x: layer(x), fullgraph=True)
+    results = [f(-zgrad.ones(())).item() for layer.negative_slope in (2, 2, 3, 3)]
+    assert results == [-2, -2, -3, -3]
+    assert len(f.runs) == 2
+
+
 @pytest.mark.parametrize(
     "read",
     [

@@ -85,3 +85,22 @@ def broadcast_all(*values: Tensor | float) -> Sequence[Tensor]:
     dtype = next((x.dtype for x in values if isinstance(x, Tensor)), get_default_dtype())
     tensors = [x if isinstance(x, Tensor) else tensor(x, dtype=dtype) for x in values]
     return tensors if len({x.shape for x in tensors}) == 1 else broadcast_tensors(*tensors)
+
+
+class LocationScale(Distribution):
+    """Symmetric about `loc`, and stretched by `scale`."""
+
+    has_rsample = True
+
+    def __init__(
+        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
+    ) -> None:
+        self.loc, self.scale = broadcast_all(loc, scale)
+        super().__init__(self.loc.shape, (), validate_args)
+        self._require((self.scale > 0) & ~self.loc.isnan(), "a positive scale, and no NaN")
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    mode = mean

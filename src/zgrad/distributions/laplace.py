@@ -3,24 +3,11 @@
 from collections.abc import Sequence
 
 from zgrad.core.tensor import Tensor
-from zgrad.distributions.distribution import Distribution, broadcast_all
+from zgrad.distributions.distribution import LocationScale
 
 
-class Laplace(Distribution):
+class Laplace(LocationScale):
     """Has a density in proportion to `exp(-|x - loc| / scale)`."""
-
-    has_rsample = True
-
-    def __init__(
-        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
-    ) -> None:
-        self.loc, self.scale = broadcast_all(loc, scale)
-        super().__init__(self.loc.shape, (), validate_args)
-        self._require((self.scale > 0) & ~self.loc.isnan(), "a positive scale, and no NaN")
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
 
     @property
     def variance(self) -> Tensor:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 
 from zgrad.core.tensor import Tensor
-from zgrad.distributions.distribution import Distribution, broadcast_all
+from zgrad.distributions.distribution import LocationScale
 from zgrad.ops.tensor.random import randn
 
 LOG_SQRT_TAU = math.log(math.tau) / 2
 
 
-class Normal(Distribution):
+class Normal(LocationScale):
     """The normal distribution with the mean `loc` and the standard deviation `scale`.
 
     Example:
@@ -18,21 +18,6 @@ class Normal(Distribution):
         >>> normal.rsample((5,)).shape, normal.cdf(zgrad.zeros(3)).tolist()
         (zgrad.Size([5, 3]), [0.5, 0.5, 0.5])
     """
-
-    has_rsample = True
-
-    def __init__(
-        self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None
-    ) -> None:
-        self.loc, self.scale = broadcast_all(loc, scale)
-        super().__init__(self.loc.shape, (), validate_args)
-        self._require((self.scale > 0) & ~self.loc.isnan(), "a positive scale, and no NaN")
-
-    @property
-    def mean(self) -> Tensor:
-        return self.loc
-
-    mode = mean
 
     @property
     def stddev(self) -> Tensor:

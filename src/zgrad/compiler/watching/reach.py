@@ -259,6 +259,7 @@ class Reach:
         implied = set(reported or ())
         if issubclass(cls, Module):
             implied = {"training", "_hooks", "_roles", *table.get("_roles", ())}
+            implied.update(table.get("_shown", ()))  # which a stateless layer reads by name
         if not kinds.is_native(cls):
             self._pending.append((cls.__name__, cls))
         if not kinds.is_own(cls.__module__) or issubclass(cls, Module):

@@ -1,10 +1,12 @@
 """Activations as modules."""
 
 from zgrad.backends.dtypes import DType
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
 from zgrad.nn.init import constant_
 from zgrad.nn.layers.linear import Linear
+from zgrad.nn.layers.stateless import Stateless
 from zgrad.nn.module import Module
 from zgrad.nn.parameter import blank_parameter
 from zgrad.ops.checks import Device, check_choice
@@ -35,17 +37,13 @@ class ReLU(_MaybeInPlace):
         return F.relu(input, self.inplace)
 
 
-class LeakyReLU(_MaybeInPlace):
+class LeakyReLU(Stateless):
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
 
-    _shown = ("negative_slope", "inplace")
+    _function = staticmethod(F.leaky_relu)
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
-        super().__init__(inplace)
-        self.negative_slope = negative_slope
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.leaky_relu(input, self.negative_slope, self.inplace)
+        super().__init__(**arguments_in(locals()))
 
 
 class SiLU(_MaybeInPlace):
@@ -101,26 +99,21 @@ class Tanh(Module):
         return F.tanh(input)
 
 
-class _AlongDim(Module):
-    _shown = ("dim",)
-
+class _AlongDim(Stateless):
     def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.dim = dim
+        super().__init__(**arguments_in(locals()))
 
 
 class Softmax(_AlongDim):
     """`exp(input)`, scaled to sum to 1 along `dim`."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.softmax(input, self.dim)
+    _function = staticmethod(F.softmax)
 
 
 class LogSoftmax(_AlongDim):
     """The logarithm of the softmax along `dim`."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.log_softmax(input, self.dim)
+    _function = staticmethod(F.log_softmax)
 
 
 class SwiGLU(Module):
@@ -161,26 +154,21 @@ class SwiGLU(Module):
         return result
 
 
-class _Exponential(_MaybeInPlace):
-    _shown = ("alpha", "inplace")
-
+class _Exponential(Stateless):
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
-        super().__init__(inplace)
-        self.alpha = alpha
+        super().__init__(**arguments_in(locals()))
 
 
 class ELU(_Exponential):
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.elu(input, self.alpha, self.inplace)
+    _function = staticmethod(F.elu)
 
 
 class CELU(_Exponential):
     """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.celu(input, self.alpha, self.inplace)
+    _function = staticmethod(F.celu)
 
 
 class SELU(_MaybeInPlace):
@@ -218,30 +206,22 @@ class ReLU6(_MaybeInPlace):
         return F.relu6(input, self.inplace)
 
 
-class Hardtanh(_MaybeInPlace):
+class Hardtanh(Stateless):
     """Limits each element to [min_val, max_val]."""
 
-    _shown = ("min_val", "max_val", "inplace")
+    _function = staticmethod(F.hardtanh)
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
-        super().__init__(inplace)
-        self.min_val, self.max_val = min_val, max_val
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+        super().__init__(**arguments_in(locals()))
 
 
-class Softplus(Module):
+class Softplus(Stateless):
     """`log(1 + exp(beta * input)) / beta`; or `input`, where `beta * input` passes `threshold`."""
 
-    _shown = ("beta", "threshold")
+    _function = staticmethod(F.softplus)
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
-        super().__init__()
-        self.beta, self.threshold = beta, threshold
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.softplus(input, self.beta, self.threshold)
+        super().__init__(**arguments_in(locals()))
 
 
 class Softsign(Module):
@@ -272,14 +252,13 @@ class QuickGELU(Module):
         return F.quick_gelu(input)
 
 
-class GLU(_AlongDim):
+class GLU(Stateless):
     """The first half of `dim`, times the sigmoid of its second half."""
 
-    def __init__(self, dim: int = -1) -> None:
-        super().__init__(dim)
+    _function = staticmethod(F.glu)
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.glu(input, self.dim)
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__(**arguments_in(locals()))
 
 
 class PReLU(Module):
@@ -307,26 +286,21 @@ class PReLU(Module):
         return F.prelu(input, self.weight)
 
 
-class _Shrink(Module):
-    _shown = ("lambd",)
-
+class _Shrink(Stateless):
     def __init__(self, lambd: float = 0.5) -> None:
-        super().__init__()
-        self.lambd = lambd
+        super().__init__(**arguments_in(locals()))
 
 
 class Hardshrink(_Shrink):
     """Zero for each element that is within `lambd` of zero."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.hardshrink(input, self.lambd)
+    _function = staticmethod(F.hardshrink)
 
 
 class Softshrink(_Shrink):
     """Moves each element towards zero by `lambd`, but not past zero."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        return F.softshrink(input, self.lambd)
+    _function = staticmethod(F.softshrink)
 
 
 class Tanhshrink(Module):
@@ -336,17 +310,13 @@ class Tanhshrink(Module):
         return F.tanhshrink(input)
 
 
-class Threshold(_MaybeInPlace):
+class Threshold(Stateless):
     """`value` for each element that is at most `threshold`."""
 
-    _shown = ("threshold", "value", "inplace")
+    _function = staticmethod(F.threshold)
 
     def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
-        super().__init__(inplace)
-        self.threshold, self.value = threshold, value
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.threshold(input, self.threshold, self.value, self.inplace)
+        super().__init__(**arguments_in(locals()))
 
 
 class RReLU(_MaybeInPlace):
@@ -362,17 +332,10 @@ class RReLU(_MaybeInPlace):
         return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
 
 
-class Softmin(Module):
+class Softmin(_AlongDim):
     """`softmax(-input, dim)`"""
 
-    _shown = ("dim",)
-
-    def __init__(self, dim: int) -> None:
-        super().__init__()
-        self.dim = dim
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.softmin(input, self.dim)
+    _function = staticmethod(F.softmin)
 
 
 class Softmax2d(Module):

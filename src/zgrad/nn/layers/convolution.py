@@ -6,8 +6,10 @@ from typing import ClassVar
 
 from zgrad.backends.dtypes import DType
 from zgrad.backends.storage import Shape
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
+from zgrad.nn.layers.stateless import Stateless
 from zgrad.nn.module import Module
 from zgrad.nn.parameter import Parameter, blank_parameter, draw_uniformly
 from zgrad.ops.checks import Device, check_choice
@@ -247,26 +249,21 @@ class ConvTranspose3d(_ConvTranspose):
     _axes, _function = 3, staticmethod(F.conv_transpose3d)
 
 
-class Unfold(Module):
+class Unfold(Stateless):
     """([batch], channels, height, width) -> ([batch], channels * taps, positions)"""
 
-    _shown = ("kernel_size", "dilation", "padding", "stride")
+    _function = staticmethod(F.unfold)
 
     def __init__(
         self, kernel_size: PerAxis, dilation: PerAxis = 1, padding: PerAxis = 0, stride: PerAxis = 1
     ) -> None:
-        super().__init__()
-        self.kernel_size, self.dilation = kernel_size, dilation
-        self.padding, self.stride = padding, stride
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+        super().__init__(**arguments_in(locals()))
 
 
-class Fold(Module):
+class Fold(Stateless):
     """The transpose of `Unfold`, which sums the patches where they overlap."""
 
-    _shown = ("output_size", "kernel_size", "dilation", "padding", "stride")
+    _function = staticmethod(F.fold)
 
     def __init__(
         self,
@@ -276,10 +273,4 @@ class Fold(Module):
         padding: PerAxis = 0,
         stride: PerAxis = 1,
     ) -> None:
-        super().__init__()
-        self.output_size, self.kernel_size, self.dilation = output_size, kernel_size, dilation
-        self.padding, self.stride = padding, stride
-
-    def forward(self, input: Tensor) -> Tensor:
-        options = self.kernel_size, self.dilation, self.padding, self.stride
-        return F.fold(input, self.output_size, *options)
+        super().__init__(**arguments_in(locals()))

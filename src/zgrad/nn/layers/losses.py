@@ -1,19 +1,22 @@
 """Losses as modules. `zgrad.nn.functional` describes their arguments."""
 
 from collections.abc import Callable
+from typing import Any
 
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
-from zgrad.nn.module import Module
+from zgrad.nn.layers.stateless import Stateless
 from zgrad.nn.size_average import taking_size_average
-from zgrad.ops.nn.losses.ctc import Lengths
 
 
-class _Loss(Module):
+class _Loss(Stateless):
     @taking_size_average
     def __init__(self, *, reduction: str = "mean") -> None:
-        super().__init__()
-        self.reduction = reduction
+        super().__init__(reduction=reduction)
+
+    def extra_repr(self) -> str:
+        return ""
 
     def __init_subclass__(cls) -> None:
         if cls.__module__ == __name__ and "__init__" in vars(cls):
@@ -31,36 +34,28 @@ class MSELoss(_Loss):
         tensor(5.)
     """
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.mse_loss(input, target, reduction=self.reduction)
+    _function = staticmethod(F.mse_loss)
 
 
 class _WeightedLoss(_Loss):
     weight: Tensor | None
 
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
-        super().__init__(reduction=reduction)
-        self.register_buffer("weight", weight)
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
-class _ClassLoss(_WeightedLoss):
+class NLLLoss(_WeightedLoss):
+    """The negative log-likelihood of class numbers, given log-probabilities."""
+
+    _function = staticmethod(F.nll_loss)
+
     def __init__(
         self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
     ) -> None:
-        super().__init__(weight, reduction=reduction)
-        self.ignore_index = ignore_index
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
-class NLLLoss(_ClassLoss):
-    """The negative log-likelihood of class numbers, given log-probabilities."""
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.nll_loss(
-            input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
-        )
-
-
-class CrossEntropyLoss(_ClassLoss):
+class CrossEntropyLoss(_WeightedLoss):
     """Measures the cross-entropy of logits against class numbers or probabilities.
 
     It takes logits of shape (batch, classes, ...), with no softmax applied, and a target. The
@@ -79,6 +74,8 @@ class CrossEntropyLoss(_ClassLoss):
         tensor(0.6931)
     """
 
+    _function = staticmethod(F.cross_entropy)
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -87,54 +84,37 @@ class CrossEntropyLoss(_ClassLoss):
         reduction: str = "mean",
         label_smoothing: float = 0.0,
     ) -> None:
-        super().__init__(weight, ignore_index=ignore_index, reduction=reduction)
-        self.label_smoothing = label_smoothing
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.cross_entropy(
-            input,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class L1Loss(_Loss):
     """`|input - target|`"""
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.l1_loss(input, target, reduction=self.reduction)
+    _function = staticmethod(F.l1_loss)
 
 
 class HuberLoss(_Loss):
     """Half the squared error up to an error of `delta`, and linear beyond that."""
 
-    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
-        super().__init__(reduction=reduction)
-        self.delta = delta
+    _function = staticmethod(F.huber_loss)
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.huber_loss(input, target, self.reduction, self.delta)
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class SmoothL1Loss(_Loss):
     """The Huber loss with `delta=beta`, divided by `beta`."""
 
-    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
-        super().__init__(reduction=reduction)
-        self.beta = beta
+    _function = staticmethod(F.smooth_l1_loss)
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class BCELoss(_WeightedLoss):
     """The binary cross-entropy of probabilities."""
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
+    _function = staticmethod(F.binary_cross_entropy)
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
@@ -154,7 +134,7 @@ class BCEWithLogitsLoss(_WeightedLoss):
         tensor(0.6931)
     """
 
-    pos_weight: Tensor | None
+    _function = staticmethod(F.binary_cross_entropy_with_logits)
 
     def __init__(
         self,
@@ -163,28 +143,22 @@ class BCEWithLogitsLoss(_WeightedLoss):
         reduction: str = "mean",
         pos_weight: Tensor | None = None,
     ) -> None:
-        super().__init__(weight, reduction=reduction)
-        self.register_buffer("pos_weight", pos_weight)
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(
-            input, target, self.weight, reduction=self.reduction, pos_weight=self.pos_weight
-        )
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class KLDivLoss(_Loss):
     """The Kullback-Leibler divergence of a target from log-probabilities."""
 
-    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
-        super().__init__(reduction=reduction)
-        self.log_target = log_target
+    _function = staticmethod(F.kl_div)
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.kl_div(input, target, reduction=self.reduction, log_target=self.log_target)
+    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class PoissonNLLLoss(_Loss):
     """The negative log-likelihood of counts, given their rate or its logarithm."""
+
+    _function = staticmethod(F.poisson_nll_loss)
 
     def __init__(
         self,
@@ -194,55 +168,48 @@ class PoissonNLLLoss(_Loss):
         eps: float = 1e-8,
         reduction: str = "mean",
     ) -> None:
-        super().__init__(reduction=reduction)
-        self.log_input, self.full, self.eps = log_input, full, eps
+        Stateless.__init__(self, **arguments_in(locals()))
 
-    def forward(self, log_input: Tensor, target: Tensor) -> Tensor:
-        return F.poisson_nll_loss(
-            log_input, target, self.log_input, self.full, eps=self.eps, reduction=self.reduction
-        )
+    def forward(self, log_input: Tensor, target: Tensor) -> Any:  # PyTorch names the input so
+        return super().forward(log_input, target)
 
 
 class _PairLoss(_Loss):
     def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
-        super().__init__(reduction=reduction)
-        self.margin = margin
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class MarginRankingLoss(_PairLoss):
     """`max(0, margin - target * (input1 - input2))`"""
 
-    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
-        return F.margin_ranking_loss(input1, input2, target, self.margin, reduction=self.reduction)
+    _function = staticmethod(F.margin_ranking_loss)
 
 
 class HingeEmbeddingLoss(_Loss):
     """`input` where the target is 1, and `max(0, margin - input)` where it is -1."""
 
-    def __init__(self, margin: float = 1.0, *, reduction: str = "mean") -> None:
-        super().__init__(reduction=reduction)
-        self.margin = margin
+    _function = staticmethod(F.hinge_embedding_loss)
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.hinge_embedding_loss(input, target, self.margin, reduction=self.reduction)
+    def __init__(self, margin: float = 1.0, *, reduction: str = "mean") -> None:
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class SoftMarginLoss(_Loss):
     """`log(1 + exp(-target * input))`"""
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.soft_margin_loss(input, target, reduction=self.reduction)
+    _function = staticmethod(F.soft_margin_loss)
 
 
 class MultiLabelSoftMarginLoss(_WeightedLoss):
     """The binary cross-entropy of logits, averaged over the classes."""
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.multilabel_soft_margin_loss(input, target, self.weight, reduction=self.reduction)
+    _function = staticmethod(F.multilabel_soft_margin_loss)
 
 
 class MultiMarginLoss(_WeightedLoss):
     """The hinge loss of the target's score against each other class's."""
+
+    _function = staticmethod(F.multi_margin_loss)
 
     def __init__(
         self,
@@ -252,25 +219,19 @@ class MultiMarginLoss(_WeightedLoss):
         *,
         reduction: str = "mean",
     ) -> None:
-        super().__init__(weight, reduction=reduction)
-        self.p, self.margin = p, margin
-
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        options = self.p, self.margin, self.weight
-        return F.multi_margin_loss(input, target, *options, reduction=self.reduction)
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class CosineEmbeddingLoss(_PairLoss):
     """`1 - cos` where the target is 1, and `max(0, cos - margin)` where it is -1."""
 
-    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
-        return F.cosine_embedding_loss(
-            input1, input2, target, self.margin, reduction=self.reduction
-        )
+    _function = staticmethod(F.cosine_embedding_loss)
 
 
 class TripletMarginLoss(_Loss):
     """`max(0, margin + d(anchor, positive) - d(anchor, negative))`"""
+
+    _function = staticmethod(F.triplet_margin_loss)
 
     def __init__(
         self,
@@ -281,16 +242,13 @@ class TripletMarginLoss(_Loss):
         *,
         reduction: str = "mean",
     ) -> None:
-        super().__init__(reduction=reduction)
-        self.margin, self.p, self.eps, self.swap = margin, p, eps, swap
-
-    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        options = self.margin, self.p, self.eps, self.swap
-        return F.triplet_margin_loss(anchor, positive, negative, *options, reduction=self.reduction)
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class TripletMarginWithDistanceLoss(_Loss):
     """`TripletMarginLoss` by a distance of your own."""
+
+    _function = staticmethod(F.triplet_margin_with_distance_loss)
 
     def __init__(
         self,
@@ -300,50 +258,30 @@ class TripletMarginWithDistanceLoss(_Loss):
         swap: bool = False,
         reduction: str = "mean",
     ) -> None:
-        super().__init__(reduction=reduction)
-        self.distance_function, self.margin, self.swap = distance_function, margin, swap
-
-    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        return F.triplet_margin_with_distance_loss(
-            anchor,
-            positive,
-            negative,
-            distance_function=self.distance_function,
-            margin=self.margin,
-            swap=self.swap,
-            reduction=self.reduction,
-        )
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class MultiLabelMarginLoss(_Loss):
     """The hinge loss of each right class's score against each wrong one's."""
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return F.multilabel_margin_loss(input, target, reduction=self.reduction)
+    _function = staticmethod(F.multilabel_margin_loss)
 
 
 class GaussianNLLLoss(_Loss):
     """The negative log-likelihood of `target`, for a mean of `input` and a variance of `var`."""
 
-    def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
-        super().__init__(reduction=reduction)
-        self.full, self.eps = full, eps
+    _function = staticmethod(F.gaussian_nll_loss)
 
-    def forward(self, input: Tensor, target: Tensor, var: Tensor | float) -> Tensor:
-        return F.gaussian_nll_loss(input, target, var, self.full, self.eps, self.reduction)
+    def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
+        Stateless.__init__(self, **arguments_in(locals()))
 
 
 class CTCLoss(_Loss):
     """The negative log-probability of all the alignments that spell each target."""
 
+    _function = staticmethod(F.ctc_loss)
+
     def __init__(
         self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
     ) -> None:
-        super().__init__(reduction=reduction)
-        self.blank, self.zero_infinity = blank, zero_infinity
-
-    def forward(
-        self, log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths
-    ) -> Tensor:
-        options = self.blank, self.reduction, self.zero_infinity
-        return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
+        Stateless.__init__(self, **arguments_in(locals()))

@@ -4,9 +4,11 @@ from typing import ClassVar
 
 from zgrad.backends import dtypes
 from zgrad.backends.dtypes import DType
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
 from zgrad.nn import init
+from zgrad.nn.layers.stateless import Stateless
 from zgrad.nn.module import Module
 from zgrad.nn.parameter import Parameter, blank_parameter
 from zgrad.ops.checks import Device, array_of
@@ -349,15 +351,10 @@ class InstanceNorm3d(_InstanceNorm):
     _ranks = (4, 5)
 
 
-class LocalResponseNorm(Module):
+class LocalResponseNorm(Stateless):
     """`input / (k + alpha * m) ** beta`, where m is the mean square of `size` nearby channels."""
 
-    _shown = ("size", "alpha", "beta", "k")
+    _function = staticmethod(F.local_response_norm)
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
-        super().__init__()
-        self.size, self.alpha, self.beta = size, alpha, beta
-        self.k = k
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+        super().__init__(**arguments_in(locals()))

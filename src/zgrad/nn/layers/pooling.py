@@ -1,32 +1,18 @@
 """Layers that pool, unpool or resize ([batch], channels, ...)."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
+from zgrad.nn.layers.stateless import Stateless
 from zgrad.nn.module import Module
 from zgrad.ops.nn.spatial.pooling import OutputSize
 from zgrad.ops.nn.spatial.resizing import Factors
 from zgrad.ops.nn.spatial.windows import PerAxis
 
 
-class _Resampling(Module):
-    """Keeps its settings as attributes, and passes them to `_function` by name."""
-
-    _function: Callable[..., Any]
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__()
-        self._shown = tuple(settings)
-        vars(self).update(settings)
-
-    def forward(self, input: Tensor) -> Any:
-        return self._function(input, **{name: getattr(self, name) for name in self._shown})
-
-
-class _MaxPool(_Resampling):
+class _MaxPool(Stateless):
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -40,7 +26,7 @@ class _MaxPool(_Resampling):
         super().__init__(**arguments_in(locals()))
 
 
-class _AvgPool(_Resampling):
+class _AvgPool(Stateless):
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -54,12 +40,12 @@ class _AvgPool(_Resampling):
         super().__init__(**arguments_in(locals()))
 
 
-class _AdaptiveMaxPool(_Resampling):
+class _AdaptiveMaxPool(Stateless):
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__(output_size=output_size, return_indices=return_indices)
 
 
-class _AdaptiveAvgPool(_Resampling):
+class _AdaptiveAvgPool(Stateless):
     def __init__(self, output_size: OutputSize) -> None:
         super().__init__(output_size=output_size)
 
@@ -99,7 +85,7 @@ class MaxPool3d(_MaxPool):
     _function = staticmethod(F.max_pool3d)
 
 
-class AvgPool1d(_Resampling):
+class AvgPool1d(Stateless):
     """The mean of each window over ([batch], channels, length)."""
 
     _function = staticmethod(F.avg_pool1d)
@@ -176,7 +162,7 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     _function = staticmethod(F.adaptive_avg_pool3d)
 
 
-class Upsample(_Resampling):
+class Upsample(Stateless):
     """Resizes the axes of (batch, channels, ...), as `functional.interpolate` does."""
 
     _function = staticmethod(F.interpolate)

@@ -1,19 +1,14 @@
 """The rarer pooling layers."""
 
-from collections.abc import Callable
-from typing import Any
-
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
-from zgrad.nn.module import Module
+from zgrad.nn.layers.stateless import Stateless
 from zgrad.ops.nn.spatial.pooling_variants import Ratios
 from zgrad.ops.nn.spatial.windows import PerAxis
 
 
-class _LPPool(Module):
-    _function: Callable[..., Tensor]
-    _shown = ("norm_type", "kernel_size", "stride", "ceil_mode")
-
+class _LPPool(Stateless):
     def __init__(
         self,
         norm_type: float,
@@ -21,12 +16,7 @@ class _LPPool(Module):
         stride: PerAxis | None = None,
         ceil_mode: bool = False,
     ) -> None:
-        super().__init__()
-        self.norm_type, self.kernel_size, self.stride = norm_type, kernel_size, stride
-        self.ceil_mode = ceil_mode
-
-    def forward(self, input: Tensor) -> Tensor:
-        return self._function(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+        super().__init__(**arguments_in(locals()))
 
 
 class LPPool1d(_LPPool):
@@ -47,11 +37,7 @@ class LPPool3d(_LPPool):
     _function = staticmethod(F.lp_pool3d)
 
 
-class _FractionalMaxPool(Module):
-    _function: Callable[..., Any]
-    _random_samples: Tensor | None
-    _shown = ("kernel_size", "output_size", "output_ratio", "return_indices")
-
+class _FractionalMaxPool(Stateless):
     def __init__(
         self,
         kernel_size: PerAxis,
@@ -60,18 +46,7 @@ class _FractionalMaxPool(Module):
         return_indices: bool = False,
         _random_samples: Tensor | None = None,
     ) -> None:
-        super().__init__()
-        self.kernel_size, self.output_size, self.output_ratio = (
-            kernel_size,
-            output_size,
-            output_ratio,
-        )
-        self.return_indices = return_indices
-        self.register_buffer("_random_samples", _random_samples)
-
-    def forward(self, input: Tensor) -> Any:
-        options = self.kernel_size, self.output_size, self.output_ratio, self.return_indices
-        return self._function(input, *options, self._random_samples)
+        super().__init__(**arguments_in(locals()))
 
 
 class FractionalMaxPool2d(_FractionalMaxPool):

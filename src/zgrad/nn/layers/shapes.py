@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
+from zgrad.nn.layers.stateless import Stateless
 from zgrad.nn.module import Module
 
 
@@ -42,40 +44,28 @@ class Unflatten(Module):
         return input.unflatten(self.dim, self.unflattened_size)
 
 
-class PixelShuffle(Module):
+class PixelShuffle(Stateless):
     """(..., channels * r * r, height, width) -> (..., channels, height * r, width * r)"""
 
-    _shown = ("upscale_factor",)
+    _function = staticmethod(F.pixel_shuffle)
 
     def __init__(self, upscale_factor: int) -> None:
-        super().__init__()
-        self.upscale_factor = upscale_factor
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.pixel_shuffle(input, self.upscale_factor)
+        super().__init__(**arguments_in(locals()))
 
 
-class PixelUnshuffle(Module):
+class PixelUnshuffle(Stateless):
     """The inverse of `PixelShuffle`."""
 
-    _shown = ("downscale_factor",)
+    _function = staticmethod(F.pixel_unshuffle)
 
     def __init__(self, downscale_factor: int) -> None:
-        super().__init__()
-        self.downscale_factor = downscale_factor
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.pixel_unshuffle(input, self.downscale_factor)
+        super().__init__(**arguments_in(locals()))
 
 
-class ChannelShuffle(Module):
+class ChannelShuffle(Stateless):
     """Cuts the channels of (batch, channels, ...) into `groups`, and interleaves those."""
 
-    _shown = ("groups",)
+    _function = staticmethod(F.channel_shuffle)
 
     def __init__(self, groups: int) -> None:
-        super().__init__()
-        self.groups = groups
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.channel_shuffle(input, self.groups)
+        super().__init__(**arguments_in(locals()))

@@ -1,19 +1,19 @@
 """Layers that compare pairs of vectors."""
 
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
+from zgrad.nn.layers.stateless import Stateless
 from zgrad.nn.module import Module
 
 
-class CosineSimilarity(Module):
+class CosineSimilarity(Stateless):
     """The cosine of the angle between vectors along `dim`."""
 
-    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
-        super().__init__()
-        self.dim, self.eps = dim, eps
+    _function = staticmethod(F.cosine_similarity)
 
-    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
-        return F.cosine_similarity(x1, x2, self.dim, self.eps)
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        super().__init__(**arguments_in(locals()))
 
 
 class PairwiseDistance(Module):
