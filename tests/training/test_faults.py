@@ -206,7 +206,7 @@ def test_runs_that_start_together_get_a_folder_each(tmp_path):
 @pytest.mark.heavy
 def test_running_out_of_memory_is_a_memory_error_and_one_line(tmp_path):
     code = f"""
-import resource, zgrad, zgrad.cli
+import resource, zgrad, zgrad.cli.commands
 pages = int(open("/proc/self/statm").read().split()[0])
 resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + (100 << 20),) * 2)
 x, hoard = zgrad.ones(1000, 1000, requires_grad=True), []

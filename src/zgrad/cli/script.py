@@ -5,9 +5,12 @@ import os
 import re
 import runpy
 import sys
+from collections.abc import Sequence
 
+from zgrad.backends.nnpa.problems import Unavailable
 from zgrad.compat.alias import install_as_torch, lacks
 from zgrad.core.tensor import Tensor
+from zgrad.environment import check_environment
 from zgrad.nn.module import Module
 
 # Any other missing attribute of a module is the script's own.
@@ -30,13 +33,23 @@ def run(args: argparse.Namespace) -> None:
         pass
 
 
-def start(args: argparse.Namespace) -> int:
+def can_start(words: Sequence[str]) -> bool:
+    """Whether there is neither a flag for zgrad nor a mistake to report."""
+    try:
+        check_environment()
+        run(argparse.Namespace(words=words))
+    except (IndexError, OSError, ValueError, Unavailable):
+        return False
+    return not words[0].startswith("-")
+
+
+def start(words: Sequence[str]) -> int:
     """As `python SCRIPT` would, but with no frame of zgrad's own at the top of a traceback."""
-    sys.argv, path = list(args.words), os.path.abspath(args.words[0])
+    sys.argv, path = list(words), os.path.abspath(words[0])
     install_as_torch()
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     try:
-        runpy.run_path(args.words[0], run_name="__main__")
+        runpy.run_path(words[0], run_name="__main__")
     except Exception as error:
         frames = error.__traceback__
         while frames and os.path.abspath(frames.tb_frame.f_code.co_filename) != path:
