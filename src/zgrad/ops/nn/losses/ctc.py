@@ -81,9 +81,8 @@ def ctc_loss(
     skips = scores.new_zeros(states.shape).masked_fill(cannot_skip, NEVER)
     emitted = scores.gather(2, states.expand(time, -1, -1)).clamp(min=NEVER)
     operands = emitted, skips, durations.long(), lengths.long()
-    arrays: Any = [x._array for x in operands]
-    is_recorded = recorded_parents([emitted]) is not None
-    values, visits = kernels.ctc(*arrays, is_recorded)
+    arguments: Any = *(x._array for x in operands), recorded_parents([emitted]) is not None
+    values, visits = kernels.ctc(*arguments)
     losses = record(_OP, values, _ctc_backward, emitted, visits, *operands)
     if zero_infinity:
         losses = losses.masked_fill(losses == math.inf, 0)
