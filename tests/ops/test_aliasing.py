@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import zgrad
 from helpers import leaf
 from zgrad.autograd import gradcheck, gradgradcheck
+from zgrad.backends.profiler import profile
 
 VIEWS = [
     lambda x: x,
@@ -124,3 +125,36 @@ def test_a_refused_write_changes_nothing(target, message, write):
     with pytest.raises(RuntimeError, match=message):
         write(tensor)
     assert (tensor == 1).all()
+
+
+ROWS, CELLS = zgrad.tensor([2, 0]), zgrad.tensor([[2, 0], [1, 1]])
+INDEXED_WRITES = {
+    "index_add": lambda new: (0, ROWS, new),
+    "index_copy": lambda new: (0, ROWS, new),
+    "index_put": lambda new: ((ROWS,), new, True),
+    "scatter": lambda new: (0, CELLS, new),
+    "scatter_add": lambda new: (0, CELLS, new),
+}
+
+
+@pytest.mark.parametrize("name", INDEXED_WRITES)
+def test_an_indexed_write_to_a_view_is_its_op_in_place(name):
+    def written(x, new):
+        base = x * 2
+        view = base[:, 1:]
+        assert getattr(view, f"{name}_")(*INDEXED_WRITES[name](new)) is view
+        return base
+
+    x, new = (zgrad.randn(n, n, dtype=zgrad.float64, requires_grad=True) for n in (3, 2))
+    expected = getattr(x[:, 1:] * 2, name)(*INDEXED_WRITES[name](new))
+    assert written(x, new).equal(zgrad.cat([x[:, :1] * 2, expected], 1))
+    assert gradcheck(written, (x, new))
+
+
+@pytest.mark.parametrize("name", INDEXED_WRITES)
+def test_an_indexed_write_does_not_copy_its_target(name):
+    target, new = zgrad.zeros(100, 2), zgrad.ones(2, 2)
+    with profile() as ran:
+        getattr(target, f"{name}_")(*INDEXED_WRITES[name](new))
+    assert [row.op for row in ran.rows] == ["put"]
+    assert target.sum() == 4

@@ -152,6 +152,14 @@ def masked(x):
     return y, x[x > 0].sum(), x[x.sum(2) > 0]
 
 
+def written_by_index(x):
+    y, columns, best = x.clone(), zgrad.tensor([3, 1]), x.argmax(2, keepdim=True)
+    y.index_add_(2, columns, x[..., :2], alpha=2)
+    y[0].index_copy_(1, columns, x[-1, :, 2:])
+    y.scatter_add_(2, best, x).index_put_((zgrad.tensor([0]),), x[-1:], accumulate=True)
+    return y, zgrad.zeros_like(x).scatter_(2, best, 1.0)
+
+
 def with_a_changed_constant(x):
     factor = zgrad.ones(4)
     y = x * factor
@@ -170,6 +178,7 @@ PROGRAMS = [
     written_through_views,
     written_into_a_constant,
     masked,
+    written_by_index,
     with_a_changed_constant,
     causal,
     lambda x: x.view(len(x), -1) / x.size(1) + x.size(0) ** 0.5,

@@ -138,8 +138,8 @@ def checked_positions(op: str, index: Tensor, size: int, what: str) -> Tensor:
 
 
 def positions_along(op: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
-    size = input.size(dim) if input.ndim else 1
-    return checked_positions(op, index, size, describe_dim(dim, input.shape))
+    shape = input._array.shape
+    return checked_positions(op, index, shape[dim] if shape else 1, describe_dim(dim, shape))
 
 
 def signed_positions(op: str, index: Tensor, size: int, what: str) -> Tensor:

@@ -214,6 +214,11 @@ def _along(x: Tensor, dim: int, index: Tensor, new: Any, reduce: str | None = No
 
 form(scattering.index_copy, scattering.index_fill)(lambda x, d, at, new: _along(x, d, at, new))
 form(scattering.index_add)(lambda x, d, at, new, alpha: _along(x, d, at, new * alpha, "add"))
+form(scattering.index_copy_)(lambda x, *rest: x.copy_(x.index_copy(*rest)))
+form(scattering.index_put_)(lambda x, *rest: x.copy_(x.index_put(*rest)))
+form(scattering.scatter_add_)(lambda x, *rest: x.copy_(x.scatter_add(*rest)))
+form(scattering.scatter_)(lambda x, *rest: x.copy_(_scatter(x, *rest)))
+form(scattering.index_add_)(lambda x, *rest: x.copy_(x.index_add(*rest[:3], alpha=rest[3])))
 
 
 @form(scattering.slice_scatter)

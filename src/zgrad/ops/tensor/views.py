@@ -217,6 +217,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     first, last = (wrap_dim("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
     if first > last:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    if first == last and shape:
+        return input
     merged = (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :])
     return _reshape("flatten", input, merged)
 

@@ -1,7 +1,11 @@
-"""Writing and combining values into chosen elements. Each function returns a new tensor."""
+"""Writing and combining values into chosen elements.
+
+Most ops here first work out a `_Write`, which their in-place form applies without copying the rest.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from zgrad.backends import dtypes, kernels
 from zgrad.backends.dtypes import DType
@@ -29,11 +33,29 @@ def scattered_values(op: str, input: Tensor, index: Tensor, src: Operand) -> Ten
     return src[tuple(map(slice, index.shape))]
 
 
-def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> Tensor:
+class _Write(NamedTuple):
+    op: str
+    picks: Picks
+    values: Tensor
+    accumulate: bool
+
+    def into(self, target: Tensor) -> Tensor:
+        view = with_a_dim(target) if self.picks else target
+        put_(self.op, view, self.picks, self.values, accumulate=self.accumulate)
+        return target
+
+
+def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Operand, add: bool) -> _Write:
     picks = element_picks(op, input, dim, index)
-    values, result = scattered_values(op, input, index, src), input.clone()
-    put_(op, with_a_dim(result), picks, values, accumulate=add)
-    return result
+    return _Write(op, picks, scattered_values(op, input, index, src), add)
+
+
+def _source(op: str, src: Operand | None, value: float | None, reduce: str | None) -> Operand:
+    source = value if src is None else src
+    if source is None or (src is not None and value is not None):
+        raise TypeError(f"{op}: expected either src or value")
+    checks.check_choice(op, "reduce", reduce, (None, "add", "multiply"))
+    return source
 
 
 def scatter(
@@ -49,20 +71,37 @@ def scatter(
 
     A `reduce` of "add" or "multiply" combines it with those instead.
     """
-    source = value if src is None else src
-    if source is None or (src is not None and value is not None):
-        raise TypeError("scatter: expected either src or value")
-    checks.check_choice("scatter", "reduce", reduce, (None, "add", "multiply"))
+    source = _source("scatter", src, value, reduce)
+    write = _scatter("scatter", input, dim, index, source, add=reduce == "add")
     if reduce != "multiply":
-        return _scatter("scatter", input, dim, index, source, add=reduce == "add")
-    element_picks("scatter", input, dim, index)
-    factors = scattered_values("scatter", input, index, source).expand(index.shape)
-    return input.scatter_reduce(dim, index, factors, "prod")
+        return write.into(input.clone())
+    return input.scatter_reduce(dim, index, write.values.expand(index.shape), "prod")
+
+
+def scatter_(
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Operand | None = None,
+    *,
+    value: float | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """`scatter`, in place."""
+    source = _source("scatter_", src, value, reduce)
+    if reduce == "multiply":
+        return self.copy_(scatter(self.clone(), dim, index, source, reduce=reduce))
+    return _scatter("scatter_", self, dim, index, source, add=reduce == "add").into(self)
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`input`, with `src` added to the elements that `gather` would read."""
-    return _scatter("scatter_add", input, dim, index, src, add=True)
+    return _scatter("scatter_add", input, dim, index, src, add=True).into(input.clone())
+
+
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_add`, in place."""
+    return _scatter("scatter_add_", self, dim, index, src, add=True).into(self)
 
 
 def identity_of(reduce: str, dtype: DType) -> float:
@@ -147,31 +186,48 @@ def scatter_reduce(
 def _slice_picks(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> Picks:
     """Check that `source` has a slice along `dim` for each of a vector of indices."""
     checks.check_same_dtype(op, input, source)
-    dim = shapes.wrap_dim(op, dim, input.ndim)
-    expected = list(input.shape or (1,))
-    expected[dim] = checks.array_of(op, index).size
-    if index.ndim > 1 or list(source.shape or (1,)) != expected:
+    shape = input._array.shape
+    dim = shapes.wrap_dim(op, dim, len(shape))
+    expected = (*shape[:dim], checks.array_of(op, index).size, *shape[dim + 1 :])
+    if index.ndim > 1 or (source._array.shape or (1,)) != expected:
         raise RuntimeError(
             f"{op}: an index of shape {list(index.shape)} and a source of shape"
-            f" {list(source.shape)} do not fit {shapes.describe_dim(dim, input.shape)}"
+            f" {list(source.shape)} do not fit {shapes.describe_dim(dim, shape)}"
         )
-    return [*[None] * dim, checks.positions_along(op, input, dim, index).flatten()]
+    return [*[None] * dim, with_a_dim(checks.positions_along(op, input, dim, index))]
+
+
+def _slices(
+    op: str, input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float | None = None
+) -> _Write:
+    """With an `alpha`, that multiple of the slices is added."""
+    picks = _slice_picks(op, input, dim, index, source)
+    values = source if alpha is None or alpha == 1 else source * source.new_full((), alpha)
+    return _Write(op, picks, with_a_dim(values), alpha is not None)
 
 
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
 ) -> Tensor:
     """`input`, with `alpha` times slice i of `source` added to its slice `index[i]` along `dim`."""
-    picks = _slice_picks("index_add", input, dim, index, source)
-    values = with_a_dim(source if alpha == 1 else source * source.new_full((), alpha))
-    return written("index_add", with_a_dim(input), picks, values, True).view(input.shape)
+    return _slices("index_add", input, dim, index, source, alpha).into(input.clone())
+
+
+def index_add_(
+    self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
+) -> Tensor:
+    """`index_add`, in place."""
+    return _slices("index_add_", self, dim, index, source, alpha).into(self)
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`input`, with slice i of `source` in place of its slice `index[i]` along `dim`."""
-    picks = _slice_picks("index_copy", input, dim, index, source)
-    result = written("index_copy", with_a_dim(input), picks, with_a_dim(source), False)
-    return result.view(input.shape)
+    return _slices("index_copy", input, dim, index, source).into(input.clone())
+
+
+def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """`index_copy`, in place."""
+    return _slices("index_copy_", self, dim, index, source).into(self)
 
 
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
@@ -191,11 +247,9 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
     return input.masked_fill(chosen.view((size, *[1] * input.ndim)[: input.ndim - dim]), value)
 
 
-def index_put(
-    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
-) -> Tensor:
-    """`input`, with `values` written to, or added to, `input[indices]`."""
-    op = "index_put"
+def _indexed(
+    op: str, input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool
+) -> _Write:
     checks.check_same_dtype(op, input, values)
     picks: list[Tensor] = []
     for index in indices:
@@ -209,7 +263,21 @@ def index_put(
             picks.append(checks.signed_positions(op, index, input.size(dim), what))
     picked = shapes.common_shape(op, *(pick._array.shape for pick in picks))
     shapes.check_broadcasts_to(op, values._array.shape, picked + input.shape[len(picks) :])
-    return written(op, input, picks, values, accumulate)
+    return _Write(op, picks, values, accumulate)
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`input`, with `values` written to, or added to, `input[indices]`."""
+    return _indexed("index_put", input, indices, values, accumulate).into(input.clone())
+
+
+def index_put_(
+    self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`index_put`, in place."""
+    return _indexed("index_put_", self, indices, values, accumulate).into(self)
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from zgrad.backends.storage import Shape, storage_of
 from zgrad.core.tape import Grads, Wanted, record, record_joint
 from zgrad.core.tensor import Tensor, describe, wrap
 from zgrad.ops.aliasing import check_writable, rebase
+from zgrad.ops.casts import cast
 from zgrad.ops.checks import array_of, array_or_none, check_indices
 from zgrad.ops.promotion import is_operand
 from zgrad.ops.shapes import (
@@ -147,10 +148,10 @@ def put_(op: str, target: Tensor, picks: Picks, values: Tensor, *, accumulate: b
     """Write to, or add to, positions that have been checked."""
     check_writable(op, target, values)
     storage = storage_of(target._array)
-    values, *picks = (  # type: ignore[assignment]
+    values, *picks = [  # type: ignore[assignment]
         x.clone() if x is not None and storage_of(x._array) is storage else x
-        for x in (values.to(target.dtype), *picks)
-    )
+        for x in (cast(values, target.dtype), *picks)
+    ]
     kernels.put(target._array, values._array, accumulate, *map(array_or_none, picks))
     written = record_joint(op, target._array, _put_backward, (target, values), accumulate, *picks)
     return rebase(target, written)
@@ -164,7 +165,10 @@ def _put_backward(grad: Tensor, wanted: Wanted, accumulate: bool, *picks: Tensor
 
 
 def getitem(self: Tensor, index: Any) -> Tensor:
-    basic, picks = _parse(self._array.shape, index)
+    shape = self._array.shape
+    if type(index) is int and shape and -shape[0] <= index < shape[0]:  # as in a loop over rows
+        return _slice(self, (index, ...))
+    basic, picks = _parse(shape, index)
     view = _slice(self, basic)
     if not picks:
         return view
