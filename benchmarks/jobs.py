@@ -63,7 +63,7 @@ def cnn(fw: Any, random: np.random.Generator) -> Job:
     return from_scratch(fw, random, model, images, random.integers(10, size=64))
 
 
-def llama(fw: Any, random: np.random.Generator) -> Job:
+def llama(fw: Any, random: np.random.Generator, rows: int = 8) -> Job:
     """Four Llama blocks of width 256, on 8 x 256 tokens, without zgrad's own fused layers."""
     nn, functional = fw.nn, fw.nn.functional
     vocabulary, width, hidden, head, length = 4096, 256, 704, 64, 256
@@ -94,11 +94,11 @@ def llama(fw: Any, random: np.random.Generator) -> Job:
 
     ends = nn.RMSNorm(width), nn.Linear(width, vocabulary, False), nn.Flatten(0, 1)
     model = nn.Sequential(nn.Embedding(vocabulary, width), *(Block() for _ in range(4)), *ends)
-    tokens = random.integers(vocabulary, size=(8, length + 1))
+    tokens = random.integers(vocabulary, size=(rows, length + 1))
     return from_scratch(fw, random, model, tokens[:, :-1].copy(), tokens[:, 1:].ravel())
 
 
-def encoder(fw: Any, random: np.random.Generator) -> Job:
+def encoder(fw: Any, random: np.random.Generator, rows: int = 16) -> Job:
     """MiniLM-L6 as a classifier, with dropout, on 16 x 128 tokens."""
     if fw.__name__ == "torch":
         from transformers import AutoModelForSequenceClassification
@@ -106,7 +106,8 @@ def encoder(fw: Any, random: np.random.Generator) -> Job:
         model = AutoModelForSequenceClassification.from_pretrained(ENCODER, num_labels=2)
     else:
         model = fw.models.load(ENCODER, num_labels=2)
-    ids, classes = (fw.from_numpy(random.integers(*x)) for x in ((0, 30522, (16, 128)), (0, 2, 16)))
+    ids = fw.from_numpy(random.integers(30522, size=(rows, 128)))
+    classes = fw.from_numpy(random.integers(2, size=rows))
     return Job(model.train(), lambda: model(ids, labels=classes).loss, 0)
 
 
