@@ -12,7 +12,7 @@ import zgrad
 from zgrad import nn, randn
 from zgrad.nn import functional as F
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 TABLE = stored()
 
 
