@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from fuzzing import damaged_json, only_own_refusals
 from tiny_models import FAMILIES, config_of, write_model
-from zgrad import cli
+from zgrad.cli import arguments, evaluate, predict
 from zgrad.models import hub, load, loading
 
 STORED = Path(__file__).parent.parent / "stored" / "version-1"
@@ -140,8 +140,8 @@ def test_a_folders_json_with_any_values(stored, monkeypatch, name, line, data):
     monkeypatch.setattr(hub, "_download", lambda name, *_, **__: hub.locate(f"./absent/{name}"))
     content = data.draw(damaged_json(json.loads((STORED / name).read_text())))
     Path(name).write_text(json.dumps(content))
-    options = cli.arguments.Parser()
-    command = {"eval": cli.evaluate, "predict": cli.predict}[line.split()[0]]
+    options = arguments.Parser()
+    command = {"eval": evaluate, "predict": predict}[line.split()[0]]
     command.add_arguments(options)
     with warnings.catch_warnings(), only_own_refusals():
         warnings.simplefilter("ignore", UserWarning)

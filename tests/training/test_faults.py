@@ -236,7 +236,7 @@ def test_threads_each_train_a_model_as_they_would_alone(command):
 
     def trainers(name):
         folders = [RunFolder.numbered(Path(), name) for _ in modes]
-        jobs = (from_scratch._job(described, corpus, given, is_new=True) for _ in modes)
+        jobs = (from_scratch._job(described, corpus, given) for _ in modes)
         return [Trainer(*job[:5], x, MemoryOptions()) for job, x in zip(jobs, folders, strict=True)]
 
     def train(trainer, mode, in_step):

@@ -24,25 +24,25 @@ CLASSES = "finetune --model bert --data classes.jsonl --batch-size 4 --class-wei
 
 RUN_EACH = """
 import os, pathlib, signal, sys
-from zgrad import cli
+from zgrad import Tensor, cli
+from zgrad.cli import launch
 from zgrad.training.engine import loop
 from zgrad.training import ranks
 
 from zgrad.training import from_scratch
 from_scratch.SAMPLE_TOKENS = 2
-cli.launch._PATIENCE = 0.1 if sys.argv[1] else 60  # no other rank will meet that trouble
+launch._PATIENCE = 0.1 if sys.argv[1] else 60  # no other rank will meet that trouble
 
 def step_and_meet_trouble(self, batches, step=loop.Trainer.take_step):
     if (ranks.rank(), self.step, self.folder.path.name) == (1, 4, "troubled"):
         exec(sys.argv[1])
     return step(self, batches)
 
-def forward_and_note(self, *args, forward=loop.Trainer._forward):
-    loss = forward(self, *args)
+def backward_and_note(loss, backward=Tensor.backward):
     pathlib.Path(f"loss-{ranks.rank()}").write_text(str(loss.item()))
-    return loss
+    backward(loss)
 
-loop.Trainer.take_step, loop.Trainer._forward = step_and_meet_trouble, forward_and_note
+loop.Trainer.take_step, Tensor.backward = step_and_meet_trouble, backward_and_note
 sys.exit(max(cli.main(line.split()) for line in sys.argv[2:]))
 """
 
@@ -171,7 +171,8 @@ def test_a_bad_environment_variable_ends_the_job_in_one_line(mistaken, where):
             os.environ["ZGRAD_ISA"] = "mmx"
         sys.argv[0] = "zgrad"
         from zgrad import cli
-        cli.launch._PATIENCE = {0.1 if where else 60}
+        from zgrad.cli import launch
+        launch._PATIENCE = {0.1 if where else 60}
         sys.exit(cli.main())
     """
     done = run_ranks(2, "-c", code, *TRAIN.split())

@@ -154,7 +154,6 @@ def _resumed(
 
 
 def _job(description: TrainDescription, corpus: Corpus, given: TrainOptions) -> fitting.Job:
-
     settings, config = description.training, DecoderConfig(**description.model)
     windows = _windows(corpus, settings)
     memory = fitting.check_fits(
