@@ -236,6 +236,7 @@ class Plans(metaclass=_Pybind11Type):
 
 @final
 class Declined(metaclass=_Pybind11Type):
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...  # only native code makes one
     @property
     def cause(self) -> int: ...
     @property
@@ -245,6 +246,7 @@ class Declined(metaclass=_Pybind11Type):
 
 @final
 class Outcome(metaclass=_Pybind11Type):
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...  # only native code makes one
     @property
     def declined(self) -> Declined | None: ...
 
