@@ -5,7 +5,7 @@ import pytest
 import support_table
 from support_table import PAGE, by_kernel, level, page, recorded_runs
 
-from zgrad.backends import dispatch, simd
+from zgrad.backends import dispatch
 from zgrad.testing.checks.conformance import listed
 from zgrad.testing.checks.reference import ReferenceChecks
 
@@ -32,10 +32,9 @@ def test_the_hosts_columns_match_a_fresh_run(backend):
     status, output = support_table.fresh_run(backend)
     fresh, recorded = by_kernel(output), recorded_runs()[backend]
     assert (status, [row["note"] for row in fresh.values() if int(row["failed"])]) == (0, [])
-    now, then = ({name: level(row) for name, row in run.items()} for run in (fresh, recorded))
-    if backend in simd.available_isas()[:-1]:  # whoever added a kernel may have had no such CPU
-        now = {name: entry for name, entry in now.items() if name in then}
-    assert now == then, "run `make ops`"
+    if recorded:  # an ISA that nobody has recorded must pass, but has no claim to check
+        now, then = ({name: level(row) for name, row in run.items()} for run in (fresh, recorded))
+        assert now == then, "run `make ops`"
 
 
 def test_entries_and_headings_come_from_the_files(tmp_path):
