@@ -158,3 +158,9 @@ def test_an_indexed_write_does_not_copy_its_target(name):
         getattr(target, f"{name}_")(*INDEXED_WRITES[name](new))
     assert [row.op for row in ran.rows] == ["put"]
     assert target.sum() == 4
+
+
+@pytest.mark.parametrize("name", ["index_add", "index_add_"])
+def test_index_add_refuses_an_alpha_that_is_no_number(name):
+    with pytest.raises(TypeError):
+        getattr(zgrad.ones(3, 2), name)(0, ROWS, zgrad.ones(2, 2), alpha=None)

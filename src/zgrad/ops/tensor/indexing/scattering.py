@@ -197,37 +197,40 @@ def _slice_picks(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor
     return [*[None] * dim, with_a_dim(checks.positions_along(op, input, dim, index))]
 
 
-def _slices(
-    op: str, input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float | None = None
+def _copied_slices(op: str, input: Tensor, dim: int, index: Tensor, source: Tensor) -> _Write:
+    return _Write(op, _slice_picks(op, input, dim, index, source), with_a_dim(source), False)
+
+
+def _added_slices(
+    op: str, input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float
 ) -> _Write:
-    """With an `alpha`, that multiple of the slices is added."""
     picks = _slice_picks(op, input, dim, index, source)
-    values = source if alpha is None or alpha == 1 else source * source.new_full((), alpha)
-    return _Write(op, picks, with_a_dim(values), alpha is not None)
+    values = source if alpha == 1 else source * source.new_full((), alpha)
+    return _Write(op, picks, with_a_dim(values), True)
 
 
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
 ) -> Tensor:
     """`input`, with `alpha` times slice i of `source` added to its slice `index[i]` along `dim`."""
-    return _slices("index_add", input, dim, index, source, alpha).into(input.clone())
+    return _added_slices("index_add", input, dim, index, source, alpha).into(input.clone())
 
 
 def index_add_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1
 ) -> Tensor:
     """`index_add`, in place."""
-    return _slices("index_add_", self, dim, index, source, alpha).into(self)
+    return _added_slices("index_add_", self, dim, index, source, alpha).into(self)
 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`input`, with slice i of `source` in place of its slice `index[i]` along `dim`."""
-    return _slices("index_copy", input, dim, index, source).into(input.clone())
+    return _copied_slices("index_copy", input, dim, index, source).into(input.clone())
 
 
 def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`index_copy`, in place."""
-    return _slices("index_copy_", self, dim, index, source).into(self)
+    return _copied_slices("index_copy_", self, dim, index, source).into(self)
 
 
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
