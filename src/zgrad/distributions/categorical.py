@@ -27,6 +27,8 @@ class Categorical(Distribution):
         tensor([1, 0])
     """
 
+    _event_dims = 0
+
     def __init__(
         self,
         probs: Tensor | None = None,
@@ -38,7 +40,7 @@ class Categorical(Distribution):
             raise ValueError(
                 f"{type(self).__name__}: expected either probs or logits, of the shape (..., n)"
             )
-        super().__init__(given.shape[:-1], (), validate_args)
+        super().__init__(given.shape[:-1], given.shape[-1:] * self._event_dims, validate_args)
         self._classes = given.shape[-1]
         if probs is None:
             self.logits = given.log_softmax(-1)
@@ -86,14 +88,7 @@ class Categorical(Distribution):
 class OneHotCategorical(Categorical):
     """As `Categorical`, with samples that are one-hot rows."""
 
-    def __init__(
-        self,
-        probs: Tensor | None = None,
-        logits: Tensor | None = None,
-        validate_args: bool | None = None,
-    ) -> None:
-        super().__init__(probs, logits, validate_args)
-        self.event_shape = self.probs.shape[-1:]
+    _event_dims = 1
 
     @property
     def mean(self) -> Tensor:

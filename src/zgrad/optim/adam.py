@@ -185,12 +185,4 @@ class AdamW(Adam):
         maximize: bool = False,
         fused: bool | None = None,
     ) -> None:
-        options = lr, betas, eps, weight_decay, amsgrad
-        super().__init__(
-            params,
-            *options,
-            foreach=foreach,
-            maximize=maximize,
-            fused=fused,
-            decoupled_weight_decay=True,
-        )
+        super().__init__(**arguments_in(locals()), decoupled_weight_decay=True)

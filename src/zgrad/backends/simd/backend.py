@@ -127,12 +127,13 @@ def _grad_matmul(grad: Array, a: Array, b: Array, *wanted: bool) -> tuple[Array 
     return multiply(a, *for_a) if for_a else None, multiply(b, *for_b) if for_b else None
 
 
+# A binding that has a kernel's name implements it, unless a later entry says otherwise.
 _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
+    **{name: binding for name, binding in vars(_native).items() if callable(binding)},
     **_native.maps,
     **spatial.IMPLEMENTATIONS,
     **{f"{name}_": narrow.in_place(_native.maps[name]) for name in ("add", "sub", "mul", "div")},
     "copy": copy,
-    "sum": _native.sum,
     "amax": lambda x, axes: _native.reduce(x, axes, "amax"),
     "amin": lambda x, axes: _native.reduce(x, axes, "amin"),
     "matmul": lambda a, b: _native.gemm(a, b, None),
@@ -140,11 +141,7 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "add_matmul_": _on_dense_target(_native.gemm_add),
     "linear": lambda x, weight, bias: _native.gemm(x, weight.T, bias),
     "linear_activation": lambda x, weight, *rest: _native.gemm_activated(x, weight.T, *rest),
-    "compressed_matmul": _native.compressed_matmul,
-    "round_rows": _native.round_rows,
-    "int8_linear": _native.int8_linear,
     "add_int8_linear_": _on_dense_target(_native.add_int8_linear),
-    "expand_rows": _native.expand_rows,
     "softmax": lambda x: _native.softmax(x, False),
     "softmax_backward": lambda grad, y: _native.softmax_backward(grad, y, False),
     "log_softmax": lambda x: _native.softmax(x, True),
@@ -154,25 +151,12 @@ _IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
         grad, x, weight, stats, True, *wanted
     ),
     "rms_norm": lambda x, weight, eps: _native.normalize(x, weight, None, eps, False),
-    "rms_norm_mul_add": _native.rms_norm_mul_add,
     "rms_norm_backward": lambda grad, x, weight, stats, want_x, want_weight: (
         _native.normalize_backward(grad, x, weight, stats, False, want_x, want_weight, False)[:2]
     ),
-    "embedding": _native.embedding,
-    "embedding_backward": _native.embedding_backward,
-    "dropout": _native.dropout,
     "rope": narrow.rotation(_native.maps["rotate"]),
     "rope_backward": narrow.rotation(_native.maps["rotate_back"]),
-    "attention": _native.attention,
-    "attention_layer_norm": _native.attention_layer_norm,
-    "attention_backward": _native.attention_backward,
     "cached_attention_": _on_dense_target(_on_dense_target(_native.cached_attention), 1),
-    "cross_entropy": _native.cross_entropy,
-    "cross_entropy_backward": _native.cross_entropy_backward,
     "cross_entropy_gradient_": _on_dense_target(_native.cross_entropy_to_gradient),
-    "ctc": _native.ctc,
-    "linear_scan": _native.linear_scan,
-    "linear_scan_backward": _native.linear_scan_backward,
     "grad_norm": _native.joint_norm,
-    "adamw_step": _native.adamw_step,
 }

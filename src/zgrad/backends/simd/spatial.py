@@ -83,8 +83,6 @@ def _recurrent_layer(
 
 
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
-    "convolution": _native.convolution,
-    "convolution_transposed": _native.convolution_transposed,
     "convolution_backward": _convolution_backward,
     "max_pool": lambda x, tables: _native.max_pool(x, _fields(tables), False),
     "max_pool_indices": lambda x, tables: _native.max_pool(x, _fields(tables), True),
@@ -108,8 +106,4 @@ IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {
     "l2_norm": lambda x, eps: _native.l2_norm(None, x, eps),
     "l2_norm_backward": _native.l2_norm,
     "recurrent_layer": _recurrent_layer,
-    "lstm_step": _native.lstm_step,
-    "lstm_step_backward": _native.lstm_step_backward,
-    "gru_step": _native.gru_step,
-    "gru_step_backward": _native.gru_step_backward,
 }

@@ -138,14 +138,14 @@ class _Layers(_Recurrent):
         self,
         input_size: int,
         hidden_size: int,
-        num_layers: int,
-        bias: bool,
-        batch_first: bool,
-        dropout: float,
-        bidirectional: bool,
-        proj_size: int,
-        device: Device,
-        dtype: DType | None,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Device = None,
+        dtype: DType | None = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
         name = type(self).__name__
@@ -158,9 +158,8 @@ class _Layers(_Recurrent):
                 f"{name}: proj_size must be from 0 to {hidden_size - 1}, got {proj_size}"
             )
         if dropout and num_layers == 1:
-            warnings.warn(
-                f"{name}: dropout goes between layers, and there is only one", stacklevel=3
-            )
+            message = f"{name}: dropout goes between layers, and there is only one"
+            warnings.warn(message, stacklevel=2 if self._kind == "lstm" else 3)
 
         directions = ("", "_reverse")[: 1 + bool(bidirectional)]
         self._suffixes = [[f"_l{layer}{way}" for way in directions] for layer in range(num_layers)]
@@ -321,19 +320,3 @@ class LSTM(_Layers):
     """
 
     _kind = "lstm"
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        batch_first: bool = False,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        proj_size: int = 0,
-        device: Device = None,
-        dtype: DType | None = None,
-    ) -> None:
-        options = num_layers, bias, batch_first, dropout, bidirectional, proj_size, device, dtype
-        super().__init__(input_size, hidden_size, *options)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from zgrad.backends.dtypes import DType
+from zgrad.core.arguments import arguments_in
 from zgrad.core.tensor import Tensor
 from zgrad.nn import functional as F
 from zgrad.nn import init
@@ -213,16 +214,8 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._through(
-            tgt,
-            memory,
-            tgt_mask=tgt_mask,
-            memory_mask=memory_mask,
-            tgt_key_padding_mask=tgt_key_padding_mask,
-            memory_key_padding_mask=memory_key_padding_mask,
-            tgt_is_causal=bool(tgt_is_causal),
-            memory_is_causal=memory_is_causal,
-        )
+        tgt_is_causal = bool(tgt_is_causal)
+        return self._through(tgt, memory, **arguments_in(locals(), but="tgt memory"))
 
 
 class Transformer(Module):
@@ -280,6 +273,7 @@ class Transformer(Module):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
+        masks = arguments_in(locals(), but="src tgt src_mask src_key_padding_mask src_is_causal")
         batch_dim = 0 if self.batch_first else 1
         if {src.shape[-1:], tgt.shape[-1:]} != {(self.d_model,)} or (
             src.ndim == tgt.ndim == 3 and src.size(batch_dim) != tgt.size(batch_dim)
@@ -291,16 +285,7 @@ class Transformer(Module):
         memory = self.encoder(
             src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
         )
-        result: Tensor = self.decoder(
-            tgt,
-            memory,
-            tgt_mask=tgt_mask,
-            memory_mask=memory_mask,
-            tgt_key_padding_mask=tgt_key_padding_mask,
-            memory_key_padding_mask=memory_key_padding_mask,
-            tgt_is_causal=tgt_is_causal,
-            memory_is_causal=memory_is_causal,
-        )
+        result: Tensor = self.decoder(tgt, memory, **masks)
         return result
 
     @staticmethod

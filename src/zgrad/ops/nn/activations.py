@@ -14,14 +14,14 @@ from zgrad.ops.tensor.elementwise.comparison import where
 from zgrad.ops.tensor.elementwise.inplace import in_place, overwrite
 from zgrad.ops.tensor.elementwise.unary import elementwise
 
-Rule = Callable[[Tensor, Tensor], Tensor]
+Rule = Callable[..., Tensor]
 
 
 def _fused(kernel: kernels.Elementwise, formula: Callable[..., Tensor]) -> Rule:
-    def rule(grad: Tensor, saved: Tensor) -> Tensor:
-        return (
-            formula(grad, saved) if grad_mode.enabled else wrap(kernel(grad._array, saved._array))
-        )
+    def rule(grad: Tensor, saved: Tensor, *numbers: float) -> Tensor:
+        if grad_mode.enabled:
+            return formula(grad, saved, *numbers)
+        return wrap(kernel(grad._array, saved._array, *numbers))
 
     return rule
 
@@ -42,12 +42,21 @@ def _gelu_tanh_formula(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (gate + x * gate * (1 - gate) * scale * (1 + 3 * cubic * x * x))
 
 
+def _softplus_formula(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return where(x > threshold, grad, grad * sigmoid(x))
+
+
 _relu_rule = _fused(kernels.relu_backward, lambda grad, y: where(y <= 0, 0, grad))
 _sigmoid_rule = _fused(kernels.sigmoid_backward, lambda grad, y: grad * (1 - y) * y)
 _tanh_rule = _fused(kernels.tanh_backward, lambda grad, y: grad * (1 - y * y))
 _silu_rule = _fused(kernels.silu_backward, _silu_formula)
 _gelu_rule = _fused(kernels.gelu_backward, _gelu_formula)
 _gelu_tanh_rule = _fused(kernels.gelu_tanh_backward, _gelu_tanh_formula)
+_leaky_relu_rule = _fused(kernels.leaky_relu_backward, lambda g, x, k: where(x > 0, g, g * k))
+_elu_rule = _fused(
+    kernels.elu_backward, lambda g, x, alpha: where(x > 0, g, g * alpha * x.clamp(max=0).exp())
+)
+_softplus_rule = _fused(kernels.softplus_backward, _softplus_formula)
 
 # Each activation's rule, and whether that takes the forward input or the output.
 RULES = {
@@ -113,13 +122,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
         return _leaky_relu_(input, negative_slope)
     slope = float(negative_slope)
     result = kernels.leaky_relu(input._array, slope)
-    return record("leaky_relu", result, _leaky_relu_backward, input, input, slope)
-
-
-def _leaky_relu_backward(grad: Tensor, x: Tensor, slope: float) -> Tensor:
-    if grad_mode.enabled:
-        return where(x > 0, grad, grad * slope)
-    return wrap(kernels.leaky_relu_backward(grad._array, x._array, slope))
+    return record("leaky_relu", result, _leaky_relu_rule, input, input, slope)
 
 
 _leaky_relu_ = in_place(leaky_relu)
@@ -187,13 +190,7 @@ def gate_input(x: Tensor) -> Tensor:
 
 
 def _elu(x: Tensor, alpha: float) -> Tensor:
-    return record("elu", kernels.elu(x._array, alpha), _elu_backward, x, x, alpha)
-
-
-def _elu_backward(grad: Tensor, x: Tensor, alpha: float) -> Tensor:
-    if grad_mode.enabled:
-        return where(x > 0, grad, grad * alpha * x.clamp(max=0).exp())
-    return wrap(kernels.elu_backward(grad._array, x._array, alpha))
+    return record("elu", kernels.elu(x._array, alpha), _elu_rule, x, x, alpha)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -219,13 +216,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 def _softplus(x: Tensor, threshold: float = math.inf) -> Tensor:
     result = kernels.softplus(x._array, threshold)
-    return record("softplus", result, _softplus_backward, x, x, threshold)
-
-
-def _softplus_backward(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
-    if grad_mode.enabled:
-        return where(x > threshold, grad, grad * sigmoid(x))
-    return wrap(kernels.softplus_backward(grad._array, x._array, threshold))
+    return record("softplus", result, _softplus_rule, x, x, threshold)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

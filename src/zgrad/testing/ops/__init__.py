@@ -1,35 +1,16 @@
-"""A record of every op: its samples, and the calls that it must refuse."""
+"""A record of every op: its samples, and the calls that it must refuse.
 
-from zgrad.testing.ops import (
-    bits,
-    complex_numbers,
-    creation,
-    elementwise,
-    indexing,
-    linalg,
-    nn,
-    primitives,
-    products,
-    quantization,
-    reductions,
-    shapes,
-    shorthands,
-    special,
-)
+Any module in this package may list records in `OPS`, or those of `nn.functional` in `FUNCTIONS`.
+"""
 
-OPS = [
-    *creation.OPS,
-    *elementwise.OPS,
-    *complex_numbers.OPS,
-    *shapes.OPS,
-    *indexing.OPS,
-    *reductions.OPS,
-    *products.OPS,
-    *linalg.OPS,
-    *shorthands.OPS,
-    *special.OPS,
-    *bits.OPS,
-    *primitives.OPS,
-    *quantization.OPS,
-    *nn.OPS,
-]
+import importlib
+import pkgutil
+from dataclasses import replace
+
+from zgrad.testing.ops.records import Op
+
+OPS: list[Op] = []
+for _found in pkgutil.walk_packages(__path__, f"{__name__}."):
+    _lists = vars(importlib.import_module(_found.name))
+    OPS += _lists.get("OPS", [])
+    OPS += (replace(op, path=f"nn.functional.{op.path}") for op in _lists.get("FUNCTIONS", []))

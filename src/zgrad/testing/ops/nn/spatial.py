@@ -5,8 +5,6 @@ from typing import Any
 
 from zgrad.testing.ops.records import Call, Op, Values, below, constant, real, small
 
-_F = "nn.functional."
-
 
 def _convolutions(axes: int) -> list[Op]:
     sizes, taps, uneven = (4, 5, 6)[-axes:], (2, 3, 2)[-axes:], (2, 1, 3)[-axes:]
@@ -50,8 +48,8 @@ def _convolutions(axes: int) -> list[Op]:
         Call(x, real(4, 2, *taps), padding=9),
     ]
     return [
-        Op(f"{_F}conv{axes}d", [*forward, *shared], [*refused, *bad_forward]),
-        Op(f"{_F}conv_transpose{axes}d", [*transposed, *shared], [*refused, *bad_transposed]),
+        Op(f"conv{axes}d", [*forward, *shared], [*refused, *bad_forward]),
+        Op(f"conv_transpose{axes}d", [*transposed, *shared], [*refused, *bad_transposed]),
     ]
 
 
@@ -144,11 +142,11 @@ def _pools(axes: int) -> list[Op]:
         Call(values, places, 6, output_size=(30,) * axes),
     ]
     return [
-        Op(f"{_F}max_unpool{axes}d", unpooled, bad_unpooled),
-        Op(f"{_F}max_pool{axes}d", [*sliding, *largest], bad_sliding),
-        Op(f"{_F}avg_pool{axes}d", [*sliding, *means], bad_sliding),
-        Op(f"{_F}adaptive_max_pool{axes}d", [*adaptive, Call(x, 3, True)], bad_adaptive),
-        Op(f"{_F}adaptive_avg_pool{axes}d", adaptive, bad_adaptive),
+        Op(f"max_unpool{axes}d", unpooled, bad_unpooled),
+        Op(f"max_pool{axes}d", [*sliding, *largest], bad_sliding),
+        Op(f"avg_pool{axes}d", [*sliding, *means], bad_sliding),
+        Op(f"adaptive_max_pool{axes}d", [*adaptive, Call(x, 3, True)], bad_adaptive),
+        Op(f"adaptive_avg_pool{axes}d", adaptive, bad_adaptive),
     ]
 
 
@@ -190,10 +188,10 @@ _BAD_INTERPOLATIONS = [
 _BATCH, _RUNNING, _AFFINE = real(3, 4, 5), (constant(4), constant(4)), (real(4), real(4))
 _FILTERED = small(3, 2, 4, 3), small(4, 2, 2, 2)
 
-OPS = [
+FUNCTIONS = [
     *(op for axes in (1, 2, 3) for op in (*_convolutions(axes), *_pools(axes))),
     Op(
-        f"{_F}conv_general",
+        "conv_general",
         [
             Call(real(2, 2, 4), real(3, 2, 2), real(3), input_dilation=(2,), padding=[(2, -1)]),
             Call(
@@ -226,7 +224,7 @@ OPS = [
         _conv_general,
     ),
     Op(
-        f"{_F}conv_batch_norm_relu",
+        "conv_batch_norm_relu",
         [
             Call(*_FILTERED, *_RUNNING, *_AFFINE, padding=1),
             Call(*_FILTERED, *_RUNNING, *_AFFINE, training=True, eps=0.1),
@@ -242,7 +240,7 @@ OPS = [
         _conv_batch_norm_relu,
     ),
     Op(
-        f"{_F}unfold",
+        "unfold",
         [
             Call(_IMAGE, 2),
             Call(real(2, 4, 5), (2, 3), (2, 1), 1, (1, 2)),
@@ -251,7 +249,7 @@ OPS = [
         [Call(_IMAGE, 5), Call(real(4, 4), 2), Call(_IMAGE, 2, stride=0)],
     ),
     Op(
-        f"{_F}fold",
+        "fold",
         [
             Call(real(1, 8, 6), (3, 4), 2),
             Call(real(6, 12), (4, 5), (2, 3), (2, 1), 1, (1, 2)),
@@ -260,7 +258,7 @@ OPS = [
         [Call(real(1, 7, 6), (3, 4), 2), Call(real(1, 8, 5), (3, 4), 2), Call(real(4), 2, 2)],
     ),
     Op(
-        f"{_F}pixel_shuffle",
+        "pixel_shuffle",
         [
             Call(real(2, 8, 1, 3), 2),
             Call(real(2, 2, 2), 1),
@@ -270,13 +268,13 @@ OPS = [
         [Call(_IMAGE, 2), Call(_IMAGE, 0), Call(real(4, 4), 2)],
     ),
     Op(
-        f"{_F}pixel_unshuffle",
+        "pixel_unshuffle",
         [Call(real(2, 2, 2, 4), 2), Call(real(1, 3, 3), downscale_factor=3)],
         [Call(_IMAGE, 2), Call(_IMAGE, 0), Call(real(4, 4), 2)],
     ),
-    Op(f"{_F}interpolate", _INTERPOLATIONS, _BAD_INTERPOLATIONS),
+    Op("interpolate", _INTERPOLATIONS, _BAD_INTERPOLATIONS),
     Op(
-        f"{_F}batch_norm",
+        "batch_norm",
         [
             Call(_BATCH, *_RUNNING, *_AFFINE),
             Call(_BATCH, *_RUNNING, *_AFFINE, True, 0.3, 0.1),
@@ -295,7 +293,7 @@ OPS = [
         ],
     ),
     Op(
-        f"{_F}group_norm",
+        "group_norm",
         [
             Call(_BATCH, 2, *_AFFINE),
             Call(real(2, 4), 1, eps=0.1),
@@ -306,7 +304,7 @@ OPS = [
         [Call(_BATCH, 3), Call(_BATCH, 2, real(2)), Call(real(4), 2), Call(real(1, 4), 4)],
     ),
     Op(
-        f"{_F}instance_norm",
+        "instance_norm",
         [
             Call(_BATCH),
             Call(real(2, 4, 2, 3), *_RUNNING, *_AFFINE, momentum=0.3, eps=0.1),
@@ -316,7 +314,7 @@ OPS = [
         [Call(real(2, 4, 1)), Call(_BATCH, use_input_stats=False), Call(_BATCH, weight=real(3))],
     ),
     Op(
-        f"{_F}normalize",
+        "normalize",
         [
             Call(real(3, 4)),
             Call(_BATCH),
