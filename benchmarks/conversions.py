@@ -4,7 +4,7 @@ import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from timing import describe_host, markdown
+from harness.timing import describe_host, markdown
 
 import zgrad
 from zgrad.backends.nnpa import conversion

@@ -16,7 +16,7 @@ from functools import partial
 
 import numpy as np
 import threadpoolctl
-from timing import describe_host, markdown, median_seconds
+from harness.timing import describe_host, markdown, median_seconds
 
 import zgrad
 

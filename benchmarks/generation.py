@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import describe_host, markdown
+from harness.timing import describe_host, markdown
 
 import zgrad
 from zgrad.training import Run, load_run

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from timing import describe_host, markdown, median_seconds
+from harness.timing import describe_host, markdown, median_seconds
 
 import zgrad
 from zgrad.backends import _native

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import describe_host
+from harness.timing import describe_host
 
 WORDS = [f"{a}{b}{c}" for a in ("pay", "job", "disk", "tape") for b in "aeiou" for c in "lmnrst"]
 # Each case's command, its file, and how much of that is ten times the usual.

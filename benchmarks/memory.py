@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from timing import describe_host
+from harness.timing import describe_host
 
 GRANITE = "ibm-granite/granite-4.0-350m"
 DECODER, ENCODER = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"

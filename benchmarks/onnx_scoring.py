@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 import torch
 import transformers
-from timing import describe_host, markdown
+from harness.timing import describe_host, markdown
 
 import zgrad
 from zgrad.training import load_run

@@ -5,7 +5,7 @@ import contextlib
 import io
 import tempfile
 
-from timing import describe_host
+from harness.timing import describe_host
 
 from zgrad.training import train
 

@@ -11,8 +11,8 @@ from collections import Counter
 import numpy as np
 import steps
 import torch
-from jobs import language_model
-from timing import describe_host, markdown
+from harness.timing import describe_host, markdown
+from workloads.jobs import language_model
 
 import zgrad
 from zgrad.backends import _native

@@ -10,8 +10,8 @@ from itertools import product
 from statistics import median
 
 import numpy as np
-from jobs import Job, encoder, language_model, llama
-from timing import describe_host, markdown
+from harness.timing import describe_host, markdown
+from workloads.jobs import Job, encoder, language_model, llama
 
 import zgrad
 from zgrad.autograd import backward, overlap_backward

@@ -12,7 +12,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from timing import describe_host
+from harness.timing import describe_host
 
 MODES = {"plain": [], "`--shard-optimizer`": ["--shard-optimizer"]}
 WARM_UP_STEPS = 2

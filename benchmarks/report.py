@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import hosts
 import steps
-from jobs import JOBS
-from timing import describe_host, multiplies_bfloat16
+from harness import hosts
+from harness.timing import describe_host, multiplies_bfloat16
+from workloads.jobs import JOBS
 
 # Each prints the host, then its table.
 SCRIPTS = (

@@ -3,7 +3,7 @@
 import statistics
 from functools import partial
 
-from timing import describe_host, median_seconds
+from harness.timing import describe_host, median_seconds
 
 import zgrad
 from zgrad.backends import nnpa

@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from jobs import JOBS, Job
-from timing import describe_host, markdown
+from harness.timing import describe_host, markdown
+from workloads.jobs import JOBS, Job
 
 CONTENDERS = ("zgrad", "zgrad compiled", "PyTorch", "PyTorch compiled")
 Results = dict[str, dict[str, dict[str, Any]]]  # by job, then by contender

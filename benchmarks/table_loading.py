@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import describe_host
+from harness.timing import describe_host
 
 DIFFERENT = 50_000  # records, which the file repeats
 # Each kind of field: how many there are, its clauses, a value, and that value in CSV and in bytes.

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness.timing import describe_host, markdown
 from table_loading import FIELDS, write_data
-from timing import describe_host, markdown
 
 ROWS, COLUMNS, BATCH, RATE = 50_000, 20, 512, 0.015
 

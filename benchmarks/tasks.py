@@ -7,10 +7,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import head_tasks
-import pair_tasks
-from peer_training import in_peer
-from timing import describe_host, markdown
+from harness.timing import describe_host, markdown
+from workloads import head_tasks, pair_tasks
+from workloads.peer_training import in_peer
 
 JOBS = head_tasks.JOBS | pair_tasks.JOBS
 HEADER = ("Task", "Seconds", "Speed", "Speed of the steps", "Validation loss", "Metric", "Score")

@@ -9,8 +9,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from peer_training import CATEGORIES, DECODER, ENCODER, Job, Peer, Row, chats, in_peer, quotations
-from timing import describe_host, markdown
+from harness.timing import describe_host, markdown
+from workloads.peer_training import (
+    CATEGORIES,
+    DECODER,
+    ENCODER,
+    Job,
+    Peer,
+    Row,
+    chats,
+    in_peer,
+    quotations,
+)
 
 Example = tuple[list[int], int]  # tokens, and a class or the number of tokens in the answer
 POLICY = (

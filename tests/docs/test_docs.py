@@ -1,6 +1,6 @@
 """The manual's code runs, its links resolve, and it names every flag and public module.
 
-Each page runs in a folder of its own, which holds what doc_inputs.py writes.
+Each page runs in a folder of its own, which holds what manual/inputs.py writes.
 
 - Its `python` blocks are joined as `script.py`, which runs last unless a command has run it.
 - Its `sh` blocks run in order. `shrunk` says how the commands are made small.
@@ -19,11 +19,11 @@ from pathlib import Path
 import pytest
 from table_data import SMALL
 
-from doc_inputs import write_inputs
 from helpers import TINY, run_python
 from launching import run_ranks
-from manual import DOCS, PAGES, ROOT, blocks, changes_the_source, check_shown, commands, prose
-from public_names import MODULES, exports
+from manual.inputs import write_inputs
+from manual.pages import DOCS, PAGES, ROOT, blocks, changes_the_source, check_shown, commands, prose
+from manual.public_names import MODULES, exports
 from zgrad import cli
 
 COMMAND_LINE = DOCS / "reference/command-line.md"

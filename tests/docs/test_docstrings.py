@@ -1,8 +1,8 @@
 """Whatever is public has a docstring, the most used have full ones, and every example runs.
 
 An example runs in an empty folder, with the names in `IMPORTED`. For those of the packages in
-`NEED_FILES`, the folder holds what doc_inputs.py writes. One that joins a process group does so as
-the only rank, unless a comment in it says `TWO_RANKS`.
+`NEED_FILES`, the folder holds what manual/inputs.py writes. One that joins a process group does
+so as the only rank, unless a comment in it says `TWO_RANKS`.
 
 tests/parity/test_own_names.py asks for full docstrings of the names that PyTorch lacks.
 """
@@ -16,7 +16,7 @@ import pytest
 
 import zgrad
 from launching import run_ranks
-from public_names import MODULES, NAMES, examples, exports, gaps
+from manual.public_names import MODULES, NAMES, examples, exports, gaps
 from zgrad import distributed, nn
 
 IMPORTED = {"zgrad": zgrad, "nn": nn, "F": nn.functional}
@@ -131,7 +131,7 @@ IN_PROCESS = [name for name in with_examples() if name not in ON_TWO_RANKS]
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
-    pytest.importorskip("doc_inputs").write_inputs(folder)
+    pytest.importorskip("manual.inputs").write_inputs(folder)
     return folder
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guides import GUIDES, follow
+from manual.guides import GUIDES, follow
 
 
 @pytest.mark.heavy

@@ -4,18 +4,19 @@ import importlib
 
 import pytest
 
-from manual import ROOT
+from manual.pages import ROOT
 
 
 @pytest.fixture
 def hosts(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    return importlib.import_module("hosts")
+    return importlib.import_module("harness.hosts")
 
 
 def test_the_pages_follow_from_the_file(hosts):
     for page, name, text in hosts.sections(hosts.read()):
-        assert f"<!-- {name} -->\n{text}\n\n<!--" in page.read_text(), "run benchmarks/hosts.py"
+        advice = "in benchmarks/, run python -m harness.hosts"
+        assert f"<!-- {name} -->\n{text}\n\n<!--" in page.read_text(), advice
 
 
 def test_a_new_run_replaces_only_its_own_and_moves_the_range(hosts):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guides import GUIDES, follow
+from manual.guides import GUIDES, follow
 
 COMPARING = [page for page in GUIDES if "pytest tests/parity" in page.read_text()]
 

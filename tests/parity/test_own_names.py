@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import zgrad
-from public_names import NAMES, examples, gaps
+from manual.public_names import NAMES, examples, gaps
 
 # Classes that functions return, and that no user calls: their arguments are private.
 ONLY_RETURNED = {"zgrad.models.Tokenizer"}

@@ -4,7 +4,7 @@ import random
 import tempfile
 from typing import Any
 
-from peer_training import DECODER, ENCODER, Job, Peer, Row, chats, quotations
+from workloads.peer_training import DECODER, ENCODER, Job, Peer, Row, chats, quotations
 
 
 def halves() -> list[Row]:

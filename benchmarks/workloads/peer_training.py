@@ -16,7 +16,7 @@ CATEGORIES = ("art", "education", "literature", "medicine", "sports", "wisdom", 
 
 
 def chats(system: str = "", file: str = "helpdesk.jsonl") -> list[Row]:
-    lines = (Path(__file__).parents[1] / "examples" / file).read_text().splitlines()
+    lines = (Path(__file__).parents[2] / "examples" / file).read_text().splitlines()
     return [json.loads(line) | ({"system": system} if system else {}) for line in lines]
 
 

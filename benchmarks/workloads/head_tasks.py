@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from peer_training import ENCODER, Job, Peer, Row, quotations
+from workloads.peer_training import ENCODER, Job, Peer, Row, quotations
 
 MASKED_ENCODER, IGNORED = "distilbert/distilbert-base-uncased", -100
 TAGS = ["O", "B-ACCOUNT", "I-ACCOUNT", "B-FIRM", "I-FIRM", "B-PER", "I-PER"]

@@ -6,7 +6,7 @@ import inspect
 import re
 from pathlib import Path
 
-ARCHITECTURE = Path(__file__).parents[1] / "docs/architecture.md"
+ARCHITECTURE = Path(__file__).parents[2] / "docs/architecture.md"
 
 
 def public_modules():

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from doc_inputs import write_inputs
-from manual import PAGES, ROOT, blocks, changes_the_source, check_shown, commands
+from manual.inputs import write_inputs
+from manual.pages import PAGES, ROOT, blocks, changes_the_source, check_shown, commands
 from zgrad.backends import _native
 
 GUIDES = list(filter(changes_the_source, PAGES))

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pygal
+from harness.timing import markdown
 from pygal.style import Style
-from timing import markdown
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 RUNS = ROOT / "benchmarks" / "hosts.csv"
 PAGE = ROOT / "docs" / "performance.md"
 LABELS = ("measure", "host", "cpu", "method", "against", "commit")

@@ -15,7 +15,7 @@ from tiny_models import write_model, write_rows
 from zgrad.models import hub, loading, save
 from zgrad.models.heads import SEQUENCE_CLASSIFICATION, TOKEN_CLASSIFICATION, HeadConfig
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "llama",
     "sentence-transformers/all-MiniLM-L6-v2": "bert",
