@@ -7,6 +7,7 @@ import pytest
 
 import zgrad
 from zgrad import nn
+from zgrad.compat import vision
 
 pytestmark = pytest.mark.heavy
 
@@ -57,6 +58,21 @@ def test_a_script_its_modules_and_its_workers_get_zgrad(tmp_path):
     assert done.stderr == f"zgrad: `torch` now means zgrad {zgrad.__version__}\n"
     assert done.stdout == "['code/train.py', '--', '--help']\nzgrad [1.0]\nzgrad.optim\n"
     assert done.returncode == 7
+
+
+def test_torchvisions_plain_models_are_listed_and_its_compiled_parts_stay_closed(tmp_path):
+    files = {"__init__": "1 / 0", "models/__init__": "1 / 0", "utils": ""}
+    files |= {f"models/{name}": "" for name in vision._PLAIN_FILES["models"].split()}
+    files["models/resnet"] = "__all__ = ['resnet18']\ndef resnet18(): return 'made'"
+    (tmp_path / "torchvision/models").mkdir(parents=True)
+    for name, text in files.items():
+        (tmp_path / f"torchvision/{name}.py").write_text(text)
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/train.py").write_text(
+        "import torchvision.models as models\n"
+        "print(models.__dict__['resnet18'](), models.resnet18(), hasattr(models, 'swin_t'))"
+    )
+    assert python(tmp_path, "-m", "zgrad", "run", "code/train.py").stdout == "made made False\n"
 
 
 def test_a_missing_name_is_blamed_on_zgrad(tmp_path):

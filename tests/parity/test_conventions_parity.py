@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import zgrad
+from helpers import values
 
 VALUES = np.random.default_rng(0).normal(size=(4, 3))
 
@@ -101,3 +102,40 @@ def test_print_options(options):
 
     ours, theirs = both(printed)
     assert ours == theirs
+
+
+@pytest.mark.parametrize("name", ["Softmax", "LogSoftmax", "Softmin"])
+@pytest.mark.parametrize("ndim", range(6))
+def test_the_dim_that_a_softmax_guesses(name, ndim):
+    x = np.random.default_rng(0).normal(size=(3, 2, 4, 2, 3)[:ndim])
+
+    def run(framework):
+        with pytest.warns(UserWarning, match="dim"):
+            return values(getattr(framework.nn, name)()(framework.tensor(x)))
+
+    np.testing.assert_allclose(run(zgrad), run(torch), rtol=1e-12)
+
+
+def test_a_module_that_is_set_by_its_path():
+    def run(framework):
+        nn = framework.nn
+        model = nn.Sequential(nn.ReLU(), nn.Sequential(nn.Tanh(), nn.ReLU()))
+        model.set_submodule("1.0", nn.Sigmoid())
+        model.set_submodule("last", nn.Tanh())
+        with pytest.raises(AttributeError):
+            model.set_submodule("5.0", nn.Tanh())
+        return [(name, type(x).__name__) for name, x in model.named_modules()]
+
+    assert run(zgrad) == run(torch)
+
+
+def test_a_choice_of_attention_kernel_keeps_the_result():
+    x = np.random.default_rng(0).normal(size=(1, 2, 5, 4))
+
+    def run(framework):
+        attention = framework.nn.attention
+        with attention.sdpa_kernel([attention.SDPBackend.MATH]):
+            q = framework.tensor(x)
+            return values(framework.nn.functional.scaled_dot_product_attention(q, q, q))
+
+    np.testing.assert_allclose(run(zgrad), run(torch), rtol=1e-12)

@@ -8,6 +8,7 @@ from zgrad.autograd.methods import install_methods
 from zgrad.autograd.overlap import overlap_backward
 from zgrad.autograd.variable import Variable
 from zgrad.core.anomaly import detect_anomaly, set_detect_anomaly
+from zgrad.core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 
 __all__ = [
     "Function",
@@ -16,13 +17,17 @@ __all__ = [
     "Variable",
     "backward",
     "detect_anomaly",
+    "enable_grad",
     "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
     "graph",
+    "inference_mode",
+    "no_grad",
     "overlap_backward",
     "set_detect_anomaly",
+    "set_grad_enabled",
 ]
 
 install_methods()

@@ -17,7 +17,7 @@ from zgrad.nn.module import Module
 _MODULE_METHODS = """
     compile cuda register_backward_hook register_load_state_dict_post_hook
     register_load_state_dict_pre_hook register_state_dict_post_hook register_state_dict_pre_hook
-    set_submodule to_empty type xpu
+    to_empty type xpu
 """
 
 

@@ -55,14 +55,23 @@ def _open_partly(package: ModuleType, name: str, files: list[str]) -> None:
     """In place of a folder's `__init__`, look for each name in these files."""
     path = f"torchvision.{name}"
 
-    def find(member: str) -> Any:
-        for file in () if member.startswith("_") else files:
-            if hasattr(module := importlib.import_module(f"{path}.{file}"), member):
-                return getattr(module, member)
-        raise AttributeError(f"zgrad lacks {path}.{member}")
+    class Folder(ModuleType):
+        def __getattr__(self, member: str) -> Any:
+            for file in () if member.startswith("_") else files:
+                if hasattr(module := importlib.import_module(f"{path}.{file}"), member):
+                    return getattr(module, member)
+            raise AttributeError(f"zgrad lacks {path}.{member}")
 
-    folder = vars(package)[name] = sys.modules[path] = ModuleType(path)
-    vars(folder).update(__path__=[os.path.join(package.__path__[0], name)], __getattr__=find)
+        @property
+        def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+            """Programs list the models, and choose one, through `models.__dict__`."""
+            own = super().__dict__
+            for module in [importlib.import_module(f"{path}.{file}") for file in files]:
+                own.update({key: getattr(module, key) for key in getattr(module, "__all__", ())})
+            return own
+
+    folder = vars(package)[name] = sys.modules[path] = Folder(path)
+    folder.__path__ = [os.path.join(package.__path__[0], name)]
 
 
 def _stand_in(path: str, **members: Any) -> None:

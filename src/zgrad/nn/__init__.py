@@ -90,14 +90,14 @@ __all__ = [
     "TransformerDecoderLayer", "TransformerEncoder", "TransformerEncoderLayer", "TripletMarginLoss",
     "TripletMarginWithDistanceLoss", "UNetDownBlock", "UNetUpBlock", "Unflatten", "Unfold",
     "Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d",
-    "ZeroPad3d", "functional", "init", "parallel", "utils",
+    "ZeroPad3d", "attention", "functional", "init", "parallel", "utils",
 ]
 
 if _typing.TYPE_CHECKING:
-    from zgrad.nn import modules as modules, parallel
+    from zgrad.nn import attention, modules as modules, parallel
 else:
     def __getattr__(name: str) -> object:
         """These are imported when they are first used, as `zgrad.distributed` is."""
-        if name not in ("modules", "parallel"):
+        if name not in ("attention", "modules", "parallel"):
             raise AttributeError(f"module 'zgrad.nn' has no attribute {name!r}")
         return _importlib.import_module(f"zgrad.nn.{name}")

@@ -255,6 +255,11 @@ class Module:
             module = child
         return module
 
+    def set_submodule(self, target: str, module: Module) -> None:
+        """Put `module` at a dotted path, in place of any module that is there."""
+        parent, _, name = target.rpartition(".")
+        self.get_submodule(parent).add_module(name, module)
+
     def get_parameter(self, target: str) -> Parameter:
         """The parameter with a dotted name."""
         return cast(Parameter, self._member(target, "parameter"))

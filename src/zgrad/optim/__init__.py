@@ -1,6 +1,6 @@
 """Optimizers and learning-rate schedules."""
 
-from zgrad.optim import lr_scheduler
+from zgrad.optim import lr_scheduler, swa_utils
 from zgrad.optim.adafactor import Adafactor
 from zgrad.optim.adam import Adam, AdamW
 from zgrad.optim.adam_variants import Adamax, NAdam, RAdam, SparseAdam
@@ -14,5 +14,5 @@ from zgrad.optim.sgd import SGD
 
 __all__ = [
     "ASGD", "LBFGS", "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon",
-    "NAdam", "Optimizer", "RAdam", "RMSprop", "Rprop", "SparseAdam", "lr_scheduler",
+    "NAdam", "Optimizer", "RAdam", "RMSprop", "Rprop", "SparseAdam", "lr_scheduler", "swa_utils",
 ]  # fmt: skip

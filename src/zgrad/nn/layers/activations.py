@@ -100,7 +100,7 @@ class Tanh(Module):
 
 
 class _AlongDim(Stateless):
-    def __init__(self, dim: int) -> None:
+    def __init__(self, dim: int | None = None) -> None:
         super().__init__(**arguments_in(locals()))
 
 

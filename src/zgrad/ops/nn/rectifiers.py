@@ -51,7 +51,7 @@ def rrelu(
     return input.mul_(slopes) if inplace else input * slopes
 
 
-def softmin(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+def softmin(input: Tensor, dim: int | None = None, *, dtype: DType | None = None) -> Tensor:
     """`softmax(-input, dim)`"""
     real_array("softmin", input)
     return (-input).softmax(dim, dtype=dtype)

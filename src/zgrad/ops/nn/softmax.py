@@ -1,5 +1,6 @@
 """Softmax and its logarithm."""
 
+import warnings
 from collections.abc import Callable
 
 from zgrad.backends import kernels
@@ -33,14 +34,21 @@ def _along_dim(
     return record(op, y, rule, x, Output(y))
 
 
-def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+def _guessed_dim(op: str, input: Tensor) -> int:
+    """PyTorch's rule, on which many older programs rely."""
+    dim = int(array_of(op, input).ndim not in (0, 1, 3))
+    warnings.warn(f"{op}: no dim was given, so dim={dim} is used, as in PyTorch", stacklevel=3)
+    return dim
+
+
+def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """Turn scores into probabilities, by scaling `exp(input)` to sum to 1 along a dimension.
 
     Large scores do not overflow.
 
     Args:
         input: Floats of any shape.
-        dim: The dimension along which the results sum to 1. It must be given.
+        dim: The dimension along which the results sum to 1. None warns, and makes a guess.
         dtype: A dtype to cast `input` to first.
 
     Returns:
@@ -51,6 +59,7 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
         tensor([[0.5000, 0.5000],
                 [0.2689, 0.7311]])
     """
+    dim = _guessed_dim("softmax", input) if dim is None else dim
     return _along_dim("softmax", kernels.softmax, _softmax_backward, input, dim, dtype)
 
 
@@ -60,12 +69,12 @@ def _softmax_backward(grad: Tensor, y: Tensor) -> Tensor:
     return wrap(kernels.softmax_backward(grad._array, y._array))
 
 
-def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """Compute the logarithm of `softmax`, which stays accurate where that would underflow.
 
     Args:
         input: Floats of any shape.
-        dim: The dimension along which the probabilities sum to 1. It must be given.
+        dim: The dimension along which the probabilities sum to 1, as in `softmax`.
         dtype: A dtype to cast `input` to first.
 
     Returns:
@@ -75,6 +84,7 @@ def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
         >>> zgrad.tensor([0.0, 200.0]).log_softmax(0)
         tensor([-200.,    0.])
     """
+    dim = _guessed_dim("log_softmax", input) if dim is None else dim
     return _along_dim("log_softmax", kernels.log_softmax, _log_softmax_backward, input, dim, dtype)
 
 
