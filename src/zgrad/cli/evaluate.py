@@ -31,9 +31,10 @@ def _print(scores: Scores) -> None:
     classes = scores.pop("classes", {})
     if "macro_f1" in scores:  # which says more than its other name
         del scores["f1"]
+    width = max(10, *map(len, scores))
     for name, value in scores.items():
         shown = figure(value) if isinstance(value, float) else value
-        print(f"{name.replace('_f1', ' F1'):10} {shown}")
+        print(f"{name.replace('_f1', ' F1'):{width}} {shown}")
     if classes:
         print(f"\n{'precision':>9} {'recall':>7} {'F1':>7} {'rows':>7}  label")
     for label, row in classes.items():
