@@ -78,8 +78,8 @@ class Cache {
     use.live_bytes -= size;
     if (const auto loan = size < kMappedFrom ? loans_.end() : loans_.find(block);
         loan != loans_.end()) {
-      spare_bytes_ -= loan->second - size;
-      size = loan->second;
+      spare_bytes_ -= loan->second.spare;
+      size += loan->second.spare;
       loans_.erase(loan);
     }
     void* const links = size < kHugePage ? block : std::malloc(sizeof(Idle));
@@ -108,7 +108,21 @@ class Cache {
     }
   }
 
+  // Cuts lent blocks down to what was asked for. An optimizer's state would hold the rest for good.
+  void unmap_spare() {
+    for (auto at = loans_.begin(); at != loans_.end();) {
+      const auto [size, spare] = at->second;
+      // This fails, and changes nothing, where pages are so large that the cut would split one.
+      const bool is_cut = munmap(static_cast<char*>(at->first) + size, spare) == 0;
+      spare_bytes_ -= is_cut ? spare : 0;
+      at = is_cut ? loans_.erase(at) : std::next(at);
+    }
+  }
+
  private:
+  struct Loan {
+    int64_t size, spare;
+  };
   // An idle block holds its own list links, unless to write them could fault in a huge page.
   struct Idle {
     Idle *older, *newer;
@@ -137,7 +151,7 @@ class Cache {
       auto& [larger, shelf] = *at;
       if (spare_bytes_ + larger - size > use.peak_bytes / 4) break;  // which the budget allows
       if (!shelf.newest) continue;
-      loans_.emplace(shelf.newest, larger);
+      loans_.emplace(shelf.newest->block, Loan{size, larger - size});
       spare_bytes_ += larger - size;
       return unlink(shelf, shelf.newest, larger);
     }
@@ -162,9 +176,9 @@ class Cache {
     throw std::bad_alloc();
   }
 
-  std::map<int64_t, Shelf> shelves_;          // by size class
-  std::unordered_map<void*, int64_t> loans_;  // the true sizes of lent blocks
-  int64_t spare_bytes_ = 0;                   // in those
+  std::map<int64_t, Shelf> shelves_;       // by size class
+  std::unordered_map<void*, Loan> loans_;  // blocks that are larger than was asked for
+  int64_t spare_bytes_ = 0;                // in those
   uint64_t clock_ = 0;
 };
 
@@ -217,6 +231,7 @@ MemoryUse memory_use() {
 void empty_cache() {
   const std::lock_guard lock(cache.mutex);
   cache.trim_to(0);
+  cache.unmap_spare();
   cache.use.peak_bytes = cache.use.live_bytes;
   cache.owed_bytes = 0;
 }

@@ -1,5 +1,6 @@
 """Placement, the profile, settings, threads and memory."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -81,6 +82,24 @@ def test_batches_of_nearby_sizes_share_one_set_of_blocks():
         assert len({block.data_ptr() for block in blocks}) == 8
         del blocks
     assert simd.memory_use().cached < 1.125 * 8 * 420 * 4096
+
+
+@pytest.mark.parametrize("unit", [1 << 16, 1 << 20])  # on either side of a huge page
+def test_a_larger_block_that_was_lent_is_freed_whole_or_cut_down(unit):
+    gc.collect()
+    simd.empty_cache()
+    zgrad.empty(64 * unit, dtype=zgrad.uint8)  # a peak, which leaves room for loans
+    address = zgrad.empty(8 * unit, dtype=zgrad.uint8).data_ptr()
+    cached = simd.memory_use().cached
+    assert zgrad.empty(5 * unit, dtype=zgrad.uint8).data_ptr() == address
+    assert simd.memory_use().cached == cached
+
+    kept = zgrad.empty(5 * unit, dtype=zgrad.uint8).fill_(7)
+    simd.empty_cache()
+    assert kept.data_ptr() == address
+    assert (kept.numpy() == 7).all()
+    del kept
+    assert 5 * unit <= simd.memory_use().cached < 6 * unit
 
 
 def test_changing_sizes_do_not_grow_the_cache_without_bound():
