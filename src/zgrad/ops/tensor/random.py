@@ -161,9 +161,17 @@ def randint(
         raise TypeError(f"randint: expected (high, size) or (low, high, size), got {given}")
     low, high = (0, *integers("randint", given[:-1]))[-2:]
     dtype = chosen_dtype("randint", dtype, device, dtypes.int64)
+    if low >= high:
+        raise RuntimeError(f"randint: low must be below high, got {low} and {high}")
+    if not dtype._has_gradients:
+        least, most = integer_limits(dtype)
+        if low < least or high > most + 1:
+            raise RuntimeError(f"randint: the range from {low} to {high} does not fit in {dtype}")
+    words = np.uint64 if high > 2**63 else np.int64
     shape = new_shape("randint", given[-1:])
-    values = _whole_numbers("randint", shape, dtype, low, high, generator)
-    return values.requires_grad_(requires_grad)
+    return sampled(
+        generator, lambda stream: stream.integers(low, high, shape, words), dtype, requires_grad
+    )
 
 
 @placement_keywords
@@ -317,12 +325,12 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
 
 
 def _whole_numbers(
-    op: str, shape: Shape, dtype: DType, low: int | None, high: int | None, generator: Any
+    op: str, like: Tensor, dtype: DType, low: int | None, high: int | None, generator: Any
 ) -> Tensor:
-    least, most = integer_limits(dtypes.int64 if dtype._has_gradients else dtype)
+    least, most = integer_limits(dtypes.int64 if dtype.is_floating_point else dtype)
     low, high = integers(op, (low or 0, last_exact_integer(dtype) + 1 if high is None else high))
     _require(op, least <= low < high <= most + 1, f"a range within {dtype}, got [{low}, {high})")
-    words = np.int64 if least else np.uint64
+    shape, words = like.shape, np.int64 if least else np.uint64
     return sampled(generator, lambda rng: rng.integers(low, high, shape, words), dtype)
 
 
@@ -343,8 +351,7 @@ def randint_like(
     if high is None:
         raise TypeError(f"{op}: expected high, or low and high")
     dtype = chosen_dtype(op, dtype, device, input.dtype)
-    values = _whole_numbers(op, input.shape, dtype, low, high, generator)
-    return values.requires_grad_(requires_grad)
+    return _whole_numbers(op, input, dtype, low, high, generator).requires_grad_(requires_grad)
 
 
 def random_(
@@ -357,7 +364,7 @@ def random_(
 ) -> Tensor:
     """`random_(from=0, to)`: fill with whole numbers below `to`, or any that the dtype holds."""
     low, high = (0, first) if to is None else (first, to)
-    values = _whole_numbers("random_", self.shape, self.dtype, low, high, generator)
+    values = _whole_numbers("random_", self, self.dtype, low, high, generator)
     return overwrite("random_", self, values)
 
 
