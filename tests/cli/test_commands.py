@@ -79,7 +79,7 @@ def test_a_classifier_learns_scores_and_predicts(command, how):
     assert "accuracy: 100.00%" in out
     assert "Labels, with their rows: '=' (9), 'b' (9)\nTraining a new head" in err
     assert metrics("run")[-1]["val_accuracy"] == 1
-    assert "macro F1   1.0000" in command("eval run --data classes.csv").out
+    assert "macro F1          1.0000" in command("eval run --data classes.csv").out
     Path("new.txt").write_text("zzzzzzz\n\naaa\n")
     printed = command("predict run --data new.txt --batch-size 2").out
     header, *rows = csv.reader(printed.splitlines())
