@@ -14,7 +14,6 @@ from zgrad.backends.dtypes import (
     float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64, promote_types,
     set_default_dtype, uint8, uint16, uint32, uint64,
 )
-from zgrad.backends.profiler import profile
 from zgrad.backends.simd.settings import get_num_threads, set_num_threads
 from zgrad.core.anomaly import is_anomaly_check_nan_enabled, is_anomaly_enabled
 from zgrad.core.autocast import autocast, get_autocast_dtype, is_autocast_enabled
@@ -212,7 +211,8 @@ __all__ = [
 # What is not yet imported of `__all__` is when it is first used: these functions, and submodules.
 _HOMES = {
     "compile": "compiler.wrappers", "get_default_device": "compat.switches",
-    "install_as_torch": "compat.alias", "load": "formats.state", "save": "formats.state",
+    "install_as_torch": "compat.alias", "load": "formats.state", "profile": "backends.profiler",
+    "save": "formats.state",
     "set_default_device": "compat.switches", "set_float32_matmul_precision": "compat.switches",
     "set_num_interop_threads": "compat.switches", "spmm": "sparse",
     "use_deterministic_algorithms": "compat.switches",
@@ -224,6 +224,7 @@ if _typing.TYPE_CHECKING:
         special, tabular, training, utils,
     )
     from zgrad import accelerator, distributions, jit, multiprocessing, serialization
+    from zgrad.backends.profiler import profile
     from zgrad.compat.alias import install_as_torch
     from zgrad.compat.switches import (
         get_default_device, set_default_device, set_float32_matmul_precision,

@@ -113,3 +113,10 @@ def test_changing_sizes_do_not_grow_the_cache_without_bound():
 def test_each_kernel_has_its_name_in_the_package():
     """The families are joined by star imports, where a later name would hide an earlier one."""
     assert {name: getattr(kernels, name) for name in dispatch.registry} == dispatch.registry
+
+
+def test_what_drives_a_device_is_not_imported_without_one():
+    code = "import os, sys; os.environ['ZGRAD_NNPA'] = 'off'; import zgrad; print(*sys.modules)"
+    loaded = run_python("-c", code).stdout.split()
+    assert "zgrad.backends.nnpa.modes" in loaded
+    assert "zgrad.backends.nnpa.library" not in loaded

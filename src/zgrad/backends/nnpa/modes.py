@@ -1,4 +1,4 @@
-"""Turning offload on and off."""
+"""Turning offload on and off. What drives a device is imported late, since most hosts have none."""
 
 import functools
 import platform
@@ -8,15 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from zgrad.backends.choices import check_choice
 from zgrad.backends.context import context
-from zgrad.backends.nnpa import abi
-from zgrad.backends.nnpa.cost import costs_for
 from zgrad.backends.nnpa.counts import OffloadCounts
-from zgrad.backends.nnpa.device import Device
-from zgrad.backends.nnpa.library import Library, simulator_path
 from zgrad.backends.nnpa.problems import Unavailable
 
 if TYPE_CHECKING:
     from zgrad.backends.nnpa.accelerator import Accelerator
+    from zgrad.backends.nnpa.device import Device
 
 SIMULATORS = ("sim-z16", "sim-z17")
 MODES = ("auto", "off", "require", *SIMULATORS)
@@ -27,18 +24,23 @@ _library_path: str | None = None  # in place of the system's libzdnn
 
 
 @functools.cache
-def _device_at(path: str) -> Device:
+def _device_at(path: str) -> "Device":
+    from zgrad.backends.nnpa.device import Device
+    from zgrad.backends.nnpa.library import Library
+
     return Device(Library(path))
 
 
-def device_for(mode: str) -> Device:
+def device_for(mode: str) -> "Device":
     """Raises Unavailable, with the reason, if this mode has no device."""
     if mode == "off":
         raise Unavailable("offload is turned off")
-    if mode in SIMULATORS:
-        return _device_at(simulator_path(mode.removeprefix("sim-")))
-    if _library_path is None and platform.machine() != "s390x":
+    if mode not in SIMULATORS and _library_path is None and platform.machine() != "s390x":
         raise Unavailable(f"this machine is {platform.machine()}, not IBM Z, and has no libzdnn")
+    from zgrad.backends.nnpa import abi, library
+
+    if mode in SIMULATORS:
+        return _device_at(library.simulator_path(mode.removeprefix("sim-")))
     return _device_at(_library_path or abi.SONAME)
 
 
@@ -49,8 +51,8 @@ def _accelerator(mode: str, policy: str | None, backward: bool) -> "Accelerator 
         if mode in ("auto", "off"):
             return None
         raise Unavailable(f"NNPA mode {mode!r} cannot be met: {reason}") from None
-    # Its plans are slow to import, and most hosts have no device.
     from zgrad.backends.nnpa.accelerator import Accelerator
+    from zgrad.backends.nnpa.cost import costs_for
 
     weighs = policy == "cost" or (policy is None and mode not in SIMULATORS)
     return Accelerator(device, costs_for(device.library.generation) if weighs else None, backward)
@@ -126,6 +128,8 @@ def describe(mode: str | None = None) -> dict[str, Any]:
         device = device_for(mode)
     except Unavailable as reason:
         return {"mode": mode, "enabled": False, "reason": str(reason)}
+    from zgrad.backends.nnpa import abi, cost
+
     library = device.library
     kind = "a simulated" if library.is_simulator else "a"
     return {
@@ -139,5 +143,5 @@ def describe(mode: str | None = None) -> dict[str, Any]:
         "functions": [name for name in abi.FUNCTIONS if name in library.functions],
         "limits": library.limits._asdict(),
         "conversion": "zgrad's" if device.converts_itself else "libzdnn's, since zgrad's differs",
-        "costs": costs_for(library.generation).source,
+        "costs": cost.costs_for(library.generation).source,
     }
